@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := $(sort $(shell find api client core imaging loader sources worker -name '*.py'))
+
+.PHONY: demo test lint install benchmark clean
+
+demo: install
+	$(BIN)/feedline demo
+
+# The fault tests mostly wait, so more processes than cores still pay.
+test: install
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p feedline
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Feedline needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# A strict editable install links each source file, so it is redone when the list of files changes.
+install: $(BIN)/python
+	@state="$$(echo $(SOURCES) | cat - setup.cfg | cksum)"; \
+	if [ "$$state" != "$$(cat $(VENV)/installed 2>/dev/null)" ] || [ ! -d build ]; then \
+		echo "Installing Feedline into $(VENV)"; \
+		$(BIN)/pip install --quiet -e '.[test,lint]' --config-settings editable_mode=strict && \
+		echo "$$state" > $(VENV)/installed; \
+	fi
+
+# The peers are large and have pins of their own, so they get their own environment.
+benchmark:
+	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r benchmarks/requirements.txt .
+	.venv-peers/bin/python -m benchmarks.compare $(ARGS)
+
+clean:
+	rm -rf $(VENV) .venv-peers build dist *.egg-info

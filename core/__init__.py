@@ -1,0 +1,1 @@
+"""Private. What every process shares: options, tables, messages, shared memory and errors."""

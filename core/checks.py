@@ -1,0 +1,124 @@
+"""Checks for single values. Each returns the value in its standard form, or raises `Invalid` with the rule."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline.core.errors import OptionError
+
+_Value = TypeVar("_Value")
+LARGEST = 2**63 - 1
+MAX_SIDE = 65_535
+
+
+class Invalid(Exception):
+    """Carries the rule that was broken, as the end of "… must be"."""
+
+
+def checked(name: str, value: Any, check: Callable[[Any], _Value]) -> _Value:
+    try:
+        return check(value)
+    except Invalid as rule:
+        raise OptionError(f"{name} must be {rule}; got {reprlib.repr(value)}.") from None
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _is_number(value: Any) -> bool:
+    """Within a range that leaves out NaN, infinity, and whatever would become it in float32."""
+    return bool(abs(value) < 1e30 if issubclass(type(value), numbers.Real) and type(value) is not bool else False)
+
+
+def _items(value: Any) -> list[Any]:
+    """The members of a list, tuple or array; nothing for anything else."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return list(value) if isinstance(value, list | tuple) else []
+
+
+def whole(low: int, high: int = LARGEST) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if _is_whole(value) and low <= value <= high:
+            return int(value)
+        if high == LARGEST and not (_is_whole(value) and value > high):
+            raise Invalid(f"a whole number, {low} or more")
+        raise Invalid(f"a whole number from {low} to {high:,}")
+
+    return check
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise Invalid("True or False")
+    return bool(value)
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if not (isinstance(value, str) and value in choices):
+            raise Invalid("one of " + ", ".join(f'"{choice}"' for choice in choices))
+        return value
+
+    return check
+
+
+def optional(check: Callable[[Any], _Value]) -> Callable[[Any], _Value | None]:
+    return lambda value: None if value is None else check(value)
+
+
+def seconds(value: Any) -> float:
+    if not (_is_number(value) and value > 0):
+        raise Invalid("a finite number of seconds above 0")
+    return float(value)
+
+
+def size(value: Any) -> tuple[int, int]:
+    sides = _items(value)
+    if len(sides) != 2 or not all(_is_whole(side) and 1 <= side <= MAX_SIDE for side in sides):
+        raise Invalid(f"(height, width), two whole numbers from 1 to {MAX_SIDE:,} such as (224, 224)")
+    return int(sides[0]), int(sides[1])
+
+
+def window(value: Any) -> tuple[int, int, int, int]:
+    parts = _items(value)
+    if len(parts) != 4 or not all(_is_whole(part) and 0 <= part < 2**31 for part in parts) or 0 in parts[2:]:
+        raise Invalid("(x, y, width, height) in whole pixels, with x and y from 0 and the others from 1")
+    x, y, width, height = map(int, parts)
+    return x, y, width, height
+
+
+def float_type(value: Any) -> str:
+    """Takes NumPy's and torch's own types too."""
+    name = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    if name not in ("float32", "float16"):
+        raise Invalid('"float32" or "float16" (for uint8, pass normalize=None)')
+    return name
+
+
+def error_limit(value: Any) -> int | float:
+    if _is_whole(value) and 0 <= value <= LARGEST:
+        return int(value)
+    if _is_number(value) and 0 <= value <= 1:
+        return float(value)
+    raise Invalid("a count of samples such as 100, or a fraction of the dataset such as 0.05")
+
+
+def normalization(value: Any) -> str | tuple[tuple[float, ...], tuple[float, ...]] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) and value in ("rl", "tf", "imagenet", "image_net", "max"):
+        return value.replace("_", "")
+    pair = [_items(part) or [part] for part in _items(value)]
+    if len(pair) != 2 or not all(len(part) in (1, 3) and all(map(_is_number, part)) for part in pair):
+        raise Invalid('"rl", "tf", "imagenet", "max", None, or (mean, std) with one or three numbers in each')
+    mean, std = (tuple(map(float, part)) for part in pair)
+    if min(std) < 1e-30:
+        raise Invalid("(mean, std) with every std above 0")
+    if max(map(math.fabs, mean)) > 10:
+        raise Invalid("(mean, std) for pixels from 0 to 1, as in torchvision: divide both by 255")
+    return mean, std

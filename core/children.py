@@ -1,0 +1,62 @@
+"""Starting our own processes, and making sure that they end with their parent."""
+
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+# Our children parallelize by sample, so the libraries' own pools would only take memory and spin.
+_SINGLE_THREADED = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def spawn(module: str, settings: Mapping[str, Any], fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Runs `module` in a fresh interpreter, where `settings_from_parent` returns `settings`.
+
+    Never a fork, so the user's script needs no main guard. `-P` keeps the user's own `random.py` out of the way.
+    A session of its own keeps Ctrl-C, which a trainer may well catch and survive, from reaching the child.
+    """
+    environment = os.environ | dict.fromkeys(_SINGLE_THREADED, "1")
+    home = str(Path(__file__).parents[2])
+    if home not in (sysconfig.get_path("purelib"), *environment.get("PYTHONPATH", "").split(os.pathsep)):
+        # We may have been found through sys.path alone, which a child does not inherit.
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
+    command = [sys.executable, "-P", "-m", module, json.dumps({**settings, "parent": os.getpid()})]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+
+
+def settings_from_parent() -> dict[str, Any]:
+    settings: dict[str, Any] = json.loads(sys.argv[1])
+    return settings
+
+
+def die_with_parent_thread() -> None:
+    """Has Linux kill this process, even a stopped one, when the thread that started it ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+
+def hush_decoders() -> None:
+    """Keeps libjpeg's and libpng's remarks, which name no file and come every epoch, off the user's terminal.
+
+    Python's own standard error stays as it was, and gets a traceback if the process crashes.
+    """
+    if sys.stderr is not None:
+        sys.stderr = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+        faulthandler.enable(sys.stderr)
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+
+
+def how_it_ended(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with status {returncode}"
+    known = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {known.get(-returncode, f'signal {-returncode}')}"

@@ -1,0 +1,58 @@
+"""The errors that users see, and how names and sizes are written in them."""
+
+import os
+
+
+class FeedlineError(Exception):
+    """The base of every error that Feedline raises."""
+
+
+class OptionError(FeedlineError, ValueError):
+    """An option, argument, saved spec or saved state cannot be used."""
+
+
+class DataError(FeedlineError):
+    """A source, or a sample in it, cannot be read."""
+
+
+class ServiceError(FeedlineError):
+    """The daemon or a worker cannot be started or reached, or makes no progress."""
+
+
+class FeedlineWarning(UserWarning):
+    """The run goes on, but not quite as asked."""
+
+
+class BadSample(DataError):
+    """A missing file or bad content: all that `on_error` may pass over. The text continues the file's name."""
+
+
+class MixedSizes(OptionError):
+    """The images of one batch differ in size, and there is no `size` to bring them to."""
+
+
+def error_named(kind: str, text: str) -> FeedlineError:
+    """The error that another process reported by its class name."""
+    known = {error.__name__: error for error in (OptionError, MixedSizes, DataError, ServiceError)}
+    return known.get(kind, ServiceError)(text)
+
+
+def too_many_errors(allowed: int, example: str) -> DataError:
+    return DataError(
+        f"More than {allowed:,} samples are bad, which is the limit that max_errors sets. {example} "
+        'Run "feedline check" on the source to list them, or raise max_errors.'
+    )
+
+
+def shown(path: str | bytes | os.PathLike[str]) -> str:
+    """A name that is safe to print: control characters and undecodable bytes appear as escapes."""
+    text = os.fsencode(path).decode(errors="backslashreplace")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shown_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.0f} TB"

@@ -1,0 +1,71 @@
+"""How much of this host the process may really use."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from feedline.core.errors import OptionError, shown_bytes
+
+_ROOT = Path("/")
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """This process's cgroup and all above it, in both versions. A limit on any of them binds."""
+    try:
+        lines = (_ROOT / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = _ROOT / "sys/fs/cgroup" / (controller if controllers else "")
+            inner = Path(path.lstrip("/"))
+            # In a container the mount is the container's own group, and the longer paths do not exist.
+            yield from (mount / folder for folder in (inner, *inner.parents))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The numbers in these files; none if a file is absent or says "max" or -1, for no limit."""
+    with contextlib.suppress(OSError, ValueError):
+        found = [int(word) for name in names for word in (folder / name).read_text().split()]
+        if found and min(found) > 0:
+            return found
+    return []
+
+
+def usable_cpus() -> int:
+    """The CPUs that affinity and cgroup quotas leave, rounded up."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _cgroup_folders("cpu"):
+        quota = _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            cpus = min(cpus, math.ceil(quota[0] / quota[1]))
+    return cpus
+
+
+def local_ranks() -> int:
+    """How many trainers a launcher has put on this host."""
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):
+        if os.environ.get(name, "").isdecimal():
+            return max(1, int(os.environ[name]))
+    return 1
+
+
+def usable_memory() -> int:
+    """Bytes of physical memory, or the cgroup's limit if that is lower."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _cgroup_folders("memory"):
+        limits += _numbers(folder, "memory.max") or _numbers(folder, "memory.limit_in_bytes")
+    return min(limits)
+
+
+def check_room(batch_bytes: int, prefetch: int, memory: int) -> None:
+    """Refuses a stream whose batches in flight, and the one in use, would take over half of `memory`."""
+    needed = batch_bytes * (prefetch + 1)
+    if needed > memory // 2:
+        raise OptionError(
+            f"Batches of {shown_bytes(batch_bytes)} with prefetch={prefetch} need {shown_bytes(needed)}, over "
+            f"half of this host's {shown_bytes(memory)} of memory. Lower batch_size, size or prefetch."
+        )

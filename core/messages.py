@@ -1,0 +1,222 @@
+"""Every message of the protocol. docs/architecture.md says what happens when each is lost.
+
+A client numbers its requests. The loader turns each into a task, which it numbers across all clients.
+"""
+
+from feedline.core.wire import message
+
+HELD_BATCHES = 8
+"""How many batches a trainer may hold in shared memory. Further ones are copied out."""
+FRAME_BYTES = 1 << 20
+"""Pixels travel in frames of this size, which the allocator reuses; one large frame is three times slower."""
+
+# From a client to the loader.
+
+
+@message
+class Open:
+    session: int
+    dataset: str | None
+    spec: str
+
+
+@message
+class Want:
+    session: int
+    ranges: list[tuple[int, int, int, int]]
+    """Request, epoch, start, stop."""
+    finished: list[int]
+    """Requests that are no longer wanted, or whose memory the trainer has let go of."""
+
+
+@message
+class Poll:
+    session: int
+
+
+@message
+class Bye:
+    session: int
+
+
+@message
+class AskStatus:
+    pass
+
+
+# From the loader to a client.
+
+
+@message
+class Opened:
+    session: int
+    dataset: str
+    samples: int
+    classes: list[str]
+    fingerprint: str
+    credit: int
+
+
+@message
+class Ready:
+    session: int
+    request: int
+    worker: str
+    pid: int
+    address: str
+    slot: str
+    fd: int | None
+    slots: list[str]
+    shape: list[int]
+    columns: list[tuple[str, str, bytes]]
+    """Name, NumPy type, values."""
+    bad: list[tuple[int, str]]
+    """The row of each sample that was passed over, and a sentence about it."""
+    credit: int
+
+
+@message
+class Failed:
+    session: int
+    request: int
+    kind: str
+    text: str
+
+
+@message
+class Waiting:
+    session: int
+    progress: int
+    """Grows while this session's samples are being made."""
+    reason: str
+
+
+@message
+class Gone:
+    session: int
+    worker: str
+
+
+@message
+class Unknown:
+    session: int
+
+
+@message
+class Refused:
+    kind: str
+    text: str
+
+
+@message
+class Ping:
+    pass
+
+
+@message
+class Status:
+    json: str
+
+
+# From a worker to the loader.
+
+
+@message
+class Hello:
+    worker: str
+    seat: str
+    """Shared by a worker and its replacements."""
+    pid: int
+    threads: int
+    address: str
+
+
+@message
+class Done:
+    task: int
+    slot: str
+    fd: int | None
+    """None if the slot is not shared memory, so that the pixels have to be fetched."""
+    slots: list[str]
+    """All that this worker still has for the session. The client unmaps any others."""
+    shape: list[int]
+
+
+@message
+class Spoiled:
+    task: int
+    bad: list[tuple[int, str]]
+
+
+@message
+class Broke:
+    task: int
+    kind: str
+    text: str
+
+
+# From the loader to a worker.
+
+
+@message
+class Assign:
+    task: int
+    session: int
+    spec: str
+    root: bytes
+    rows: list[int]
+    names: list[bytes]
+    alone: bool
+    """One sample at a time and nothing beside it, so that a crash points at exactly one."""
+    patience: int
+    """Seconds that one sample may take before the worker counts as stuck."""
+
+
+@message
+class Drop:
+    task: int
+
+
+@message
+class Forget:
+    session: int
+
+
+# From a supervisor to the loader.
+
+
+@message
+class Pulse:
+    samples: list[tuple[int, int, int]]
+    """Task, row and seconds so far, for each sample in hand."""
+
+
+@message
+class Lost:
+    worker: str
+    cause: str
+    """One of crashed, killed, stopped and stuck."""
+    how: str
+    samples: list[tuple[int, int]]
+    """Task and row, for each sample in hand."""
+
+
+@message
+class CannotStart:
+    reason: str
+
+
+# Between a client and a worker's pixel socket.
+
+
+@message
+class Fetch:
+    request: int
+    slot: str
+
+
+@message
+class Pixels:
+    """Followed by the batch's bytes as raw frames, or by none if the slot is gone."""
+
+    request: int

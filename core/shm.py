@@ -1,0 +1,90 @@
+"""Shared memory that cannot outlive its users: memfd files, attached through /proc and proven by name.
+
+Unlike POSIX shared memory, a memfd leaves nothing behind after `kill -9` and does not count against /dev/shm.
+"""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import secrets
+import tempfile
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+class Mapping:
+    """A writable, shared view of a file, undone when the last array over it goes.
+
+    Python's own `mmap` keeps a descriptor open for each mapping, and a trainer may hold any number of batches.
+    """
+
+    def __init__(self, fd: int, size: int) -> None:
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self.size = size
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+        }
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+
+    def array(self) -> NDArray[np.uint8]:
+        """A new root array. Every view, slice and tensor made from it keeps this very object alive."""
+        return np.asarray(self)
+
+
+def new_name() -> str:
+    return secrets.token_hex(12)
+
+
+def create(name: str, size: int) -> tuple[int, Mapping]:
+    """A descriptor and a mapping of new shared memory. Raises `OSError` where there is none to be had."""
+    if not hasattr(os, "memfd_create"):
+        raise OSError("this system has no memfd_create")
+    fd = os.memfd_create(f"feedline-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    try:
+        # Allocated now and sealed, so that a shortage is an error here and never a SIGBUS in a trainer.
+        os.posix_fallocate(fd, 0, size)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        return fd, Mapping(fd, size)
+    except OSError:
+        os.close(fd)
+        raise
+
+
+def attach(pid: int, fd: int, name: str) -> Mapping:
+    """Maps what another process made with `create`. Raises `OSError` unless it is provably that memory."""
+
+    def prove(link: str) -> None:
+        if os.readlink(link).removesuffix(" (deleted)") != f"/memfd:feedline-{name}":
+            raise OSError("the worker is on another host or in another container")
+
+    # Before opening, since on another host this number is some stranger's file; and after, since it may be reused.
+    prove(f"/proc/{pid}/fd/{fd}")
+    mine = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        prove(f"/proc/self/fd/{mine}")
+        return Mapping(mine, os.fstat(mine).st_size)
+    finally:
+        os.close(mine)
+
+
+def nameless_file(purpose: str) -> int:
+    """The descriptor of a file to hand to a child: in memory if possible, and in no folder either way."""
+    try:
+        return os.memfd_create(f"feedline-{purpose}")
+    except (AttributeError, OSError):
+        with tempfile.TemporaryFile() as file:
+            return os.dup(file.fileno())

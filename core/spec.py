@@ -1,0 +1,135 @@
+"""The options of a stream. Each is declared here once; keywords, flags and the wire follow from it."""
+
+import dataclasses
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.core import checks, stored
+from feedline.core.checks import one_of, optional, whole
+from feedline.core.errors import OptionError
+
+FORMAT_VERSION = 1
+MAX_PREFETCH = 1024
+MAX_BATCH_SIZE = 2**20
+Normalize = str | tuple[tuple[float, ...], tuple[float, ...]] | None
+
+
+def _option(check: Callable[[Any], Any], meaning: str, default: Any = dataclasses.MISSING) -> Any:
+    return dataclasses.field(default=default, metadata={"check": check, "meaning": meaning})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spec:
+    """Every option of a stream, checked and in standard form.
+
+    >>> spec = Spec(batch_size=8, size=[80, 160])
+    >>> Spec.from_json(spec.to_json()).size
+    (80, 160)
+    """
+
+    batch_size: int = _option(whole(1), "Samples in a batch, on each rank.")
+    shuffle: bool = _option(checks.flag, "Reshuffle the samples every epoch.", True)
+    seed: int = _option(whole(0, 2**64 - 1), "Decides the order, together with the epoch.", 0)
+    drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
+    rank: int = _option(whole(0), "This trainer's number, from 0.", 0)
+    world_size: int = _option(whole(1), "How many trainers share each epoch.", 1)
+    roi: tuple[int, int, int, int] | None = _option(
+        optional(checks.window), "The part of each image to keep: x, y, width, height.", None
+    )
+    size: tuple[int, int] | None = _option(optional(checks.size), "The output's height and width.", None)
+    interpolation: str = _option(one_of("area", "linear"), "How to resize: area or linear.", "area")
+    color: str = _option(
+        one_of("rgb", "bgr", "gray", "mean"), "rgb, bgr, gray (luma) or mean (of the channels).", "rgb"
+    )
+    normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
+    layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
+    dtype: str = _option(checks.float_type, "The type of normalized pixels: float32 or float16.", "float32")
+    on_error: str = _option(
+        one_of("raise", "skip", "replace"), "What to do with a bad file: raise, skip or replace.", "raise"
+    )
+    max_errors: int | float | None = _option(
+        optional(checks.error_limit), "How many bad files to pass over: a count or a fraction.", None
+    )
+    transport: str = _option(one_of("auto", "frames"), "auto, or frames for no shared memory.", "auto")
+    to: str = _option(one_of("numpy", "torch"), "The kind of array: numpy or torch.", "numpy")
+    prefetch: int | None = _option(optional(whole(1, MAX_PREFETCH)), "Batches to make ahead.", None)
+    timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            value = checks.checked(option.name, getattr(self, option.name), option.metadata["check"])
+            object.__setattr__(self, option.name, value)
+        if self.rank >= self.world_size:
+            raise OptionError(
+                f"rank must be below world_size; got rank={self.rank} and world_size={self.world_size}. "
+                "Ranks count from 0."
+            )
+        if self.normalize is None and self.dtype != "float32":
+            raise OptionError('normalize=None gives uint8. Leave dtype out, or pass normalize="rl".')
+        by_channel = isinstance(self.normalize, tuple) and 3 in map(len, self.normalize)
+        if channels(self) == 1 and (by_channel or self.normalize == "imagenet"):
+            raise OptionError(
+                f'normalize={self.normalize!r} is for three channels, and color="{self.color}" gives one. '
+                "Pass one mean and std, such as normalize=(0.449, 0.226)."
+            )
+
+    def to_json(self) -> str:
+        """The spec as JSON, which every later release can read."""
+        return json.dumps(stored.stamped("spec", FORMAT_VERSION, dataclasses.asdict(self)))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """The spec that `to_json` wrote."""
+        try:
+            saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise OptionError(f"This is not the JSON of a spec: {error}. Pass the text of to_json().") from None
+        options = stored.unstamped("spec", FORMAT_VERSION, saved, "to_json()")
+        _check_names(options)
+        return cls(**options)
+
+
+def _check_names(options: Mapping[str, Any]) -> None:
+    names = [option.name for option in dataclasses.fields(Spec)]
+    for name in options:
+        if name in ("workers", "threads", "cache"):
+            raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{name}".')
+        if name not in names:
+            close = ["workers"] if name == "num_workers" else difflib.get_close_matches(name[:50], names, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise OptionError(f"There is no option {name[:50]!r}.{hint} The options are {', '.join(names)}.")
+    if "batch_size" not in options:
+        raise OptionError("batch_size is required: pass, for example, batch_size=64.")
+
+
+def spec_from(options: Mapping[str, Any]) -> Spec:
+    """The spec for a user's keywords, with our own errors for unknown and missing ones."""
+    _check_names(options)
+    return Spec(**options)
+
+
+def channels(spec: Spec) -> int:
+    return 1 if spec.color in ("gray", "mean") else 3
+
+
+def pixel_type(spec: Spec) -> np.dtype[Any]:
+    return np.dtype(np.uint8 if spec.normalize is None else spec.dtype)
+
+
+def fixed_size(spec: Spec) -> tuple[int, int] | None:
+    """The output's height and width, where the options alone decide them."""
+    return spec.size or (spec.roi and (spec.roi[3], spec.roi[2]))
+
+
+def sample_shape(spec: Spec, size: tuple[int, int]) -> tuple[int, int, int]:
+    return (channels(spec), *size) if spec.layout == "CHW" else (*size, channels(spec))
+
+
+def errors_allowed(spec: Spec, samples: int) -> int:
+    if spec.max_errors is None:
+        return max(10, samples // 100)
+    return spec.max_errors if isinstance(spec.max_errors, int) else int(spec.max_errors * samples)

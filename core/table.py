@@ -1,0 +1,121 @@
+"""An indexed dataset: a path and some numbers for each sample, with no Python object per sample."""
+
+import dataclasses
+import hashlib
+import json
+import mmap
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PROBES = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """Tells datasets apart, wherever they are mounted, without reading them.
+
+    `digest` covers every relative name and column. Other data can have the very same names, so `sizes` holds
+    those of a few files too. Only a majority of them must agree: mending a bad file leaves a state valid.
+    """
+
+    digest: str
+    sizes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "-".join([self.digest, *(f"{size:x}" for size in self.sizes)])
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        digest, *sizes = text.split("-")
+        return cls(digest, tuple(int(size, 16) for size in sizes))
+
+    def matches(self, other: "Fingerprint") -> bool:
+        agreeing = sum(a == b for a, b in zip(self.sizes, other.sizes, strict=False))
+        return self.digest == other.digest and 2 * agreeing >= len(self.sizes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    root: bytes
+    """Relative names are relative to this."""
+    names: NDArray[np.uint8]
+    """Every name, each followed by a zero byte."""
+    starts: NDArray[np.int64]
+    """Where each name starts, and where the last ends."""
+    columns: dict[str, NDArray[Any]]
+    classes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        root: str,
+        name_groups: Iterable[Sequence[str]],
+        columns: dict[str, NDArray[Any]] | None = None,
+        classes: Sequence[str] = (),
+    ) -> Self:
+        """Packs names a group at a time, so that a lazy source never has all of them as objects."""
+        packed, ends = bytearray(), bytearray(8)
+        for group in name_groups:
+            if group:
+                chunk = os.fsencode("\0".join(group) + "\0")
+                ends += (np.flatnonzero(np.frombuffer(chunk, np.uint8) == 0) + (len(packed) + 1)).tobytes()
+                packed += chunk
+        names, starts = np.frombuffer(packed, np.uint8), np.frombuffer(ends, np.int64)
+        return cls(os.fsencode(root), names, starts, columns or {}, list(classes))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def names_at(self, rows: NDArray[np.int64]) -> list[bytes]:
+        names = self.names.data
+        spans = zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist(), strict=True)
+        return [names[start : end - 1].tobytes() for start, end in spans]
+
+    def path(self, row: int) -> bytes:
+        return os.path.join(self.root, self.names_at(np.array([row]))[0])
+
+    def fingerprint(self) -> Fingerprint:
+        """Saved states hold this, so it must stay the same for the same data in every release."""
+        digest = hashlib.sha256(self.names.data)
+        for name, column in sorted(self.columns.items()):
+            digest.update(name.encode() + b"\0")
+            digest.update(column.astype(column.dtype.newbyteorder("<"), copy=False).data)
+        count = min(_PROBES, len(self))
+        rows = [(2 * i + 1) * len(self) // (2 * count) for i in range(count)]
+        return Fingerprint(digest.hexdigest()[:32], tuple(_size_of(self.path(row)) for row in rows))
+
+    def write(self, fd: int) -> None:
+        """Writes the table for `mapped` in a child of this process. This is no stored format."""
+        arrays: list[NDArray[Any]] = [self.names, self.starts, *self.columns.values()]
+        shapes = [(array.dtype.str, len(array)) for array in arrays]
+        header = json.dumps([os.fsdecode(self.root), self.classes, list(self.columns), shapes])
+        with open(fd, "wb", closefd=False) as file:
+            file.write(header.encode() + b"\n")
+            for array in arrays:
+                file.write(bytes(-file.tell() % 8))
+                file.write(array.data)
+
+    @classmethod
+    def mapped(cls, fd: int) -> Self:
+        memory = mmap.mmap(fd, 0, access=mmap.ACCESS_READ)
+        root, classes, column_names, shapes = json.loads(memory.readline())
+        arrays, at = [], memory.tell()
+        for dtype, count in shapes:
+            at += -at % 8
+            arrays.append(np.frombuffer(memory, dtype, count, at))
+            at += arrays[-1].nbytes
+        names, starts, *columns = arrays
+        return cls(os.fsencode(root), names, starts, dict(zip(column_names, columns, strict=True)), classes)
+
+
+def _size_of(path: bytes) -> int:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0

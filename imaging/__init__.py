@@ -1,0 +1,1 @@
+"""Private. Bytes to pixels: decoders and kernels, with no files, sockets or threads."""

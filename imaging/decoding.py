@@ -1,0 +1,148 @@
+"""A file's bytes to upright RGB pixels, the same as OpenCV gives, but never with grey rows for missing data."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from feedline.core.errors import BadSample
+from feedline.imaging import headers
+
+MAX_PIXELS = 2**28
+"""268 megapixels: above any camera's sensor, and 805 MB once decoded."""
+Image = NDArray[np.uint8]
+_REUSED_BYTES = 64 << 20
+_END = b"\xff\xd9"
+_CUT_SHORT = "is cut short"
+
+
+class Decoder:
+    """For one thread of one of our own processes. A result is valid until the next call."""
+
+    def __init__(self) -> None:
+        self._buffer = np.empty(0, np.uint8)
+        self.doubt: str | None = None
+        """What was odd about the last file, if it decoded all the same."""
+
+    def decode(self, data: bytes) -> Image:
+        """The content decides the decoder. Raises `BadSample`."""
+        self.doubt = None
+        if data.startswith(headers.JPEG_START):
+            return self._jpeg(data)
+        if not data:
+            raise BadSample("is empty")
+        is_png = data.startswith(headers.PNG_START)
+        if is_png:
+            _check_size(*headers.png_size(data))
+        image = _by_opencv(data)
+        if image is not None:
+            return image
+        if is_png:
+            raise BadSample("is a damaged PNG" if b"IEND" in data else _CUT_SHORT)
+        if data.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
+            raise BadSample("is not an image: it holds HTML or XML, like a saved web page")
+        raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
+
+    def _jpeg(self, data: bytes) -> Image:
+        header = headers.jpeg_header(data)
+        _check_size(header.height, header.width)
+        try:
+            try:
+                image = self._strictly(data, header)
+            except ValueError as error:
+                if "premature end of jpeg file" not in str(error).lower():
+                    raise
+                if header.progressive:  # It could end after any scan, so nothing shows that it is whole.
+                    raise BadSample(_CUT_SHORT) from None
+                data += _END  # Many cameras and copies lose nothing but the end marker.
+                image = self._strictly(data, header)
+        except ValueError as error:
+            if "premature end" in str(error).lower():
+                raise BadSample(_CUT_SHORT) from None
+            image = _leniently(data, header, str(error))
+            # That simplejpeg does not know a rare subsampling says nothing against the file.
+            self.doubt = None if "subsampling" in str(error).lower() else str(error)
+            return image
+        if header.components == 4:  # It is known to be whole now, but simplejpeg's RGB would not be OpenCV's.
+            return _by_opencv_or_damaged(data + _END, "CMYK")
+        return _upright(image, header.orientation)
+
+    def _strictly(self, data: bytes, header: headers.JpegHeader) -> Image:
+        needed = header.height * header.width * (3 if header.components < 4 else 4)
+        if len(self._buffer) < needed <= _REUSED_BYTES:
+            self._buffer = np.empty(needed, np.uint8)
+        image: Image = simplejpeg.decode_jpeg(
+            data,
+            colorspace="RGB" if header.components < 4 else "CMYK",
+            buffer=self._buffer if needed <= _REUSED_BYTES else None,
+            strict=True,
+        )
+        return image
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise BadSample(f"is too large: its {width:,}×{height:,} pixels are over the limit of {MAX_PIXELS:,}")
+
+
+@functools.cache
+def _opencv() -> Any:
+    """Imported on first need: upright JPEGs do without its memory and start-up time."""
+    # OpenCV checks this after reading the header of any format, and before allocating.
+    os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_PIXELS)
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    import cv2
+
+    cv2.setNumThreads(0)
+    return cv2
+
+
+def _by_opencv(data: bytes) -> Image | None:
+    cv2 = _opencv()
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise BadSample(f"is too large: its header gives over the limit of {MAX_PIXELS:,} pixels") from None
+        if error.code == cv2.Error.StsNoMem:
+            raise MemoryError from None
+        return None
+    rgb: Image | None = None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+    return rgb
+
+
+def _by_opencv_or_damaged(jpeg: bytes, complaint: str) -> Image:
+    image = _by_opencv(jpeg)
+    if image is None:
+        raise BadSample(f"is a damaged or unsupported JPEG ({complaint})")
+    return image
+
+
+def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image:
+    """Decodes a JPEG that the strict decoder gave up on, perhaps before it could see that data is missing.
+
+    A whole image never reads what follows its last block. So if padding there changes a pixel, it was cut short.
+    """
+    end = data.find(_END, header.scan_start)
+    if end < 0 and header.progressive:
+        raise BadSample(_CUT_SHORT)
+    body = data[:end] if end >= 0 else data
+    image = _by_opencv_or_damaged(body + _END, complaint)
+    padded = _by_opencv(body + bytes(range(1, 255)) * 4 + _END)
+    if padded is None or not np.array_equal(image, padded):
+        raise BadSample(_CUT_SHORT)
+    return image
+
+
+def _upright(image: Image, orientation: int) -> Image:
+    if orientation == 1:
+        return image
+    cv2 = _opencv()
+    if orientation >= 5:
+        image = cv2.transpose(image)
+    axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    upright: Image = image if axis is None else cv2.flip(image, axis, dst=image)
+    return upright

@@ -1,0 +1,69 @@
+"""What a JPEG or PNG says about itself, read without decoding anything."""
+
+import struct
+from typing import NamedTuple
+
+from feedline.core.errors import BadSample
+
+JPEG_START = b"\xff\xd8"
+PNG_START = b"\x89PNG\r\n\x1a\n"
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xDA)})
+_APP1, _START_OF_SCAN, _ORIENTATION_TAG = 0xE1, 0xDA, 0x0112
+
+
+class JpegHeader(NamedTuple):
+    height: int
+    width: int
+    components: int
+    progressive: bool
+    orientation: int
+    scan_start: int
+
+
+def jpeg_header(data: bytes) -> JpegHeader:
+    frame, orientation, at = None, None, 2
+    try:
+        while True:
+            if data[at] != 0xFF:  # Decoders pass over junk between segments.
+                at = data.index(0xFF, at)
+            marker = data[at + 1]
+            if marker == 0xFF or marker in _BARE_MARKERS:
+                at += 1
+                continue
+            if marker == _START_OF_SCAN:
+                break
+            end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+            if marker in _FRAME_MARKERS and frame is None:
+                frame = (*struct.unpack_from(">HHB", data, at + 5), marker & 3 == 2)
+            elif marker == _APP1 and orientation is None and data.startswith(b"Exif\0", at + 4):
+                orientation = _orientation(data[at + 10 : end])
+            at = end
+    except (IndexError, ValueError, struct.error):
+        raise BadSample("is cut short or damaged: it ends within its JPEG header") from None
+    if frame is None or not (frame[0] and frame[1]):
+        raise BadSample("is damaged: its JPEG header gives no size")
+    return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, at)
+
+
+def _orientation(tiff: bytes) -> int:
+    """The EXIF orientation; 1 for any that is absent, out of range or unreadable."""
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, value = struct.unpack_from(order + "H6xH", tiff, entry)
+            if tag == _ORIENTATION_TAG:
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1
+
+
+def png_size(data: bytes) -> tuple[int, int]:
+    """Height and width; zeros if the header is not where it belongs."""
+    if data[12:16] != b"IHDR" or len(data) < 24:
+        return 0, 0
+    width, height = struct.unpack_from(">II", data, 16)
+    return height, width

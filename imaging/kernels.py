@@ -1,0 +1,247 @@
+"""The fused kernel: window, resize, colour, normalization and layout, one output row at a time.
+
+A row stays in the processor's first cache from the decoded image to the outgoing buffer. The arithmetic is plain
+IEEE float32 and integers, with no fast-math, so every host gives the same bytes.
+
+Numba keys its cache on this file alone: after a change to `lanes.py`, touch this file too.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.imaging.lanes import add_weighted, float_bits, halves, pointer, store_bytes
+
+Bytes = NDArray[np.uint8]
+Pointer = Any
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+RGB, BGR, LUMA, MEAN = range(4)
+_BOX, _GROWING_BOX, _LINEAR = range(3)
+
+
+def _step(function: _Function) -> _Function:
+    """A part of the kernel, not callable from Python."""
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(forceinline=True, **options)(function))
+
+
+def _kernel(signature: Any) -> Callable[[_Function], _Function]:
+    """Compiles at import, for one signature: Numba's cache can mix up several that are saved at once."""
+
+    def compile_now(function: _Function) -> _Function:
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        try:
+            return cast(_Function, numba.njit(signature, cache=True, **options)(function))
+        except Exception:
+            # No writable cache folder, a full disk or a torn cache file costs time, not the run.
+            return cast(_Function, numba.njit(signature, **options)(function))
+
+    return compile_now
+
+
+@_step
+def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weights: Pointer) -> None:
+    """For each target pixel of one axis: its first source pixel, and the weights from there on.
+
+    The positions follow OpenCV's, down to its dividing twice, since a floor at an exact edge depends on that.
+    """
+    inverse = target / source
+    scale = 1.0 / inverse
+    for i in range(target):
+        if method == _BOX:
+            low = i * scale
+            high = low + scale
+            start = int(low)
+            for k in range(taps):
+                end = start + k + 1.0
+                cover = (high if high < end else end) - (low if k == 0 else end - 1.0)
+                weights[i * taps + k] = cover * inverse if cover > 1e-9 and start + k < source else 0.0
+        else:
+            if method == _LINEAR:
+                centre = (i + 0.5) * scale - 0.5
+                start = math.floor(centre)
+                share = centre - start
+            else:
+                start = int(i * scale)
+                share = (i + 1) - (start + 1) * inverse
+                share = 0.0 if share <= 0 else share - math.floor(share)
+            if start < 0:
+                start, share = 0, 0.0
+            if start >= source - 1:
+                start, share = source - 1, 0.0
+            weights[i * taps] = 1.0 - share
+            weights[i * taps + 1] = share
+        first[i] = start
+
+
+@_step
+def _tap_count(source: int, target: int, method: int) -> int:
+    """How many source pixels can touch one target pixel, rounded up to a whole number of pairs."""
+    if method != _BOX:
+        return 2
+    return (source // target + (1 if source % target == 0 else 3)) // 2 * 2
+
+
+@_step
+def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Pointer, count: int) -> None:
+    """The weighted sum of image rows, two at a time. A row of weight 0 may lie outside, and is not read."""
+    for k in range(0, taps, 2):
+        a, b = weights[k], weights[k + 1]
+        upper = pointer(top, k * stride, np.uint8)
+        lower = pointer(upper, stride if b > 0 else 0, np.uint8)
+        if k == 0:
+            for i in range(count):
+                row[i] = a * np.float32(upper[i]) + b * np.float32(lower[i])
+        elif a > 0:
+            for i in range(count):
+                row[i] += a * np.float32(upper[i]) + b * np.float32(lower[i])
+
+
+@_step
+def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, line: Pointer, width: int) -> None:
+    """One output row, rounded to uint8 so that all later stages see whole levels."""
+    for x in range(width):
+        at = first[x] * 3
+        total = halves()
+        for k in range(taps):
+            total = add_weighted(total, row, at + 3 * k, weights[x * taps + k])
+        store_bytes(line, 3 * x, total)
+
+
+@_step
+def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) -> None:
+    """One row in the output's colours and, if `planar`, one channel after the other."""
+    if color >= LUMA:
+        # OpenCV's fixed-point luma, or thirds that round every sum up to 765 correctly.
+        r, g, b = (9798, 19235, 3735) if color == LUMA else (10923, 10923, 10923)
+        for x in range(width):
+            out[x] = np.uint32(r * rgb[3 * x] + g * rgb[3 * x + 1] + b * rgb[3 * x + 2] + 16384) >> 15
+    elif planar:
+        red, blue = (0, 2 * width) if color == RGB else (2 * width, 0)
+        for x in range(width):
+            out[red + x], out[width + x], out[blue + x] = rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2]
+    else:
+        for x in range(width):
+            out[3 * x], out[3 * x + 1], out[3 * x + 2] = rgb[3 * x + 2], rgb[3 * x + 1], rgb[3 * x]
+
+
+@_step
+def _half_bits(value: float) -> int:
+    """The nearest float16, in integer arithmetic since not every processor converts."""
+    bits: int = float_bits(value)
+    size = bits & 0x7FFFFFFF
+    if size < 0x38800000:  # Subnormal: adding 0.5 makes the processor round at the right bit.
+        half: int = float_bits(abs(value) + np.float32(0.5)) - 0x3F000000
+    else:
+        half = (size - 0x38000000 + 0xFFF + ((size >> 13) & 1)) >> 13
+    return (0x7C00 if size >= 0x47800000 else half) | ((bits >> 16) & 0x8000)
+
+
+@_step
+def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_size: int, out: Pointer) -> None:
+    """`(level - centre) / spread`. Multiplying by a reciprocal instead would change half of the 256 values."""
+    if value_size == 4:
+        singles = pointer(out, 0, np.float32)
+        for i in range(count):
+            singles[i] = (np.float32(levels[i]) - centre[i]) / spread[i]
+    elif value_size == 2:
+        shorts = pointer(out, 0, np.uint16)
+        for i in range(count):
+            shorts[i] = _half_bits((np.float32(levels[i]) - centre[i]) / spread[i])
+    else:
+        for i in range(count):
+            out[i] = levels[i]
+
+
+@_step
+def _padded(size: int) -> int:
+    return (size + 63) & -64
+
+
+@_kernel(
+    numba.void(
+        numba.types.Array(numba.uint8, 1, "C", readonly=True),
+        *[numba.int64] * 9,
+        numba.float32[::1],
+        numba.uint8[::1],
+    )
+)
+def render(
+    image: Bytes,
+    start: int,
+    stride: int,
+    rows: int,
+    columns: int,
+    height: int,
+    width: int,
+    linear: int,
+    color: int,
+    planar: int,
+    scaling: NDArray[np.float32],
+    out: Bytes,
+) -> None:
+    """Renders a `rows` × `columns` window of flat RGB pixels, from byte `start`, as `height` × `width`.
+
+    `scaling` is three centres and three spreads, by output channel. `out` is exactly one sample, as bytes, so its
+    length gives the size of a value.
+    """
+    channels = 1 if color >= LUMA else 3
+    count = width * channels
+    value_size = len(out) // (height * count)
+    # As in OpenCV, area averaging gives way to a two-tap filter on both axes once either grows.
+    method = _LINEAR if linear else _BOX if rows >= height and columns >= width else _GROWING_BOX
+    down, across = _tap_count(rows, height, method), _tap_count(columns, width, method)
+    row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lane read past the last pixel.
+
+    row_size, line_size = _padded(4 * row_length), _padded(12 * width)
+    scratch = np.empty(row_size + 4 * line_size + 4 * (height * (down + 1) + width * (across + 1)), np.uint8)
+    row = pointer(scratch, 0, np.float32)
+    centre = pointer(row, row_size, np.float32)
+    spread = pointer(centre, line_size, np.float32)
+    line = pointer(spread, line_size, np.uint8)
+    arranged = pointer(line, line_size, np.uint8)
+    first_row = pointer(arranged, line_size, np.int32)
+    row_weights = pointer(first_row, 4 * height, np.float32)
+    first_column = pointer(row_weights, 4 * height * down, np.int32)
+    column_weights = pointer(first_column, 4 * width, np.float32)
+
+    resizing = rows != height or columns != width
+    if resizing:
+        _taps(rows, height, method, down, first_row, row_weights)
+        _taps(columns, width, method, across, first_column, column_weights)
+        for i in range(columns * 3, row_length):
+            row[i] = 0
+    for i in range(count):
+        channel = i // width if planar else i % channels
+        centre[i], spread[i] = scaling[channel], scaling[3 + channel]
+    runs, run = (channels, width) if planar else (1, count)
+    for y in range(height):
+        levels = pointer(image, start + (first_row[y] if resizing else y) * stride, np.uint8)
+        if resizing:
+            _blend_rows(levels, stride, pointer(row_weights, 4 * y * down, np.float32), down, row, columns * 3)
+            # A constant count lets the compiler unroll the two common cases.
+            if across == 2:
+                _blend_columns(row, first_column, column_weights, 2, line, width)
+            elif across == 4:
+                _blend_columns(row, first_column, column_weights, 4, line, width)
+            else:
+                _blend_columns(row, first_column, column_weights, across, line, width)
+            levels = line
+        if planar or color != RGB:
+            _arrange(levels, width, color, planar, arranged)
+            levels = arranged
+        for c in range(runs):
+            _write(
+                pointer(levels, c * run, np.uint8),
+                pointer(centre, 4 * c * run, np.float32),
+                pointer(spread, 4 * c * run, np.float32),
+                run,
+                value_size,
+                pointer(out, (c * height + y) * run * value_size, np.uint8),
+            )
+    scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as one.

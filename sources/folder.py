@@ -1,0 +1,91 @@
+"""A folder of images. Classes, labels and order are those of torchvision's `ImageFolder`."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from feedline.core.errors import DataError, FeedlineWarning, shown
+from feedline.core.table import Table
+from feedline.sources.paths import EXTENSIONS, is_hidden
+
+
+def read(path: str, on_found: Callable[[int], None]) -> Table:
+    root = os.path.realpath(path)
+    folders, loose = listing(root)
+    classes = [name for name in folders if not _leads_back(root, name)]
+    counts = [0] * len(classes)
+
+    def groups() -> Iterator[list[str]]:
+        for label, name in enumerate(classes):
+            found = []
+            for below, images in walk(root, name + "/"):
+                found.append((below.rstrip("/"), images))
+                counts[label] += len(images)
+                on_found(len(images))
+            for below, images in sorted(found):
+                yield [f"{below}/{image}" for image in images]
+
+    table = Table.of(root, groups())
+    if len(table):
+        if loose:
+            warnings.warn(
+                f"{len(loose):,} images such as {shown(loose[0])} lie in {shown(path)} itself, beside its class "
+                f'folders, and are left out. To load every image with no labels, use "{shown(path)}/**".',
+                FeedlineWarning,
+                stacklevel=4,
+            )
+        labels = np.repeat(np.arange(len(classes), dtype=np.int64), counts)
+        return dataclasses.replace(table, columns={"label": labels}, classes=classes)
+    if not loose:
+        raise DataError(
+            f"{shown(path)} holds no images. Feedline looks in it and its subfolders for {', '.join(EXTENSIONS)}."
+        )
+    on_found(len(loose))
+    return Table.of(root, [loose])
+
+
+def listing(folder: str) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's subfolders and of its images."""
+    folders, images = [], []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                try:
+                    is_folder = entry.is_dir()
+                except OSError:  # A symlink to itself.
+                    is_folder = False
+                if is_folder:
+                    if not is_hidden(name):
+                        folders.append(name)
+                elif name[0] != "." and name.lower().endswith(EXTENSIONS):
+                    images.append(name)
+    except OSError as error:
+        if os.path.basename(folder.rstrip("/")) != "lost+found":
+            raise DataError(
+                f"Cannot list {shown(folder)}: {error.strerror}. Make it readable, or move it out of the dataset."
+            ) from None
+    return sorted(folders), sorted(images)
+
+
+def walk(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `start` down, as a relative prefix, with its images. It follows links, but not in a loop."""
+    pending: list[tuple[str, tuple[str, ...]]] = [(start, (os.path.realpath(root),))]
+    while pending:
+        below, above = pending.pop()
+        real = os.path.realpath(os.path.join(root, below))
+        if not below or not any(_contains(real, folder) for folder in above):
+            folders, images = listing(real)
+            yield below, images
+            pending += [(f"{below}{name}/", (*above, real)) for name in folders]
+
+
+def _contains(outer: str, inner: str) -> bool:
+    return (inner + "/").startswith(outer.rstrip("/") + "/")
+
+
+def _leads_back(root: str, name: str) -> bool:
+    return _contains(os.path.realpath(os.path.join(root, name)), root)
