@@ -7,9 +7,7 @@ from benchmarks.loaders import LOADERS, Role
 
 
 def summarize(results: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    rates = {
-        name: [run["rate"] for run in runs] for name, runs in results.items() if "problem" not in runs[-1]
-    }
+    rates = {name: [run["rate"] for run in runs] for name, runs in results.items() if "problem" not in runs[-1]}
 
     def fastest(role: Role) -> str | None:
         names = (name for name in rates if LOADERS[name].role is role)

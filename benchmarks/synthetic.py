@@ -39,9 +39,7 @@ def _photograph(camera: Camera, shape: tuple[int, int], rng: np.random.Generator
     return jpeg
 
 
-def _noise(
-    shape: tuple[int, int], grains: tuple[int, ...], channels: int, rng: np.random.Generator
-) -> np.ndarray:
+def _noise(shape: tuple[int, int], grains: tuple[int, ...], channels: int, rng: np.random.Generator) -> np.ndarray:
     """The sum of one layer of smooth noise for each grain size, in pixels."""
     height, width = shape
     total = np.zeros((height, width, channels), np.float32)

@@ -9,9 +9,7 @@ from typing import Any
 
 
 @contextmanager
-def running(
-    produce: Callable[..., None], arguments: list[tuple[Any, ...]], queue: Queue
-) -> Iterator[Iterator[Any]]:
+def running(produce: Callable[..., None], arguments: list[tuple[Any, ...]], queue: Queue) -> Iterator[Iterator[Any]]:
     """Runs one process for each tuple of arguments, and gives what they put in the queue."""
     processes = [multiprocessing.Process(target=produce, args=each) for each in arguments]
 

@@ -1,0 +1,63 @@
+"""Feedline feeds training loops: images as they lie on disk, to minibatches, in worker processes.
+
+    with feedline.load("photos/", batch_size=64, size=(224, 224), normalize="imagenet") as stream:
+        for batch in stream:
+            step(batch["image"], batch["label"])
+
+The names in `__all__` and `feedline.compat` are public. Every other module is private, and may change.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from feedline import compat
+    from feedline._inference import denormalize, preprocess, preprocess_input
+    from feedline._opening import connect, load
+    from feedline.client.stream import Stream
+    from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
+    from feedline.core.spec import Spec
+
+    __version__: str
+
+__all__ = [
+    "DataError",
+    "FeedlineError",
+    "FeedlineWarning",
+    "OptionError",
+    "ServiceError",
+    "Spec",
+    "Stream",
+    "compat",
+    "connect",
+    "denormalize",
+    "load",
+    "preprocess",
+    "preprocess_input",
+]
+
+# Imported on first use, so that each kind of process pays only for its own part.
+_HOMES = {
+    "_inference": ("denormalize", "preprocess", "preprocess_input"),
+    "_opening": ("connect", "load"),
+    "client.stream": ("Stream",),
+    "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
+    "core.spec": ("Spec",),
+}
+
+if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.
+
+    def __getattr__(name: str) -> object:
+        if name == "compat":
+            return _importlib.import_module("feedline.compat")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("feedline")
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"feedline.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

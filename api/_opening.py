@@ -1,0 +1,75 @@
+"""`load` and `connect`: two ways to find a daemon, and one data path after that."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from feedline import sources
+from feedline._private_daemon import PrivateDaemon
+from feedline.client.feed import Feed
+from feedline.client.stream import Stream
+from feedline.core import addresses, machine
+from feedline.core.errors import OptionError
+from feedline.core.spec import Spec, spec_from
+from feedline.worker.sizing import check_cache, pool_size
+
+_SECONDS_TO_FIND_A_DAEMON = 5.0
+_SECONDS_TO_START_A_DAEMON = 60.0
+
+
+def load(
+    source: sources.Source,
+    *,
+    workers: int | None = None,
+    threads: int | None = None,
+    cache: int | str | None = None,
+    **options: Any,
+) -> Stream:
+    """Streams a folder of images, a glob or a list of paths through a daemon of the stream's own.
+
+    `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
+    share of the CPUs. The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    """
+    spec = _stream_spec(options)
+    check_cache(cache)
+    return Stream(private_feed(source, spec, workers, threads))
+
+
+def connect(address: str | None = None, dataset: str | None = None, **options: Any) -> Stream:
+    """Streams a dataset from a running `feedline serve`.
+
+    Leave out `address` for the default one, and `dataset` if only one is served. The options are the fields of
+    `feedline.Spec`, of which `batch_size` is required.
+    """
+    spec = _stream_spec(options)
+    if not (dataset is None or (isinstance(dataset, str) and len(dataset) < 4096)):
+        raise OptionError(f'dataset must be a name that "feedline serve" printed; got {dataset!r:.200}.')
+    # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
+    seconds = spec.timeout if "timeout" in options else _SECONDS_TO_FIND_A_DAEMON
+    return Stream(Feed(addresses.checked_address(address), dataset, spec, seconds))
+
+
+def private_feed(source: sources.Source, spec: Spec, workers: int | None, threads: int | None) -> Feed:
+    cpus = max(1, machine.usable_cpus() // machine.local_ranks())
+    daemon = PrivateDaemon(sources.name_of(source), *pool_size(workers, threads, cpus, fewest=1))
+    try:
+        daemon.hand_over(sources.index(source))
+        return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
+    except BaseException:
+        daemon.close()
+        raise
+
+
+def _stream_spec(options: Mapping[str, Any]) -> Spec:
+    given = [name for name in ("rank", "world_size") if name in options]
+    launched = os.environ.get("WORLD_SIZE", "")
+    if not given and launched.isdecimal() and int(launched) > 1:
+        raise OptionError(
+            f"WORLD_SIZE is {launched}, and without rank and world_size every process would get the same batches. "
+            'Pass rank=int(os.environ["RANK"]) and world_size=int(os.environ["WORLD_SIZE"]), or rank=0 and '
+            "world_size=1 for the whole dataset in this process."
+        )
+    spec = spec_from(options)
+    if spec.world_size > 1 and "rank" not in given:
+        raise OptionError(f"world_size={spec.world_size} needs rank too: this process's number, from 0.")
+    return spec

@@ -1,0 +1,85 @@
+"""The daemon that `load()` starts for itself, as the trainer's process sees it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+import warnings
+
+from feedline.core import addresses, children, shm, sockets
+from feedline.core.errors import FeedlineWarning, ServiceError
+from feedline.core.table import Table
+
+_QUICK_DEATHS = 3
+_QUICK_SECONDS = 2.0
+
+
+class PrivateDaemon:
+    """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
+
+    def __init__(self, name: str, workers: int, threads: int) -> None:
+        self.address = addresses.private_address()
+        self._settings = {"address": self.address, "name": name, "workers": workers, "threads": threads}
+        self._files = contextlib.ExitStack()
+        self._quick_deaths = 0
+        try:
+            self._table = shm.nameless_file("table")
+            self._files.callback(os.close, self._table)
+            self._indexed, self._say_indexed = os.pipe()
+            self._files.callback(os.close, self._indexed)
+            self._files.callback(os.close, self._say_indexed)
+            self._start()
+        except OSError as error:
+            self._files.close()
+            raise _cannot_start(str(error)) from None
+
+    def _start(self) -> None:
+        settings = self._settings | {"table": self._table, "indexed": self._indexed}
+        settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
+        self._process = children.spawn("feedline._daemon", settings, (self._table, self._indexed))
+        self._started = time.monotonic()
+
+    def hand_over(self, table: Table) -> None:
+        try:
+            table.write(self._table)
+        except OSError as error:
+            raise _cannot_start(f"its index could not be written: {error}") from None
+        os.write(self._say_indexed, b"!")
+
+    def revive(self) -> None:
+        """A stream can carry on with a restarted daemon, and nobody else would restart this one."""
+        if (status := self._process.poll()) is None:
+            return
+        how = children.how_it_ended(status)
+        quick = status >= 0 or time.monotonic() - self._started < _QUICK_SECONDS
+        self._quick_deaths = self._quick_deaths + 1 if quick and status != 0 else 0
+        if self._quick_deaths >= _QUICK_DEATHS:
+            raise _cannot_start(f"it {how}, {_QUICK_DEATHS} times in a row; its own message is on standard error")
+        try:
+            self._start()
+        except OSError as error:
+            raise _cannot_start(str(error)) from None
+        os.write(self._say_indexed, b"!")
+        warnings.warn(f"Feedline's daemon {how}, and was started again.", FeedlineWarning, stacklevel=2)
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            self._process.wait(3)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+        self._files.close()
+        if path := addresses.socket_file(self.address):
+            sockets.remove_if_stale(path)
+
+
+def _cannot_start(cause: str) -> ServiceError:
+    return ServiceError(
+        f'Feedline\'s daemon cannot start ({cause}). Check the installation with "pip check", and the limits on '
+        "memory, processes and open files."
+    )

@@ -1,0 +1,1 @@
+"""Private. The trainer's side: the stream, its cursor and its connection."""

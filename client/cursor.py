@@ -1,0 +1,99 @@
+"""Where a stream stands: the only state that matters, and the rules for moving it."""
+
+import warnings
+from typing import Any
+
+from feedline.client.plan import Plan
+from feedline.core import checks, stored
+from feedline.core.errors import FeedlineWarning, OptionError
+from feedline.core.table import Fingerprint
+
+FORMAT_VERSION = 1
+_epoch_number = checks.whole(0, 2**62)
+
+
+class Cursor:
+    def __init__(self, plan: Plan, fingerprint: Fingerprint) -> None:
+        plan.check()
+        self.plan, self._fingerprint = plan, fingerprint
+        self.epoch = self.position = 0
+        self._pass_start: int | None = None
+        """Where the present pass began, once it has given a batch."""
+        self._warned_of_replay = False
+
+    @property
+    def at_end(self) -> bool:
+        return not self.plan.step_size(self.position)
+
+    @property
+    def has_delivered(self) -> bool:
+        """Whether the present pass has given a batch. Until then it does not count."""
+        return self._pass_start is not None
+
+    def next_pass(self) -> tuple[int, int]:
+        """The epoch and position at which a new pass would begin."""
+        if self._pass_start is None:
+            return self.epoch, self.position
+        if self.plan.spec.world_size > 1 and not self.at_end:
+            return self.epoch, self._pass_start  # The other ranks may not have taken this look.
+        return self.epoch + 1, 0
+
+    def begin_pass(self) -> None:
+        epoch, position = self.next_pass()
+        if epoch == self.epoch and position < self.position and not self._warned_of_replay:
+            self._warned_of_replay = True
+            warnings.warn(
+                f"The last pass over epoch {epoch} was not finished, so it is replayed, to keep the ranks in step. "
+                "To go on to another epoch, call set_epoch() on every rank; to look at a batch, use peek().",
+                FeedlineWarning,
+                stacklevel=3,
+            )
+        self._move_to(epoch, position)
+
+    def advance(self) -> None:
+        """Past one delivered step."""
+        if self._pass_start is None:
+            self._pass_start = self.position
+        self.position += self.plan.step_size(self.position)
+
+    def end_pass(self) -> None:
+        self._move_to(self.epoch + 1, 0)
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = checks.checked("epoch", epoch, _epoch_number)
+        start = self.position if self._pass_start is None else self._pass_start
+        resumed_here = epoch == self.epoch and (self._pass_start is None or not self.at_end)
+        self._move_to(epoch, start if resumed_here else 0)
+
+    def _move_to(self, epoch: int, position: int) -> None:
+        self.epoch, self.position, self._pass_start = epoch, position, None
+
+    def state(self) -> dict[str, Any]:
+        spec = self.plan.spec
+        fields = {"fingerprint": str(self._fingerprint), "seed": spec.seed, "shuffle": spec.shuffle}
+        return stored.stamped("state", FORMAT_VERSION, fields | {"epoch": self.epoch, "samples": self.position})
+
+    def restore(self, state: object) -> None:
+        """Changes nothing unless the whole state fits."""
+        fields = stored.unstamped("state", FORMAT_VERSION, state, "state_dict()")
+        try:
+            fingerprint = Fingerprint.parse(fields["fingerprint"])
+            order = {name: fields[name] for name in ("shuffle", "seed")}
+            epoch, position = fields["epoch"], fields["samples"]
+        except (KeyError, ValueError, TypeError, AttributeError):
+            raise OptionError("This state is incomplete or damaged. Pass what state_dict() returned.") from None
+        if not fingerprint.matches(self._fingerprint):
+            raise OptionError(
+                "This state was saved with other data: the dataset's fingerprint differs, so files were added, "
+                "removed, renamed or rewritten. Use the same data, or start an epoch afresh with set_epoch()."
+            )
+        for name, saved in order.items():
+            if saved != (present := getattr(self.plan.spec, name)):
+                raise OptionError(
+                    f"This state was saved with {name}={saved!r}, and this stream has {name}={present!r}, which is "
+                    f"another order. Open the stream with {name}={saved!r}."
+                )
+        epoch = checks.checked("The state's epoch", epoch, _epoch_number)
+        position = checks.checked("The state's samples", position, checks.whole(0, self.plan.samples))
+        self.plan.check(position)
+        self._move_to(epoch, position)

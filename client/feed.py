@@ -1,0 +1,253 @@
+"""Batches for a sequence of ranges: asked for ahead within the credit, and handed over in order.
+
+Every fault has one answer here: ask for that range again.
+"""
+
+import collections
+import dataclasses
+import itertools
+import math
+import os
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import zmq
+from numpy.typing import NDArray
+
+from feedline.client.link import NUDGE_SECONDS, Daemon, Link
+from feedline.client.pickup import Pickup
+from feedline.client.plan import Range
+from feedline.core import addresses, shm, sockets
+from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
+from feedline.core.messages import HELD_BATCHES, Failed, Gone, Opened, Ready, Want
+from feedline.core.spec import MAX_PREFETCH, Spec, pixel_type
+
+Batch = dict[str, NDArray[Any]]
+
+
+@dataclasses.dataclass(eq=False)
+class _Request:
+    range: Range
+    number: int = 0
+    """0 while the loader has not been asked."""
+    ready: Ready | None = None
+    result: shm.Mapping | NDArray[np.uint8] | Failed | None = None
+
+
+class Feed:
+    """Works only while the trainer waits in `head`: it has no thread, and sends no heartbeat."""
+
+    def __init__(
+        self,
+        address: str,
+        dataset: str | None,
+        spec: Spec,
+        seconds_to_appear: float,
+        daemon: Daemon | None = None,
+    ) -> None:
+        self.spec = spec
+        self.transport: str | None = None
+        self._pid, self._lock, self._closing = os.getpid(), threading.RLock(), False
+        context = sockets.Context()
+        self._link = Link(context, address, dataset, spec, daemon)
+        self._poller = zmq.Poller()
+        self._poller.register(self._link.socket, zmq.POLLIN)
+        self._pickup = Pickup(context, self._poller, address)
+        self._close = weakref.finalize(self, _close, self._pid, context, self._link, self._pickup, daemon)
+        self._ranges: Iterator[Range] = iter(())
+        self._window: collections.deque[_Request] = collections.deque()
+        self._asked: dict[int, _Request] = {}
+        self._numbers = itertools.count(1)
+        self._finished: collections.deque[int] = collections.deque()
+        """Filled by finalizers, in whatever thread drops a batch."""
+        self._held: set[int] = set()
+        self._said_it_is_slower = False
+        try:
+            self.about = self._link.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
+        except BaseException:
+            self.close()
+            raise
+        self._credit = self.about.credit
+
+    def follow(self, ranges: Iterator[Range]) -> None:
+        """Makes these the ranges to come. What is already under way for them is kept."""
+        with self._lock:
+            under_way = {request.range: request for request in reversed(self._window)}
+            coming = list(itertools.islice(ranges, len(self._window)))
+            window = collections.deque(under_way.pop(part, _Request(part)) for part in coming)
+            for request in set(self._window) - set(window):
+                self._withdraw(request)
+            self._ranges, self._window = ranges, window
+
+    def head(self) -> Ready:
+        """Waits until the next batch is here, and returns what the loader said of it."""
+        if os.getpid() != self._pid:
+            raise ServiceError("This stream was opened before the process forked. Open one in each process.")
+        with self._lock:
+            try:
+                request = self._wait()
+            except BaseException:
+                # An interrupt may have come between receiving a message and noting it, and a stuck sample must
+                # not go on costing workers. A new session settles both.
+                if self._close.alive:
+                    self._link.start_over()
+                    self._forget_session()
+                raise
+            if isinstance(failure := request.result, Failed):
+                self._withdraw(request)  # A caller who goes on gets a fresh try.
+                raise error_named(failure.kind, failure.text)
+            assert request.ready is not None
+            return request.ready
+
+    def take(self, peek: bool = False) -> Batch:
+        """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
+        with self._lock:
+            request = self._window[0]
+            ready, result = request.ready, request.result
+            assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
+            size = self._size(ready)
+            if not isinstance(result, shm.Mapping):
+                pixels = result.copy() if peek else result
+            elif peek or len(self._held) >= HELD_BATCHES:
+                pixels = result.array()[:size].copy()
+            else:
+                root = result.array()
+                weakref.finalize(root, self._finished.append, request.number).atexit = False
+                self._held.add(request.number)
+                self._asked.pop(request.number, None)
+                pixels = root[:size]
+            self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
+            if not peek:
+                self._withdraw(self._window.popleft())
+                self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
+            batch = {"image": pixels.view(pixel_type(self.spec)).reshape(ready.shape)}
+            return batch | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
+
+    def close(self) -> None:
+        self._closing = True  # A thread that waits in `head` sees this and lets go of the lock.
+        if os.getpid() == self._pid:
+            with self._lock:
+                self._window.clear()
+                self._asked.clear()
+                self._close()
+
+    def _size(self, ready: Ready) -> int:
+        return math.prod(ready.shape) * pixel_type(self.spec).itemsize
+
+    def _wait(self) -> _Request:
+        started = now = time.monotonic()
+        waited = 0.0
+        while not self._closing:
+            self._receive()
+            if self._window and self._window[0].result is not None:
+                return self._window[0]
+            before, now = now, time.monotonic()
+            # A long gap means that this process was suspended, which is not the daemon's fault.
+            waited = 0.0 if self._link.progress >= before else waited + min(now - before, 4 * NUDGE_SECONDS)
+            if waited > self.spec.timeout + NUDGE_SECONDS:
+                raise self._timed_out()
+            self._ask()
+            if not self._link.is_open or now - started >= NUDGE_SECONDS:
+                self._link.nudge()
+            self._poller.poll(int(NUDGE_SECONDS * 1000))
+        raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
+
+    def _timed_out(self) -> ServiceError:
+        reason = self._link.holdup()
+        if self._link.is_open and (ready := self._window[0].ready):
+            reason = f"Worker {ready.pid} does not hand over its pixels. Check that {ready.address} can be reached."
+        return ServiceError(
+            f"No progress for {self.spec.timeout:g} s from the daemon at {self._link.address}. {reason}"
+        )
+
+    def _ask(self) -> None:
+        """Tops the window up, and tells the loader what is wanted and what is done with."""
+        missing = max(0, min(self._credit, MAX_PREFETCH) - len(self._window))
+        self._window.extend(_Request(part) for part in itertools.islice(self._ranges, missing))
+        finished = [self._finished.popleft() for _ in range(len(self._finished))]
+        self._held.difference_update(finished)
+        if not self._link.is_open:
+            return
+        ranges = []
+        for request in self._window:
+            if not request.number:
+                request.number = next(self._numbers)
+                self._asked[request.number] = request
+                ranges.append((request.number, *request.range))
+        if ranges or finished:
+            self._link.send(Want(self._link.session, ranges, finished))
+
+    def _withdraw(self, request: _Request) -> None:
+        """Frees whatever the request holds. If it is still in the window, it is asked for again."""
+        if self._asked.pop(request.number, None):
+            self._finished.append(request.number)
+        request.number, request.ready, request.result = 0, None, None
+
+    def _receive(self) -> None:
+        for message in self._link.messages():
+            if isinstance(message, Ready | Failed):
+                if (request := self._asked.get(message.request)) and request.ready is None:
+                    self._note(request, message)
+            elif isinstance(message, Gone):
+                self._pickup.forget(message.worker)
+                for request in self._window:
+                    if request.result is None and request.ready and request.ready.worker == message.worker:
+                        self._withdraw(request)
+            elif isinstance(message, Opened):
+                self._forget_session()
+        for number, pixels in self._pickup.arrivals(self._size_awaited):
+            if self._size_awaited(number):
+                if pixels is None:
+                    self._withdraw(self._asked[number])
+                else:
+                    self._asked[number].result = pixels
+                    self._say_if_slower()
+
+    def _note(self, request: _Request, message: Ready | Failed) -> None:
+        if isinstance(message, Failed):
+            request.result = message
+            return
+        request.ready, self._credit = message, max(1, message.credit)
+        mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
+        if mapping is not None and mapping.size >= self._size(message):
+            request.result = mapping
+        else:
+            self._pickup.fetch(message)
+
+    def _size_awaited(self, number: int) -> int:
+        request = self._asked.get(number)
+        return self._size(request.ready) if request and request.ready and request.result is None else 0
+
+    def _forget_session(self) -> None:
+        """Batches that are already here stay good: the slots of an ended session are never written again."""
+        self._pickup.forget()
+        self._held.clear()
+        for request in self._window:
+            if request.result is None:
+                self._withdraw(request)
+
+    def _say_if_slower(self) -> None:
+        if self.spec.transport == "auto" and not self._said_it_is_slower and addresses.is_local(self._link.address):
+            self._said_it_is_slower = True
+            warnings.warn(
+                f"Batches arrive as ZeroMQ frames, which is slower than shared memory ({self._pickup.obstacle}). "
+                'Run the daemon as this user and in this container, or pass transport="frames" to accept it.',
+                FeedlineWarning,
+                stacklevel=2,
+            )
+
+
+def _close(pid: int, context: sockets.Context, link: Link, pickup: Pickup, daemon: Daemon | None) -> None:
+    if os.getpid() == pid:  # A forked child has copies of all this, and owns none of it.
+        try:
+            pickup.forget()
+            link.close()
+            context.term()
+        finally:
+            if daemon:
+                daemon.close()

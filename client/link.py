@@ -1,0 +1,136 @@
+"""A session with the loader, opened again whenever the loader has forgotten it or been restarted."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+import zmq
+
+from feedline.core import sockets, wire
+from feedline.core.errors import DataError, ServiceError, error_named, shown
+from feedline.core.messages import Bye, Open, Opened, Ping, Poll, Refused, Unknown, Waiting
+from feedline.core.spec import Spec
+from feedline.core.table import Fingerprint
+
+NUDGE_SECONDS = 0.25
+
+
+class Daemon(Protocol):
+    """A daemon that belongs to the stream."""
+
+    def revive(self) -> None:
+        """Starts it again if it has ended, or raises if that is no use."""
+
+    def close(self) -> None: ...
+
+
+def no_daemon(address: str) -> ServiceError:
+    return ServiceError(
+        f'No Feedline daemon answers at {address}. Start one with "feedline serve SOURCE --bind {address}", '
+        "or correct the address."
+    )
+
+
+def reply_from(address: str, frame: bytes) -> object:
+    """Decodes what a loader sent, and raises if it is a refusal or no message at all."""
+    try:
+        message: object = wire.decode(frame)
+    except wire.WrongVersion as error:
+        raise ServiceError(f"The daemon at {address} cannot be used: {error}.") from None
+    except wire.Malformed as error:
+        raise ServiceError(f"What answers at {address} is no Feedline daemon: {error}. Check the address.") from None
+    if isinstance(message, Refused):
+        raise error_named(message.kind, message.text)
+    return message
+
+
+class Link:
+    def __init__(
+        self, context: sockets.Context, address: str, dataset: str | None, spec: Spec, daemon: Daemon | None
+    ) -> None:
+        self.address, self._dataset, self._spec, self._daemon = address, dataset, spec, daemon
+        self.socket = sockets.dial(context, address, immediate=True)
+        self.about: Opened | None = None
+        """The first answer, which all later ones must agree with."""
+        self.progress = 0.0
+        """When the loader last showed that this session's work advances."""
+        self._waiting: Waiting | None = None
+        self._heard = self._nudged = 0.0
+        self.session, self.is_open = secrets.randbits(63), False
+
+    def start_over(self) -> None:
+        """Gives the session up. Whatever still arrives for it is ignored."""
+        sockets.send(self.socket, Bye(self.session))
+        self.session, self.is_open, self._nudged = secrets.randbits(63), False, 0.0
+
+    def open(self, seconds_to_appear: float, seconds_to_answer: float) -> Opened:
+        """A daemon listens before it indexes, so one that is there gets longer than one that is not."""
+        started, was_present = time.monotonic(), False
+        while self.about is None:
+            present = self.socket.poll(int(NUDGE_SECONDS * 1000), zmq.POLLOUT)
+            self.nudge(at_once=bool(present) and not was_present)
+            was_present = bool(present)
+            if present and self.socket.poll(int(NUDGE_SECONDS * 1000)):
+                list(self.messages())
+            elif time.monotonic() - started > (seconds_to_answer if present else seconds_to_appear):
+                if not present:
+                    raise no_daemon(self.address)
+                raise ServiceError(
+                    f"The daemon at {self.address} has not answered in {seconds_to_answer:g} s. If it is still "
+                    'indexing, wait for its "ready" line or raise timeout.'
+                )
+        return self.about
+
+    def send(self, message: object) -> None:
+        if not sockets.send(self.socket, message):
+            self.start_over()  # The connection broke, and a session belongs to its connection.
+
+    def nudge(self, at_once: bool = False) -> None:
+        """Call often while waiting. It is how a lost session comes to light."""
+        if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
+            return
+        if self._daemon:
+            self._daemon.revive()
+        self.send(Poll(self.session) if self.is_open else Open(self.session, self._dataset, self._spec.to_json()))
+        self._nudged = time.monotonic()
+
+    def messages(self) -> Iterator[object]:
+        """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
+        for frames in sockets.arrivals(self.socket, most=4096):
+            message = reply_from(self.address, frames[0])
+            if isinstance(message, Ping) or getattr(message, "session", None) != self.session:
+                continue
+            if isinstance(message, Unknown):
+                self.start_over()
+                self.nudge()
+            elif isinstance(message, Waiting):
+                self._heard = time.monotonic()
+                if message.progress > (self._waiting.progress if self._waiting else 0):
+                    self.progress = self._heard
+                self._waiting = message
+            elif not isinstance(message, Opened):
+                yield message
+            elif not self.is_open:
+                self._accept(message)
+                yield message
+
+    def _accept(self, opened: Opened) -> None:
+        first = self.about or opened
+        if not Fingerprint.parse(first.fingerprint).matches(Fingerprint.parse(opened.fingerprint)):
+            raise DataError(
+                f'The daemon at {self.address} was restarted, and its dataset "{shown(opened.dataset)}" has changed: '
+                f"{opened.samples:,} samples, where there were {first.samples:,} with another fingerprint. "
+                "Serve the same data again, or open a new stream."
+            )
+        self.about, self._dataset, self.is_open, self._waiting = first, first.dataset, True, None
+
+    def holdup(self) -> str:
+        """Why nothing arrives, as far as the loader has said."""
+        if self.is_open and self._waiting and time.monotonic() - self._heard < 8 * NUDGE_SECONDS:
+            return self._waiting.reason
+        return "It does not answer. Check that it is running, or raise timeout to wait longer for a restart."
+
+    def close(self) -> None:
+        self.start_over()
+        self.socket.close(linger=200)

@@ -1,0 +1,63 @@
+"""How an epoch is cut into steps, and a step into one batch for each rank.
+
+A step depends only on how many samples remain. So a count of delivered samples is all that resuming needs, also
+with another batch size or number of ranks.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline.core.errors import OptionError
+from feedline.core.spec import Spec
+
+
+class Range(NamedTuple):
+    """Positions in an epoch's order."""
+
+    epoch: int
+    start: int
+    stop: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    samples: int
+    spec: Spec
+
+    def steps(self, position: int = 0) -> int:
+        full, tail = divmod(self.samples - position, self.spec.batch_size * self.spec.world_size)
+        return full + (tail > 0 and not self.spec.drop_last)
+
+    def check(self, position: int = 0) -> None:
+        """Raises unless every rank can have a batch at each step from here on."""
+        spec, remaining = self.spec, self.samples - position
+        if position == 0 and not self.steps():
+            raise OptionError(
+                f"drop_last=True leaves no batch: a step takes {spec.batch_size * spec.world_size:,} samples and "
+                f"there are {self.samples:,}. Lower batch_size, or pass drop_last=False."
+            )
+        if remaining < self.steps(position) * spec.world_size:
+            remedy = "use fewer ranks" if remaining < spec.world_size else "use a batch_size of 2 or more"
+            raise OptionError(
+                f"{remaining:,} samples cannot give each of {spec.world_size} ranks the same number of batches, "
+                f"none empty, with batch_size={spec.batch_size}. Pass drop_last=True, or {remedy}."
+            )
+
+    def step_size(self, position: int) -> int:
+        """How many samples all ranks take together at this position; 0 at the epoch's end."""
+        remaining, full = self.samples - position, self.spec.batch_size * self.spec.world_size
+        if self.spec.drop_last:
+            return full if remaining >= full else 0
+        if full < remaining < full + self.spec.world_size:
+            return (remaining + 1) // 2  # A full step would leave some rank nothing for the last one.
+        return min(full, remaining)
+
+    def ranges(self, epoch: int, position: int) -> Iterator[Range]:
+        """This rank's batches from here on, through all later epochs."""
+        rank, ranks = self.spec.rank, self.spec.world_size
+        while True:
+            while size := self.step_size(position):
+                yield Range(epoch, position + size * rank // ranks, position + size * (rank + 1) // ranks)
+                position += size
+            epoch, position = epoch + 1, 0

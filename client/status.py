@@ -1,0 +1,22 @@
+"""Asking a daemon how it is doing."""
+
+import json
+from typing import Any
+
+import zmq
+
+from feedline.client.link import no_daemon, reply_from
+from feedline.core import sockets
+from feedline.core.errors import ServiceError
+from feedline.core.messages import AskStatus, Status
+
+
+def fetch_status(address: str, seconds: float = 3.0) -> dict[str, Any]:
+    with sockets.Context() as context, sockets.dial(context, address, immediate=True) as loader:
+        if not (loader.poll(int(seconds * 1000), zmq.POLLOUT) and sockets.send(loader, AskStatus())):
+            raise no_daemon(address)
+        reply = reply_from(address, loader.recv()) if loader.poll(int(seconds * 1000)) else None
+    if not isinstance(reply, Status):
+        raise ServiceError(f"The daemon at {address} does not answer. It may still be indexing: try again.")
+    report: dict[str, Any] = json.loads(reply.json)
+    return report

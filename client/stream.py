@@ -1,0 +1,177 @@
+"""The trainer's iterable."""
+
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, Self
+
+from feedline.client.conversion import converter
+from feedline.client.cursor import Cursor
+from feedline.client.feed import Feed
+from feedline.client.plan import Plan
+from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors
+from feedline.core.spec import Spec, errors_allowed
+from feedline.core.table import Fingerprint
+
+
+class Stream:
+    """Batches of one dataset, from `feedline.load` or `feedline.connect`. One pass over it is one epoch."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        try:
+            self._convert = converter(feed.spec.to)
+            self._cursor = Cursor(Plan(feed.about.samples, feed.spec), Fingerprint.parse(feed.about.fingerprint))
+        except BaseException:
+            feed.close()
+            raise
+        self._pass: weakref.ref[_Pass] | None = None
+        self._feed_is_at: tuple[int, int] | None = None
+        self._bad_rows: set[int] = set()
+        self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0}
+        self._wait_seconds = 0.0
+
+    @property
+    def spec(self) -> Spec:
+        """The options, checked and in standard form."""
+        return self._feed.spec
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label; empty if the source has no classes."""
+        return list(self._feed.about.classes)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the present pass, or of the next one once a pass has ended."""
+        return self._cursor.epoch
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch, the same on every rank."""
+        return self._cursor.plan.steps()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._cursor.begin_pass()
+        current = _Pass(self)
+        self._pass = weakref.ref(current)
+        return current
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass. Naming the epoch of a restored state keeps its position."""
+        self._jump(lambda: self._cursor.set_epoch(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch delivered, as plain JSON values and the same on every rank."""
+        return self._cursor.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Has the next pass continue from `state`, with any batch size and any number of ranks."""
+        self._jump(lambda: self._cursor.restore(state))
+
+    def peek(self) -> dict[str, Any]:
+        """A copy of the batch that comes next. The stream does not move."""
+        cursor = self._cursor
+        in_a_pass = self._pass is not None and self._pass() is not None
+        self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
+        self._feed.head()
+        return self._converted(self._feed.take(peek=True))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts since the stream was opened, for this rank."""
+        return self._counts | {
+            "bad_samples": len(self._bad_rows),
+            "wait_seconds": self._wait_seconds,
+            "transport": self._feed.transport,
+        }
+
+    def close(self) -> None:
+        """Ends the stream, and the daemon if `load` started it. Batches already delivered stay valid."""
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        about = self._feed.about
+        return f"<feedline.Stream {about.dataset!r}: {about.samples:,} samples, {len(self):,} batches an epoch>"
+
+    def __reduce__(self) -> NoReturn:
+        raise _NotPicklable("A Stream cannot be pickled or copied. Save state_dict(), or open one in each process.")
+
+    def _jump(self, move: Callable[[], None]) -> None:
+        """Ends the present pass, unless it is yet to give a batch and so can just as well start elsewhere."""
+        was_under_way = self._cursor.has_delivered
+        move()
+        if was_under_way:
+            self._pass = None
+
+    def _aim(self, epoch: int, position: int) -> None:
+        if self._feed_is_at != (epoch, position):
+            self._feed.follow(self._cursor.plan.ranges(epoch, position))
+            self._feed_is_at = epoch, position
+
+    def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._convert(array) for name, array in batch.items()}
+
+    def _next(self, current: "_Pass") -> dict[str, Any]:
+        cursor = self._cursor
+        if self._pass is None or self._pass() is not current:
+            raise FeedlineError(
+                "This pass was overtaken by another iter(), set_epoch() or load_state_dict(). Iterate the stream "
+                "again; use peek() for a look, or a second stream for a second loop."
+            )
+        if cursor.at_end:
+            cursor.end_pass()
+            self._pass = None
+            raise StopIteration
+        self._aim(cursor.epoch, cursor.position)
+        started = time.perf_counter()
+        ready = self._feed.head()
+        self._wait_seconds += time.perf_counter() - started
+        self._count_bad(ready.bad)
+        self._feed_is_at = None  # Should an interrupt come now, the feed is aimed afresh and nothing is lost.
+        batch = self._converted(self._feed.take())
+        self._counts["batches"] += 1
+        self._counts["samples"] += ready.shape[0]
+        if ready.bad:
+            self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += len(ready.bad)
+        cursor.advance()
+        self._feed_is_at = cursor.epoch, cursor.position
+        return batch
+
+    def _count_bad(self, bad: list[tuple[int, str]]) -> None:
+        for row, sentence in bad:
+            if row not in self._bad_rows:
+                allowed = errors_allowed(self.spec, self._feed.about.samples)
+                if len(self._bad_rows) >= allowed:
+                    raise too_many_errors(allowed, sentence)
+                self._bad_rows.add(row)
+                fate = "skipped" if self.spec.on_error == "skip" else "replaced"
+                warnings.warn(f"{sentence} It is {fate}.", FeedlineWarning, stacklevel=4)
+
+
+class _NotPicklable(FeedlineError, TypeError):
+    """Also a `TypeError`, which is what libraries expect of an object that cannot be pickled."""
+
+
+class _Pass:
+    """One epoch's iterator. It is no generator, so that a trainer can catch an error and go on."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream: Stream | None = stream
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        if self._stream is None:
+            raise StopIteration
+        try:
+            return self._stream._next(self)
+        except StopIteration:
+            self._stream = None
+            raise

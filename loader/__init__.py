@@ -1,0 +1,1 @@
+"""Private. The daemon: sample order, the scheduler and the socket loop around it."""

@@ -1,0 +1,59 @@
+"""The workers that the loader knows, and whose turn it is."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from feedline.core.messages import Hello
+from feedline.loader.sessions import Task
+
+# One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
+_TASKS_PER_WORKER = 2
+
+
+@dataclasses.dataclass(eq=False)
+class Worker:
+    peer: bytes
+    hello: Hello
+    tasks: dict[int, Task] = dataclasses.field(default_factory=dict)
+    """Assigned, and not yet reported on."""
+    batches: int = 0
+    unreachable_since: float | None = None
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._by_peer: dict[bytes, Worker] = {}
+        self.lost = 0
+        self.last_loss = ""
+        self.cannot_start = ""
+
+    def __iter__(self) -> Iterator[Worker]:
+        return iter(list(self._by_peer.values()))
+
+    def __len__(self) -> int:
+        return len(self._by_peer)
+
+    def __contains__(self, worker: Worker) -> bool:
+        return self._by_peer.get(worker.peer) is worker
+
+    def at(self, peer: bytes) -> Worker | None:
+        return self._by_peer.get(peer)
+
+    def add(self, peer: bytes, hello: Hello) -> Worker:
+        self.cannot_start = ""
+        return self._by_peer.setdefault(peer, Worker(peer, hello))
+
+    def remove(self, worker: Worker, how: str) -> None:
+        del self._by_peer[worker.peer]
+        self.lost += 1
+        self.last_loss = f"Worker {worker.hello.pid} {how}."
+
+    def least_busy(self) -> Worker | None:
+        """A worker that has room for another task, if any has."""
+        best, fewest = None, _TASKS_PER_WORKER
+        for worker in self._by_peer.values():
+            if len(worker.tasks) < fewest and worker.unreachable_since is None:
+                best, fewest = worker, len(worker.tasks)
+                if not fewest:
+                    break
+        return best

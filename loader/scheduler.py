@@ -1,0 +1,194 @@
+"""The loader's decisions, with no socket and no clock: events and the time go in, and messages come out."""
+
+import itertools
+import json
+from collections.abc import Mapping
+
+from feedline.core import machine
+from feedline.core.errors import DataError, FeedlineError, OptionError, ServiceError, shown
+from feedline.core.messages import (
+    HELD_BATCHES,
+    AskStatus,
+    Broke,
+    Bye,
+    CannotStart,
+    Done,
+    Gone,
+    Hello,
+    Lost,
+    Open,
+    Opened,
+    Ping,
+    Poll,
+    Pulse,
+    Refused,
+    Spoiled,
+    Status,
+    Unknown,
+    Waiting,
+    Want,
+)
+from feedline.core.spec import MAX_BATCH_SIZE, MAX_PREFETCH, Spec
+from feedline.core.table import Table
+from feedline.loader import status
+from feedline.loader.dispatch import Dispatcher, Outbox
+from feedline.loader.roster import Worker
+from feedline.loader.sessions import Dataset, Session, Task
+
+IDLE_SECONDS = 120.0
+MAX_SESSIONS = 1024
+# A supervisor's report says which sample was in hand, so it is worth a short wait.
+_SECONDS_FOR_A_REPORT = 3.0
+
+
+class Scheduler:
+    def __init__(self, tables: Mapping[str, Table], address: str, workers: int, memory: int) -> None:
+        """`workers` is how many are expected, and `memory` the host's, in bytes."""
+        self._datasets = {name: Dataset(name, table, str(table.fingerprint())) for name, table in tables.items()}
+        self._address, self._expected_workers, self._memory = address, workers, memory
+        self._outbox: Outbox = []
+        self._dispatcher = Dispatcher(self._outbox, memory)
+        self.roster = self._dispatcher.roster
+        self._sessions: dict[bytes, Session] = {}
+        self._numbers = itertools.count(1)
+
+    def handle(self, peer: bytes, message: object, now: float) -> Outbox:
+        try:
+            self._route(peer, message, now)
+        except FeedlineError as error:
+            self._outbox.append((peer, Refused(type(error).__name__, str(error))))
+        return self._flush()
+
+    def tick(self, now: float) -> Outbox:
+        """Call about once a second. The pings are how the socket loop comes to know who is gone."""
+        for session in list(self._sessions.values()):
+            if now - session.heard > IDLE_SECONDS:
+                self._forget(session)
+                self._outbox.append((session.peer, Unknown(session.token)))
+            else:
+                session.history.append((now, session.samples))
+                self._outbox.append((session.peer, Ping()))
+        for worker in self.roster:
+            if worker.unreachable_since is None:
+                if worker.tasks:
+                    self._outbox.append((worker.peer, Ping()))
+            elif now - worker.unreachable_since > _SECONDS_FOR_A_REPORT:
+                self._lose(worker, Lost(worker.hello.worker, "killed", "lost its connection", []), now)
+                self._outbox.append((worker.peer, Unknown(0)))
+        self._dispatcher.tick(now)
+        return self._flush()
+
+    def unreachable(self, peer: bytes, now: float) -> Outbox:
+        """A message to this peer was lost, so nothing that it believes can be relied on."""
+        if session := self._sessions.get(peer):
+            self._forget(session)
+        if (worker := self.roster.at(peer)) and worker.unreachable_since is None:
+            worker.unreachable_since = now
+        return self._flush()
+
+    def _flush(self) -> Outbox:
+        self._dispatcher.deal()
+        messages = self._outbox.copy()
+        self._outbox.clear()
+        return messages
+
+    def _route(self, peer: bytes, message: object, now: float) -> None:
+        match message:
+            case Want() | Poll() | Bye():
+                self._in_session(peer, message, now)
+            case Done() | Spoiled() | Broke():
+                if worker := self.roster.at(peer):
+                    self._dispatcher.take_report(worker, message)
+                else:
+                    self._outbox.append((peer, Unknown(0)))
+            case Open():
+                self._open(peer, message, now)
+            case Hello():
+                self._dispatcher.welcome(peer, message)
+            case Pulse():
+                self._dispatcher.take_pulse(message)
+            case Lost():
+                for worker in self.roster:
+                    if worker.hello.worker == message.worker:
+                        self._lose(worker, message, now)
+            case CannotStart(reason):
+                self.roster.cannot_start = (
+                    f"Feedline's workers cannot start. The last one {reason.strip()}\n"
+                    'Check the installation with "pip check", and the limits on memory and processes.'
+                )
+            case AskStatus():
+                report = status.report(self._address, self._datasets, self.roster, self._sessions, now)
+                self._outbox.append((peer, Status(json.dumps(report))))
+            case _:
+                raise ServiceError(f"A loader takes no {type(message).__name__} message.")
+
+    def _open(self, peer: bytes, request: Open, now: float) -> None:
+        session = self._sessions.get(peer)
+        if session is None or session.token != request.session:
+            if session is not None:
+                self._forget(session)
+            if len(self._sessions) >= MAX_SESSIONS:
+                raise ServiceError(f"The daemon already serves {MAX_SESSIONS:,} streams. Close some.")
+            dataset, spec = self._dataset(request.dataset), Spec.from_json(request.spec)
+            if min(spec.batch_size, len(dataset.table)) > MAX_BATCH_SIZE:
+                raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
+            session = Session(next(self._numbers), peer, request.session, dataset, spec, now)
+            machine.check_room(session.batch_bytes, self._credit(session), self._memory)
+            self._sessions[peer] = session
+        dataset = session.dataset
+        about = dataset.name, len(dataset.table), dataset.table.classes, dataset.fingerprint
+        self._outbox.append((peer, Opened(session.token, *about, self._credit(session))))
+
+    def _credit(self, session: Session) -> int:
+        return session.credit(max(self._expected_workers, len(self.roster)), self._memory)
+
+    def _dataset(self, name: str | None) -> Dataset:
+        if name is None and len(self._datasets) == 1:
+            name = next(iter(self._datasets))
+        if name in self._datasets:
+            return self._datasets[name]
+        served = ", ".join(f'"{shown(name)}"' for name in self._datasets)
+        if name is None:
+            raise OptionError(f"The daemon at {self._address} serves {served}. Name one as dataset.")
+        raise DataError(f"The daemon at {self._address} has no dataset {name[:200]!r}. It serves {served}.")
+
+    def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
+        session = self._sessions.get(peer)
+        if session is None or session.token != message.session:
+            if not isinstance(message, Bye):
+                self._outbox.append((peer, Unknown(message.session)))
+            return
+        session.heard = now
+        if isinstance(message, Want):
+            self._want(session, message)
+        elif isinstance(message, Poll):
+            if self._expected_workers and not len(self.roster) and not self.roster.lost:
+                session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
+            reason = status.holdup(self._address, self.roster, session)
+            self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
+        else:
+            self._forget(session)
+
+    def _want(self, session: Session, want: Want) -> None:
+        for request in want.finished:
+            if task := session.tasks.pop(request, None):
+                self._dispatcher.withdraw(task)
+        samples = len(session.dataset.table)
+        most = (session.spec.prefetch or MAX_PREFETCH) + HELD_BATCHES + 2
+        for request, epoch, start, stop in want.ranges:
+            if request in session.tasks:
+                continue
+            if not start < stop <= min(samples, start + session.spec.batch_size):
+                raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
+            if len(session.tasks) >= most:
+                raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")
+            session.tasks[request] = Task(next(self._numbers), session, request, epoch, start, stop)
+            self._dispatcher.enqueue(session.tasks[request])
+
+    def _forget(self, session: Session) -> None:
+        del self._sessions[session.peer]
+        self._dispatcher.forget(session)
+
+    def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
+        self._dispatcher.lose(worker, lost, now)
+        self._outbox += [(peer, Gone(session.token, lost.worker)) for peer, session in self._sessions.items()]

@@ -1,0 +1,1 @@
+"""Private. The processes that make batches, and the supervisor that keeps them running."""

@@ -1,0 +1,66 @@
+"""The threads of one worker. They share a batch sample by sample, and run on into the next without a gap."""
+
+import collections
+import os
+import queue
+import threading
+
+from feedline.imaging.decoding import Decoder
+from feedline.worker.board import Board
+from feedline.worker.job import Job
+
+
+class Pool:
+    """Its methods are for the worker's main thread."""
+
+    def __init__(self, threads: int, board: Board) -> None:
+        self._threads, self._board = threads, board
+        self._waiting: collections.deque[Job] = collections.deque()
+        self._shares_out: dict[Job, int] = {}
+        self._shares: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._shares_back: collections.deque[Job] = collections.deque()
+        self.fd, self._wake = os.pipe()
+        """Readable when `finished` may have something."""
+        for thread in range(threads):
+            threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
+
+    def submit(self, job: Job) -> None:
+        self._waiting.append(job)
+        self._start_waiting()
+
+    def finished(self) -> list[Job]:
+        """The jobs that no thread will touch again."""
+        os.read(self.fd, 4096)
+        jobs = []
+        while self._shares_back:
+            job = self._shares_back.popleft()
+            self._shares_out[job] -= 1
+            if not self._shares_out[job]:
+                del self._shares_out[job]
+                jobs.append(job)
+        self._start_waiting()
+        return jobs
+
+    def _start_waiting(self) -> None:
+        while self._waiting:
+            job = self._waiting[0]
+            if self._shares_out and any(other.assign.alone for other in (job, *self._shares_out)):
+                return
+            self._shares_out[self._waiting.popleft()] = shares = 1 if job.assign.alone else self._threads
+            for _ in range(shares):
+                self._shares.put(job)
+
+    def _work(self, thread: int) -> None:
+        decoder = Decoder()
+        while True:
+            # No name holds the job between turns, so an idle thread keeps no slot alive.
+            self._shares_back.append(self._do_share(self._shares.get(), thread, decoder))
+            os.write(self._wake, b"!")
+
+    def _do_share(self, job: Job, thread: int, decoder: Decoder) -> Job:
+        assign = job.assign
+        while not job.abandoned and (position := next(job.positions, None)) is not None:
+            self._board.begin(thread, assign.task, assign.rows[position], assign.patience)
+            job.make(position, decoder)
+        self._board.rest(thread)
+        return job

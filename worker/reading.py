@@ -1,0 +1,55 @@
+"""Reading a sample's file, and telling a bad sample from a bad moment."""
+
+import errno
+import os
+import time
+
+from feedline.core.errors import BadSample, DataError, shown, shown_bytes
+
+MAX_FILE_BYTES = 1 << 30
+_RETRY_SECONDS = (0.05, 0.3, 1.5)
+_NO_FILE = {
+    errno.ENOENT: "does not exist",
+    errno.ENOTDIR: "does not exist",
+    errno.ENAMETOOLONG: "does not exist: the name is too long",
+    errno.ELOOP: "is a symbolic link that leads to itself",
+    errno.EISDIR: "is a folder, not an image",
+}
+
+
+def read(path: bytes) -> bytes:
+    """Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries.
+
+    Those are never skipped: a run whose samples depended on the disk's mood could not be repeated.
+    """
+    waits = iter(_RETRY_SECONDS)
+    while True:
+        try:
+            return _read_once(path)
+        except OSError as error:
+            if error.errno in _NO_FILE:
+                raise BadSample(_NO_FILE[error.errno]) from None
+            if (wait := next(waits, None)) is None:
+                raise DataError(
+                    f"{shown(path)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. "
+                    "Check its permissions and its disk."
+                ) from error
+            time.sleep(wait)
+
+
+def _read_once(path: bytes) -> bytes:
+    fd = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        size = os.fstat(fd).st_size
+        if size <= MAX_FILE_BYTES:
+            data = os.read(fd, size + 1)
+            if len(data) == size:  # Nearly always: one call has read it all and shown that no more follows.
+                return data
+            grown = bytearray(data)
+            while len(grown) <= MAX_FILE_BYTES:
+                if not (more := os.read(fd, 1 << 20)):
+                    return bytes(grown)
+                grown += more
+        raise BadSample(f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}")
+    finally:
+        os.close(fd)

@@ -1,0 +1,66 @@
+"""The buffers that batches are made in. Reusing a mapped one is twenty times cheaper than filling a new one."""
+
+import os
+import threading
+import time
+import weakref
+
+import numpy as np
+
+from feedline.core import shm
+
+_UNUSED_SECONDS = 10.0
+
+
+class Slot:
+    """Shared memory if it is wanted and can be had, or else plain memory. It closes with its last reference."""
+
+    def __init__(self, size: int, shared: bool) -> None:
+        self.name = shm.new_name()
+        self.fd: int | None = None
+        if shared:
+            try:
+                self.fd, mapping = shm.create(self.name, size)
+            except OSError:
+                pass  # The client sees that there is no descriptor, fetches the pixels, and tells the user.
+            else:
+                weakref.finalize(self, os.close, self.fd)
+                self.bytes = mapping.array()
+                return
+        self.bytes = np.empty(size, np.uint8)
+
+
+class Slots:
+    """One session's slots in one worker, so that each has one writer and one reader for all its life."""
+
+    def __init__(self, shared: bool) -> None:
+        self._shared = shared
+        self._all: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
+        self._free: list[tuple[float, Slot]] = []
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> Slot:
+        with self._lock:
+            # The last one back is the likeliest to be in the processor's cache, and lets the others age.
+            while self._free:
+                _, slot = self._free.pop()
+                if len(slot.bytes) >= size:
+                    return slot
+        slot = Slot(size, self._shared)
+        with self._lock:
+            self._all[slot.name] = slot
+        return slot
+
+    def give_back(self, slot: Slot) -> None:
+        """Only once the client has let go of it, or was never told of it."""
+        with self._lock:
+            self._free.append((time.monotonic(), slot))
+
+    def close_unused(self) -> None:
+        with self._lock:
+            oldest = time.monotonic() - _UNUSED_SECONDS
+            self._free = [entry for entry in self._free if entry[0] > oldest]
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return list(self._all)

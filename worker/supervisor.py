@@ -1,0 +1,119 @@
+"""Keeps a host's workers running, and tells the loader of each one that is lost."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import select
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+from feedline.core import addresses, sockets
+from feedline.core.messages import CannotStart, Lost, Pulse
+from feedline.worker.child import Child
+
+_FAILED_STARTS = 3
+_SECONDS_BETWEEN_FAILED_STARTS = 10
+
+
+@dataclasses.dataclass
+class _Seat:
+    name: str = dataclasses.field(default_factory=lambda: secrets.token_hex(4))
+    child: Child | None = None
+    failed_starts: int = 0
+    not_before: float = 0.0
+
+
+@contextlib.contextmanager
+def supervising(address: str, workers: int, threads: int) -> Iterator[None]:
+    """Runs the supervisor in a thread, whose end is also that of every worker."""
+    stop_reader, stop_writer = os.pipe()
+
+    def run() -> None:
+        try:
+            with sockets.Context() as context, sockets.dial(context, addresses.reachable(address)) as loader:
+                _Supervisor(address, workers, threads, loader).run(stop_reader)
+        except BaseException:
+            os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
+            raise
+
+    thread = threading.Thread(target=run, name="supervisor", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        os.close(stop_writer)
+        thread.join()
+        os.close(stop_reader)
+
+
+class _Supervisor:
+    def __init__(self, address: str, workers: int, threads: int, loader: sockets.Socket) -> None:
+        self._address, self._threads, self._loader = address, threads, loader
+        self._seats = [_Seat() for _ in range(workers)]
+        self._dying: list[Child] = []
+
+    def run(self, stop: int) -> None:
+        next_check = time.monotonic() + 1
+        try:
+            while True:
+                self._fill_seats()
+                by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
+                poller = select.poll()
+                for fd in (stop, *by_fd):
+                    poller.register(fd, select.POLLIN)
+                for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
+                    if fd == stop:
+                        return
+                    if child := by_fd[fd].child:
+                        self._vacate(by_fd[fd], child, child.obituary())
+                if time.monotonic() >= next_check:
+                    self._check()
+                    next_check = time.monotonic() + 1
+        finally:
+            children = [seat.child for seat in self._seats if seat.child]
+            for child in children:
+                child.kill()
+            deadline = time.monotonic() + 2
+            for child in children + self._dying:
+                child.reap(max(0.0, deadline - time.monotonic()))
+
+    def _fill_seats(self) -> None:
+        for seat in self._seats:
+            if seat.child is None and time.monotonic() >= seat.not_before:
+                try:
+                    seat.child = Child(self._address, seat.name, self._threads)
+                except OSError as error:
+                    self._failed_to_start(seat, f"could not be started: {error}")
+
+    def _check(self) -> None:
+        self._dying = [child for child in self._dying if not child.reap()]
+        samples = []
+        for seat in self._seats:
+            if child := seat.child:
+                if lost := child.check():
+                    self._vacate(seat, child, lost)
+                else:
+                    samples += [(sample.task, sample.row, age) for sample, age in child.ages.items()]
+        if samples:
+            sockets.send(self._loader, Pulse(samples))
+        for _ in sockets.arrivals(self._loader):
+            pass  # The loader has no orders for us, but a reply must not pile up.
+
+    def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
+        child.kill()
+        self._dying.append(child)
+        seat.child = None
+        sockets.send(self._loader, lost)
+        if child.has_started:
+            seat.failed_starts = 0
+        else:
+            self._failed_to_start(seat, lost.how)
+
+    def _failed_to_start(self, seat: _Seat, how: str) -> None:
+        seat.failed_starts += 1
+        if seat.failed_starts >= _FAILED_STARTS:
+            seat.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
+            sockets.send(self._loader, CannotStart(how))
