@@ -105,7 +105,7 @@ def _scaling(mode: Normalize, shape: tuple[int, ...], layout: str) -> NDArray[np
         return rows[:, 0]
     if len(shape) < -axis or shape[axis] != 3:
         raise OptionError(
-            f'mode={mode!r} needs three channels, and an array of shape {shape} has no such axis for layout="{layout}". '
+            f'mode={mode!r} needs three channels, which shape {shape} does not have with layout="{layout}". '
             'Pass layout="CHW" if the channels come first.'
         )
     return rows[:, :, None, None] if axis == -3 else rows

@@ -89,15 +89,16 @@ class DataLoader:
         return self
 
     def __next__(self) -> _typing.Any:
-        if not self._left:
-            if self._left == 0 and self._infinite:
-                self._left = len(self)
-            else:
-                self.close()
-            raise StopIteration
-        self._feed.head()
-        batch, number = self._feed.take()["image"], next(self._numbers)
-        self._left -= 1
+        with self._feed.turn():
+            if not self._left:
+                if self._left == 0 and self._infinite:
+                    self._left = len(self)
+                else:
+                    self.close()
+                raise StopIteration
+            self._feed.head()
+            batch, number = self._feed.take()["image"], next(self._numbers)
+            self._left -= 1
         return (number, batch) if self._is_training else batch
 
     def close(self) -> None:

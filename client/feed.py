@@ -4,6 +4,7 @@ Every fault has one answer here: ask for that range again.
 """
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -74,59 +75,74 @@ class Feed:
             raise
         self._credit = self.about.credit
 
+    def turn(self) -> contextlib.AbstractContextManager[bool]:
+        """Threads take turns: `follow`, `head` and `take` belong inside this."""
+        if os.getpid() != self._pid:
+            raise ServiceError("This stream was opened before the process forked. Open one in each process.")
+        return self._lock
+
     def follow(self, ranges: Iterator[Range]) -> None:
         """Makes these the ranges to come. What is already under way for them is kept."""
-        with self._lock:
-            under_way = {request.range: request for request in reversed(self._window)}
-            coming = list(itertools.islice(ranges, len(self._window)))
-            window = collections.deque(under_way.pop(part, _Request(part)) for part in coming)
-            for request in set(self._window) - set(window):
-                self._withdraw(request)
-            self._ranges, self._window = ranges, window
+        under_way = {request.range: request for request in reversed(self._window)}
+        coming = list(itertools.islice(ranges, len(self._window)))
+        window = collections.deque(under_way.pop(part, _Request(part)) for part in coming)
+        for request in set(self._window) - set(window):
+            self._withdraw(request)
+        self._ranges, self._window = ranges, window
 
     def head(self) -> Ready:
         """Waits until the next batch is here, and returns what the loader said of it."""
-        if os.getpid() != self._pid:
-            raise ServiceError("This stream was opened before the process forked. Open one in each process.")
-        with self._lock:
-            try:
-                request = self._wait()
-            except BaseException:
-                # An interrupt may have come between receiving a message and noting it, and a stuck sample must
-                # not go on costing workers. A new session settles both.
-                if self._close.alive:
-                    self._link.start_over()
-                    self._forget_session()
-                raise
-            if isinstance(failure := request.result, Failed):
-                self._withdraw(request)  # A caller who goes on gets a fresh try.
-                raise error_named(failure.kind, failure.text)
-            assert request.ready is not None
-            return request.ready
+        try:
+            request = self._wait()
+        except BaseException:
+            self._start_over()
+            raise
+        if isinstance(failure := request.result, Failed):
+            self._withdraw(request)  # A caller who goes on gets a fresh try.
+            raise error_named(failure.kind, failure.text)
+        assert request.ready is not None
+        return request.ready
 
     def take(self, peek: bool = False) -> Batch:
         """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
-        with self._lock:
+        try:
             request = self._window[0]
-            ready, result = request.ready, request.result
-            assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
-            size = self._size(ready)
-            if not isinstance(result, shm.Mapping):
-                pixels = result.copy() if peek else result
-            elif peek or len(self._held) >= HELD_BATCHES:
-                pixels = result.array()[:size].copy()
-            else:
-                root = result.array()
-                weakref.finalize(root, self._finished.append, request.number).atexit = False
-                self._held.add(request.number)
-                self._asked.pop(request.number, None)
-                pixels = root[:size]
-            self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
+            batch = self._unpack(request, peek)
             if not peek:
                 self._withdraw(self._window.popleft())
                 self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
-            batch = {"image": pixels.view(pixel_type(self.spec)).reshape(ready.shape)}
-            return batch | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
+        except BaseException:
+            self._start_over()
+            raise
+        return batch
+
+    def _start_over(self) -> None:
+        """After an error or an interrupt, which can come between any two lines, nothing in flight is trusted.
+
+        Ending the session also keeps a stuck sample from costing more workers.
+        """
+        if self._close.alive:
+            self._link.start_over()
+            for request in self._window:
+                self._withdraw(request)
+            self._forget_session()
+
+    def _unpack(self, request: _Request, peek: bool) -> Batch:
+        ready, result = request.ready, request.result
+        assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
+        self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
+        if not isinstance(result, shm.Mapping):
+            pixels = result.copy() if peek else result
+        elif peek or len(self._held) >= HELD_BATCHES:
+            pixels = result.array()[: self._size(ready)].copy()
+        else:
+            root = result.array()
+            weakref.finalize(root, self._finished.append, request.number).atexit = False
+            self._held.add(request.number)
+            self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
+            pixels = root[: self._size(ready)]
+        batch = {"image": pixels.view(pixel_type(self.spec)).reshape(ready.shape)}
+        return batch | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
 
     def close(self) -> None:
         self._closing = True  # A thread that waits in `head` sees this and lets go of the lock.

@@ -72,10 +72,12 @@ class Stream:
     def peek(self) -> dict[str, Any]:
         """A copy of the batch that comes next. The stream does not move."""
         cursor = self._cursor
-        in_a_pass = self._pass is not None and self._pass() is not None
-        self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
-        self._feed.head()
-        return self._converted(self._feed.take(peek=True))
+        with self._feed.turn():
+            in_a_pass = self._pass is not None and self._pass() is not None
+            self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
+            self._feed_is_at = None
+            self._feed.head()
+            return self._converted(self._feed.take(peek=True))
 
     def stats(self) -> dict[str, Any]:
         """Counts since the stream was opened, for this rank."""
@@ -117,7 +119,7 @@ class Stream:
     def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {name: self._convert(array) for name, array in batch.items()}
 
-    def _next(self, current: "_Pass") -> dict[str, Any]:
+    def _next(self, current: "_Pass") -> dict[str, Any] | None:
         cursor = self._cursor
         if self._pass is None or self._pass() is not current:
             raise FeedlineError(
@@ -127,13 +129,13 @@ class Stream:
         if cursor.at_end:
             cursor.end_pass()
             self._pass = None
-            raise StopIteration
+            return None
         self._aim(cursor.epoch, cursor.position)
+        self._feed_is_at = None  # Should anything go wrong from here on, the feed is aimed afresh.
         started = time.perf_counter()
         ready = self._feed.head()
         self._wait_seconds += time.perf_counter() - started
         self._count_bad(ready.bad)
-        self._feed_is_at = None  # Should an interrupt come now, the feed is aimed afresh and nothing is lost.
         batch = self._converted(self._feed.take())
         self._counts["batches"] += 1
         self._counts["samples"] += ready.shape[0]
@@ -168,10 +170,9 @@ class _Pass:
         return self
 
     def __next__(self) -> dict[str, Any]:
-        if self._stream is None:
-            raise StopIteration
-        try:
-            return self._stream._next(self)
-        except StopIteration:
-            self._stream = None
-            raise
+        if (stream := self._stream) is not None:
+            with stream._feed.turn():
+                if self._stream is not None and (batch := stream._next(self)) is not None:
+                    return batch
+                self._stream = None
+        raise StopIteration

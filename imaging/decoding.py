@@ -16,6 +16,8 @@ MAX_PIXELS = 2**28
 Image = NDArray[np.uint8]
 _REUSED_BYTES = 64 << 20
 _END = b"\xff\xd9"
+# Bytes to decode both before and after whichever restart marker is due.
+_PADDING = b"".join(bytes([*range(1, 255), 0xFF, marker]) for marker in range(0xD0, 0xD8)) + bytes(range(1, 255))
 _CUT_SHORT = "is cut short"
 
 
@@ -129,9 +131,9 @@ def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image
     end = data.find(_END, header.scan_start)
     if end < 0 and header.progressive:
         raise BadSample(_CUT_SHORT)
-    body = data[:end] if end >= 0 else data
+    body = (data[:end] if end >= 0 else data).rstrip(b"\xff")  # A last 0xFF would make a marker of the padding.
     image = _by_opencv_or_damaged(body + _END, complaint)
-    padded = _by_opencv(body + bytes(range(1, 255)) * 4 + _END)
+    padded = _by_opencv(body + _PADDING + _END)
     if padded is None or not np.array_equal(image, padded):
         raise BadSample(_CUT_SHORT)
     return image

@@ -14,7 +14,7 @@ def pool_size(workers: object, threads: object, cpus: int | None = None, fewest:
     each = checks.checked("threads", threads, checks.optional(checks.whole(1, 1024)))
     if each is None:
         each = -(-cpus // _PROCESSES_BEFORE_THREADS) if processes is None else max(1, cpus // max(1, processes))
-    return max(1, cpus // each) if processes is None else processes, each
+    return -(-cpus // each) if processes is None else processes, each
 
 
 def check_cache(cache: object) -> None:

@@ -1,0 +1,91 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import feedline
+
+BAD = [
+    ("batch_size", [0, -1, 2.0, "8", True, None], "whole number"),
+    ("shuffle", [1, "yes", None], "True or False"),
+    ("seed", [-1, 2**64, 0.5, None], "whole number from 0"),
+    ("drop_last", ["False"], "True or False"),
+    ("rank", [-1, "0"], "whole number"),
+    ("world_size", [0], "whole number"),
+    ("roi", [(0, 0, 5), (0, 0, 0, 5), (-1, 0, 5, 5), (0.5, 0, 5, 5)], r"\(x, y, width, height\)"),
+    ("size", [224, (224,), (0, 5), (5, 5, 3), "ab", (1e3, 5), (70_000, 1)], r"\(height, width\)"),
+    ("interpolation", ["cubic", 3], '"area", "linear"'),
+    ("color", ["RGB", "grey", ["rgb"]], '"rgb", "bgr", "gray", "mean"'),
+    ("normalize", ["zscore", True, (0.5,), ((1, 2), (1, 2)), (0.5, float("nan"))], '"rl", "tf", "imagenet", "max"'),
+    ("normalize", [(0.5, 0), (0.5, (1, -1, 1))], "std above 0"),
+    ("normalize", [((123.7, 116.3, 103.5), (58.4, 57.1, 57.4))], "divide both by 255"),
+    ("layout", ["NCHW", None], '"HWC", "CHW"'),
+    ("dtype", ["float64", np.uint8, float], '"float32" or "float16"'),
+    ("on_error", ["ignore"], '"raise", "skip", "replace"'),
+    ("max_errors", [-1, 1.5, "1%"], "count of samples"),
+    ("transport", ["shm"], '"auto", "frames"'),
+    ("to", ["tensorflow"], '"numpy", "torch"'),
+    ("prefetch", [0, 10**6], "from 1 to 1,024"),
+    ("timeout", [0, None, float("inf"), float("nan"), 10**400], "finite"),
+]
+
+
+@pytest.mark.parametrize(("name", "values", "rule"), BAD)
+def test_a_bad_option_is_refused_with_its_name_and_the_valid_values(name, values, rule):
+    for value in values:
+        with pytest.raises(feedline.OptionError, match=f"^{name} must be .*{rule}.*; got "):
+            feedline.load("never looked at", **{"batch_size": 1, name: value})
+
+
+def test_every_option_has_a_bad_value_above():
+    assert {name for name, *_ in BAD} == {option.name for option in dataclasses.fields(feedline.Spec)}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"shufle": True}, "Did you mean shuffle"),
+        ({"num_workers": 2}, "Did you mean workers"),
+        ({"rank": 2, "world_size": 2}, "rank must be below world_size"),
+        ({"color": "gray", "normalize": "imagenet"}, "three channels"),
+        ({"normalize": None, "dtype": "float16"}, "gives uint8"),
+        ({"workers": 0}, "workers must be"),
+        ({"threads": 0}, "threads must be"),
+        ({"cache": "lots"}, "cache must be"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(options, words):
+    with pytest.raises(feedline.OptionError, match=words):
+        feedline.load("never looked at", batch_size=1, **options)
+
+
+def test_batch_size_is_required_and_the_pool_is_not_for_connect():
+    with pytest.raises(feedline.OptionError, match="batch_size is required"):
+        feedline.load("never looked at")
+    with pytest.raises(feedline.OptionError, match="feedline serve --workers"):
+        feedline.connect("ipc://@never-dialled", batch_size=1, workers=2)
+
+
+def test_values_take_one_standard_form_that_survives_json():
+    spec = feedline.Spec(
+        batch_size=np.int32(4), size=np.array([8, 9]), dtype=np.float16, normalize=[np.float32(0.5), [1, 2, 3]]
+    )
+    assert (spec.size, spec.dtype, spec.normalize) == ((8, 9), "float16", ((0.5,), (1.0, 2.0, 3.0)))
+    assert feedline.Spec(batch_size=1, normalize="image_net").normalize == "imagenet"
+    for saved in (spec.to_json(), "\ufeff" + spec.to_json(), spec.to_json().encode("utf-16")):
+        assert feedline.Spec.from_json(saved) == spec
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("spec.json", "not the JSON of a spec"),
+        ("[]", "not a Feedline spec"),
+        (json.dumps({"format": "feedline-spec", "version": 2}), "Upgrade Feedline"),
+        (json.dumps({"format": "feedline-spec", "version": 1, "batch_size": 1, "sise": 3}), "Did you mean size"),
+    ],
+)
+def test_json_that_is_no_spec_is_refused(text, words):
+    with pytest.raises(feedline.OptionError, match=words):
+        feedline.Spec.from_json(text)

@@ -1,0 +1,163 @@
+"""Daemons that die, restart and forget, and messages that no client of ours would send."""
+
+import os
+import shutil
+import signal
+import threading
+
+import msgpack
+import psutil
+import pytest
+import zmq
+
+import feedline
+from feedline.core import messages as m
+from feedline.core import wire
+from tests import pictures
+from tests.pictures import frozen, rows
+from tests.processes import linux_only, running, slots_of, wait_until
+
+
+def kill(daemon):
+    daemon.process.kill()
+    daemon.process.wait()
+
+
+@pytest.mark.parametrize("transport", ["auto", "frames"])
+def test_a_trainer_carries_on_across_restarts(serve, pets, undisturbed, disturbed, short_folder, transport):
+    daemons = [serve(pets.folder, "--workers", 1)]
+
+    def restart():
+        workers = running("feedline.worker", daemons[-1].process.pid)
+        kill(daemons[-1])
+        psutil.wait_procs(workers, 2)
+        daemons.append(serve(pets.folder, "--workers", 1))
+
+    def restart_while_the_trainer_waits():
+        kill(daemons[-1])
+        late.start()
+
+    late = threading.Thread(target=lambda: daemons.append(serve(pets.folder, "--workers", 2)))
+    stream = daemons[0].connect(batch_size=4, transport=transport)
+    assert disturbed(stream, {2: restart_while_the_trainer_waits, 25: lambda: late.join() or restart()}) == undisturbed
+    assert len(list(short_folder.glob("*/*"))) == 2, "stale sockets were left"
+
+
+def test_a_dataset_that_changed_during_a_restart_is_an_error_not_shifted_samples(serve, pets, tmp_path, undisturbed):
+    folder = shutil.copytree(pets.folder, tmp_path / "pets")
+    daemon, seen = serve(folder, "--workers", 1), []
+    with daemon.connect(batch_size=4) as stream:
+        batches = iter(stream)
+        seen += frozen([next(batches)])
+        kill(daemon)
+        (folder / "cat/0000.jpg").rename(folder / "cat/9999.jpg")
+        serve(folder, "--workers", 1)
+        for _ in range(2):
+            with pytest.raises(feedline.DataError, match="has changed"):
+                for batch in batches:
+                    seen += frozen([batch])
+    assert seen == undisturbed[: len(seen)]
+
+
+def test_a_daemon_that_stays_away_is_a_timeout_after_which_the_pass_can_go_on(serve, pets, undisturbed):
+    daemon, seen = serve(pets.folder, "--workers", 1), []
+    with daemon.connect(batch_size=4, timeout=4) as stream:
+        batches = iter(stream)
+        daemon.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(feedline.ServiceError, match=f"{daemon.address}. It does not answer"):
+            next(batches)
+        daemon.process.send_signal(signal.SIGCONT)
+        seen += frozen(batches)
+    assert seen == undisturbed[:13]
+
+
+def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed):
+    before = set(running("feedline._daemon"))
+    stream = feedline.load(pets.folder, batch_size=4, workers=1)
+    [daemon] = set(running("feedline._daemon")) - before
+    with pytest.warns(feedline.FeedlineWarning, match="SIGKILL, and was started again"):
+        assert disturbed(stream, {5: daemon.kill}) == undisturbed
+    assert set(running("feedline._daemon")) <= before
+
+
+@pytest.mark.filterwarnings("ignore:.*started again")
+def test_a_daemon_that_cannot_start_is_an_error(pets, in_children):
+    in_children("import sys; sys.modules['zmq'] = None")
+    with pytest.raises(feedline.ServiceError, match="daemon cannot start"):
+        feedline.load(pets.folder, batch_size=4, workers=1)
+
+
+@linux_only
+@pytest.mark.parametrize("transport", ["auto", "frames"])
+def test_a_trainer_that_pauses_is_forgotten_and_goes_on(serve, pets, undisturbed, in_children, transport):
+    in_children("import feedline.loader.scheduler as scheduler; scheduler.IDLE_SECONDS = 1")
+    daemon, held = serve(pets.folder, "--workers", 1), []
+    with daemon.connect(batch_size=4, transport=transport) as stream:
+        for batch in stream:
+            held.append(batch)
+            if len(held) in (2, 7):
+                wait_until(lambda: not daemon.status()["clients"])
+                wait_until(lambda: not slots_of(daemon.worker_pids()[0]))
+    assert frozen(held) == undisturbed[:13]
+
+
+def test_nonsense_is_refused_and_the_daemon_serves_on(serve, pets):
+    daemon = serve(pets.folder, "--workers", 1)
+    spec = feedline.Spec(batch_size=4, prefetch=1).to_json()
+    with zmq.Context() as context, context.socket(zmq.DEALER) as raw, daemon.connect(batch_size=4) as stream:
+        raw.linger, raw.rcvtimeo = 0, 30_000
+        raw.connect(daemon.address)
+
+        def answer(*frames):
+            raw.send_multipart([frame if isinstance(frame, bytes) else wire.encode(frame) for frame in frames])
+            while isinstance(reply := wire.decode(raw.recv()), m.Ping | m.Ready):
+                pass
+            return reply
+
+        assert "msgpack" in answer(b"\xc1").text
+        assert "one frame" in answer(b"", b"", b"").text
+        assert "version 99" in answer(msgpack.packb([99, "Poll", 1])).text
+        assert "do not fit" in answer(msgpack.packb([1, "Want", 1, "all", []])).text
+        assert "takes no Ready" in answer(m.Ready(1, 1, "", 1, "", "", None, [], [], [], [], 1)).text
+        assert "not the JSON" in answer(m.Open(1, None, "{")).text
+        assert answer(m.Want(1, [(1, 0, 0, 4)], [])) == m.Unknown(1)
+        assert answer(m.Open(1, None, spec)).samples == 50
+        for start, stop in ((4, 4), (48, 52), (0, 5)):
+            assert "no batch" in answer(m.Want(1, [(1, 0, start, stop)], [])).text
+        assert "credit" in answer(m.Want(1, [(i, 0, 0, 4) for i in range(5000)], [])).text
+        with raw.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            raw.send(bytes(wire.MAX_REQUEST_BYTES + 1))
+            assert monitor.poll(30_000)
+            raw.disable_monitor()
+        assert sorted(rows(stream)) == list(range(50))
+    assert daemon.status()["workers_lost"] == 0
+
+
+def test_nonsense_at_a_workers_socket_gets_no_pixels(serve, pets, short_folder):
+    daemon = serve(pets.folder, "--workers", 1)
+    [outlet] = short_folder.glob("*/*.w-*")
+    with zmq.Context() as context, context.socket(zmq.DEALER) as raw, daemon.connect(batch_size=4) as stream:
+        stream.peek()
+        raw.linger, raw.rcvtimeo = 0, 30_000
+        raw.connect(f"ipc://{outlet}")
+        for frames in ([b""], [b"\xc1", b"x"], [wire.encode(m.Ping())], [wire.encode(m.Fetch(1, "a guess"))]):
+            raw.send_multipart(frames)
+        assert raw.recv_multipart() == [wire.encode(m.Pixels(1))]
+        assert len(rows(stream)) == 50
+    assert daemon.status()["workers_lost"] == 0
+
+
+def test_a_request_for_absurd_memory_is_refused_at_the_call(served):
+    with pytest.raises(feedline.OptionError, match="Lower batch_size, size or prefetch"):
+        served.connect(batch_size=50, size=(60_000, 60_000))
+    with served.connect(batch_size=10**12) as stream:
+        assert [len(batch["index"]) for batch in stream] == [50]
+
+
+def test_absurd_memory_that_only_decoding_reveals_is_refused_before_it_is_allocated(tmp_path):
+    path = pictures.write(tmp_path / "large.jpg", pictures.picture(0, 3000, 4000))
+    with (
+        feedline.load([os.fspath(path)] * 500_000, batch_size=500_000, workers=1) as stream,
+        pytest.raises(feedline.OptionError, match="Lower batch_size, size or prefetch"),
+    ):
+        stream.peek()

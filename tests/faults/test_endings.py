@@ -1,0 +1,137 @@
+"""Nothing outlives its owner."""
+
+import gc
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+import feedline
+from tests.processes import is_running, linux_only, python, running, slots_of, wait_until
+
+pytestmark = linux_only
+SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+# The promise is 5 s, which benchmarks/ measures. A test must hold on an overloaded machine too.
+SOON = 20
+
+TRAINER = """
+    import concurrent.futures, os, signal, sys, time, feedline
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    where, how = sys.argv[1:]
+    def opened():
+        if "://" in where:
+            return feedline.connect(where, batch_size=4)
+        return feedline.load(where, batch_size=4, workers=2)
+    stream = concurrent.futures.ThreadPoolExecutor().submit(opened).result() if how == "thread" else opened()
+    kept = list(stream)
+    fork = os.fork() if how == "fork" else -1
+    if not fork:
+        time.sleep(100)
+        os._exit(0)
+    print(fork, flush=True)
+    while True:
+        for batch in stream:
+            pass
+"""
+
+
+@pytest.fixture
+def trainer():
+    started = []
+
+    def start(where, how="plain"):
+        process = subprocess.Popen(python(TRAINER, where, how), stdout=subprocess.PIPE, start_new_session=True)
+        started.append(process)
+        process.fork = int(process.stdout.readline())
+        return process
+
+    yield start
+    for process in started:
+        if process.fork > 0:
+            os.kill(process.fork, signal.SIGKILL)
+        process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+@pytest.mark.parametrize(
+    ("number", "how"),
+    [*((number, "plain") for number in SIGNALS), (signal.SIGKILL, "thread"), (signal.SIGKILL, "fork")],
+)
+def test_the_processes_of_load_end_with_the_trainer(trainer, pets, number, how):
+    process = trainer(pets.folder, how)
+    family = running("feedline._daemon", process.pid) + running("feedline.worker", process.pid)
+    assert len(family) == 3
+    family[-1].suspend()
+    process.send_signal(number)
+    process.wait(SOON)
+    wait_until(lambda: not any(map(is_running, family)), SOON)
+
+
+@pytest.mark.parametrize("number", SIGNALS)
+def test_the_workers_end_with_the_daemon(serve, pets, number):
+    daemon = serve(pets.folder, "--workers", 2, stderr=subprocess.PIPE)
+    workers = running("feedline.worker", daemon.process.pid)
+    with daemon.connect(batch_size=4) as stream:
+        stream.peek()
+        workers[0].suspend()
+        daemon.process.send_signal(number)
+        assert daemon.process.wait(SOON) == (-number if number == signal.SIGKILL else 0)
+        wait_until(lambda: not any(map(is_running, workers)), SOON)
+    assert daemon.process.communicate()[1] == ""
+
+
+def test_a_killed_trainers_shared_memory_leaves_the_daemon(serve, trainer, pets):
+    daemon = serve(pets.folder, "--workers", 1)
+    process, [worker] = trainer(daemon.address), daemon.worker_pids()
+    assert slots_of(worker)
+    process.kill()
+    wait_until(lambda: not slots_of(worker) and not daemon.status()["clients"], SOON)
+
+
+def test_a_dropped_stream_and_a_failed_load_leave_nothing(pets, tmp_path):
+    gc.collect()
+    processes, descriptors = set(psutil.Process().children(recursive=True)), psutil.Process().num_fds()
+    next(iter(feedline.load(pets.folder, batch_size=4, workers=1)))
+    with pytest.raises(feedline.DataError, match="holds no images"):
+        feedline.load(tmp_path, batch_size=4)
+    with pytest.raises(feedline.OptionError, match="leaves no batch"):
+        feedline.load(pets.folder, batch_size=51, drop_last=True)
+    assert set(psutil.Process().children(recursive=True)) <= processes
+    assert psutil.Process().num_fds() <= descriptors
+
+
+def test_interrupts_at_any_moment_lose_and_repeat_nothing(served):
+    code = """
+        import signal, sys, feedline
+        armed = False
+        def interrupt(number, frame):
+            # Only inside Feedline: between its return and the caller's next line, no library can help.
+            if armed and frame.f_code.co_filename != "<string>":
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        with feedline.connect(sys.argv[1], batch_size=1, shuffle=False, transport=sys.argv[2]) as stream:
+            expected = [batch["image"].tobytes() for batch in stream]
+            interrupts = 0
+            for _ in range(8):
+                batches = iter(stream)
+                for position in range(50):
+                    armed = True
+                    signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + (position * 7 + interrupts) % 40))
+                    try:
+                        batch = next(batches)
+                        armed = False
+                    except KeyboardInterrupt:
+                        armed, interrupts = False, interrupts + 1
+                        if stream.state_dict()["samples"] > position:
+                            continue
+                        batch = next(batches)
+                    assert (batch["index"][0], batch["image"].tobytes()) == (position, expected[position])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert interrupts
+    """
+    for transport in ("auto", "frames"):
+        done = subprocess.run(python(code, served.address, transport), capture_output=True, text=True, timeout=150)
+        assert done.returncode == 0, done.stderr

@@ -1,0 +1,120 @@
+import io
+import struct
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from feedline.core.errors import BadSample
+from feedline.imaging.decoding import Decoder
+from tests.pictures import encoded, noise, opencv_rgb, picture
+
+SCENE = picture(1, 72, 88) // 2 + noise(1, 72, 88) // 4
+
+
+def decode(data):
+    return Decoder().decode(data)
+
+
+def by_pillow(mode="RGB", kind="JPEG", orientation=None, **options):
+    file, exif = io.BytesIO(), Image.Exif()
+    if orientation is not None:
+        exif[0x0112] = orientation
+        options["exif"] = exif
+    Image.fromarray(SCENE).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+def with_junk_in_header(jpeg):
+    at = jpeg.index(b"\xff\xdb")
+    return jpeg[:at] + b"junk" + jpeg[at:]
+
+
+JPEGS = {
+    "baseline": by_pillow(),
+    "444": by_pillow(subsampling=0),
+    "grey": by_pillow("L"),
+    "progressive": by_pillow(progressive=True),
+    "cmyk": by_pillow("CMYK"),
+    "subsampled cmyk": by_pillow("CMYK", subsampling=2),
+    "restarts": encoded(SCENE, ".jpg", cv2.IMWRITE_JPEG_RST_INTERVAL, 2),
+    "junk in header": with_junk_in_header(by_pillow()),
+    "progressive with junk": with_junk_in_header(by_pillow(progressive=True)),
+}
+OTHERS = {kind: by_pillow(kind=kind) for kind in ("PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")}
+OTHERS["16-bit PNG"] = encoded(SCENE.astype(np.uint16) * 256 + 200, ".png")
+OTHERS["alpha PNG"] = by_pillow("RGBA", "PNG")
+EVERY = JPEGS | OTHERS
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_every_kind_decodes_to_what_opencv_gives(name):
+    assert np.array_equal(decode(EVERY[name]), opencv_rgb(EVERY[name]))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_orientation_is_applied_as_pillow_does(kind, orientation):
+    data = by_pillow(kind=kind, orientation=orientation)
+    image = decode(data)
+    assert image.flags.c_contiguous
+    assert np.array_equal(image, np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
+
+
+def test_little_endian_exif_is_read_too():
+    tiff = b"Exif\0\0II*\0" + struct.pack("<IHHHIHHI", 8, 1, 0x0112, 3, 1, 6, 0, 0)
+    data = JPEGS["baseline"][:2] + b"\xff\xe1" + struct.pack(">H", len(tiff) + 2) + tiff + JPEGS["baseline"][2:]
+    assert np.array_equal(decode(data), np.rot90(opencv_rgb(JPEGS["baseline"]), -1))
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_a_truncated_file_is_bad_or_else_complete(name):
+    data, refused = EVERY[name], 0
+    for length in range(0, len(data), len(data) // 97):
+        try:
+            image = decode(data[:length])
+        except BadSample:
+            refused += 1
+        else:
+            assert np.array_equal(image, opencv_rgb(data)), length
+    assert refused > 90
+
+
+@pytest.mark.parametrize("name", JPEGS)
+@pytest.mark.parametrize("share", [0.55, 0.8, 0.97])
+def test_a_truncated_jpeg_that_was_given_an_end_marker_is_bad(name, share):
+    with pytest.raises(BadSample, match=r"cut short|damaged"):
+        decode(JPEGS[name][: int(share * len(JPEGS[name]))] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("name", [name for name in JPEGS if "progressive" not in name])
+def test_a_baseline_jpeg_needs_no_end_marker_and_may_have_a_tail(name):
+    whole = opencv_rgb(JPEGS[name])
+    assert np.array_equal(decode(JPEGS[name][:-2]), whole)
+    assert np.array_equal(decode(JPEGS[name] + b"\0tail\xff\xd8\xff"), whole)
+
+
+def test_only_a_file_with_a_complaint_is_doubted():
+    decoder, doubted = Decoder(), set()
+    for name, data in EVERY.items():
+        decoder.decode(data)
+        doubted |= {name} if decoder.doubt else set()
+    assert doubted == {"junk in header", "progressive with junk"}
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(sorted(JPEGS)), st.lists(st.tuples(st.integers(2, 700), st.integers(0, 255)), max_size=3))
+def test_a_damaged_header_gives_an_image_or_a_bad_sample_and_nothing_else(name, changes):
+    data = bytearray(JPEGS[name])
+    size_at = min(at for marker in (b"\xff\xc0", b"\xff\xc2") if (at := data.find(marker)) > 0) + 5
+    for at, value in changes:
+        if at not in (size_at, size_at + 2):  # Those make huge images, which only take long.
+            data[at] = value
+    try:
+        image = decode(bytes(data))
+    except BadSample:
+        return
+    assert image.dtype == np.uint8 and image.shape[2] == 3 and image.flags.c_contiguous
