@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find api client core imaging loader sources worker -name '*.py'))
 
+KERNELS := imaging/kernels.py imaging/baseline/scan.py
+
 .PHONY: demo test lint install benchmark clean
 
 demo: install
@@ -21,8 +23,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Feedline needs Python 3.11 or later: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# Numba's cache notices a change only in a kernel's own file.
+$(KERNELS): $(filter-out $(KERNELS),$(filter imaging/%,$(SOURCES)))
+	@touch $@
+
 # A strict editable install links each source file, so it is redone when the list of files changes.
-install: $(BIN)/python
+install: $(BIN)/python $(KERNELS)
 	@state="$$(echo $(SOURCES) | cat - setup.cfg | cksum)"; \
 	if [ "$$state" != "$$(cat $(VENV)/installed 2>/dev/null)" ] || [ ! -d build ]; then \
 		echo "Installing Feedline into $(VENV)"; \

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
 from feedline.imaging import headers
+from feedline.imaging.baseline.decoder import BaselineDecoder, is_faster_for
+from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES
 
 MAX_PIXELS = 2**28
 """268 megapixels: above any camera's sensor, and 805 MB once decoded."""
@@ -26,6 +28,8 @@ class Decoder:
 
     def __init__(self) -> None:
         self._buffer = np.empty(0, np.uint8)
+        self._baseline = BaselineDecoder()
+        self._last: tuple[bytes, headers.JpegHeader] | None = None
         self.doubt: str | None = None
         """What was odd about the last file, if it decoded all the same."""
 
@@ -49,8 +53,32 @@ class Decoder:
         raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
 
     def _jpeg(self, data: bytes) -> Image:
-        header = headers.jpeg_header(data)
-        _check_size(header.height, header.width)
+        header = self._header(data)
+        if is_faster_for(data, header):
+            image = self._baseline.decode(data, header, self._buffer_for(header))
+            if image is not None:
+                return _upright(image, header.orientation)
+        return self._by_libraries(data, header)
+
+    def _header(self, data: bytes) -> headers.JpegHeader:
+        """One camera's frames all start with the same bytes, and comparing them is quicker than reading them."""
+        if self._last is None or not data.startswith(self._last[0]):
+            header = headers.jpeg_header(data)
+            _check_size(header.height, header.width)
+            if header.length > len(data):
+                raise BadSample(_CUT_SHORT)
+            self._last = data[: header.length], header
+        return self._last[1]
+
+    def _buffer_for(self, header: headers.JpegHeader) -> Image:
+        needed = header.height * header.width * max(3, min(4, header.components)) + SPARE_OUTPUT_BYTES
+        if needed > _REUSED_BYTES:
+            return np.empty(needed, np.uint8)
+        if len(self._buffer) < needed:
+            self._buffer = np.empty(needed, np.uint8)
+        return self._buffer
+
+    def _by_libraries(self, data: bytes, header: headers.JpegHeader) -> Image:
         try:
             try:
                 image = self._strictly(data, header)
@@ -73,13 +101,10 @@ class Decoder:
         return _upright(image, header.orientation)
 
     def _strictly(self, data: bytes, header: headers.JpegHeader) -> Image:
-        needed = header.height * header.width * (3 if header.components < 4 else 4)
-        if len(self._buffer) < needed <= _REUSED_BYTES:
-            self._buffer = np.empty(needed, np.uint8)
         image: Image = simplejpeg.decode_jpeg(
             data,
             colorspace="RGB" if header.components < 4 else "CMYK",
-            buffer=self._buffer if needed <= _REUSED_BYTES else None,
+            buffer=self._buffer_for(header),
             strict=True,
         )
         return image
@@ -128,7 +153,7 @@ def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image
 
     A whole image never reads what follows its last block. So if padding there changes a pixel, it was cut short.
     """
-    end = data.find(_END, header.scan_start)
+    end = data.find(_END, header.length)
     if end < 0 and header.progressive:
         raise BadSample(_CUT_SHORT)
     body = (data[:end] if end >= 0 else data).rstrip(b"\xff")  # A last 0xFF would make a marker of the padding.

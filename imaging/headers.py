@@ -18,11 +18,16 @@ class JpegHeader(NamedTuple):
     components: int
     progressive: bool
     orientation: int
-    scan_start: int
+    segments: list[tuple[int, int, int]]
+    """The marker of each, and where its content starts and ends. The last is the first scan's own header."""
+
+    @property
+    def length(self) -> int:
+        return self.segments[-1][2]
 
 
 def jpeg_header(data: bytes) -> JpegHeader:
-    frame, orientation, at = None, None, 2
+    frame, orientation, at, segments = None, None, 2, []
     try:
         while True:
             if data[at] != 0xFF:  # Decoders pass over junk between segments.
@@ -31,9 +36,10 @@ def jpeg_header(data: bytes) -> JpegHeader:
             if marker == 0xFF or marker in _BARE_MARKERS:
                 at += 1
                 continue
+            end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+            segments.append((marker, at + 4, end))
             if marker == _START_OF_SCAN:
                 break
-            end = at + 2 + (data[at + 2] << 8 | data[at + 3])
             if marker in _FRAME_MARKERS and frame is None:
                 frame = (*struct.unpack_from(">HHB", data, at + 5), marker & 3 == 2)
             elif marker == _APP1 and orientation is None and data.startswith(b"Exif\0", at + 4):
@@ -43,7 +49,7 @@ def jpeg_header(data: bytes) -> JpegHeader:
         raise BadSample("is cut short or damaged: it ends within its JPEG header") from None
     if frame is None or not (frame[0] and frame[1]):
         raise BadSample("is damaged: its JPEG header gives no size")
-    return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, at)
+    return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, segments)
 
 
 def _orientation(tiff: bytes) -> int:

@@ -2,49 +2,24 @@
 
 A row stays in the processor's first cache from the decoded image to the outgoing buffer. The arithmetic is plain
 IEEE float32 and integers, with no fast-math, so every host gives the same bytes.
-
-Numba keys its cache on this file alone: after a change to `lanes.py`, touch this file too.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.imaging.compiling import BYTES, READ_BYTES, Pointer, kernel, step
 from feedline.imaging.lanes import add_weighted, float_bits, halves, pointer, store_bytes
 
 Bytes = NDArray[np.uint8]
-Pointer = Any
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 RGB, BGR, LUMA, MEAN = range(4)
 _BOX, _GROWING_BOX, _LINEAR = range(3)
 
 
-def _step(function: _Function) -> _Function:
-    """A part of the kernel, not callable from Python."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, numba.njit(forceinline=True, **options)(function))
-
-
-def _kernel(signature: Any) -> Callable[[_Function], _Function]:
-    """Compiles at import, for one signature: Numba's cache can mix up several that are saved at once."""
-
-    def compile_now(function: _Function) -> _Function:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        try:
-            return cast(_Function, numba.njit(signature, cache=True, **options)(function))
-        except Exception:
-            # No writable cache folder, a full disk or a torn cache file costs time, not the run.
-            return cast(_Function, numba.njit(signature, **options)(function))
-
-    return compile_now
-
-
-@_step
+@step
 def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weights: Pointer) -> None:
     """For each target pixel of one axis: its first source pixel, and the weights from there on.
 
@@ -79,7 +54,7 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
         first[i] = start
 
 
-@_step
+@step
 def _tap_count(source: int, target: int, method: int) -> int:
     """How many source pixels can touch one target pixel, rounded up to a whole number of pairs."""
     if method != _BOX:
@@ -87,7 +62,7 @@ def _tap_count(source: int, target: int, method: int) -> int:
     return (source // target + (1 if source % target == 0 else 3)) // 2 * 2
 
 
-@_step
+@step
 def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Pointer, count: int) -> None:
     """The weighted sum of image rows, two at a time. A row of weight 0 may lie outside, and is not read."""
     for k in range(0, taps, 2):
@@ -102,7 +77,7 @@ def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Poi
                 row[i] += a * np.float32(upper[i]) + b * np.float32(lower[i])
 
 
-@_step
+@step
 def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, line: Pointer, width: int) -> None:
     """One output row, rounded to uint8 so that all later stages see whole levels."""
     for x in range(width):
@@ -113,7 +88,7 @@ def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, li
         store_bytes(line, 3 * x, total)
 
 
-@_step
+@step
 def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) -> None:
     """One row in the output's colours and, if `planar`, one channel after the other."""
     if color >= LUMA:
@@ -130,7 +105,7 @@ def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) ->
             out[3 * x], out[3 * x + 1], out[3 * x + 2] = rgb[3 * x + 2], rgb[3 * x + 1], rgb[3 * x]
 
 
-@_step
+@step
 def _half_bits(value: float) -> int:
     """The nearest float16, in integer arithmetic since not every processor converts."""
     bits: int = float_bits(value)
@@ -142,7 +117,7 @@ def _half_bits(value: float) -> int:
     return (0x7C00 if size >= 0x47800000 else half) | ((bits >> 16) & 0x8000)
 
 
-@_step
+@step
 def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_size: int, out: Pointer) -> None:
     """`(level - centre) / spread`. Multiplying by a reciprocal instead would change half of the 256 values."""
     if value_size == 4:
@@ -158,19 +133,12 @@ def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_
             out[i] = levels[i]
 
 
-@_step
+@step
 def _padded(size: int) -> int:
     return (size + 63) & -64
 
 
-@_kernel(
-    numba.void(
-        numba.types.Array(numba.uint8, 1, "C", readonly=True),
-        *[numba.int64] * 9,
-        numba.float32[::1],
-        numba.uint8[::1],
-    )
-)
+@kernel(numba.void(READ_BYTES, *[numba.int64] * 9, numba.float32[::1], BYTES))
 def render(
     image: Bytes,
     start: int,

@@ -1,10 +1,14 @@
 """A worker process, as its supervisor starts it."""
 
+import gc
+import importlib
 import os
 import traceback
 
 from feedline.core import children
 from feedline.worker.board import Board
+
+_KERNELS = ("feedline.imaging.kernels", "feedline.imaging.baseline.scan")
 
 
 def main() -> None:
@@ -14,7 +18,13 @@ def main() -> None:
         return
     children.hush_decoders()
     try:
-        from feedline.worker.process import work  # Compiles the kernels, or loads them.
+        # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
+        # different ends each find half of the work done by the other.
+        for kernel in _KERNELS[:: -1 if settings["number"] % 2 else 1]:
+            importlib.import_module(kernel)
+        from feedline.worker.process import work
+
+        gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
         board = Board(settings["board"], settings["threads"])
         work(

@@ -18,7 +18,7 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signa
 
 
 class Child:
-    def __init__(self, address: str, seat: str, threads: int) -> None:
+    def __init__(self, address: str, seat: str, number: int, threads: int) -> None:
         self.name = secrets.token_hex(4)
         self._socket_file = addresses.socket_file(addresses.worker_address(address, self.name))
         with contextlib.ExitStack() as cleanup:
@@ -31,7 +31,7 @@ class Child:
             """Becomes readable when the process ends."""
             os.set_blocking(reader, False)
             settings = {"address": address, "name": self.name, "seat": seat, "threads": threads}
-            settings |= {"board": board, "last_words": writer}
+            settings |= {"number": number, "board": board, "last_words": writer}
             self.process = children.spawn("feedline.worker", settings, (board, writer))
         self._pulse = self._silent = self._stopped = 0
         self.ages: dict[InHand, int] = {}

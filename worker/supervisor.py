@@ -81,10 +81,10 @@ class _Supervisor:
                 child.reap(max(0.0, deadline - time.monotonic()))
 
     def _fill_seats(self) -> None:
-        for seat in self._seats:
+        for number, seat in enumerate(self._seats):
             if seat.child is None and time.monotonic() >= seat.not_before:
                 try:
-                    seat.child = Child(self._address, seat.name, self._threads)
+                    seat.child = Child(self._address, seat.name, number, self._threads)
                 except OSError as error:
                     self._failed_to_start(seat, f"could not be started: {error}")
 

@@ -1,0 +1,41 @@
+"""The kernel with its buffers, and the choice of which files it is worth trying on."""
+
+import numpy as np
+from llvmlite import binding
+from numpy.typing import NDArray
+
+from feedline.imaging.baseline.layout import layout
+from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
+from feedline.imaging.headers import JpegHeader
+
+_HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
+
+
+def is_faster_for(data: bytes, header: JpegHeader) -> bool:
+    """The gain is in entropy decoding, so it takes data: tiny and nearly blank images show none.
+
+    It has been measured only on processors with AVX2.
+    """
+    return _HAS_AVX2 and len(data) >= max(4096, header.height * header.width // 16)
+
+
+class BaselineDecoder:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._scratch = np.empty(0, np.uint8)
+        self._header: JpegHeader | None = None
+        self._layout: NDArray[np.int64] | None = None
+
+    def decode(self, data: bytes, header: JpegHeader, buffer: NDArray[np.uint8]) -> NDArray[np.uint8] | None:
+        """The pixels, in `buffer`, or None if the file is left to the library."""
+        if header is not self._header:
+            self._header, self._layout = header, layout(data, header)
+        size = 3 * header.height * header.width
+        if self._layout is None or len(buffer) < size + SPARE_OUTPUT_BYTES:
+            return None
+        if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
+            self._scratch = np.empty(needed, np.uint8)
+        if not decode_scan(np.frombuffer(data, np.uint8), self._layout, self._scratch, buffer):
+            return None
+        return buffer[:size].reshape(header.height, header.width, 3)

@@ -1,0 +1,166 @@
+"""Sixteen int32 lanes for Numba, with arithmetic operators, and the loads that a bit stream needs.
+
+These are generic LLVM vectors, which become whatever the host has. Nothing here checks bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_VECTOR = ir.VectorType(_I32, LANES)
+
+
+class _WordsType(types.Type):  # type: ignore[misc]
+    pass
+
+
+class _WordsModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, registry: Any, numba_type: Any) -> None:
+        super().__init__(registry, numba_type, _VECTOR)
+
+
+register_model(_WordsType)(_WordsModel)
+_WORDS = _WordsType(name="feedline_words")
+
+
+def _shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+
+def _as_vector(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
+        return value
+    single = builder.insert_element(ir.Constant(_VECTOR, None), builder.trunc(value, _I32), _I32(0))
+    return _shuffled(builder, single, single, [0] * LANES)
+
+
+def _define(function: Any, instruction: str) -> None:
+    """`words OP words` and `words OP number`."""
+    type_callable(function)(lambda _: lambda a, b: _WORDS if a == _WORDS else None)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        other = signature.args[1]
+        right = args[1] if other == _WORDS else context.cast(builder, args[1], other, types.int64)
+        return getattr(builder, instruction)(args[0], _as_vector(builder, right))
+
+    lower_builtin(function, _WordsType, types.Any)(emit)
+
+
+for _function, _instruction in {
+    operator.add: "add",
+    operator.sub: "sub",
+    operator.mul: "mul",
+    operator.lshift: "shl",
+    operator.rshift: "ashr",
+    operator.or_: "or_",
+}.items():
+    _define(_function, _instruction)
+
+
+def _address(builder: Any, pointer: Any, at: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer())
+
+
+def _store_narrowed(builder: Any, pointer_type: Any, pointer: Any, at: Any, vector: Any) -> None:
+    kind = ir.VectorType(ir.IntType(pointer_type.dtype.bitwidth), vector.type.count)
+    narrow = vector if vector.type == kind else builder.trunc(vector, kind)
+    builder.store(narrow, _address(builder, pointer, at, kind), align=1)
+
+
+def _all_lanes(_typing: Any, _value: Any) -> Any:
+    return _WORDS(types.int64), lambda _c, builder, _s, args: _as_vector(builder, args[0])
+
+
+def _load(_typing: Any, source: Any, _at: Any) -> Any:
+    """`source[at:at + 16]`, widened."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(source.dtype.bitwidth), LANES)
+        narrow = builder.load(_address(builder, args[0], args[1], kind), align=1)
+        return narrow if kind == _VECTOR else (builder.sext if source.dtype.signed else builder.zext)(narrow, _VECTOR)
+
+    return _WORDS(source, types.intp), emit
+
+
+def _store(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
+    """`target[at:at + 16] = words`, truncated."""
+    return types.none(target, types.intp, _WORDS), lambda _c, builder, _s, args: _store_narrowed(builder, target, *args)
+
+
+def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> Any:
+    """`target[at:at + 32]` from the two in turn, truncated."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        order = [lane + half for lane in range(LANES) for half in (0, LANES)]
+        _store_narrowed(builder, target, args[0], args[1], _shuffled(builder, args[2], args[3], order))
+
+    return types.none(target, types.intp, _WORDS, _WORDS), emit
+
+
+def _store_triples(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
+    """`target[at:at + 48]` from the three low bytes of each lane."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        octets = builder.bitcast(args[2], ir.VectorType(_I8, 4 * LANES))
+        order = [4 * lane + byte for lane in range(LANES) for byte in range(3)]
+        _store_narrowed(builder, target, args[0], args[1], _shuffled(builder, octets, octets, order))
+
+    return types.none(target, types.intp, _WORDS), emit
+
+
+def _to_level(_typing: Any, _words: Any) -> Any:
+    """Clipped to 0..255."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        [words] = args
+        for beyond, limit in (("<", ir.Constant(_VECTOR, [0] * LANES)), (">", ir.Constant(_VECTOR, [255] * LANES))):
+            words = builder.select(builder.icmp_signed(beyond, words, limit), limit, words)
+        return words
+
+    return _WORDS(_WORDS), emit
+
+
+def _any_lane(_typing: Any, _words: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        flags = builder.bitcast(builder.icmp_signed("!=", args[0], ir.Constant(_VECTOR, None)), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", flags, flags.type(0))
+
+    return types.boolean(_WORDS), emit
+
+
+def _bits_at(_typing: Any, source: Any, _at: Any) -> Any:
+    """The eight bytes from `source[at]`, the first of them highest."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bswap(builder.load(_address(builder, args[0], args[1], _I64), align=1))
+
+    return types.uint64(source, types.intp), emit
+
+
+def _copy_until_ff(_typing: Any, source: Any, _from: Any, target: Any, _to: Any) -> Any:
+    """Copies 32 bytes, and returns how many come before the first 0xFF."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(_I8, 32)
+        octets = builder.load(_address(builder, args[0], args[1], kind), align=1)
+        builder.store(octets, _address(builder, args[2], args[3], kind), align=1)
+        found = builder.bitcast(builder.icmp_signed("==", octets, ir.Constant(kind, [-1] * 32)), _I32)
+        return builder.zext(builder.cttz(found, ir.IntType(1)(0)), _I64)
+
+    return types.int64(source, types.intp, target, types.intp), emit
+
+
+all_lanes = intrinsic(_all_lanes)
+load = intrinsic(_load)
+store = intrinsic(_store)
+store_pairs = intrinsic(_store_pairs)
+store_triples = intrinsic(_store_triples)
+to_level = intrinsic(_to_level)
+any_lane = intrinsic(_any_lane)
+bits_at = intrinsic(_bits_at)
+copy_until_ff = intrinsic(_copy_until_ff)

@@ -1,0 +1,121 @@
+"""Our own JPEG kernel either declines a file or gives libjpeg-turbo's very pixels, and stays within its buffers."""
+
+import io
+import random
+
+import cv2
+import numpy as np
+import pytest
+import simplejpeg
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import feedline
+from feedline.core.errors import BadSample
+from feedline.imaging.baseline.layout import layout
+from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
+from feedline.imaging.headers import jpeg_header
+from tests.pictures import encoded, noise, opencv_rgb, picture
+
+FENCE = 4096
+
+
+def ours(data):
+    try:
+        header = jpeg_header(data)
+    except BadSample:
+        return None
+    numbers, size = layout(data, header), 3 * header.height * header.width
+    if numbers is None or size > 10**7:
+        return None
+    sizes = scratch_bytes(len(data), header.width), size + SPARE_OUTPUT_BYTES
+    fenced = [np.full(length + 2 * FENCE, 0xA5, np.uint8) for length in sizes]
+    scratch, rgb = (buffer[FENCE:-FENCE] for buffer in fenced)
+    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, scratch, rgb)
+    assert all((buffer[:FENCE] == 0xA5).all() and (buffer[-FENCE:] == 0xA5).all() for buffer in fenced)
+    return rgb[:size].reshape(header.height, header.width, 3) if decoded else None
+
+
+def jpeg(rgb, sampling="420", quality=90, optimize=False, restarts=0):
+    flags = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, int(optimize)]
+    flags += [cv2.IMWRITE_JPEG_RST_INTERVAL, restarts]
+    if sampling == "grey":
+        return encoded(rgb[:, :, :1], ".jpg", *flags)
+    factor = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")
+    return encoded(rgb, ".jpg", *flags, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factor)
+
+
+CONTENTS = {
+    "smooth": picture,
+    "noise": noise,
+    "saturated": lambda *shape: (noise(*shape) > 127).astype(np.uint8) * 255,
+    "edges": lambda *shape: (picture(*shape) > 127).astype(np.uint8) * 255,
+}
+SAMPLINGS = ["444", "422", "420", "grey"]
+
+
+@settings(max_examples=800)
+@given(
+    st.integers(1, 70),
+    st.one_of(st.integers(5, 40), st.integers(120, 136), st.integers(248, 264), st.integers(5, 600)),
+    st.sampled_from(sorted(CONTENTS)),
+    st.sampled_from(SAMPLINGS),
+    st.one_of(st.just(100), st.integers(1, 100)),
+    st.booleans(),
+    st.sampled_from([0, 0, 1, 3, 16, 17]),
+)
+def test_a_flawless_file_is_taken_and_gives_opencvs_pixels(
+    height, width, content, sampling, quality, optimize, restarts
+):
+    data = jpeg(CONTENTS[content](height, height, width), sampling, quality, optimize, restarts)
+    assert np.array_equal(ours(data), opencv_rgb(data))
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("restarts", [0, 2])
+def test_whatever_it_takes_of_damaged_files_the_strict_library_takes_too_with_the_same_pixels(sampling, restarts):
+    rng, taken = random.Random(sampling), 0
+    original = jpeg(picture(1, 37, 45) // 2 + noise(1, 37, 45) // 2, sampling, 60, bool(restarts), restarts)
+    header_length = jpeg_header(original).length
+    for _ in range(4000):
+        data = bytearray(original)
+        for _ in range(rng.choice([1, 1, 2, 5])):
+            at = rng.randrange(2, rng.choice([header_length, len(data)]))
+            value = rng.choice([rng.randrange(256), rng.randrange(5), 0xFF, data[at] ^ 1 << rng.randrange(8)])
+            data[at : at + rng.choice([1, 1, 1, 1, 0, 2])] = [value]
+        if (pixels := ours(bytes(data))) is not None:
+            taken += 1
+            assert np.array_equal(pixels, simplejpeg.decode_jpeg(data, strict=True))
+    assert 300 < taken < 3000
+
+
+def test_every_truncation_is_declined():
+    data = jpeg(noise(0, 24, 40), restarts=2)
+    for length in range(2, len(data) - 2):
+        assert ours(data[:length]) is None and ours(data[:length] + b"\xff\xd9") is None
+
+
+@pytest.mark.parametrize("options", [{"progressive": True}, {"keep_rgb": True}, {"qtables": [[300] * 64]}])
+def test_other_kinds_of_jpeg_are_declined(options):
+    file = io.BytesIO()
+    Image.fromarray(picture(0)).save(file, "JPEG", **options)
+    assert ours(file.getvalue()) is None
+
+
+def test_real_photos_and_frames_are_taken_and_give_opencvs_pixels(real_data):
+    paths = [*(real_data / "photos").iterdir(), *(real_data / "drive/IMG").iterdir()]
+    assert len(paths) == 1000
+    for path in paths:
+        data = path.read_bytes()
+        unturned = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        assert np.array_equal(ours(data), unturned[:, :, ::-1]), path
+
+
+def test_a_stream_of_files_large_enough_for_it_with_shared_and_differing_headers(tmp_path):
+    files = [jpeg(noise(i, 120, 200), SAMPLINGS[i // 3], optimize=i % 3 == 2) for i in range(12)]
+    files.append(files[0][:-2])
+    for number, data in enumerate(files):
+        (tmp_path / f"{number:02}.jpg").write_bytes(data)
+    with feedline.load(tmp_path, batch_size=13, shuffle=False, normalize=None, workers=1, threads=1) as stream:
+        assert np.array_equal(stream.peek()["image"], [opencv_rgb(data) for data in files[:12] + files[:1]])

@@ -1,0 +1,39 @@
+"""What users stored with each format version opens in this release. Never rewrite the files in stored/."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import feedline
+from tests.pictures import rows
+
+STORED = Path(__file__).with_name("stored")
+
+
+def test_a_spec_of_version_1():
+    assert feedline.Spec.from_json((STORED / "spec-1.json").read_text()) == feedline.Spec(
+        batch_size=8,
+        seed=7,
+        roi=(1, 2, 20, 10),
+        size=(5, 6),
+        color="bgr",
+        normalize=((0.1, 0.2, 0.3), 0.5),
+        layout="CHW",
+        dtype="float16",
+        max_errors=0.05,
+    )
+
+
+# One dataset for each of the two ways of shuffling.
+@pytest.mark.parametrize(
+    ("samples", "next_rows"),
+    [(30, [23, 8, 19, 25, 2, 12, 5, 24, 4, 14]), (5000, [3955, 2824, 3628, 3856, 4675, 3611, 405, 4347, 693, 3871])],
+)
+def test_a_state_of_version_1_goes_on_with_the_samples_that_were_next(tmp_path, samples, next_rows):
+    for i in range(samples):
+        (tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        (tmp_path / "ab"[i % 2] / f"{i}.pgm").write_bytes(b"P5 1 1 255\n" + bytes([i % 256]))
+    with feedline.load(tmp_path, batch_size=10, seed=7, workers=1) as stream:
+        stream.load_state_dict(json.loads((STORED / f"state-1-of-{samples}.json").read_text()))
+        assert (stream.epoch, rows([next(iter(stream))])) == (3, next_rows)
