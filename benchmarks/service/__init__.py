@@ -1,0 +1,1 @@
+"""What the `startup`, `recovery`, `scale` and `soak` commands are made of. They need Linux and psutil."""
