@@ -1,5 +1,6 @@
 """What a loader is given, and what it gives back."""
 
+import itertools
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from benchmarks.cases import CASES, Case
+from benchmarks.workloads import BATCH_SIZE as BATCH_SIZE
 from benchmarks.workloads import WORKLOADS, Workload
-
-BATCH_SIZE = 64
 
 
 class Batch(NamedTuple):
@@ -27,30 +28,43 @@ class Job:
     """One measurement. Its fields are plain, as it reaches its process as JSON."""
 
     loader: str
-    workload_name: str
+    case_name: str
     folder: str
+    # For a loader's own files. It lasts for all the rounds of a case.
+    scratch: str
     cores: int
     seconds: float
     warmup: float
     feedline_options: dict[str, int]
+    seed: int = 0
+    epochs: int | None = None
+
+    @property
+    def case(self) -> Case:
+        return CASES[self.case_name]
 
     @property
     def workload(self) -> Workload:
-        return WORKLOADS[self.workload_name]
+        return WORKLOADS[self.case.workload]
 
     @property
     def batch_shape(self) -> tuple[int, int, int, int]:
-        return (BATCH_SIZE, *self.workload.size, 3)
+        return (self.workload.batch_size, *self.workload.size, 3)
+
+    @property
+    def batches_an_epoch(self) -> int:
+        return len(self.paths) // self.workload.batch_size
 
     @cached_property
     def paths(self) -> list[str]:
         return sorted(str(path) for path in Path(self.folder).iterdir())
 
-    def shuffled_batches(self, seed: int = 0) -> Iterator[list[int]]:
-        """Rows, reshuffled each epoch and without end, so that no peer's pipeline drains between epochs."""
-        rng = random.Random(seed)
+    def shuffled_batches(self) -> Iterator[list[int]]:
+        """Rows, reshuffled each epoch and in one sequence, so that no peer's pipeline drains between epochs."""
+        rng = random.Random(self.seed)
         rows = list(range(len(self.paths)))
-        while True:
+        size = self.workload.batch_size
+        for _ in itertools.islice(itertools.count(), self.epochs):
             rng.shuffle(rows)
-            for start in range(0, len(rows), BATCH_SIZE):
-                yield rows[start : start + BATCH_SIZE]
+            for start in range(0, len(rows), size):
+                yield rows[start : start + size]

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks import reference
+from benchmarks import reference, timing, trainers
+from benchmarks.cases import Timing
 from benchmarks.job import Batch, Job
 from benchmarks.loaders import LOADERS, Role
-from benchmarks.timing import steady_rate
 
 
 def measure(job: Job) -> dict[str, Any]:
@@ -19,17 +19,17 @@ def measure(job: Job) -> dict[str, Any]:
     except ModuleNotFoundError as error:
         return {"problem": f"not installed ({error})"}
 
-    settings = module.settings(job)
+    settings = module.settings(job) | loader.variant
+    if job.case.timing is Timing.TRAINERS:
+        return trainers.race(job, module, settings) | {"settings": settings}
     with module.batches(job, **settings) as batches:
-        result = {"rate": steady_rate(batches, job.warmup, job.seconds), "settings": settings}
+        result = {"rate": timing.rate(batches, job), "settings": settings}
         if loader.role is Role.CEILING:
             return result
         # Taken at full speed, when a buffer that is reused too early would show.
         image, index = next(batches)
         sample = Batch(image.copy(), list(index))
-    layouts = (job.workload.layout,) if loader.role is Role.SUBJECT else ("HWC", "CHW")
-    layout, error_levels = reference.check(sample, job, layouts, loader.tolerance)
-    return result | {"layout": layout, "error_levels": error_levels}
+    return result | reference.check(sample, job)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,69 @@
 """Compares a loader's batch with plain OpenCV, so that nobody wins by doing less."""
 
+from statistics import fmean
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.job import BATCH_SIZE, Batch, Job
+from benchmarks.crop_search import find_crop
+from benchmarks.job import Batch, Job
+from benchmarks.loaders import LOADERS, OTHER_FILTER, Role
+
+# Searching is slow. Of this many honest crops, all face one way once in 500,000 batches.
+SEARCHED_CROPS = 20
+# RandomResizedCrop keeps 0.43 of a photo on average, and the mean of those searched varies by 0.05.
+MEAN_CROP_AREA = (0.2, 0.7)
 
 
 class WrongOutput(Exception):
     """A loader's batch is not what the workload asks for."""
 
 
-def check(batch: Batch, job: Job, layouts: tuple[str, ...], tolerance: float) -> tuple[str, float]:
+def check(batch: Batch, job: Job) -> dict[str, Any]:
     """The batch's layout, and its mean distance from the reference in 8-bit levels."""
-    image, rows, workload = batch.image, np.ravel(batch.index), job.workload
+    image, rows, workload, loader = batch.image, np.ravel(batch.index), job.workload, LOADERS[job.loader]
     if image is None or image.dtype != np.float32:
         raise WrongOutput(f"expected float32 images, got {None if image is None else image.dtype}")
-    shapes = {"HWC": job.batch_shape, "CHW": (BATCH_SIZE, 3, *workload.size)}
+    layouts = (workload.layout,) if loader.role is Role.FEEDLINE else ("HWC", "CHW")
+    shapes = {"HWC": job.batch_shape, "CHW": (workload.batch_size, 3, *workload.size)}
     layout = next((name for name in layouts if image.shape == shapes[name]), None)
     if layout is None:
         raise WrongOutput(f"expected the shape of a batch in {' or '.join(layouts)}, got {image.shape}")
-    if len(rows) != BATCH_SIZE or np.all(np.diff(rows) == 1):
-        raise WrongOutput(f"expected {BATCH_SIZE} shuffled rows, got {rows.tolist()}")
+    if len(rows) != workload.batch_size or np.all(np.diff(rows) == 1):
+        raise WrongOutput(f"expected {workload.batch_size} shuffled rows, got {rows.tolist()}")
 
     if layout == "CHW":
         image = image.transpose(0, 2, 3, 1)
     levels = (image * np.array(workload.std) + np.array(workload.mean)) * 255
-    expected = np.stack([_pixels(job.paths[row], workload.size) for row in rows])
-    error = float(np.abs(levels - expected).mean())
-    if not error <= tolerance:  # Written so that NaN fails too.
+    if not np.all(np.abs(levels - 127.5) < 128):  # Written so that NaN fails too.
+        raise WrongOutput("expected values that are 0 to 255 before normalization")
+    distance = _distance_from_crops if workload.crop else _distance_from_whole_images
+    error = distance(levels, [job.paths[row] for row in rows])
+    # Shrinking in two steps is another filter, and a crop is found only roughly.
+    tolerance = OTHER_FILTER if workload.crop or workload.max_side else loader.tolerance
+    if error > tolerance:
         raise WrongOutput(f"pixels are {error:.2f} levels from OpenCV's on average; {tolerance} is allowed")
-    return layout, error
+    return {"layout": layout, "error_levels": error}
 
 
-def _pixels(path: str, size: tuple[int, int]) -> np.ndarray:
-    rgb = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)
-    return cv2.resize(rgb, size[::-1], interpolation=cv2.INTER_AREA)
+def _distance_from_whole_images(levels: NDArray[np.float64], paths: list[str]) -> float:
+    height, width = levels.shape[1:3]
+    expected = np.stack([cv2.resize(_read(path), (width, height), interpolation=cv2.INTER_AREA) for path in paths])
+    return float(np.abs(levels - expected).mean())
+
+
+def _distance_from_crops(levels: NDArray[np.float64], paths: list[str]) -> float:
+    """Each loader draws its own windows. So find them in the files, and see that they look drawn as asked."""
+    pairs = zip(levels[:SEARCHED_CROPS], paths, strict=False)
+    crops = [find_crop(each.round().astype(np.uint8), _read(path)) for each, path in pairs]
+    if len({crop.mirrored for crop in crops}) == 1:
+        raise WrongOutput("expected some crops to be mirrored and some not")
+    if not MEAN_CROP_AREA[0] < (area := fmean(crop.area for crop in crops)) < MEAN_CROP_AREA[1]:
+        raise WrongOutput(f"expected crops of about 43% of the image on average, got {area:.0%}")
+    return fmean(crop.error for crop in crops)
+
+
+def _read(path: str) -> NDArray[np.uint8]:
+    return cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)

@@ -1,31 +1,40 @@
-"""One workload's summary as text."""
+"""The results as text."""
 
+import itertools
 from typing import Any
 
-COLUMNS = "{:<16}{:>9}{:>16}{:>10}{:>10}{:>8}{:>7}  {}"
+COLUMNS = "{:<16}{:>9}{:>18}{:>10}{:>10}{:>8}{:>7}  {}"
 HEADINGS = ("loader", "images/s", "min–max", "feedline", "by round", "layout", "error", "settings")
+TARGET_COLUMNS = "  {:<20}{:<16}{:>9}{:>9}  {}"
 LEGEND = (
     "images/s: the median of the rounds. feedline: Feedline's median over this loader's.\n"
-    "by round: the median of that ratio within each round. error: mean distance from OpenCV, in 8-bit levels."
+    "by round: the median of that ratio within each round. error: mean distance from OpenCV, in 8-bit levels;\n"
+    "for a crop, from the window of its file that matches best, on a thumbnail."
 )
 
 
-def render(name: str, summary: dict[str, Any]) -> str:
+def render_case(name: str, summary: dict[str, Any]) -> str:
     height, width = summary["size"]
     kilobytes = summary["bytes"] / summary["files"] / 1000
     lines = [
-        f"{name}: {summary['files']:,} files of {kilobytes:.0f} kB on average, from {summary['samples']:,} "
-        f"{'made-up ' if summary['synthetic'] else ''}images, to {height}×{width}",
+        f"{name} ({summary['timing']}): {summary['files']:,} files of {kilobytes:.0f} kB on average, "
+        f"from {summary['samples']:,} {'made-up ' if summary['synthetic'] else ''}images, "
+        f"to {height}×{width} in batches of {summary['batch_size']}",
         COLUMNS.format(*HEADINGS),
         *(_row(loader, row) for loader, row in summary["loaders"].items()),
     ]
-    if peer := summary["fastest_peer"]:
-        row = summary["loaders"][peer]
-        lines.append(f"The fastest peer is {peer}.")
-        if "ratio" in row:
-            lines[-1] += f" Feedline is at {row['ratio']:.2f}× its rate ({row['round_ratio']:.2f}× by round)."
-    if share := summary["ceiling_share"]:
-        lines.append(f"Feedline reaches {share:.0%} of the ceiling, which is reading and decoding alone.")
+    return "\n".join(lines)
+
+
+def render_targets(rows: list[dict[str, Any]]) -> str:
+    lines = [TARGET_COLUMNS.format("", "against", "measured", "target", "").rstrip()]
+    for group, members in itertools.groupby(rows, lambda row: row["group"]):
+        lines.append(group)
+        for row in members:
+            # Goals below 1 are shares of a limit, not leads over a peer.
+            show = "{:.0%}".format if row["goal"] < 1 else "{:.2f}×".format
+            cells = (row["rival"], show(row["ratio"])) if "ratio" in row else ("", "")
+            lines.append(TARGET_COLUMNS.format(row["label"], *cells, show(row["goal"]), row["verdict"]))
     return "\n".join(lines)
 
 

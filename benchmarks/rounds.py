@@ -13,8 +13,8 @@ from typing import Any
 
 from benchmarks.job import Job
 
-# Beyond the warm-up and the timing: imports, start-up, compiling kernels and the check.
-PATIENCE_SECONDS = 120
+# Beyond the warm-up and the timing: imports, start-up, compiling kernels and the check, or the trainers' epochs.
+PATIENCE_SECONDS = 300
 
 
 def alternate(jobs: list[Job], rounds: int) -> dict[str, list[dict[str, Any]]]:
@@ -29,7 +29,7 @@ def alternate(jobs: list[Job], rounds: int) -> dict[str, list[dict[str, Any]]]:
                 continue
             runs.append(_run(job))
             outcome = runs[-1].get("problem") or f"{runs[-1]['rate']:,.0f} images/s"
-            print(f"{job.workload_name} {number + 1}/{rounds}  {job.loader}: {outcome}", file=sys.stderr)
+            print(f"{job.case_name} {number + 1}/{rounds}  {job.loader}: {outcome}", file=sys.stderr)
     return results
 
 

@@ -8,13 +8,14 @@ import simplejpeg
 
 from benchmarks.workloads import Camera
 
-SAMPLES = 96
+# The strength of the texture is tuned on this many rows, which saves time on large images.
+TRIAL_ROWS = 512
 
 
 def make_samples(camera: Camera, folder: Path) -> list[Path]:
     folder.mkdir()
     rng = np.random.default_rng(0)
-    paths = [folder / f"{number:03}.jpg" for number in range(SAMPLES)]
+    paths = [folder / f"{number:03}.jpg" for number in range(camera.samples)]
     for number, path in enumerate(paths):
         path.write_bytes(_photograph(camera, camera.shapes[number % len(camera.shapes)], rng))
     return paths
@@ -27,16 +28,18 @@ def _photograph(camera: Camera, shape: tuple[int, int], rng: np.random.Generator
     texture = _noise(shape, (8, 4, 2, 1), channels=1, rng=rng) + 0.3 * _noise(shape, (4, 2), 3, rng)
     texture *= np.abs(_noise(shape, (64,), channels=1, rng=rng))
 
-    low, high = 0.0, 64.0
+    def encode(strength: float, rows: int) -> bytes:
+        pixels = np.clip(scene[:rows] + strength * texture[:rows], 0, 255).astype(np.uint8)
+        return bytes(simplejpeg.encode_jpeg(pixels, camera.quality, colorsubsampling=camera.subsampling))
+
+    low, high, rows = 0.0, 64.0, min(shape[0], TRIAL_ROWS)
     for _ in range(8):
         strength = (low + high) / 2
-        pixels = np.clip(scene + strength * texture, 0, 255).astype(np.uint8)
-        jpeg: bytes = simplejpeg.encode_jpeg(pixels, camera.quality, colorsubsampling=camera.subsampling)
-        if len(jpeg) < camera.bytes_per_pixel * shape[0] * shape[1]:
+        if len(encode(strength, rows)) < camera.bytes_per_pixel * rows * shape[1]:
             low = strength
         else:
             high = strength
-    return jpeg
+    return encode(strength, shape[0])
 
 
 def _noise(shape: tuple[int, int], grains: tuple[int, ...], channels: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,6 +3,7 @@
 import multiprocessing
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing.queues import Queue
 
 import cv2
@@ -20,14 +21,14 @@ def settings(job: Job) -> dict[str, int]:
 @contextmanager
 def batches(job: Job, processes: int) -> Iterator[Iterator[Batch]]:
     queue: Queue = multiprocessing.Queue()
-    with running(_decode, [(job, seed, queue) for seed in range(processes)], queue) as arrivals:
+    with running(_decode, [(replace(job, seed=seed), queue) for seed in range(processes)], queue) as arrivals:
         yield (Batch(None, rows) for rows in arrivals)
 
 
-def _decode(job: Job, seed: int, queue: Queue) -> None:
+def _decode(job: Job, queue: Queue) -> None:
     # Room for 89 megapixels. Only the pages that get written take memory.
     buffer = np.empty(1 << 28, np.uint8)
-    for rows in job.shuffled_batches(seed):
+    for rows in job.shuffled_batches():
         for row in rows:
             with open(job.paths[row], "rb", buffering=0) as file:
                 data = file.read()

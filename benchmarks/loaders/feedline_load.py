@@ -3,9 +3,10 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from benchmarks.job import BATCH_SIZE, Batch, Job
-from feedline import load
+import feedline
+from benchmarks.job import Batch, Job
 
 
 def settings(job: Job) -> dict[str, int]:
@@ -13,15 +14,20 @@ def settings(job: Job) -> dict[str, int]:
 
 
 @contextmanager
-def batches(job: Job, **options: int) -> Iterator[Iterator[Batch]]:
+def batches(job: Job, **pool: int) -> Iterator[Iterator[Batch]]:
+    with feedline.load(job.folder, **stream_options(job), **pool) as stream:
+        yield endless(stream)
+
+
+def stream_options(job: Job) -> dict[str, Any]:
     workload = job.workload
-    with load(
-        job.folder,
-        batch_size=BATCH_SIZE,
-        size=workload.size,
-        normalize=workload.normalize,
-        layout=workload.layout,
-        cache=0,
-        **options,
-    ) as stream:
-        yield (Batch(batch["image"], batch["index"]) for _ in itertools.count() for batch in stream)
+    options = {key: getattr(workload, key) for key in ("batch_size", "size", "normalize", "layout")}
+    if workload.crop:
+        options["augment"] = [feedline.RandomResizedCrop(), feedline.HorizontalFlip()]
+    if workload.max_side:
+        options["max_side"] = workload.max_side
+    return options | {"seed": job.seed}
+
+
+def endless(stream: feedline.Stream) -> Iterator[Batch]:
+    return (Batch(batch["image"], batch["index"]) for _ in itertools.count() for batch in stream)

@@ -9,7 +9,8 @@ from joblib import Parallel, delayed
 
 from benchmarks.job import Batch, Job
 from benchmarks.loaders.producers import running
-from benchmarks.pixels import Normalizer, read_batch
+from benchmarks.normalizing import Normalizer
+from benchmarks.reading import Reader
 
 
 def settings(job: Job) -> dict[str, int]:
@@ -26,8 +27,10 @@ def batches(job: Job, threads: int) -> Iterator[Iterator[Batch]]:
 
 
 def _produce(job: Job, threads: int, queue: Queue) -> None:
+    read = Reader(job)
+
     def send(rows: list[int]) -> None:
-        queue.put((read_batch(job, rows), rows))
+        queue.put((read.batch(rows), rows))
 
     # One endless call with a batch for each task: a call for each batch would idle about 10 ms every time.
     Parallel(threads, backend="threading", batch_size=1)(map(delayed(send), job.shuffled_batches()))

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from spdl.pipeline import PipelineBuilder
 
 from benchmarks.job import Batch, Job
-from benchmarks.pixels import Normalizer, read_batch
+from benchmarks.loaders import filters
+from benchmarks.normalizing import Normalizer
+from benchmarks.reading import Reader
 
 
 def settings(job: Job) -> dict[str, int]:
@@ -15,12 +17,12 @@ def settings(job: Job) -> dict[str, int]:
 
 
 @contextmanager
-def batches(job: Job, threads: int) -> Iterator[Iterator[Batch]]:
-    normalize = Normalizer(job)
+def batches(job: Job, threads: int, resize: str, reduced: bool = False) -> Iterator[Iterator[Batch]]:
+    read, normalize = Reader(job, filters.named(resize), reduced), Normalizer(job)
     pipeline = (
         PipelineBuilder()
         .add_source(job.shuffled_batches())
-        .pipe(lambda rows: Batch(normalize(read_batch(job, rows)), rows), concurrency=threads)
+        .pipe(lambda rows: Batch(normalize(read.batch(rows)), rows), concurrency=threads)
         .add_sink(2)
         .build(num_threads=threads, max_failures=0)
     )

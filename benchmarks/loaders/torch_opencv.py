@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.loaders import torch_workers
-from benchmarks.pixels import read_resized
+from benchmarks.reading import Reader
 
 settings = torch_workers.settings
-batches = partial(torch_workers.batches, read=read_resized)
+batches = partial(torch_workers.batches, reader=Reader)

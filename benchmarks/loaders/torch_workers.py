@@ -8,8 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.cases import Timing
 from benchmarks.job import Batch, Job
-from benchmarks.pixels import Normalizer
+from benchmarks.normalizing import Normalizer
+from benchmarks.trainers import TRAINERS
 
 Read = Callable[[str, NDArray[np.uint8]], None]
 
@@ -30,13 +32,14 @@ class WholeBatches(Dataset):
 
 def settings(job: Job) -> dict[str, int]:
     # Workers take turns, so with one to a core each idles while the consumer waits for another.
-    return {"workers": job.cores + 1}
+    loaders = TRAINERS if job.case.timing is Timing.TRAINERS else 1
+    return {"workers": job.cores // loaders + 1}
 
 
 @contextmanager
-def batches(job: Job, workers: int, read: Read) -> Iterator[Iterator[Batch]]:
+def batches(job: Job, workers: int, reader: Callable[[Job], Read]) -> Iterator[Iterator[Batch]]:
     loader = DataLoader(
-        WholeBatches(job, read),
+        WholeBatches(job, reader(job)),
         batch_size=None,
         sampler=job.shuffled_batches(),
         num_workers=workers,
@@ -45,5 +48,11 @@ def batches(job: Job, workers: int, read: Read) -> Iterator[Iterator[Batch]]:
     # Every batch crosses in fresh shared memory, paid for by the page. So it crosses as uint8, a quarter
     # of the pages, and becomes float32 on arrival.
     normalize = Normalizer(job)
-    with closing(normalize.recycle(Batch(normalize(raw.numpy()), rows) for raw, rows in loader)) as arrivals:
-        yield arrivals
+
+    # A function, so that the workers don't begin before the first batch is asked for.
+    def arrivals() -> Iterator[Batch]:
+        for raw, rows in loader:
+            yield Batch(normalize(raw.numpy()), rows)
+
+    with closing(normalize.recycle(arrivals())) as recycled:
+        yield recycled

@@ -1,4 +1,4 @@
-"""The per-image work that the peers share, in the fastest form found with OpenCV and NumPy."""
+"""From uint8 to float32 for the peers, in the fastest form found with OpenCV and NumPy."""
 
 from collections.abc import Generator, Iterable
 
@@ -13,21 +13,11 @@ from benchmarks.workloads import Workload
 cv2.setNumThreads(0)
 
 
-def decode(path: str) -> NDArray[np.uint8]:
-    # Faster than cv2.imread, and decoding to RGB saves a conversion.
-    with open(path, "rb", buffering=0) as file:
-        return cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR_RGB)
-
-
-def read_resized(path: str, out: NDArray[np.uint8]) -> None:
-    cv2.resize(decode(path), (out.shape[1], out.shape[0]), dst=out, interpolation=cv2.INTER_AREA)
-
-
 class Normalizer:
     """Turns uint8 HWC batches into float32, in reused buffers: fresh memory faults on every page."""
 
     def __init__(self, job: Job) -> None:
-        self._scale, self._offset = _coefficients(job.workload)
+        self._scale, self._offset = coefficients(job.workload)
         self._uniform = np.ptp(self._scale) == 0 and np.ptp(self._offset) == 0
         self._free: list[NDArray[np.float32]] = []
 
@@ -55,15 +45,7 @@ class Normalizer:
         return out
 
 
-def read_batch(job: Job, rows: list[int]) -> NDArray[np.uint8]:
-    """A whole batch in one call, so that a pool pays its overhead once and has nothing to collate."""
-    pixels = np.empty(job.batch_shape, np.uint8)
-    for row, out in zip(rows, pixels, strict=True):
-        read_resized(job.paths[row], out)
-    return pixels
-
-
-def _coefficients(workload: Workload) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def coefficients(workload: Workload) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The scale and offset at full image size: broadcast over three channels, NumPy doesn't vectorize."""
     mean, std = np.array(workload.mean), np.array(workload.std)
     repeats = (*workload.size, 1)

@@ -1,0 +1,82 @@
+"""FFCV on a file of raw pixels, which the first round writes. The conversion is not timed."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from ffcv import DatasetWriter, Loader
+from ffcv.fields import IntField, RGBImageField
+from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder, SimpleRGBImageDecoder
+from ffcv.loader import OrderOption
+from ffcv.pipeline.operation import Operation
+from ffcv.transforms import NormalizeImage, RandomHorizontalFlip
+
+from benchmarks.job import Batch, Job
+from benchmarks.loaders.ffcv_finish import Finish
+from benchmarks.reading import Pixels, Reader, decode
+from benchmarks.workloads import CROP_AREA, CROP_ASPECT, Workload
+
+# FFCV allocates its buffers anew for each pass, and then faults on every page. So a pass is many epochs long.
+EPOCHS_A_PASS = 128
+
+
+def settings(job: Job) -> dict[str, int]:
+    # Fewer buffers than its default stay in the processor's cache for longer.
+    return {"threads": job.cores, "batches_ahead": 1}
+
+
+@contextmanager
+def batches(job: Job, threads: int, batches_ahead: int, operations: str) -> Iterator[Iterator[Batch]]:
+    loader = Loader(
+        _converted(job),
+        job.workload.batch_size,
+        num_workers=threads,
+        os_cache=True,
+        order=OrderOption.RANDOM,
+        indices=np.tile(np.arange(len(job.paths), dtype=np.uint64), EPOCHS_A_PASS),
+        pipelines={"image": _pipeline(job.workload, operations), "index": [IntDecoder()]},
+        batches_ahead=batches_ahead,
+    )
+    yield (Batch(image, index.ravel().copy()) for _ in itertools.count() for image, index in loader)
+
+
+def _pipeline(workload: Workload, operations: str) -> list[Operation]:
+    # Its crop decoder resizes with OpenCV's INTER_AREA, and has no other filter.
+    crop = RandomResizedCropRGBImageDecoder(workload.size, CROP_AREA, CROP_ASPECT)
+    decoder = crop if workload.crop else SimpleRGBImageDecoder()
+    if operations == "custom":
+        return [decoder, Finish(workload)]
+    normalize = NormalizeImage(255 * np.array(workload.mean), 255 * np.array(workload.std), np.float32)
+    return [decoder, RandomHorizontalFlip(), normalize] if workload.crop else [decoder, normalize]
+
+
+class _Samples:
+    """Whole images if they are to be cropped, and otherwise at their final size."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def __len__(self) -> int:
+        return len(self._job.paths)
+
+    def __getitem__(self, row: int) -> tuple[Pixels, int]:
+        job = self._job
+        if job.workload.crop:
+            return decode(job.paths[row]), row
+        pixels = np.empty(job.batch_shape[1:], np.uint8)
+        Reader(job)(job.paths[row], pixels)
+        return pixels, row
+
+
+def _converted(job: Job) -> str:
+    path = Path(job.scratch, "raw.beton")
+    if not path.exists():
+        fields = {"image": RGBImageField("raw", max_resolution=job.workload.max_side), "index": IntField()}
+        DatasetWriter(f"{path}.part", fields, num_workers=job.cores).from_indexed_dataset(_Samples(job))
+        os.rename(f"{path}.part", path)
+        # Otherwise the kernel writes it out during the measurement.
+        os.sync()
+    return str(path)
