@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find api client core imaging loader sources worker -name '*.py'))
 
-KERNELS := imaging/kernels.py imaging/baseline/scan.py
+KERNELS := imaging/kernels.py imaging/jitter.py imaging/baseline/scan.py
 
 .PHONY: demo test lint install benchmark clean
 

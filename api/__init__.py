@@ -15,16 +15,25 @@ if _typing.TYPE_CHECKING:
     from feedline._inference import denormalize, preprocess, preprocess_input
     from feedline._opening import connect, load
     from feedline.client.stream import Stream
+    from feedline.core.augment.affine import RandomAffine
+    from feedline.core.augment.crops import CenterCrop, RandomResizedCrop
+    from feedline.core.augment.flip import HorizontalFlip
+    from feedline.core.augment.jitter import ColorJitter
     from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
     from feedline.core.spec import Spec
 
     __version__: str
 
 __all__ = [
+    "CenterCrop",
+    "ColorJitter",
     "DataError",
     "FeedlineError",
     "FeedlineWarning",
+    "HorizontalFlip",
     "OptionError",
+    "RandomAffine",
+    "RandomResizedCrop",
     "ServiceError",
     "Spec",
     "Stream",
@@ -41,6 +50,7 @@ _HOMES = {
     "_inference": ("denormalize", "preprocess", "preprocess_input"),
     "_opening": ("connect", "load"),
     "client.stream": ("Stream",),
+    "core.augment": ("CenterCrop", "ColorJitter", "HorizontalFlip", "RandomAffine", "RandomResizedCrop"),
     "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
     "core.spec": ("Spec",),
 }

@@ -6,13 +6,14 @@ import os
 import resource
 import select
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from feedline.core import children, machine, sockets
 from feedline.core.errors import ServiceError
 from feedline.core.table import Table
 from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import serve
+from feedline.worker.sizing import Crew
 from feedline.worker.supervisor import supervising
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -31,8 +32,8 @@ def _stop(*_: object) -> None:
 def run(
     address: str,
     index: Callable[[], Mapping[str, Table]],
-    workers: int,
-    threads: int,
+    crew: Crew,
+    transforms: Collection[str],
     on_ready: Callable[[str], None] | None = None,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
@@ -47,12 +48,12 @@ def run(
         contextlib.suppress(_Stop),
         sockets.Context() as context,
         sockets.listening(context, address) as (router, address),
-        supervising(address, workers, threads),
+        supervising(address, crew),
     ):
-        scheduler = Scheduler(index(), address, workers, machine.usable_memory())
+        scheduler = Scheduler(index(), address, crew.workers, machine.usable_memory(), transforms)
         if on_ready is not None:
             roster = scheduler.roster
-            serve(router, scheduler, lambda: len(roster) >= workers or bool(roster.cannot_start))
+            serve(router, scheduler, lambda: len(roster) >= crew.workers or bool(roster.cannot_start))
             if roster.cannot_start:
                 raise ServiceError(roster.cannot_start)
             on_ready(address)
@@ -77,7 +78,7 @@ def _serve_parent() -> None:
         return {settings["name"]: Table.mapped(settings["table"])}
 
     logging.basicConfig(format="feedline: %(message)s")
-    run(settings["address"], table_from_parent, settings["workers"], settings["threads"], until=orphaned)
+    run(settings["address"], table_from_parent, Crew(**settings["crew"]), settings["transforms"], until=orphaned)
 
 
 if __name__ == "__main__":

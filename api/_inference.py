@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.client.conversion import converter
-from feedline.core import checks
+from feedline.core import checks, transforms
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
 from feedline.core.spec import Normalize, Spec, spec_from
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> Any:
     """The bytes that a stream gives for one uint8 RGB frame of shape (height, width, 3).
 
-    Pass the stream's `spec`, or options as keywords; keywords override a spec.
+    Pass the stream's `spec`, or options as keywords; keywords override a spec. Random augmentations are left
+    out. A transform is applied, so pass `transform=None` if it augments.
 
     >>> preprocess(np.zeros((120, 160, 3), np.uint8), size=(60, 80), layout="CHW").shape
     (3, 60, 80)
@@ -30,7 +31,7 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
             f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
         )
     if spec is None or options:
-        spec = spec_from((dataclasses.asdict(spec) if spec else {"batch_size": 1}) | options)
+        spec = spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
     image = np.asarray(frame)
     if image.ndim == 2:
         image = image[:, :, None]
@@ -41,7 +42,18 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
         )
     # Grey is repeated and alpha dropped, as when a file is decoded.
     rgb = np.ascontiguousarray(np.broadcast_to(image[:, :, :3], (*image.shape[:2], 3)))
-    return converter(spec.to)(_renderer(spec).rendered(rgb))
+    fixed = tuple(each for each in spec.augment if not each.DRAWS)
+    renderer = _renderer(dataclasses.replace(spec, augment=fixed, transform=spec.transform and "any"))
+    levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
+    if isinstance(spec.transform, str):
+        raise OptionError(
+            f"This spec only names its transform, {spec.transform!r}. Pass the function as transform=, or "
+            "transform=None to do without."
+        )
+    if spec.transform is not None:
+        result = spec.transform({"image": levels, "index": np.int64(0)}, np.random.default_rng(spec.seed))
+        levels = transforms.arrays_of(result)["image"]
+    return converter(spec.to)(renderer.array_of(levels))
 
 
 @functools.lru_cache(16)

@@ -11,7 +11,8 @@ from feedline.client.stream import Stream
 from feedline.core import addresses, machine
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec, spec_from
-from feedline.worker.sizing import check_cache, pool_size
+from feedline.worker.cache.budget import cache_budget
+from feedline.worker.sizing import Crew, pool_size
 
 _SECONDS_TO_FIND_A_DAEMON = 5.0
 _SECONDS_TO_START_A_DAEMON = 60.0
@@ -28,11 +29,11 @@ def load(
     """Streams a folder of images, a glob or a list of paths through a daemon of the stream's own.
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
-    share of the CPUs. The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
+    by default a quarter of what is free. The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
-    check_cache(cache)
-    return Stream(private_feed(source, spec, workers, threads))
+    return Stream(private_feed(source, spec, workers, threads, cache))
 
 
 def connect(address: str | None = None, dataset: str | None = None, **options: Any) -> Stream:
@@ -42,6 +43,11 @@ def connect(address: str | None = None, dataset: str | None = None, **options: A
     `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
+    if callable(spec.transform):
+        raise OptionError(
+            "connect() takes the name of a transform, since a daemon runs no code that its operator did not name. "
+            'Register it with "feedline serve --transform NAME=module:function", or use load().'
+        )
     if not (dataset is None or (isinstance(dataset, str) and len(dataset) < 4096)):
         raise OptionError(f'dataset must be a name that "feedline serve" printed; got {dataset!r:.200}.')
     # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
@@ -49,9 +55,16 @@ def connect(address: str | None = None, dataset: str | None = None, **options: A
     return Stream(Feed(addresses.checked_address(address), dataset, spec, seconds))
 
 
-def private_feed(source: sources.Source, spec: Spec, workers: int | None, threads: int | None) -> Feed:
-    cpus = max(1, machine.usable_cpus() // machine.local_ranks())
-    daemon = PrivateDaemon(sources.name_of(source), *pool_size(workers, threads, cpus, fewest=1))
+def private_feed(
+    source: sources.Source, spec: Spec, workers: int | None, threads: int | None, cache: object = None
+) -> Feed:
+    if isinstance(spec.transform, str):
+        raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
+    ranks = machine.local_ranks()
+    crew = Crew(
+        *pool_size(workers, threads, max(1, machine.usable_cpus() // ranks), fewest=1), cache_budget(cache, ranks)
+    )
+    daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform)
     try:
         daemon.hand_over(sources.index(source))
         return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)

@@ -1,6 +1,7 @@
 """The daemon that `load()` starts for itself, as the trainer's process sees it."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import subprocess
@@ -8,9 +9,10 @@ import threading
 import time
 import warnings
 
-from feedline.core import addresses, children, shm, sockets
+from feedline.core import addresses, children, shm, sockets, transforms
 from feedline.core.errors import FeedlineWarning, ServiceError
 from feedline.core.table import Table
+from feedline.worker.sizing import Crew
 
 _QUICK_DEATHS = 3
 _QUICK_SECONDS = 2.0
@@ -19,12 +21,17 @@ _QUICK_SECONDS = 2.0
 class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
-    def __init__(self, name: str, workers: int, threads: int) -> None:
+    def __init__(self, name: str, crew: Crew, transform: transforms.Transform | None) -> None:
         self.address = addresses.private_address()
-        self._settings = {"address": self.address, "name": name, "workers": workers, "threads": threads}
+        named = {} if transform is None else {transforms.name_of(transform): transform}
+        self._settings: dict[str, object] = {"address": self.address, "name": name, "transforms": list(named)}
         self._files = contextlib.ExitStack()
         self._quick_deaths = 0
         try:
+            self._crew = dataclasses.replace(crew, transforms=transforms.parcel(named)) if named else crew
+            self._parcels = [] if self._crew.transforms is None else [self._crew.transforms]
+            for fd in self._parcels:
+                self._files.callback(os.close, fd)
             self._table = shm.nameless_file("table")
             self._files.callback(os.close, self._table)
             self._indexed, self._say_indexed = os.pipe()
@@ -36,9 +43,9 @@ class PrivateDaemon:
             raise _cannot_start(str(error)) from None
 
     def _start(self) -> None:
-        settings = self._settings | {"table": self._table, "indexed": self._indexed}
+        settings = self._settings | {"table": self._table, "indexed": self._indexed, "crew": vars(self._crew)}
         settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
-        self._process = children.spawn("feedline._daemon", settings, (self._table, self._indexed))
+        self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
         self._started = time.monotonic()
 
     def hand_over(self, table: Table) -> None:

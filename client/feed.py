@@ -7,7 +7,6 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import math
 import os
 import threading
 import time
@@ -23,12 +22,14 @@ from numpy.typing import NDArray
 from feedline.client.link import NUDGE_SECONDS, Daemon, Link
 from feedline.client.pickup import Pickup
 from feedline.client.plan import Range
-from feedline.core import addresses, shm, sockets
+from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
+from feedline.core import addresses, fields, shm, sockets
 from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
 from feedline.core.messages import HELD_BATCHES, Failed, Gone, Opened, Ready, Want
-from feedline.core.spec import MAX_PREFETCH, Spec, pixel_type
+from feedline.core.spec import MAX_PREFETCH, Spec
 
 Batch = dict[str, NDArray[Any]]
+_SMALL_BYTES = 1 << 16
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,7 +52,7 @@ class Feed:
         seconds_to_appear: float,
         daemon: Daemon | None = None,
     ) -> None:
-        self.spec = spec
+        self.address, self.spec = address, spec
         self.transport: str | None = None
         self._pid, self._lock, self._closing = os.getpid(), threading.RLock(), False
         context = sockets.Context()
@@ -68,6 +69,7 @@ class Feed:
         """Filled by finalizers, in whatever thread drops a batch."""
         self._held: set[int] = set()
         self._said_it_is_slower = False
+        self.timer = Timer()
         try:
             self.about = self._link.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
         except BaseException:
@@ -92,6 +94,7 @@ class Feed:
 
     def head(self) -> Ready:
         """Waits until the next batch is here, and returns what the loader said of it."""
+        self.timer.lap(TRAINER)
         try:
             request = self._wait()
         except BaseException:
@@ -108,7 +111,10 @@ class Feed:
         try:
             request = self._window[0]
             batch = self._unpack(request, peek)
+            self.timer.lap(TRANSPORT)
             if not peek:
+                assert request.ready is not None
+                self.timer.delivered(request.ready.seconds)
                 self._withdraw(self._window.popleft())
                 self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
         except BaseException:
@@ -131,18 +137,18 @@ class Feed:
         ready, result = request.ready, request.result
         assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
         self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
-        if not isinstance(result, shm.Mapping):
-            pixels = result.copy() if peek else result
-        elif peek or len(self._held) >= HELD_BATCHES:
-            pixels = result.array()[: self._size(ready)].copy()
-        else:
-            root = result.array()
+        root = result.array() if isinstance(result, shm.Mapping) else result
+        copying = peek or (isinstance(result, shm.Mapping) and len(self._held) >= HELD_BATCHES)
+        if isinstance(result, shm.Mapping) and not copying:
             weakref.finalize(root, self._finished.append, request.number).atexit = False
             self._held.add(request.number)
             self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
-            pixels = root[: self._size(ready)]
-        batch = {"image": pixels.view(pixel_type(self.spec)).reshape(ready.shape)}
-        return batch | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
+        batch = {"image": root} | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
+        for field in ready.fields:
+            # Trainers collect labels and the like, which must not keep the images alive.
+            is_small = field[0] != "image" and fields.size(field) < _SMALL_BYTES
+            batch[field[0]] = fields.view(root, field).copy() if copying or is_small else fields.view(root, field)
+        return batch
 
     def close(self) -> None:
         self._closing = True  # A thread that waits in `head` sees this and lets go of the lock.
@@ -151,9 +157,6 @@ class Feed:
                 self._window.clear()
                 self._asked.clear()
                 self._close()
-
-    def _size(self, ready: Ready) -> int:
-        return math.prod(ready.shape) * pixel_type(self.spec).itemsize
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
@@ -170,7 +173,9 @@ class Feed:
             self._ask()
             if not self._link.is_open or now - started >= NUDGE_SECONDS:
                 self._link.nudge()
+            self.timer.lap(TRANSPORT)
             self._poller.poll(int(NUDGE_SECONDS * 1000))
+            self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
         raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
 
     def _timed_out(self) -> ServiceError:
@@ -196,7 +201,7 @@ class Feed:
                 self._asked[request.number] = request
                 ranges.append((request.number, *request.range))
         if ranges or finished:
-            self._link.send(Want(self._link.session, ranges, finished))
+            self._link.send(Want(self._link.session, ranges, finished, self.timer.unreported()))
 
     def _withdraw(self, request: _Request) -> None:
         """Frees whatever the request holds. If it is still in the window, it is asked for again."""
@@ -230,14 +235,14 @@ class Feed:
             return
         request.ready, self._credit = message, max(1, message.credit)
         mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
-        if mapping is not None and mapping.size >= self._size(message):
+        if mapping is not None and mapping.size >= fields.extent(message.fields):
             request.result = mapping
         else:
             self._pickup.fetch(message)
 
     def _size_awaited(self, number: int) -> int:
         request = self._asked.get(number)
-        return self._size(request.ready) if request and request.ready and request.result is None else 0
+        return fields.extent(request.ready.fields) if request and request.ready and request.result is None else 0
 
     def _forget_session(self) -> None:
         """Batches that are already here stay good: the slots of an ended session are never written again."""

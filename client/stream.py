@@ -1,6 +1,5 @@
 """The trainer's iterable."""
 
-import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -29,8 +28,7 @@ class Stream:
         self._pass: weakref.ref[_Pass] | None = None
         self._feed_is_at: tuple[int, int] | None = None
         self._bad_rows: set[int] = set()
-        self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0}
-        self._wait_seconds = 0.0
+        self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
 
     @property
     def spec(self) -> Spec:
@@ -80,11 +78,11 @@ class Stream:
             return self._converted(self._feed.take(peek=True))
 
     def stats(self) -> dict[str, Any]:
-        """Counts since the stream was opened, for this rank."""
+        """Counts and seconds by stage since the stream was opened, and a sentence on what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
-            "wait_seconds": self._wait_seconds,
             "transport": self._feed.transport,
+            **self._feed.timer.ledger.report(),
         }
 
     def close(self) -> None:
@@ -132,13 +130,12 @@ class Stream:
             return None
         self._aim(cursor.epoch, cursor.position)
         self._feed_is_at = None  # Should anything go wrong from here on, the feed is aimed afresh.
-        started = time.perf_counter()
         ready = self._feed.head()
-        self._wait_seconds += time.perf_counter() - started
         self._count_bad(ready.bad)
         batch = self._converted(self._feed.take())
         self._counts["batches"] += 1
-        self._counts["samples"] += ready.shape[0]
+        self._counts["samples"] += ready.fields[0][2][0]
+        self._counts["cache_hits"] += ready.hits
         if ready.bad:
             self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += len(ready.bad)
         cursor.advance()

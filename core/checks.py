@@ -1,5 +1,6 @@
 """Checks for single values. Each returns the value in its standard form, or raises `Invalid` with the rule."""
 
+import dataclasses
 import math
 import numbers
 import reprlib
@@ -24,6 +25,17 @@ def checked(name: str, value: Any, check: Callable[[Any], _Value]) -> _Value:
         return check(value)
     except Invalid as rule:
         raise OptionError(f"{name} must be {rule}; got {reprlib.repr(value)}.") from None
+
+
+def option(check: Callable[[Any], Any], default: Any = dataclasses.MISSING, meaning: str = "", **more: Any) -> Any:
+    """A dataclass's field that `standardize` checks."""
+    return dataclasses.field(default=default, metadata={"check": check, "meaning": meaning}, **more)
+
+
+def standardize(options: Any, prefix: str = "") -> None:
+    for each in dataclasses.fields(options):
+        value = checked(prefix + each.name, getattr(options, each.name), each.metadata["check"])
+        object.__setattr__(options, each.name, value)
 
 
 def _is_whole(value: Any) -> bool:
@@ -75,6 +87,43 @@ def seconds(value: Any) -> float:
     if not (_is_number(value) and value > 0):
         raise Invalid("a finite number of seconds above 0")
     return float(value)
+
+
+def number(low: float, high: float, hint: str = "") -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        if not (_is_number(value) and low <= value <= high):
+            raise Invalid(f"a number from {low:g} to {high:g}{hint}")
+        return float(value)
+
+    return check
+
+
+def span(low: float, high: float, around: float | None = None, hint: str = "") -> Callable[[Any], tuple[float, float]]:
+    """A pair in order. With `around`, a single number stands for that much to either side."""
+
+    def check(value: Any) -> tuple[float, float]:
+        ends = _items(value)
+        if around is not None and _is_number(value):
+            ends = [max(low, around - value), around + value]
+        if len(ends) != 2 or not all(map(_is_number, ends)) or not low <= ends[0] <= ends[1] <= high:
+            single = "" if around is None else f"a number from 0 to {high - around:g}, or "
+            raise Invalid(f"{single}(low, high) in order, from {low:g} to {high:g}{hint}")
+        return float(ends[0]), float(ends[1])
+
+    return check
+
+
+def fractions(value: Any) -> tuple[float, float]:
+    parts = _items(value)
+    if len(parts) != 2 or not all(_is_number(part) and 0 <= part <= 1 for part in parts):
+        raise Invalid("(x, y), two fractions from 0 to 1")
+    return float(parts[0]), float(parts[1])
+
+
+def function_or_name(value: Any) -> Any:
+    if not (callable(value) or (isinstance(value, str) and 0 < len(value) <= 200)):
+        raise Invalid('a function of (sample, rng), or with connect() a name given to "feedline serve --transform"')
+    return value
 
 
 def size(value: Any) -> tuple[int, int]:

@@ -3,6 +3,8 @@
 Saved states rely on these values, so they must never change. NumPy's generators make no such promise.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,9 +20,18 @@ def mix(words: Words) -> Words:
     return words ^ (words >> np.uint64(31))
 
 
-def key(*parts: int) -> Words:
-    """One word for these numbers in this order. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0)."""
+@functools.lru_cache(1024)
+def key(*parts: int) -> np.uint64:
+    """One word for these numbers in this order. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0).
+
+    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms.
+    """
     word = np.zeros(1, np.uint64)
     for part in parts:
         word = mix(mix(word) ^ np.uint64(part))
-    return word
+    return np.uint64(word[0])
+
+
+def of_rows(rows: NDArray[np.int64], *parts: int) -> Words:
+    """A word for each row, under the key of these parts."""
+    return mix(mix(rows.astype(np.uint64)) ^ key(*parts))

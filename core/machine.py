@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,6 +60,25 @@ def usable_memory() -> int:
     for folder in _cgroup_folders("memory"):
         limits += _numbers(folder, "memory.max") or _numbers(folder, "memory.limit_in_bytes")
     return min(limits)
+
+
+def available_memory() -> int:
+    """Bytes that can be had now without pushing anything out but cached files."""
+    free = [usable_memory(), *(1024 * kilobytes for kilobytes in _entries(_ROOT / "proc/meminfo", "MemAvailable:"))]
+    for folder in _cgroup_folders("memory"):
+        for limit_file, usage_file, prefix in (("max", "current", ""), ("limit_in_bytes", "usage_in_bytes", "total_")):
+            if len(found := _numbers(folder, f"memory.{limit_file}", f"memory.{usage_file}")) == 2:
+                files = _entries(folder / "memory.stat", f"{prefix}active_file", f"{prefix}inactive_file")
+                free.append(found[0] - found[1] + sum(files))
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        free.append(address_space)
+    return max(0, min(free))
+
+
+def _entries(file: Path, *names: str) -> list[int]:
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        return [int(words[1]) for words in map(str.split, file.read_text().splitlines()) if words[0] in names]
+    return []
 
 
 def check_room(batch_bytes: int, prefetch: int, memory: int) -> None:

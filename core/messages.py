@@ -3,6 +3,7 @@
 A client numbers its requests. The loader turns each into a task, which it numbers across all clients.
 """
 
+from feedline.core.fields import Field
 from feedline.core.wire import message
 
 HELD_BATCHES = 8
@@ -27,6 +28,8 @@ class Want:
     """Request, epoch, start, stop."""
     finished: list[int]
     """Requests that are no longer wanted, or whose memory the trainer has let go of."""
+    seconds: list[float]
+    """Since the last one, for each of the trainer's stages."""
 
 
 @message
@@ -67,7 +70,9 @@ class Ready:
     slot: str
     fd: int | None
     slots: list[str]
-    shape: list[int]
+    fields: list[Field]
+    seconds: list[float]
+    hits: int
     columns: list[tuple[str, str, bytes]]
     """Name, NumPy type, values."""
     bad: list[tuple[int, str]]
@@ -139,7 +144,11 @@ class Done:
     """None if the slot is not shared memory, so that the pixels have to be fetched."""
     slots: list[str]
     """All that this worker still has for the session. The client unmaps any others."""
-    shape: list[int]
+    fields: list[Field]
+    seconds: list[float]
+    """For each of the workers' stages."""
+    hits: int
+    """Samples that came from the cache."""
 
 
 @message
@@ -163,9 +172,16 @@ class Assign:
     task: int
     session: int
     spec: str
+    dataset: str
+    samples: int
+    epoch: int
     root: bytes
-    rows: list[int]
-    names: list[bytes]
+    rows: bytes
+    """As int64."""
+    names: bytes
+    """With a zero byte between them."""
+    columns: list[tuple[str, str, bytes]]
+    """Only for a transform."""
     alone: bool
     """One sample at a time and nothing beside it, so that a crash points at exactly one."""
     patience: int
@@ -199,6 +215,12 @@ class Lost:
     how: str
     samples: list[tuple[int, int]]
     """Task and row, for each sample in hand."""
+
+
+@message
+class CacheSize:
+    used: int
+    budget: int
 
 
 @message

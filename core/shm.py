@@ -26,8 +26,8 @@ class Mapping:
     Python's own `mmap` keeps a descriptor open for each mapping, and a trainer may hold any number of batches.
     """
 
-    def __init__(self, fd: int, size: int) -> None:
-        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+    def __init__(self, fd: int, size: int, populate: bool = True) -> None:
+        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
         address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
         if address == ctypes.c_void_p(-1).value:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -8,7 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.core import checks, stored
+from feedline.core import augment as augmentations
+from feedline.core import checks, stored, transforms
+from feedline.core.augment.base import Augmentation
+from feedline.core.augment.crops import RandomResizedCrop
 from feedline.core.checks import one_of, optional, whole
 from feedline.core.errors import OptionError
 
@@ -19,7 +22,7 @@ Normalize = str | tuple[tuple[float, ...], tuple[float, ...]] | None
 
 
 def _option(check: Callable[[Any], Any], meaning: str, default: Any = dataclasses.MISSING) -> Any:
-    return dataclasses.field(default=default, metadata={"check": check, "meaning": meaning})
+    return checks.option(check, default, meaning)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,10 +43,17 @@ class Spec:
     roi: tuple[int, int, int, int] | None = _option(
         optional(checks.window), "The part of each image to keep: x, y, width, height.", None
     )
+    max_side: int | None = _option(
+        optional(whole(1, checks.MAX_SIDE)), "Shrink larger images to this longest side, before any crop.", None
+    )
     size: tuple[int, int] | None = _option(optional(checks.size), "The output's height and width.", None)
     interpolation: str = _option(one_of("area", "linear"), "How to resize: area or linear.", "area")
+    augment: tuple[Augmentation, ...] = _option(augmentations.check, 'Such as "CenterCrop(0.875), HorizontalFlip".', ())
     color: str = _option(
         one_of("rgb", "bgr", "gray", "mean"), "rgb, bgr, gray (luma) or mean (of the channels).", "rgb"
+    )
+    transform: transforms.Transform | str | None = _option(
+        optional(checks.function_or_name), "A function of (sample, rng), as module:function.", None
     )
     normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
     layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
@@ -60,9 +70,9 @@ class Spec:
     timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
 
     def __post_init__(self) -> None:
-        for option in dataclasses.fields(self):
-            value = checks.checked(option.name, getattr(self, option.name), option.metadata["check"])
-            object.__setattr__(self, option.name, value)
+        checks.standardize(self)
+        if self.size is None and any(isinstance(each, RandomResizedCrop) for each in self.augment):
+            raise OptionError("RandomResizedCrop needs size=(height, width), which its window is resized to.")
         if self.rank >= self.world_size:
             raise OptionError(
                 f"rank must be below world_size; got rank={self.rank} and world_size={self.world_size}. "
@@ -71,15 +81,17 @@ class Spec:
         if self.normalize is None and self.dtype != "float32":
             raise OptionError('normalize=None gives uint8. Leave dtype out, or pass normalize="rl".')
         by_channel = isinstance(self.normalize, tuple) and 3 in map(len, self.normalize)
-        if channels(self) == 1 and (by_channel or self.normalize == "imagenet"):
+        if channels(self) == 1 and self.transform is None and (by_channel or self.normalize == "imagenet"):
             raise OptionError(
                 f'normalize={self.normalize!r} is for three channels, and color="{self.color}" gives one. '
                 "Pass one mean and std, such as normalize=(0.449, 0.226)."
             )
 
     def to_json(self) -> str:
-        """The spec as JSON, which every later release can read."""
-        return json.dumps(stored.stamped("spec", FORMAT_VERSION, dataclasses.asdict(self)))
+        """The spec as JSON, which every later release can read. Of a transform it holds only the name."""
+        options = vars(self) | {"augment": list(map(augmentations.as_json, self.augment))}
+        options["transform"] = None if self.transform is None else transforms.name_of(self.transform)
+        return json.dumps(stored.stamped("spec", FORMAT_VERSION, options))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -120,13 +132,10 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
     return np.dtype(np.uint8 if spec.normalize is None else spec.dtype)
 
 
-def fixed_size(spec: Spec) -> tuple[int, int] | None:
-    """The output's height and width, where the options alone decide them."""
-    return spec.size or (spec.roi and (spec.roi[3], spec.roi[2]))
-
-
-def sample_shape(spec: Spec, size: tuple[int, int]) -> tuple[int, int, int]:
-    return (channels(spec), *size) if spec.layout == "CHW" else (*size, channels(spec))
+def known_sample_bytes(spec: Spec) -> int:
+    """The size of an output image where `size` or `roi` gives it, and otherwise 0."""
+    height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
+    return height * width * channels(spec) * pixel_type(spec).itemsize
 
 
 def errors_allowed(spec: Spec, samples: int) -> int:

@@ -34,6 +34,8 @@ def _test_for(hint: Any) -> _Test:
     origin, parts = typing.get_origin(hint), [_test_for(part) for part in typing.get_args(hint)]
     if hint is int:
         return lambda value: type(value) is int and 0 <= value < 2**63
+    if hint is float:
+        return lambda value: type(value) is float and 0 <= value < 2**63
     if origin is types.UnionType:
         return lambda value: any(test(value) for test in parts)
     if origin is list:
@@ -45,7 +47,7 @@ def _test_for(hint: Any) -> _Test:
 
 @dataclass_transform()
 def message(cls: _Class) -> _Class:
-    """Declares a message. An int is from 0 to 2**63 - 1, and a tuple arrives as a list."""
+    """Declares a message. A number is from 0 to 2**63 - 1, and a tuple arrives as a list."""
     made: Any = dataclasses.dataclass(slots=True)(cls)
     fields = dataclasses.fields(made)
     _kinds[cls.__name__] = made, [_test_for(field.type) for field in fields]

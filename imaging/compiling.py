@@ -19,6 +19,7 @@ READ_BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 BYTES = numba.uint8[::1]
 # Casts. Within a kernel they give machine integers, which for a type checker are Python's.
 int16, int64, uint32 = cast(tuple[Callable[[Any], int], ...], (np.int16, np.int64, np.uint32))
+float32 = cast(Callable[[Any], float], np.float32)
 
 
 def step(function: _Function) -> _Function:

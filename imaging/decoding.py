@@ -1,8 +1,6 @@
 """A file's bytes to upright RGB pixels, the same as OpenCV gives, but never with grey rows for missing data."""
 
-import functools
-import os
-from typing import Any
+import math
 
 import numpy as np
 import simplejpeg
@@ -12,9 +10,8 @@ from feedline.core.errors import BadSample
 from feedline.imaging import headers
 from feedline.imaging.baseline.decoder import BaselineDecoder, is_faster_for
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES
+from feedline.imaging.opencv import MAX_PIXELS, opencv
 
-MAX_PIXELS = 2**28
-"""268 megapixels: above any camera's sensor, and 805 MB once decoded."""
 Image = NDArray[np.uint8]
 _REUSED_BYTES = 64 << 20
 _END = b"\xff\xd9"
@@ -32,12 +29,17 @@ class Decoder:
         self._last: tuple[bytes, headers.JpegHeader] | None = None
         self.doubt: str | None = None
         """What was odd about the last file, if it decoded all the same."""
+        self.full_size = 0, 0
+        """The last image's upright height and width, had it not been reduced."""
 
-    def decode(self, data: bytes) -> Image:
-        """The content decides the decoder. Raises `BadSample`."""
+    def decode(self, data: bytes, reducible_to: int | None = None) -> Image:
+        """The content decides the decoder. Raises `BadSample`.
+
+        A JPEG is decoded at a half, a quarter or an eighth if its longest side stays `reducible_to` or more.
+        """
         self.doubt = None
         if data.startswith(headers.JPEG_START):
-            return self._jpeg(data)
+            return self._jpeg(data, reducible_to)
         if not data:
             raise BadSample("is empty")
         is_png = data.startswith(headers.PNG_START)
@@ -45,6 +47,7 @@ class Decoder:
             _check_size(*headers.png_size(data))
         image = _by_opencv(data)
         if image is not None:
+            self.full_size = image.shape[0], image.shape[1]
             return image
         if is_png:
             raise BadSample("is a damaged PNG" if b"IEND" in data else _CUT_SHORT)
@@ -52,13 +55,19 @@ class Decoder:
             raise BadSample("is not an image: it holds HTML or XML, like a saved web page")
         raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
 
-    def _jpeg(self, data: bytes) -> Image:
+    def _jpeg(self, data: bytes, reducible_to: int | None) -> Image:
         header = self._header(data)
+        self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
+        divisor = 1
+        # The library takes a least size, not a scale, and with a side of under 8 it could pick another than ours.
+        if reducible_to and min(self.full_size) >= 8 and header.components < 4:
+            while divisor < 8 and max(self.full_size) >= 2 * divisor * reducible_to:
+                divisor *= 2
         if is_faster_for(data, header):
-            image = self._baseline.decode(data, header, self._buffer_for(header))
+            image = self._baseline.decode(data, header, divisor, self._buffer_for(header, divisor))
             if image is not None:
                 return _upright(image, header.orientation)
-        return self._by_libraries(data, header)
+        return self._by_libraries(data, header, divisor)
 
     def _header(self, data: bytes) -> headers.JpegHeader:
         """One camera's frames all start with the same bytes, and comparing them is quicker than reading them."""
@@ -70,25 +79,25 @@ class Decoder:
             self._last = data[: header.length], header
         return self._last[1]
 
-    def _buffer_for(self, header: headers.JpegHeader) -> Image:
-        needed = header.height * header.width * max(3, min(4, header.components)) + SPARE_OUTPUT_BYTES
+    def _buffer_for(self, header: headers.JpegHeader, divisor: int) -> Image:
+        needed = math.prod(header.size_at(divisor)) * max(3, min(4, header.components)) + SPARE_OUTPUT_BYTES
         if needed > _REUSED_BYTES:
             return np.empty(needed, np.uint8)
         if len(self._buffer) < needed:
             self._buffer = np.empty(needed, np.uint8)
         return self._buffer
 
-    def _by_libraries(self, data: bytes, header: headers.JpegHeader) -> Image:
+    def _by_libraries(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
         try:
             try:
-                image = self._strictly(data, header)
+                image = self._strictly(data, header, divisor)
             except ValueError as error:
                 if "premature end of jpeg file" not in str(error).lower():
                     raise
                 if header.progressive:  # It could end after any scan, so nothing shows that it is whole.
                     raise BadSample(_CUT_SHORT) from None
                 data += _END  # Many cameras and copies lose nothing but the end marker.
-                image = self._strictly(data, header)
+                image = self._strictly(data, header, divisor)
         except ValueError as error:
             if "premature end" in str(error).lower():
                 raise BadSample(_CUT_SHORT) from None
@@ -100,11 +109,14 @@ class Decoder:
             return _by_opencv_or_damaged(data + _END, "CMYK")
         return _upright(image, header.orientation)
 
-    def _strictly(self, data: bytes, header: headers.JpegHeader) -> Image:
+    def _strictly(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
+        height, width = header.size_at(divisor) if divisor > 1 else (0, 0)
         image: Image = simplejpeg.decode_jpeg(
             data,
             colorspace="RGB" if header.components < 4 else "CMYK",
-            buffer=self._buffer_for(header),
+            min_height=height,
+            min_width=width,
+            buffer=self._buffer_for(header, divisor),
             strict=True,
         )
         return image
@@ -115,20 +127,8 @@ def _check_size(height: int, width: int) -> None:
         raise BadSample(f"is too large: its {width:,}×{height:,} pixels are over the limit of {MAX_PIXELS:,}")
 
 
-@functools.cache
-def _opencv() -> Any:
-    """Imported on first need: upright JPEGs do without its memory and start-up time."""
-    # OpenCV checks this after reading the header of any format, and before allocating.
-    os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_PIXELS)
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
-    import cv2
-
-    cv2.setNumThreads(0)
-    return cv2
-
-
 def _by_opencv(data: bytes) -> Image | None:
-    cv2 = _opencv()
+    cv2 = opencv()
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error as error:
@@ -167,7 +167,7 @@ def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image
 def _upright(image: Image, orientation: int) -> Image:
     if orientation == 1:
         return image
-    cv2 = _opencv()
+    cv2 = opencv()
     if orientation >= 5:
         image = cv2.transpose(image)
     axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)

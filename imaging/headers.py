@@ -21,6 +21,9 @@ class JpegHeader(NamedTuple):
     segments: list[tuple[int, int, int]]
     """The marker of each, and where its content starts and ends. The last is the first scan's own header."""
 
+    def size_at(self, divisor: int) -> tuple[int, int]:
+        return -(-self.height // divisor), -(-self.width // divisor)
+
     @property
     def length(self) -> int:
         return self.segments[-1][2]

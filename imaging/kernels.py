@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.imaging.compiling import BYTES, READ_BYTES, Pointer, kernel, step
+from feedline.imaging.compiling import BYTES, Pointer, kernel, step
 from feedline.imaging.lanes import add_weighted, float_bits, halves, pointer, store_bytes
 
 Bytes = NDArray[np.uint8]
@@ -138,13 +138,24 @@ def _padded(size: int) -> int:
     return (size + 63) & -64
 
 
-@kernel(numba.void(READ_BYTES, *[numba.int64] * 9, numba.float32[::1], BYTES))
+@step
+def _mirror(levels: Pointer, width: int, depth: int, out: Pointer) -> None:
+    if depth == 1:
+        for x in range(width):
+            out[x] = levels[width - 1 - x]
+    else:
+        for x in range(width):
+            at = 3 * (width - 1 - x)
+            out[3 * x], out[3 * x + 1], out[3 * x + 2] = levels[at], levels[at + 1], levels[at + 2]
+
+
+_WINDOW = numba.types.Array(numba.uint8, 3, "A", readonly=True)
+
+
+@kernel(numba.void(_WINDOW, numba.int64[::1], *[numba.int64] * 5, numba.float32[::1], BYTES))
 def render(
-    image: Bytes,
-    start: int,
-    stride: int,
-    rows: int,
-    columns: int,
+    window: Bytes,
+    items: NDArray[np.int64],
     height: int,
     width: int,
     linear: int,
@@ -153,27 +164,31 @@ def render(
     scaling: NDArray[np.float32],
     out: Bytes,
 ) -> None:
-    """Renders a `rows` × `columns` window of flat RGB pixels, from byte `start`, as `height` × `width`.
+    """Renders RGB pixels as `height` × `width`; or grey ones, which must have that size already.
 
-    `scaling` is three centres and three spreads, by output channel. `out` is exactly one sample, as bytes, so its
+    There is a sample for each of `items`: twice its distance in bytes from `window`, plus 1 to mirror it.
+    `scaling` is three centres and three spreads, by output channel. `out` is exactly the samples, as bytes, so its
     length gives the size of a value.
     """
+    rows, columns, depth = window.shape
+    stride = window.strides[0]
     channels = 1 if color >= LUMA else 3
     count = width * channels
-    value_size = len(out) // (height * count)
+    value_size = len(out) // (len(items) * height * count)
     # As in OpenCV, area averaging gives way to a two-tap filter on both axes once either grows.
     method = _LINEAR if linear else _BOX if rows >= height and columns >= width else _GROWING_BOX
     down, across = _tap_count(rows, height, method), _tap_count(columns, width, method)
     row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lane read past the last pixel.
 
     row_size, line_size = _padded(4 * row_length), _padded(12 * width)
-    scratch = np.empty(row_size + 4 * line_size + 4 * (height * (down + 1) + width * (across + 1)), np.uint8)
+    scratch = np.empty(row_size + 5 * line_size + 4 * (height * (down + 1) + width * (across + 1)), np.uint8)
     row = pointer(scratch, 0, np.float32)
     centre = pointer(row, row_size, np.float32)
     spread = pointer(centre, line_size, np.float32)
     line = pointer(spread, line_size, np.uint8)
     arranged = pointer(line, line_size, np.uint8)
-    first_row = pointer(arranged, line_size, np.int32)
+    mirrored = pointer(arranged, line_size, np.uint8)
+    first_row = pointer(mirrored, line_size, np.int32)
     row_weights = pointer(first_row, 4 * height, np.float32)
     first_column = pointer(row_weights, 4 * height * down, np.int32)
     column_weights = pointer(first_column, 4 * width, np.float32)
@@ -188,8 +203,10 @@ def render(
         channel = i // width if planar else i % channels
         centre[i], spread[i] = scaling[channel], scaling[3 + channel]
     runs, run = (channels, width) if planar else (1, count)
-    for y in range(height):
-        levels = pointer(image, start + (first_row[y] if resizing else y) * stride, np.uint8)
+    for at in range(len(items) * height):
+        sample, y = at // height, at % height
+        item = pointer(items, 0, np.int64)[sample]
+        levels = pointer(window, (item >> 1) + (first_row[y] if resizing else y) * stride, np.uint8)
         if resizing:
             _blend_rows(levels, stride, pointer(row_weights, 4 * y * down, np.float32), down, row, columns * 3)
             # A constant count lets the compiler unroll the two common cases.
@@ -200,7 +217,10 @@ def render(
             else:
                 _blend_columns(row, first_column, column_weights, across, line, width)
             levels = line
-        if planar or color != RGB:
+        if item & 1:
+            _mirror(levels, width, depth, mirrored)
+            levels = mirrored
+        if depth == 3 and (planar or color != RGB):
             _arrange(levels, width, color, planar, arranged)
             levels = arranged
         for c in range(runs):
@@ -210,6 +230,6 @@ def render(
                 pointer(spread, 4 * c * run, np.float32),
                 run,
                 value_size,
-                pointer(out, (c * height + y) * run * value_size, np.uint8),
+                pointer(out, ((sample * runs + c) * height + y) * run * value_size, np.uint8),
             )
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as one.

@@ -1,49 +1,160 @@
-"""A spec's pixel stages, applied to one decoded image."""
+"""A spec's pixel stages, in their order.
 
+    decode → `fitted` (roi, max_side) → `crop` → resize, color, flip → other augmentations → normalize, layout
+
+`write` does all after the crop in one kernel. `augmented` and `write_levels` are the same in two halves, for
+augmentations and transforms that need the pixels in between. `settled` does as much as no random draw affects.
+"""
+
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import hashing
+from feedline.core.augment.crops import CenterCrop, RandomResizedCrop
+from feedline.core.augment.flip import HorizontalFlip
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
-from feedline.core.spec import Spec, fixed_size, pixel_type, sample_shape
-from feedline.imaging import kernels
+from feedline.core.spec import Spec, channels, pixel_type
+from feedline.imaging import augmenting, kernels
 
+Image = NDArray[np.uint8]
+"""Height × width × channels. It may be a window of a larger one, but the pixels of a row lie side by side."""
+Draws = Sequence[float]
 _COLORS = {"rgb": kernels.RGB, "bgr": kernels.BGR, "gray": kernels.LUMA, "mean": kernels.MEAN}
+_AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
+_UNSCALED = centre_and_spread(None).ravel()
+_AUGMENT_KEY = 3
+
+
+def _resized(window: Image, size: Sequence[int], linear: bool = False, color: int = kernels.RGB) -> Image:
+    out = np.empty((*size, 1 if color >= kernels.LUMA else 3), np.uint8)
+    kernels.render(window, _AS_IT_IS, size[0], size[1], linear, color, False, _UNSCALED, out.ravel())
+    return out
 
 
 class Renderer:
     """Holds nothing that changes, so threads can share it."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self.dtype = pixel_type(spec)
-        self._size = fixed_size(spec)
-        self._style = int(spec.interpolation == "linear"), _COLORS[spec.color], int(spec.layout == "CHW")
+        self.spec, self._dtype = spec, pixel_type(spec)
+        self._linear, self._color, self._planar = (
+            spec.interpolation == "linear",
+            _COLORS[spec.color],
+            spec.layout == "CHW",
+        )
+        # BGR waits for the last kernel, so that it shares the cache with RGB.
+        self._early_color = kernels.RGB if spec.color == "bgr" else self._color
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
+        starts = [0, *itertools.accumulate(each.DRAWS for each in spec.augment)]
+        self._draw_count = starts[-1]
+        steps = [(each, slice(at, at + each.DRAWS)) for each, at in zip(spec.augment, starts, strict=False)]
+        self._crops = [(each, own) for each, own in steps if isinstance(each, RandomResizedCrop | CenterCrop)]
+        self._others = [(each, own) for each, own in steps if not isinstance(each, RandomResizedCrop | CenterCrop)]
+        self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
+        self._crops_at_random = any(each.DRAWS for each, _ in self._crops)
+        self.is_fused = spec.transform is None and spec.normalize != "max" and len(self._others) == len(self._flips)
+        self.can_write_many = self.is_fused and not self._crops_at_random
+        self.reducible_to = None if spec.roi else spec.max_side
+        """The longest side that the decoder must keep. `roi` is in the stored pixels, so it needs them all."""
+        later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
+        self.settled_stages = repr((spec.roi, spec.max_side, None if self._crops_at_random else later))
+        """Equal for two specs if `settled` gives the same pixels for both."""
 
-    def size_for(self, image: NDArray[np.uint8]) -> tuple[int, int]:
-        return self._size or (image.shape[0], image.shape[1])
+    def draws(self, epoch: int, rows: NDArray[np.int64]) -> Sequence[Draws]:
+        """Each sample's random numbers: a function of the seed, the epoch and its row."""
+        if not self._draw_count:
+            return [()] * len(rows)
+        keys = hashing.of_rows(rows, _AUGMENT_KEY, self.spec.seed, epoch)
+        words = hashing.mix(keys[:, None] ^ np.arange(self._draw_count, dtype=np.uint64))
+        draws: list[list[float]] = ((words >> np.uint64(11)) * 2.0**-53).tolist()
+        return draws
 
-    def render(self, image: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
-        """Fills `out`, the bytes of one sample, from a contiguous RGB image."""
-        rows, columns = image.shape[:2]
-        x, y, width, height = self.spec.roi or (0, 0, columns, rows)
-        if x + width > columns or y + height > rows:
+    def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
+        """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
+        if self.spec.roi:
+            x, y, width, height = self.spec.roi
+            if x + width > image.shape[1] or y + height > image.shape[0]:
+                raise OptionError(
+                    f"roi={self.spec.roi} reaches outside an image {image.shape[1]} wide and {image.shape[0]} high. "
+                    "roi is (x, y, width, height), in the stored image's pixels."
+                )
+            image, full_size = image[y : y + height, x : x + width], (height, width)
+        if (limit := self.spec.max_side) and max(full_size) > limit:
+            size = tuple(max(1, round(side * limit / max(full_size))) for side in full_size)
+            return image if size == image.shape[:2] else _resized(image, size)
+        return image
+
+    def settled(self, fitted: Image) -> Image:
+        """What the cache holds."""
+        if self._crops_at_random:
+            return np.ascontiguousarray(fitted)
+        window = self.crop(fitted, False, ())
+        return _resized(window, self._size(window), self._linear, self._early_color)
+
+    def crop(self, image: Image, is_settled: bool, draws: Draws) -> Image:
+        if self._crops_at_random or not is_settled:
+            for crop, own in self._crops:
+                top, left, height, width = crop.window(image.shape[0], image.shape[1], self.spec.size, draws[own])
+                image = image[top : top + height, left : left + width]
+        return image
+
+    def _size(self, window: Image) -> tuple[int, int]:
+        return self.spec.size or (window.shape[0], window.shape[1])
+
+    def _form(self, height: int, width: int, depth: int) -> tuple[str, str, tuple[int, ...]]:
+        return "image", self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
+
+    def form(self, window: Image) -> tuple[str, str, tuple[int, ...]]:
+        """The name, type and shape of what `write` makes of this window."""
+        return self._form(*self._size(window), channels(self.spec))
+
+    def form_of_levels(self, levels: Image) -> tuple[str, str, tuple[int, ...]]:
+        return self._form(*levels.shape)
+
+    def _is_flipped(self, draws: Draws) -> bool:
+        return sum(draws[at] < p for at, p in self._flips) % 2 == 1
+
+    def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
+        """Fills `out`, the bytes of one sample."""
+        items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
+        kernels.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
+
+    def write_many(self, first: Image, distances: NDArray[np.int64], draws: Sequence[Draws], out: Image) -> None:
+        """`write` for settled images of one shape, which lie these many bytes from `first`."""
+        items = 2 * distances
+        if self._flips:
+            items += list(map(self._is_flipped, draws))
+        kernels.render(first, items, *first.shape[:2], False, self._color, self._planar, self._scaling, out.ravel())
+
+    def augmented(self, window: Image, draws: Draws) -> Image:
+        """New uint8 pixels in the output's size and colours."""
+        levels = _resized(window, self._size(window), self._linear, self._early_color)
+        for augmentation, own in self._others:
+            levels = augmenting.apply(augmentation, levels, draws[own])
+        return _resized(levels, levels.shape[:2], color=kernels.BGR) if self._color == kernels.BGR else levels
+
+    def write_levels(self, levels: Image, out: NDArray[np.uint8]) -> None:
+        """Normalizes and lays out pixels of any size and any number of channels."""
+        height, width, depth = levels.shape
+        scaling = self._scaling
+        if self.spec.normalize == "max":
+            scaling = np.array([0] * 3 + [max(1, levels.max())] * 3, np.float32)
+        if depth != 3 and len({*scaling[:3]}) + len({*scaling[3:]}) > 2:
             raise OptionError(
-                f"roi={self.spec.roi} reaches outside an image {columns} wide and {rows} high. "
-                "roi is (x, y, width, height), in the stored image's pixels."
+                f"normalize={self.spec.normalize!r} is for three channels, and the transform returned {depth}. "
+                "Return the image as (height, width, channels), or pass one mean and std."
             )
-        geometry = (y * columns + x) * 3, columns * 3, height, width, *self.size_for(image)
-        if self.spec.normalize != "max":
-            kernels.render(image.ravel(), *geometry, *self._style, self._scaling, out)
-            return
-        levels = np.empty(len(out) // self.dtype.itemsize, np.uint8)
-        kernels.render(image.ravel(), *geometry, *self._style, self._scaling, levels)
-        np.divide(levels, np.float32(max(1, int(levels.max()))), out=out.view(self.dtype), dtype=np.float32)
+        if depth not in (1, 3):  # With one scaling for all, it can pass for one long grey row.
+            levels = np.ascontiguousarray(levels.transpose(2, 0, 1) if self._planar else levels).reshape(1, -1, 1)
+            height, width, depth = levels.shape
+        color = kernels.RGB if depth == 3 else kernels.LUMA
+        kernels.render(levels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
 
-    def rendered(self, image: NDArray[np.uint8]) -> NDArray[Any]:
-        out = np.empty(sample_shape(self.spec, self.size_for(image)), self.dtype)
-        self.render(image, out.ravel().view(np.uint8))
+    def array_of(self, levels: Image) -> NDArray[Any]:
+        out = np.empty(self.form_of_levels(levels)[2], self._dtype)
+        self.write_levels(levels, out.ravel().view(np.uint8))
         return out

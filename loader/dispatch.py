@@ -2,6 +2,7 @@
 
 import logging
 
+from feedline.core import fields
 from feedline.core.errors import DataError, ServiceError
 from feedline.core.messages import Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
 from feedline.loader.roster import Roster, Worker
@@ -81,13 +82,13 @@ class Dispatcher:
             del self._parked[task]
             self._assign(task, worker)
 
-    def take_report(self, worker: Worker, report: Done | Spoiled | Broke) -> None:
+    def take_report(self, worker: Worker, report: Done | Spoiled | Broke, now: float) -> None:
         """A report on a task that has been withdrawn or moved is ignored; so is a second one."""
         task = worker.tasks.pop(report.task, None)
         if task is None:
             return
         if isinstance(report, Done):
-            self._announce(task, worker, report)
+            self._announce(task, worker, report, now)
         elif isinstance(report, Broke):
             self._fail(task, report.kind, report.text)
         else:
@@ -96,17 +97,21 @@ class Dispatcher:
             task.bad.update((row, why) for row, why in report.bad if row in rows)
             self._assign(task, worker)
 
-    def _announce(self, task: Task, worker: Worker, done: Done) -> None:
+    def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, hello = task.session, worker.hello
         task.settled = True
         worker.batches += 1
         session.batches += 1
         session.samples += len(task.rows)
-        session.note_shape(done.shape)
+        session.hits += done.hits
+        session.ledger.add(0, done.seconds, now)
+        session.batch_bytes = max(session.batch_bytes, fields.extent(done.fields))
+        self.roster.samples += len(task.rows)
+        self.roster.hits += done.hits
         bad = [(row, task.sentence(row)) for row in task.bad]
-        where = hello.worker, hello.pid, hello.address, done.slot, done.fd, done.slots
+        where = hello.worker, hello.pid, hello.address, done.slot, done.fd, done.slots, done.fields
         credit = session.credit(len(self.roster), self._memory)
-        ready = Ready(session.token, task.request, *where, done.shape, task.columns(), bad, credit)
+        ready = Ready(session.token, task.request, *where, done.seconds, done.hits, task.columns(), bad, credit)
         self._outbox.append((session.peer, ready))
 
     def take_pulse(self, pulse: Pulse) -> None:

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.hashing import Words, key, mix
+from feedline.core.hashing import Words, key, mix, of_rows
 
 Rows = NDArray[np.int64]
 _BLOCK = 4096
@@ -27,15 +27,15 @@ def shuffled_rows(samples: int, seed: int, epoch: int, start: int, stop: int) ->
 
 def first_substitute(samples: int, row: int) -> int:
     """Where the search for a stand-in for a bad row starts: the same in every epoch and for every seed."""
-    return int(key(_SUBSTITUTE, row)[0]) % samples
+    return int(key(_SUBSTITUTE, row)) % samples
 
 
 @functools.lru_cache(256)
 def _block(samples: int, seed: int, epoch: int, block: int) -> Rows:
+    if samples <= _BLOCK:  # Sorting by a hash is uniform even for three samples, which a Feistel network is not.
+        return np.argsort(of_rows(np.arange(samples), _SHUFFLE, seed, epoch)).astype(np.int64)
     epoch_key = key(_SHUFFLE, seed, epoch)
     positions = np.arange(block * _BLOCK, min(samples, (block + 1) * _BLOCK), dtype=np.uint64)
-    if samples <= _BLOCK:  # Sorting by a hash is uniform even for three samples, which a Feistel network is not.
-        return np.argsort(mix(mix(positions) ^ epoch_key)).astype(np.int64)
     side = math.isqrt(samples - 1) + 1
     rows = _feistel(positions, side, epoch_key)
     # The square is a little larger than the dataset. Walking on from outside it keeps the mapping one to one.
@@ -44,7 +44,7 @@ def _block(samples: int, seed: int, epoch: int, block: int) -> Rows:
     return rows.astype(np.int64)
 
 
-def _feistel(values: Words, side: int, epoch_key: Words) -> Words:
+def _feistel(values: Words, side: int, epoch_key: np.uint64) -> Words:
     """A keyed permutation of `range(side * side)`."""
     modulus, half = np.uint64(side), np.uint64(32)
     left, right = np.divmod(values, modulus)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from feedline.core.messages import Hello
+from feedline.core.messages import CacheSize, Hello
 from feedline.loader.sessions import Task
 
 # One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
@@ -23,7 +23,8 @@ class Worker:
 class Roster:
     def __init__(self) -> None:
         self._by_peer: dict[bytes, Worker] = {}
-        self.lost = 0
+        self.lost = self.samples = self.hits = 0
+        self.cache = CacheSize(0, 0)
         self.last_loss = ""
         self.cannot_start = ""
 

@@ -2,15 +2,17 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from feedline.core import machine
+from feedline.core.diagnosis import WORKER_STAGES
 from feedline.core.errors import DataError, FeedlineError, OptionError, ServiceError, shown
 from feedline.core.messages import (
     HELD_BATCHES,
     AskStatus,
     Broke,
     Bye,
+    CacheSize,
     CannotStart,
     Done,
     Gone,
@@ -42,10 +44,13 @@ _SECONDS_FOR_A_REPORT = 3.0
 
 
 class Scheduler:
-    def __init__(self, tables: Mapping[str, Table], address: str, workers: int, memory: int) -> None:
+    def __init__(
+        self, tables: Mapping[str, Table], address: str, workers: int, memory: int, transforms: Collection[str] = ()
+    ) -> None:
         """`workers` is how many are expected, and `memory` the host's, in bytes."""
         self._datasets = {name: Dataset(name, table, str(table.fingerprint())) for name, table in tables.items()}
         self._address, self._expected_workers, self._memory = address, workers, memory
+        self._transforms = transforms
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, memory)
         self.roster = self._dispatcher.roster
@@ -98,7 +103,7 @@ class Scheduler:
                 self._in_session(peer, message, now)
             case Done() | Spoiled() | Broke():
                 if worker := self.roster.at(peer):
-                    self._dispatcher.take_report(worker, message)
+                    self._dispatcher.take_report(worker, message, now)
                 else:
                     self._outbox.append((peer, Unknown(0)))
             case Open():
@@ -111,6 +116,8 @@ class Scheduler:
                 for worker in self.roster:
                     if worker.hello.worker == message.worker:
                         self._lose(worker, message, now)
+            case CacheSize():
+                self.roster.cache = message
             case CannotStart(reason):
                 self.roster.cannot_start = (
                     f"Feedline's workers cannot start. The last one {reason.strip()}\n"
@@ -132,6 +139,11 @@ class Scheduler:
             dataset, spec = self._dataset(request.dataset), Spec.from_json(request.spec)
             if min(spec.batch_size, len(dataset.table)) > MAX_BATCH_SIZE:
                 raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
+            if spec.transform is not None and spec.transform not in self._transforms:
+                raise OptionError(
+                    f"The daemon has no transform {spec.transform!r}; it has {', '.join(self._transforms) or 'none'}. "
+                    'Register one with "feedline serve --transform NAME=module:function".'
+                )
             session = Session(next(self._numbers), peer, request.session, dataset, spec, now)
             machine.check_room(session.batch_bytes, self._credit(session), self._memory)
             self._sessions[peer] = session
@@ -160,6 +172,7 @@ class Scheduler:
             return
         session.heard = now
         if isinstance(message, Want):
+            session.ledger.add(len(WORKER_STAGES), message.seconds, now)
             self._want(session, message)
         elif isinstance(message, Poll):
             if self._expected_workers and not len(self.roster) and not self.roster.lost:

@@ -2,14 +2,14 @@
 
 import collections
 import dataclasses
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
 from feedline.core.messages import Assign
-from feedline.core.spec import MAX_PREFETCH, Spec, errors_allowed, fixed_size, pixel_type, sample_shape
+from feedline.core.spec import MAX_PREFETCH, Spec, errors_allowed, known_sample_bytes
 from feedline.core.table import Table
 from feedline.loader import order
 
@@ -36,15 +36,10 @@ class Session:
         self.crashers: dict[int, str] = {}
         """Rows that are never tried again. Other bad files are, since they may have been mended."""
         self.heard = now
-        self.progress = self.batches = self.samples = 0
+        self.progress = self.batches = self.samples = self.hits = 0
         self.history = collections.deque([(now, 0)], maxlen=6)
-        size = fixed_size(spec)
-        self.batch_bytes = 0
-        if size:
-            self.note_shape([min(spec.batch_size, len(dataset.table)), *sample_shape(spec, size)])
-
-    def note_shape(self, shape: list[int]) -> None:
-        self.batch_bytes = max(self.batch_bytes, math.prod(shape) * pixel_type(self.spec).itemsize)
+        self.ledger = Ledger()
+        self.batch_bytes = min(spec.batch_size, len(dataset.table)) * known_sample_bytes(spec)
 
     def credit(self, workers: int, memory: int) -> int:
         """Two batches for each worker, so that none waits for its next, and two for those that finish early."""
@@ -83,9 +78,13 @@ class Task:
             self.number,
             session.number,
             session.spec_json,
+            session.dataset.name,
+            len(table),
+            epoch,
             table.root,
-            self.rows.tolist(),
-            table.names_at(self.rows),
+            self.rows.tobytes(),
+            b"\0".join(table.names_at(self.rows)),
+            [] if session.spec.transform is None else self.columns(),
             self.alone,
             self.patience,
         )

@@ -32,6 +32,13 @@ def report(
             for worker in roster
         ],
         "workers_lost": roster.lost,
+        "cache": {
+            "bytes": roster.cache.used,
+            "budget": roster.cache.budget,
+            "hits": roster.hits,
+            "misses": roster.samples - roster.hits,
+            "hit_rate": round(roster.hits / max(1, roster.samples), 4),
+        },
         "clients": [_client(session, now) for session in sessions.values()],
     }
 
@@ -48,6 +55,8 @@ def _client(session: Session, now: float) -> dict[str, Any]:
         "samples_per_second": round((session.samples - samples_then) / max(now - then, 1e-3), 1),
         "pending": sum(not task.settled for task in session.tasks.values()),
         "idle_seconds": round(now - session.heard, 1),
+        "cache_hits": session.hits,
+        **session.ledger.report(away=now - session.heard),
     }
 
 

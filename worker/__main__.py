@@ -2,11 +2,13 @@
 
 import gc
 import importlib
+import io
 import os
+import sys
 import traceback
 
 from feedline.core import children
-from feedline.worker.board import Board
+from feedline.imaging import opencv
 
 _KERNELS = ("feedline.imaging.kernels", "feedline.imaging.baseline.scan")
 
@@ -17,6 +19,9 @@ def main() -> None:
     if os.getppid() != settings["parent"]:
         return
     children.hush_decoders()
+    opencv.prepare()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A transform may print, and a worker ends without flushing.
+        sys.stdout.reconfigure(line_buffering=True)
     try:
         # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
         # different ends each find half of the work done by the other.
@@ -26,16 +31,8 @@ def main() -> None:
 
         gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
-        board = Board(settings["board"], settings["threads"])
-        work(
-            settings["address"],
-            settings["name"],
-            settings["seat"],
-            settings["threads"],
-            board,
-            settings["parent"],
-        )
-    except Exception:
+        work(settings)
+    except BaseException:
         os.write(settings["last_words"], traceback.format_exc()[-3000:].encode(errors="replace"))
         os._exit(1)
 

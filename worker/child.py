@@ -4,11 +4,13 @@ import contextlib
 import os
 import secrets
 import signal
+import socket
 import subprocess
 
 from feedline.core import addresses, children, shm, sockets
 from feedline.core.messages import Lost
 from feedline.worker.board import Board, InHand
+from feedline.worker.sizing import Crew
 
 # Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
 _STOPPED_CHECKS = 3
@@ -18,21 +20,28 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signa
 
 
 class Child:
-    def __init__(self, address: str, seat: str, number: int, threads: int) -> None:
+    def __init__(self, address: str, seat: str, number: int, crew: Crew) -> None:
         self.name = secrets.token_hex(4)
         self._socket_file = addresses.socket_file(addresses.worker_address(address, self.name))
         with contextlib.ExitStack() as cleanup:
             board = shm.nameless_file("board")
             cleanup.callback(os.close, board)
-            self._board = Board(board, threads)
+            self._board = Board(board, crew.threads)
             reader, writer = os.pipe()
             cleanup.callback(os.close, writer)
             self.last_words = open(reader, "rb", buffering=0)  # noqa: SIM115
             """Becomes readable when the process ends."""
             os.set_blocking(reader, False)
-            settings = {"address": address, "name": self.name, "seat": seat, "threads": threads}
-            settings |= {"number": number, "board": board, "last_words": writer}
-            self.process = children.spawn("feedline.worker", settings, (board, writer))
+            self.cache_line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+            """Where its requests to the cache's keeper arrive."""
+            self.cache_line.setblocking(False)
+            cleanup.callback(theirs.close)
+            fds = {"board": board, "last_words": writer, "transforms": crew.transforms}
+            fds["keeper"] = theirs.fileno() if crew.cache else None
+            settings = {"number": number, "address": address, "name": self.name, "seat": seat, "threads": crew.threads}
+            self.process = children.spawn(
+                "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
+            )
         self._pulse = self._silent = self._stopped = 0
         self.ages: dict[InHand, int] = {}
         """For how many checks each sample has been in hand."""
@@ -81,6 +90,7 @@ class Child:
         """Workers keep nothing that is worth a gentler end."""
         self.process.kill()
         self.last_words.close()
+        self.cache_line.close()
 
     def reap(self, seconds: float = 0) -> bool:
         """Whether the process is gone. One that waits on a dead disk can outlast SIGKILL."""

@@ -85,7 +85,7 @@ def _inspect_files(rows: range, paths: list[bytes]) -> tuple[range, list[Finding
             with contextlib.suppress(OSError):  # `read` has the words for these.
                 if stat.S_ISFIFO(os.stat(path).st_mode):
                     raise BadSample("is a named pipe, not a file")
-            decoder.decode(read(path))
+            decoder.decode(read(path)[0])
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
         except DataError as error:

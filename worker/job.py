@@ -1,131 +1,197 @@
 """One batch in the making, shared by the pool's threads."""
 
+import dataclasses
 import functools
-import math
 import os
-import threading
+import time
 import traceback
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import machine
-from feedline.core.errors import BadSample, DataError, FeedlineError, MixedSizes, OptionError, shown
+from feedline.core import diagnosis, hashing, transforms
+from feedline.core.diagnosis import AUGMENT, CACHE, DECODE, READ, RESIZE, TRANSFORM
+from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
 from feedline.core.messages import Assign, Broke, Done, Spoiled
-from feedline.core.spec import Spec, sample_shape
 from feedline.imaging.decoding import Decoder
-from feedline.imaging.rendering import Renderer
-from feedline.worker.reading import read
-from feedline.worker.slots import Slot, Slots
+from feedline.imaging.rendering import Image, Renderer
+from feedline.worker import reading
+from feedline.worker.assembly import Assembly, Form
+from feedline.worker.cache.shelf import Shelf
+from feedline.worker.seeding import Seeded
+from feedline.worker.slots import Slots
 
 _BAD_PER_MESSAGE = 1024
-_memory = functools.cache(machine.usable_memory)
+_TRANSFORM_KEY = 4
 
 
-@functools.lru_cache(256)
-def renderer_for(spec: str) -> Renderer:
-    return Renderer(Spec.from_json(spec))
+@dataclasses.dataclass
+class Order:
+    """What a worker keeps for one stream."""
+
+    renderer: Renderer
+    slots: Slots
+    transform: Seeded | None
+    shelf: Shelf | None = None
+
+
+class Stopwatch:
+    """One thread's time on one job, by stage."""
+
+    def __init__(self) -> None:
+        self.seconds = [0.0] * len(diagnosis.WORKER_STAGES)
+        self.hits = 0
+        self._last = time.perf_counter()
+
+    def lap(self, stage: int | None) -> None:
+        before, self._last = self._last, time.perf_counter()
+        if stage is not None:
+            self.seconds[stage] += self._last - before
 
 
 class Job:
-    def __init__(self, assign: Assign, slots: Slots, first_try: "Job | None" = None) -> None:
+    def __init__(self, assign: Assign, order: Order, threads: int, first_try: "Job | None" = None) -> None:
         """`first_try` is the same task before the loader took its bad samples out; its good ones are kept."""
-        self.assign = assign
-        self.slots = slots
-        self.slot: Slot | None = None
+        self.assign, self._order, self._renderer = assign, order, order.renderer
         self.cancelled = False
-        self._renderer = renderer_for(assign.spec)
+        self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
         self._root = os.path.join(assign.root, b"")
-        self._lock = threading.Lock()
-        self._size: tuple[int, int] | None = None
-        self._out: NDArray[np.uint8] = np.empty((0, 0), np.uint8)
-        self._sizes: list[tuple[int, int] | None] = [None] * len(assign.rows)
         self._bad: dict[int, str] = {}
         self._errors: dict[int, FeedlineError] = {}
-        if first_try is not None:
-            self._take_over(first_try)
-        self.positions = iter([i for i, size in enumerate(self._sizes) if size is None])
-        """Those still to make. Threads share it: `next` on a list's iterator is atomic."""
+        self._rows = np.frombuffer(assign.rows, np.int64)
+        self.rows: list[int] = self._rows.tolist()
+        self._draws = self._renderer.draws(assign.epoch, self._rows)
+        self._cached = None
+        count = len(self.rows)
+        self.assembly: Assembly = first_try.assembly if first_try else Assembly(count, order.slots, self._renderer.spec)
+        if first_try:
+            self.assembly.rearrange(first_try.rows, self.rows)
+        elif order.shelf and self._renderer.can_write_many:
+            self._cached = order.shelf.get_all(self._rows, assign.session)
+        self._run = -(-count // threads)
+        todo = range(0, count, self._run) if self._cached else [i for i in range(count) if not self.assembly.forms[i]]
+        self.positions = iter(todo)
+        """Where each piece of work starts. Threads share it: `next` on it is atomic."""
 
-    def _take_over(self, old: "Job") -> None:
-        self.slot, self._size, self._out = old.slot, old._size, old._out
-        made = {row: at for at, row in enumerate(old.assign.rows) if old._sizes[at] is not None}
-        for position, row in enumerate(self.assign.rows):
-            if old.assign.rows[position] == row and old._sizes[position] is not None:
-                self._sizes[position] = self._size
-            elif made.get(row, -1) > position:  # Samples only ever move forward, so none is overwritten first.
-                self._out[position] = self._out[made[row]]
-                self._sizes[position] = self._size
+    @functools.cached_property
+    def _names(self) -> list[bytes]:
+        return self.assign.names.split(b"\0")
 
     def _path(self, position: int) -> bytes:
-        name = self.assign.names[position]
+        name = self._names[position]
         return name if name.startswith(b"/") else self._root + name
 
-    def make(self, position: int, decoder: Decoder) -> None:
-        """Reads, decodes and renders one sample into its place. Whatever goes wrong is kept for `outcome`."""
-        path = self._path(position)
+    def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
+        """Does one piece of the work. Whatever goes wrong is kept for `outcome`."""
         try:
-            image = decoder.decode(read(path))
-            size = self._sizes[position] = self._renderer.size_for(image)
-            if self._size is None:
-                self._allocate(size)
-            if size == self._size:
-                self._renderer.render(image, self._out[position])
+            if self._cached:
+                self._copy_run(position, *self._cached, watch)
+            else:
+                self._make_sample(position, decoder, watch)
         except BadSample as error:
             self._bad[position] = str(error)
-        except OptionError as error:
-            self._errors[position] = OptionError(f"{shown(path)}: {error}")
-        except DataError as error:
-            self._errors[position] = DataError(str(error))
-        except MemoryError:
-            self._errors[position] = DataError(
-                f"A worker ran out of memory on {shown(path)}. Lower batch_size, prefetch, workers or threads."
-            )
-        except Exception:
-            self._errors[position] = DataError(f"A worker failed on {shown(path)}:\n{traceback.format_exc()}")
+        except Exception as error:
+            self._errors[position] = _explained(error, shown(self._path(position)))
+
+    def _copy_run(self, start: int, first: Image, distances: NDArray[np.int64], watch: Stopwatch) -> None:
+        """Many cached samples in one call: at a few microseconds each, a Python loop would double the cost."""
+        run, form = slice(start, start + self._run), (self._renderer.form(first),)
+        rows = self.assembly.room_for(form)
+        assert rows is not None
+        self._renderer.write_many(first, distances[run], self._draws[run], rows[0][run])
+        self.assembly.forms[run] = [form] * len(distances[run])
+        watch.hits += len(distances[run])
+        watch.lap(RESIZE)
+
+    def _make_sample(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
+        renderer, draws = self._renderer, self._draws[position]
+        window = renderer.crop(*self._pixels(position, decoder, watch), draws)
+        if renderer.is_fused:
+            form: Form = (renderer.form(window),)
+            if rows := self.assembly.room_for(form):
+                renderer.write(window, draws, rows[0][position])
+        else:
+            levels = renderer.augmented(window, draws)
+            watch.lap(AUGMENT)
+            arrays = self._transformed(position, levels, watch) if self._order.transform else {"image": levels}
+            levels, extras = arrays.pop("image"), sorted(arrays.items())
+            form = (renderer.form_of_levels(levels), *((name, each.dtype.str, each.shape) for name, each in extras))
+            if rows := self.assembly.room_for(form):
+                renderer.write_levels(levels, rows[0][position])
+                for out, (_, array) in zip(rows[1:], extras, strict=True):
+                    out[position] = np.frombuffer(array.tobytes(), np.uint8)
+        self.assembly.forms[position] = form
+        watch.lap(RESIZE)
+
+    def _pixels(self, position: int, decoder: Decoder, watch: Stopwatch) -> tuple[Image, bool]:
+        """The sample so far, and whether it has been through all the stages that the cache holds the result of."""
+        renderer, shelf, row, path = self._renderer, self._order.shelf, self.rows[position], self._path(position)
+        if shelf and (cached := shelf.get(row, self.assign.session, path)) is not None:
+            watch.hits += 1
+            watch.lap(CACHE)
+            return cached, True
+        data, stamp = reading.read(path)
+        watch.lap(READ)
+        image = decoder.decode(data, renderer.reducible_to)
+        watch.lap(DECODE)
+        image = renderer.fitted(image, decoder.full_size)
+        if not shelf or shelf.is_full or stamp is None:
+            return image, False
+        image = renderer.settled(image)
+        watch.lap(RESIZE)
+        shelf.put(row, self.assign.session, stamp, image)
+        watch.lap(CACHE)
+        return image, True
+
+    def _transformed(self, position: int, levels: Image, watch: Stopwatch) -> dict[str, NDArray[Any]]:
+        assert self._order.transform is not None
+        columns = {name: np.frombuffer(data, kind)[position] for name, kind, data in self.assign.columns}
+        try:
+            result, seconds = self._order.transform({"image": levels, **columns}, self._seeds[position])
+        except BaseException as error:  # Even `sys.exit`, which would end only this thread.
+            ours = error.__traceback__ and error.__traceback__.tb_next
+            trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
+            raise DataError(f"transform raised on {shown(self._path(position))}:\n{trace[-20_000:]}") from None
+        watch.lap(None)  # Waiting for another thread's turn is not the transform's time.
+        watch.seconds[TRANSFORM] += seconds
+        return transforms.arrays_of(result)
+
+    @functools.cached_property
+    def _seeds(self) -> list[int]:
+        seeds: list[int] = hashing.of_rows(
+            self._rows, _TRANSFORM_KEY, self._renderer.spec.seed, self.assign.epoch
+        ).tolist()
+        return seeds
 
     @property
     def abandoned(self) -> bool:
         """Whether making more samples is pointless. All before a failed one are under way, so the first is known."""
         return self.cancelled or bool(self._errors)
 
-    def _allocate(self, size: tuple[int, int]) -> None:
-        """Left until a sample is decoded, since without `size` nobody knows sooner how much it takes."""
-        spec, count = self._renderer.spec, len(self._sizes)
-        each = math.prod(sample_shape(spec, size)) * self._renderer.dtype.itemsize
-        with self._lock:
-            if self._size is None:
-                machine.check_room(count * each, spec.prefetch or 1, _memory())
-                self.slot = self.slots.take(count * each)
-                self._out = self.slot.bytes[: count * each].reshape(count, each)
-                self._size = size
-
     def outcome(self) -> Done | Spoiled | Broke:
         """The report, once every thread has finished. It depends on no thread's timing."""
-        task, spec = self.assign.task, self._renderer.spec
-        error = self._errors[min(self._errors)] if self._errors else self._mixed_sizes()
-        raises_first = spec.on_error == "raise" and self._bad and min(self._bad) < min(self._errors, default=2**63)
-        if error is not None and not raises_first:
+        task, assembly = self.assign.task, self.assembly
+        error = self._errors[min(self._errors)] if self._errors else assembly.mismatch(lambda at: shown(self._path(at)))
+        bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
+        if error is not None and not (bad_comes_first and self._renderer.spec.on_error == "raise"):
             return Broke(task, type(error).__name__, str(error))
         if self._bad:
-            bad = sorted(self._bad.items())[:_BAD_PER_MESSAGE]
-            return Spoiled(task, [(self.assign.rows[position], why) for position, why in bad])
-        assert self.slot is not None and self._size is not None
-        shape = [len(self._sizes), *sample_shape(spec, self._size)]
-        return Done(task, self.slot.name, self.slot.fd, self.slots.names(), shape)
-
-    def _mixed_sizes(self) -> MixedSizes | None:
-        firsts: dict[tuple[int, int], int] = {}
-        for position, size in enumerate(self._sizes):
-            if size is not None:
-                firsts.setdefault(size, position)
-        if len(firsts) < 2:
-            return None
-        one, other = (f"{shown(self._path(at))} is {size[0]}×{size[1]}" for size, at in list(firsts.items())[:2])
-        return MixedSizes(
-            f"The images of a batch must have one size, but {one} and {other} (height×width). "
-            "Pass size=(height, width) to resize them."
+            return Spoiled(task, [(self.rows[at], why) for at, why in sorted(self._bad.items())[:_BAD_PER_MESSAGE]])
+        assert assembly.slot is not None
+        seconds = [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
+        hits = min(len(self.rows), sum(watch.hits for watch in self.stopwatches))
+        return Done(
+            task, assembly.slot.name, assembly.slot.fd, assembly.slots.names(), assembly.fields(), seconds, hits
         )
 
-    def pixels(self) -> NDArray[np.uint8]:
-        return self._out[: len(self._sizes)].ravel()
+
+def _explained(error: Exception, path: str) -> FeedlineError:
+    """A new error, since the caught one would keep the job alive through its traceback."""
+    if isinstance(error, OptionError):
+        return OptionError(f"{path}: {error}")
+    if isinstance(error, DataError):
+        return DataError(str(error))
+    if isinstance(error, MemoryError):
+        return DataError(f"A worker ran out of memory on {path}. Lower batch_size, prefetch, workers or threads.")
+    return DataError(f"A worker failed on {path}:\n{traceback.format_exc()}")

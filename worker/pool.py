@@ -7,14 +7,14 @@ import threading
 
 from feedline.imaging.decoding import Decoder
 from feedline.worker.board import Board
-from feedline.worker.job import Job
+from feedline.worker.job import Job, Stopwatch
 
 
 class Pool:
     """Its methods are for the worker's main thread."""
 
     def __init__(self, threads: int, board: Board) -> None:
-        self._threads, self._board = threads, board
+        self.threads, self._board = threads, board
         self._waiting: collections.deque[Job] = collections.deque()
         self._shares_out: dict[Job, int] = {}
         self._shares: queue.SimpleQueue[Job] = queue.SimpleQueue()
@@ -46,7 +46,7 @@ class Pool:
             job = self._waiting[0]
             if self._shares_out and any(other.assign.alone for other in (job, *self._shares_out)):
                 return
-            self._shares_out[self._waiting.popleft()] = shares = 1 if job.assign.alone else self._threads
+            self._shares_out[self._waiting.popleft()] = shares = 1 if job.assign.alone else self.threads
             for _ in range(shares):
                 self._shares.put(job)
 
@@ -58,9 +58,10 @@ class Pool:
             os.write(self._wake, b"!")
 
     def _do_share(self, job: Job, thread: int, decoder: Decoder) -> Job:
-        assign = job.assign
+        assign, watch = job.assign, Stopwatch()
+        job.stopwatches.append(watch)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
-            self._board.begin(thread, assign.task, assign.rows[position], assign.patience)
-            job.make(position, decoder)
+            self._board.begin(thread, assign.task, job.rows[position], assign.patience)
+            job.make(position, decoder, watch)
         self._board.rest(thread)
         return job

@@ -1,35 +1,46 @@
 """A worker's main loop: tasks from the loader, reports back, and pixels to clients that cannot map them."""
 
 import contextlib
+import hashlib
 import os
 import time
+from collections.abc import Mapping
+from typing import Any
 
 import zmq
 
-from feedline.core import addresses, sockets, wire
+from feedline.core import addresses, fields, sockets, transforms, wire
 from feedline.core.messages import FRAME_BYTES, Assign, Broke, Drop, Fetch, Forget, Hello, Pixels, Unknown
+from feedline.core.spec import Spec
+from feedline.imaging.rendering import Renderer
 from feedline.worker.board import Board
-from feedline.worker.job import Job, renderer_for
+from feedline.worker.cache.shelf import Shelves
+from feedline.worker.job import Job, Order
 from feedline.worker.pool import Pool
+from feedline.worker.seeding import Seeded
 from feedline.worker.slots import Slots
 
 
-def work(address: str, name: str, seat: str, threads: int, board: Board, parent: int) -> None:
+def work(settings: Mapping[str, Any]) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
+    address, name, threads = settings["address"], settings["name"], settings["threads"]
+    board = Board(settings["board"], threads)
+    shelves = None if settings["keeper"] is None else Shelves(settings["keeper"])
+    functions = {} if settings["transforms"] is None else transforms.unpacked(settings["transforms"])
     with (
         sockets.Context() as context,
         sockets.listening(context, addresses.worker_address(address, name)) as (outlet, outlet_address),
         sockets.dial(context, addresses.reachable(address)) as loader,
     ):
         pool = Pool(threads, board)
-        tasks = _Tasks(pool, loader)
+        tasks = _Tasks(pool, loader, shelves, {key: Seeded(each) for key, each in functions.items()})
         poller = zmq.Poller()
         for source in (loader, outlet, pool.fd):
             poller.register(source, zmq.POLLIN)
         board.beat()
-        sockets.send(loader, Hello(name, seat, os.getpid(), threads, outlet_address))
+        sockets.send(loader, Hello(name, settings["seat"], os.getpid(), threads, outlet_address))
         next_tick = 0.0
-        while os.getppid() == parent and not tasks.dismissed:
+        while os.getppid() == settings["parent"] and not tasks.dismissed:
             ready = dict(poller.poll(1000))
             board.beat()
             if pool.fd in ready:
@@ -48,19 +59,20 @@ def work(address: str, name: str, seat: str, threads: int, board: Board, parent:
 class _Tasks:
     """Each task from its assignment until the loader drops it, which is when its slot may be reused."""
 
-    def __init__(self, pool: Pool, loader: sockets.Socket) -> None:
-        self._pool, self._loader = pool, loader
-        self._slots: dict[int, Slots] = {}
+    def __init__(
+        self, pool: Pool, loader: sockets.Socket, shelves: Shelves | None, functions: Mapping[str, Seeded]
+    ) -> None:
+        self._pool, self._loader, self._shelves, self._functions = pool, loader, shelves, functions
+        self._orders: dict[int, Order] = {}
         self._running: dict[int, Job] = {}
         self._reported: dict[int, Job] = {}
         self.dismissed = False
 
     def obey(self, message: object) -> None:
         match message:
-            case Assign(task, session):
-                if session not in self._slots:
-                    self._slots[session] = Slots(renderer_for(message.spec).spec.transport == "auto")
-                self._running[task] = Job(message, self._slots[session], self._reported.pop(task, None))
+            case Assign(task):
+                order = self._order_for(message)
+                self._running[task] = Job(message, order, self._pool.threads, self._reported.pop(task, None))
                 self._pool.submit(self._running[task])
             case Drop(task):
                 if running := self._running.pop(task, None):
@@ -69,12 +81,26 @@ class _Tasks:
                     _free(reported)
             case Forget(session):
                 # The trainer may still hold some of these slots. They are closed, so they are never written again.
-                self._slots.pop(session, None)
+                self._orders.pop(session, None)
                 for jobs in (self._running, self._reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
                         jobs.pop(task).cancelled = True
             case Unknown():
                 self.dismissed = True
+
+    def _order_for(self, assign: Assign) -> Order:
+        if assign.session not in self._orders:
+            spec = Spec.from_json(assign.spec)
+            transform = None if spec.transform is None else self._functions[str(spec.transform)]
+            self._orders[assign.session] = Order(Renderer(spec), Slots(spec.transport == "auto"), transform)
+        order = self._orders[assign.session]
+        # Room may have come free since the last batch.
+        if order.shelf:
+            order.shelf.is_full = False
+        elif self._shelves:
+            key = hashlib.sha256(ascii((assign.dataset, order.renderer.settled_stages)).encode()).hexdigest()
+            order.shelf = self._shelves.open(key, assign.samples)
+        return order
 
     def report(self) -> None:
         for job in self._pool.finished():
@@ -95,16 +121,16 @@ class _Tasks:
             if isinstance(fetch := wire.decode(request), Fetch):
                 frames: list[bytes | memoryview] = [peer, wire.encode(Pixels(fetch.request))]
                 for job in self._reported.values():
-                    if job.slot is not None and job.slot.name == fetch.slot:
-                        pixels = job.pixels().data
+                    if (slot := job.assembly.slot) and slot.name == fetch.slot:
+                        pixels = slot.bytes[: fields.extent(job.assembly.fields())].data
                         frames += [pixels[at : at + FRAME_BYTES] for at in range(0, len(pixels), FRAME_BYTES)]
                 outlet.send_multipart(frames, zmq.DONTWAIT, copy=False)
 
     def close_unused(self) -> None:
-        for slots in self._slots.values():
-            slots.close_unused()
+        for order in self._orders.values():
+            order.slots.close_unused()
 
 
 def _free(job: Job) -> None:
-    if job.slot is not None:
-        job.slots.give_back(job.slot)
+    if job.assembly.slot is not None:
+        job.assembly.slots.give_back(job.assembly.slot)

@@ -8,6 +8,7 @@ from feedline.core.errors import BadSample, DataError, shown, shown_bytes
 
 MAX_FILE_BYTES = 1 << 30
 _RETRY_SECONDS = (0.05, 0.3, 1.5)
+_FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _NO_FILE = {
     errno.ENOENT: "does not exist",
     errno.ENOTDIR: "does not exist",
@@ -17,9 +18,26 @@ _NO_FILE = {
 }
 
 
-def read(path: bytes) -> bytes:
-    """Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries.
+def stamp_of(path: bytes) -> int | None:
+    """Differs once the file has been written or replaced."""
+    try:
+        return _stamp(os.stat(path))
+    except OSError:
+        return None
 
+
+def _stamp(status: os.stat_result) -> int | None:
+    """None for a file changed so lately that another change could still get the same times."""
+    tick = _COARSE_TICK_NS if status.st_ctime_ns % 10**9 == 0 else _FINE_TICK_NS
+    if abs(time.time_ns() - status.st_ctime_ns) < tick:
+        return None
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def read(path: bytes) -> tuple[bytes, int | None]:
+    """The content and its stamp.
+
+    Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries.
     Those are never skipped: a run whose samples depended on the disk's mood could not be repeated.
     """
     waits = iter(_RETRY_SECONDS)
@@ -37,18 +55,19 @@ def read(path: bytes) -> bytes:
             time.sleep(wait)
 
 
-def _read_once(path: bytes) -> bytes:
+def _read_once(path: bytes) -> tuple[bytes, int | None]:
     fd = os.open(path, os.O_RDONLY | os.O_NOCTTY)
     try:
-        size = os.fstat(fd).st_size
+        status = os.fstat(fd)
+        size, stamp = status.st_size, _stamp(status)
         if size <= MAX_FILE_BYTES:
             data = os.read(fd, size + 1)
             if len(data) == size:  # Nearly always: one call has read it all and shown that no more follows.
-                return data
+                return data, stamp
             grown = bytearray(data)
             while len(grown) <= MAX_FILE_BYTES:
                 if not (more := os.read(fd, 1 << 20)):
-                    return bytes(grown)
+                    return bytes(grown), None
                 grown += more
         raise BadSample(f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}")
     finally:

@@ -1,10 +1,20 @@
-"""How many workers and threads to run."""
+"""What a host runs: how many workers and threads, with how much cache."""
+
+import dataclasses
 
 from feedline.core import checks, machine
-from feedline.core.errors import OptionError
 
 # Processes are faster than threads, which meet at the GIL several times a sample, but each takes its own memory.
 _PROCESSES_BEFORE_THREADS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Crew:
+    workers: int
+    threads: int
+    cache: int
+    transforms: int | None = None
+    """The descriptor of a parcel of them."""
 
 
 def pool_size(workers: object, threads: object, cpus: int | None = None, fewest: int = 0) -> tuple[int, int]:
@@ -15,8 +25,3 @@ def pool_size(workers: object, threads: object, cpus: int | None = None, fewest:
     if each is None:
         each = -(-cpus // _PROCESSES_BEFORE_THREADS) if processes is None else max(1, cpus // max(1, processes))
     return -(-cpus // each) if processes is None else processes, each
-
-
-def check_cache(cache: object) -> None:
-    if cache not in (None, 0, "0"):
-        raise OptionError(f"cache must be 0: this release decodes every sample each time; got {cache!r}.")

@@ -1,4 +1,4 @@
-"""Keeps a host's workers running, and tells the loader of each one that is lost."""
+"""Keeps a host's workers running and its cache, and tells the loader of each one that is lost."""
 
 import contextlib
 import dataclasses
@@ -11,8 +11,10 @@ import time
 from collections.abc import Iterator
 
 from feedline.core import addresses, sockets
-from feedline.core.messages import CannotStart, Lost, Pulse
+from feedline.core.messages import CacheSize, CannotStart, Lost, Pulse
+from feedline.worker.cache.keeper import Keeper
 from feedline.worker.child import Child
+from feedline.worker.sizing import Crew
 
 _FAILED_STARTS = 3
 _SECONDS_BETWEEN_FAILED_STARTS = 10
@@ -27,14 +29,14 @@ class _Seat:
 
 
 @contextlib.contextmanager
-def supervising(address: str, workers: int, threads: int) -> Iterator[None]:
+def supervising(address: str, crew: Crew) -> Iterator[None]:
     """Runs the supervisor in a thread, whose end is also that of every worker."""
     stop_reader, stop_writer = os.pipe()
 
     def run() -> None:
         try:
             with sockets.Context() as context, sockets.dial(context, addresses.reachable(address)) as loader:
-                _Supervisor(address, workers, threads, loader).run(stop_reader)
+                _Supervisor(address, crew, loader).run(stop_reader)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -50,24 +52,31 @@ def supervising(address: str, workers: int, threads: int) -> Iterator[None]:
 
 
 class _Supervisor:
-    def __init__(self, address: str, workers: int, threads: int, loader: sockets.Socket) -> None:
-        self._address, self._threads, self._loader = address, threads, loader
-        self._seats = [_Seat() for _ in range(workers)]
+    def __init__(self, address: str, crew: Crew, loader: sockets.Socket) -> None:
+        self._address, self._crew, self._loader = address, crew, loader
+        self._keeper = Keeper(crew.cache)
+        self._seats = [_Seat() for _ in range(crew.workers)]
         self._dying: list[Child] = []
 
     def run(self, stop: int) -> None:
-        next_check = time.monotonic() + 1
+        next_check, reported = time.monotonic() + 1, None
         try:
             while True:
                 self._fill_seats()
                 by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
+                lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
+                if reported != self._keeper.used:
+                    reported = self._keeper.used
+                    sockets.send(self._loader, CacheSize(reported, self._keeper.budget))
                 poller = select.poll()
-                for fd in (stop, *by_fd):
+                for fd in (stop, *lines, *by_fd):
                     poller.register(fd, select.POLLIN)
                 for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
                     if fd == stop:
                         return
-                    if child := by_fd[fd].child:
+                    if fd in lines:
+                        self._keeper.answer(lines[fd])
+                    elif child := by_fd[fd].child:
                         self._vacate(by_fd[fd], child, child.obituary())
                 if time.monotonic() >= next_check:
                     self._check()
@@ -84,7 +93,7 @@ class _Supervisor:
         for number, seat in enumerate(self._seats):
             if seat.child is None and time.monotonic() >= seat.not_before:
                 try:
-                    seat.child = Child(self._address, seat.name, number, self._threads)
+                    seat.child = Child(self._address, seat.name, number, self._crew)
                 except OSError as error:
                     self._failed_to_start(seat, f"could not be started: {error}")
 
@@ -104,6 +113,7 @@ class _Supervisor:
 
     def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
         child.kill()
+        self._keeper.forget(child.cache_line)
         self._dying.append(child)
         seat.child = None
         sockets.send(self._loader, lost)

@@ -1,25 +1,21 @@
 """`feedline bench`."""
 
 import dataclasses
-import itertools
 import json
-import time
-from collections.abc import Callable
+import pkgutil
 from typing import Any
 
 import click
 
-from feedline import _opening
-from feedline._cli import display
-from feedline._cli.flags import given, json_flag, pool_flags, spec_flags
-from feedline.client.stream import Stream
+from feedline._cli import display, timing
+from feedline._cli.flags import given, import_path, json_flag, pool_flags, spec_flags
 from feedline.core import checks, machine
-from feedline.core.errors import MixedSizes
+from feedline.core.errors import MixedSizes, OptionError, shown_bytes
 from feedline.core.spec import Spec, spec_from
 from feedline.core.table import Table
-from feedline.worker.sizing import check_cache, pool_size
+from feedline.worker.cache.budget import cache_budget
+from feedline.worker.sizing import pool_size
 
-_ROUNDS = 2
 _WORTH_CHANGING = 1.1
 
 
@@ -38,67 +34,69 @@ def bench(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Measure the rate on your own data, and find the best workers and threads.
+    """Measure the rate on your own data, and recommend settings.
 
-    The batch size is 64 unless given. With --workers or --threads, only that setting is timed.
+    The batch size is 64 unless given. With --workers or --threads, no others are tried.
     """
-    check_cache(cache)
-    seconds = checks.checked("--seconds", seconds, checks.seconds)
-    spec = spec_from({"batch_size": 64} | given(flags))
+    budget, seconds = cache_budget(cache), checks.checked("--seconds", seconds, checks.seconds)
+    options = {"batch_size": 64} | given(flags)
+    if "transform" in options:
+        options["transform"] = _imported(import_path(flags["transform"]))
+    spec = spec_from(options)
     pools = [pool_size(workers, threads, fewest=1)]
     if workers is None and threads is None:
-        cpus = machine.usable_cpus()
         # Fewer processes take less memory, and more threads than CPUs hide a slow disk.
-        pools = list(dict.fromkeys([*pools, pool_size(None, min(cpus, 4)), (pools[0][0], 4 * pools[0][1])]))
+        others = pool_size(None, min(machine.usable_cpus(), 4)), (pools[0][0], 4 * pools[0][1])
+        pools = list(dict.fromkeys([*pools, *others]))
     table = display.indexed(source)
     try:
-        rates = _compare(table, spec, pools, seconds)
+        runs = timing.first_epochs(table, spec, pools, seconds)
     except MixedSizes:
         click.echo("The images differ in size, so they are timed with --size 224x224.", err=True)
         spec = dataclasses.replace(spec, size=(224, 224))
-        rates = _compare(table, spec, pools, seconds)
-    best = max(pools, key=lambda pool: rates[pool] * (_WORTH_CHANGING if pool == pools[0] else 1))
+        runs = timing.first_epochs(table, spec, pools, seconds)
+    best = max(runs, key=lambda run: run.samples_per_second * (_WORTH_CHANGING if run is runs[0] else 1))
+    cached, needed = timing.cached_epochs(table, spec, (best.workers, best.threads), seconds, budget)
+    advice = [f"Use workers={best.workers}, threads={best.threads}" + (", the default." if best is runs[0] else ".")]
+    advice = advice[: len(runs) - 1] + _on_memory(table, spec, best, needed, budget, seconds)
     if as_json:
-        runs = [{"workers": w, "threads": t, "samples_per_second": round(rates[w, t], 1)} for w, t in pools]
-        click.echo(json.dumps({"samples": len(table), "runs": runs, "best": runs[pools.index(best)]}, indent=2))
+        report = {"samples": len(table), "runs": runs, "best": best, "cached": cached, "cache_bytes_needed": needed}
+        click.echo(json.dumps(report | {"advice": advice}, indent=2, default=vars))
         return
+    lines = [("first", run) for run in runs] + ([("cached", cached)] if cached else [])
     display.print_table(
-        ["workers", "threads", "images/s", "ms a batch"],
-        [(*pool, round(rates[pool]), f"{1000 * min(spec.batch_size, len(table)) / rates[pool]:.1f}") for pool in pools],
+        ["epoch", "workers", "threads", "images/s", "limit"],
+        [(name, run.workers, run.threads, round(run.samples_per_second), run.bottleneck or "") for name, run in lines],
     )
-    setting = f"workers={best[0]}, threads={best[1]}"
-    advice = "" if len(pools) == 1 else " That is the default." if best == pools[0] else " Pass these to load()."
-    click.echo(f"\n{rates[best]:,.0f} images/s on {len(table):,} files with {setting}.{advice}")
+    click.echo(f"\n{best.samples_per_second:,.0f} images/s on {len(table):,} files in a first epoch. {best.diagnosis}")
+    click.echo("\n".join(advice))
 
 
-def _compare(table: Table, spec: Spec, pools: list[tuple[int, int]], seconds: float) -> dict[tuple[int, int], float]:
-    """The settings take turns, so that the first does not pay alone for warming the disk's cache."""
-    rates = dict.fromkeys(pools, 0.0)
-    turns = pools * _ROUNDS if len(pools) > 1 else pools
-    each = seconds * len(pools) / len(turns)
-    with display.progress() as bars:
-        bar = bars.add_task("Timing", total=len(turns), note="")
-        for turn, pool in enumerate(turns):
-
-            def show(share: float, rate: float, turn: int = turn) -> None:
-                bars.update(bar, completed=turn + share, note=f"{rate:,.0f} images/s")
-
-            with Stream(_opening.private_feed(table, spec, *pool)) as stream:
-                rates[pool] = max(rates[pool], _rate(stream, pool[0], each, show))
-    return rates
+def _imported(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        raise OptionError(f"The transform {path} cannot be imported: {error!r}.") from None
 
 
-def _rate(stream: Stream, workers: int, seconds: float, show: Callable[[float, float], None]) -> float:
-    batches = (batch for _ in itertools.count() for batch in stream)
-    for _ in range(3 * workers):  # Until every worker is running and has its buffers.
-        next(batches)
-    started, samples = time.perf_counter(), 0
-    for count in itertools.count(1):
-        samples += len(next(batches)["index"])
-        elapsed = time.perf_counter() - started
-        # Workers tend to finish together, so only a whole number of rounds gives a fair rate.
-        if count % workers == 0:
-            if elapsed >= seconds:
-                break
-            show(elapsed / seconds, samples / elapsed)
-    return samples / elapsed
+def _on_memory(
+    table: Table, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
+) -> list[str]:
+    advice = []
+    if needed is None:
+        advice.append("Nothing was cached. With a cache, epochs after the first need no decoding.")
+    elif needed <= budget:
+        advice.append(f"The dataset fits the cache: it takes about {shown_bytes(needed)} of {shown_bytes(budget)}.")
+    else:
+        more = f' Use cache="{-(-needed // 10**6)}MB" to fit it all.' if needed < machine.available_memory() else ""
+        advice.append(
+            f"The cache of {shown_bytes(budget)} holds about {budget / needed:.0%} of the {shown_bytes(needed)} needed.{more}"
+        )
+    if spec.size and spec.max_side is None:
+        side = 100 * -(-2 * max(spec.size) // 100)
+        [run] = timing.first_epochs(
+            table, dataclasses.replace(spec, max_side=side), [(best.workers, best.threads)], seconds
+        )
+        if (gain := run.samples_per_second / best.samples_per_second) > _WORTH_CHANGING**2:
+            advice.append(f"Use max_side={side} if slightly different pixels will do: it is {gain:.1f} times as fast.")
+    return advice

@@ -43,6 +43,7 @@ def demo() -> None:
         f"{stats['samples']:,} images in {seconds:.2f} s by {stats['transport']}: "
         f"{stats['samples'] / seconds:,.0f} images/s"
     )
+    click.echo(f"{stats['cache_hits'] / stats['samples']:.0%} of them came from the cache that the first epoch filled.")
     click.echo('\nFor the rate on your own data, run "feedline bench FOLDER".')
 
 

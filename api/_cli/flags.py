@@ -1,14 +1,20 @@
 """Flags that several commands share. Those of a stream follow from the fields of `Spec`."""
 
+import ast
 import contextlib
 import dataclasses
 import json
+import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from feedline.core import augment, checks
+from feedline.core.augment.base import Augmentation
+from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -17,7 +23,9 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def pool_flags(command: _Command) -> _Command:
-    command = click.option("--cache", metavar="SIZE", help="0, for no cache of decoded images.")(command)
+    command = click.option(
+        "--cache", metavar="SIZE", help="For decoded pixels, such as 8GB or 0. By default, a quarter of what is free."
+    )(command)
     command = click.option("--threads", type=int, metavar="N", help="Threads in each worker.")(command)
     return click.option("--workers", type=int, metavar="N", help="Processes. By default they fill the CPUs.")(command)
 
@@ -32,7 +40,7 @@ def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
                 if option.type is bool:
                     command = click.option(f"--{flag}/--no-{flag}", default=None, help=meaning)(command)
                 else:
-                    example = {"size": "HxW", "roi": "X,Y,W,H"}.get(flag, "VALUE")
+                    example = {"size": "HxW", "transform": "MODULE:FUNCTION", "roi": "X,Y,W,H"}.get(flag, "VALUE")
                     command = click.option(f"--{flag}", metavar=example, help=meaning)(command)
         return command
 
@@ -41,7 +49,39 @@ def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave, as Python values. `Spec` checks them."""
-    return {name: _value(text) if isinstance(text, str) else text for name, text in flags.items() if text is not None}
+    options = {name: text for name, text in flags.items() if text is not None}
+    for name, text in options.items():
+        if name == "augment":
+            options[name] = checks.checked(name, text, _augmentations)
+        elif name != "transform" and isinstance(text, str):
+            options[name] = _value(text)
+    return options
+
+
+def import_path(text: str) -> str:
+    """Checks a "module:function", and has modules in the working folder found, as `python -m` would."""
+    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise OptionError(f"A transform is given as module:function, such as edits:blur for edits.py; got {text!r}.")
+    sys.path.insert(0, os.getcwd())
+    return text
+
+
+def _augmentations(text: str) -> list[Augmentation]:
+    """Reads calls such as `CenterCrop(0.9), HorizontalFlip`, without running anything."""
+    try:
+        listed: Any = ast.parse(f"[{text}]", mode="eval").body
+        calls = [each if isinstance(each, ast.Call) else ast.Call(each, [], []) for each in listed.elts]
+        parts = [
+            (
+                ast.unparse(call.func),
+                [*map(ast.literal_eval, call.args)],
+                {str(k.arg): ast.literal_eval(k.value) for k in call.keywords},
+            )
+            for call in calls
+        ]
+    except (SyntaxError, ValueError, AttributeError):
+        raise checks.Invalid(augment.RULE) from None
+    return [augment.made(name, *arguments, **keywords) for name, arguments, keywords in parts]
 
 
 def _value(text: str) -> Any:

@@ -1,5 +1,6 @@
 """`feedline serve`."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -8,17 +9,25 @@ import click
 
 from feedline import sources
 from feedline._cli import display
-from feedline._cli.flags import pool_flags
-from feedline.core import addresses
-from feedline.core.errors import OptionError, shown
+from feedline._cli.flags import import_path, pool_flags
+from feedline.core import addresses, transforms
+from feedline.core.errors import OptionError, shown, shown_bytes
 from feedline.core.table import Table
-from feedline.worker.sizing import check_cache, pool_size
+from feedline.worker.cache.budget import cache_budget
+from feedline.worker.sizing import Crew, pool_size
 
 
 @click.command()
 @click.argument("named_sources", metavar="[NAME=]SOURCE...", nargs=-1, required=True)
 @click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
 @pool_flags
+@click.option(
+    "--transform",
+    "named_transforms",
+    metavar="NAME=MODULE:FUNCTION",
+    multiple=True,
+    help="A transform that clients may name.",
+)
 @click.option("--insecure", is_flag=True, help="Listen beyond this host, where anyone can read the data.")
 def serve(
     named_sources: tuple[str, ...],
@@ -26,13 +35,19 @@ def serve(
     workers: int | None,
     threads: int | None,
     cache: str | None,
+    named_transforms: tuple[str, ...],
     insecure: bool,
 ) -> None:
     """Serve folders or globs of images to any number of trainers."""
     from feedline import _daemon
 
-    check_cache(cache)
     workers, threads = pool_size(workers, threads)
+    crew = Crew(workers, threads, cache_budget(cache))
+    functions = dict(map(_named_transform, named_transforms))
+    if len(functions) < len(named_transforms):
+        raise OptionError("Two transforms have the same name. Give each its own.")
+    if functions:
+        crew = dataclasses.replace(crew, transforms=transforms.parcel(functions))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     if not (insecure or addresses.is_local(address)):
         raise OptionError(
@@ -48,10 +63,18 @@ def serve(
         return tables
 
     def announce(bound: str) -> None:
-        click.echo(f"Serving {', '.join(served)} with workers={workers}, threads={threads}: ready at {bound}")
+        settings = f"workers={workers}, threads={threads}, cache={shown_bytes(crew.cache)}"
+        click.echo(f"Serving {', '.join(served)} with {settings}: ready at {bound}")
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _daemon.run(address, index, workers, threads, announce)
+    _daemon.run(address, index, crew, list(functions), announce)
+
+
+def _named_transform(argument: str) -> tuple[str, str]:
+    name, equals, path = argument.partition("=")
+    if not (name and equals):
+        raise OptionError(f"--transform takes NAME=module:function; got {argument!r}.")
+    return name, import_path(path)
 
 
 def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:

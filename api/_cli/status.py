@@ -1,6 +1,9 @@
 """`feedline status`."""
 
+import contextlib
 import json
+import time
+from typing import Any
 
 import click
 
@@ -8,19 +11,35 @@ from feedline._cli.display import print_table
 from feedline._cli.flags import json_flag
 from feedline.client.status import fetch_status
 from feedline.core import addresses
-from feedline.core.errors import shown
+from feedline.core.errors import shown, shown_bytes
 
 
 @click.command()
 @click.argument("address", required=False)
 @json_flag
-def status(address: str | None, as_json: bool) -> None:
-    """Show a daemon's datasets, workers and clients."""
-    report = fetch_status(addresses.checked_address(address))
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-        return
-    click.echo(f"Daemon {report['pid']} at {report['address']}; {report['workers_lost']:,} workers lost so far\n")
+@click.option("--watch", is_flag=True, help="Show it again every second, until Ctrl-C. JSON is then one line each.")
+def status(address: str | None, as_json: bool, watch: bool) -> None:
+    """Show a daemon's datasets, workers, cache and clients, and what limits each client."""
+    address = addresses.checked_address(address)
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            report = fetch_status(address)
+            if as_json:
+                click.echo(json.dumps(report, indent=None if watch else 2))
+            else:
+                if watch:
+                    click.clear()
+                _print(report)
+            if not watch:
+                return
+            time.sleep(1)
+
+
+def _print(report: dict[str, Any]) -> None:
+    click.echo(f"Daemon {report['pid']} at {report['address']}; {report['workers_lost']:,} workers lost so far")
+    cache = report["cache"]
+    held = f"{shown_bytes(cache['bytes'])} of {shown_bytes(cache['budget'])}, hit rate {cache['hit_rate']:.0%}"
+    click.echo(f"Cache: {held if cache['budget'] else 'none'}\n")
     print_table(
         ["dataset", "samples", "classes"],
         [(shown(dataset["name"]), dataset["samples"], dataset["classes"]) for dataset in report["datasets"]],
@@ -49,3 +68,7 @@ def status(address: str | None, as_json: bool) -> None:
             for client in report["clients"]
         ],
     )
+    for number, client in enumerate(report["clients"], 1):
+        each = 1e6 / max(1, client["samples"])
+        stages = [f"{stage} {seconds * each:,.0f}" for stage, seconds in client["stage_seconds"].items() if seconds]
+        click.echo(f"\nClient {number}, µs a sample: {', '.join(stages) or 'none yet'}\n{client['diagnosis']}")

@@ -8,6 +8,7 @@ from feedline.imaging.baseline.layout import layout
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import JpegHeader
 
+_MIN_WIDTH = 5  # libjpeg filters chroma another way in narrower images.
 _HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
 
@@ -27,15 +28,18 @@ class BaselineDecoder:
         self._header: JpegHeader | None = None
         self._layout: NDArray[np.int64] | None = None
 
-    def decode(self, data: bytes, header: JpegHeader, buffer: NDArray[np.uint8]) -> NDArray[np.uint8] | None:
+    def decode(
+        self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8]
+    ) -> NDArray[np.uint8] | None:
         """The pixels, in `buffer`, or None if the file is left to the library."""
         if header is not self._header:
             self._header, self._layout = header, layout(data, header)
-        size = 3 * header.height * header.width
-        if self._layout is None or len(buffer) < size + SPARE_OUTPUT_BYTES:
+        height, width = header.size_at(divisor)
+        size = 3 * height * width
+        if self._layout is None or width < _MIN_WIDTH or len(buffer) < size + SPARE_OUTPUT_BYTES:
             return None
         if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
             self._scratch = np.empty(needed, np.uint8)
-        if not decode_scan(np.frombuffer(data, np.uint8), self._layout, self._scratch, buffer):
+        if not decode_scan(np.frombuffer(data, np.uint8), self._layout, 8 // divisor, self._scratch, buffer):
             return None
-        return buffer[:size].reshape(header.height, header.width, 3)
+        return buffer[:size].reshape(height, width, 3)

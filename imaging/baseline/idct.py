@@ -16,6 +16,20 @@ TILE_VALUES = 66 * LANES
 """The coefficients of sixteen blocks, and rows of scrap."""
 _DIAGONALS = sorted(range(64), key=lambda i: (i // 8 + i % 8, i // 8 if (i // 8 + i % 8) % 2 else i % 8))
 _FROM_ZIGZAG = np.array(_DIAGONALS, np.uint8)
+WORK_BYTES = 4 * (64 + 4) * LANES
+# One row for each result of the transforms to 1, 2 and 4 samples.
+_REDUCED = np.array(
+    [
+        [1 << 14, 0, 0, 0, 0, 0, 0, 0],
+        [1 << 15, 29692, 0, -10426, 0, 6967, 0, -5906],
+        [1 << 15, -29692, 0, 10426, 0, -6967, 0, 5906],
+        [1 << 14, 20995, 15137, 7373, 0, -4926, -6270, -4176],
+        [1 << 14, 8697, -15137, -17799, 0, 11893, 6270, -1730],
+        [1 << 14, -8697, -15137, 17799, 0, -11893, 6270, 1730],
+        [1 << 14, -20995, 15137, -7373, 0, 4926, -6270, 4176],
+    ],
+    np.int32,
+).ravel()
 # No real image comes near this. Beyond it libjpeg's 16-bit vector code wraps around, in ways of its own.
 _SAFE_BITS = 14
 
@@ -47,23 +61,58 @@ def _transform(work: Pointer, at: int, stride: int, rounding: int, shift: int) -
 
 
 @step
-def invert_tile(tile: Pointer, quantization: Pointer, work: Pointer, out: Pointer, stride: int) -> bool:
-    """Writes 8 rows of 128 levels and clears the tile. False if the values are out of the safe range."""
+def _transform_reduced(work: Pointer, at: int, stride: int, size: int, rounding: int, shift: int) -> Any:
+    """`_transform` for 1, 2 or 4 results, as a plain matrix product."""
+    results, spread = pointer(work, 4 * 64 * LANES, np.int32), all_lanes(0)
+    for i in range(size):
+        total = all_lanes(rounding)
+        for k in range(8):
+            total = total + load(work, at + k * stride) * _REDUCED[8 * (size - 1 + i) + k]
+        store(results, LANES * i, total >> shift)
+    for i in range(size):
+        store(work, at + i * stride, load(results, LANES * i))
+        spread = spread | (load(results, LANES * i) + (1 << _SAFE_BITS))
+    return spread
+
+
+@step
+def _levels(work: Pointer, at: int, count: int) -> Any:
+    """Up to four values as the bytes of one word."""
+    word = all_lanes(0)
+    for x in range(count):
+        word = word | to_level(load(work, at + LANES * x)) << 8 * x
+    return word
+
+
+@step
+def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, out: Pointer, stride: int) -> bool:
+    """Writes each block as `size` × `size` levels, and clears the tile. False if a value is out of the safe range."""
     spread = all_lanes(0)
     for k in range(64):
         value = load(tile, LANES * k) * quantization[k]
         store(tile, LANES * k, all_lanes(0))
         store(work, LANES * int64(_FROM_ZIGZAG[k]), value)
         spread = spread | (value + (1 << _SAFE_BITS))
-    # The constants are cast, or Numba would compile the transform once for each set of them.
-    for column in range(8):
-        spread = spread | _transform(work, LANES * column, int64(8 * LANES), int64(1 << 10), int64(11))
-    for row in range(8):
-        at = 8 * LANES * row
-        _transform(work, at, int64(LANES), int64((1 << 17) + (128 << 18)), int64(18))
-        left = right = all_lanes(0)
-        for x in range(4):
-            left = left | to_level(load(work, at + LANES * x)) << 8 * x
-            right = right | to_level(load(work, at + LANES * (x + 4))) << 8 * x
-        store_pairs(pointer(out, row * stride, np.int32), 0, left, right)
+    # The constants are cast, or Numba would compile each step once for each set of them.
+    down, across = int64(8 * LANES), int64(LANES)
+    if size == 8:
+        for column in range(8):
+            spread = spread | _transform(work, LANES * column, down, int64(1 << 10), int64(11))
+        for row in range(8):
+            _transform(work, down * row, across, int64((1 << 17) + (128 << 18)), int64(18))
+            left, right = _levels(work, down * row, int64(4)), _levels(work, down * row + 4 * LANES, int64(4))
+            store_pairs(pointer(out, row * stride, np.int32), 0, left, right)
+    else:
+        extra = 2 if size == 2 else 1  # The matrices have this many more bits than the full transform's.
+        for column in range(1 if size == 1 else 8):
+            spread = spread | _transform_reduced(work, LANES * column, down, size, 1 << (10 + extra), 11 + extra)
+        for row in range(size):
+            _transform_reduced(work, down * row, across, size, 257 << (17 + extra), 18 + extra)
+            word, line = _levels(work, down * row, size), pointer(out, row * stride, np.uint8)
+            if size == 1:
+                store(line, 0, word)
+            elif size == 2:
+                store(pointer(line, 0, np.int16), 0, word)
+            else:
+                store(pointer(line, 0, np.int32), 0, word)
     return not any_lane(spread >> (_SAFE_BITS + 1))

@@ -8,13 +8,12 @@ from feedline.imaging.headers import JpegHeader
 _FRAME, _HUFFMAN, _SCAN, _QUANTIZATION, _RESTARTS = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD
 _JFIF, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 _SAMPLINGS = {b"\x11": (1, 1), b"\x11\x11\x11": (1, 1), b"\x21\x11\x11": (2, 1), b"\x22\x11\x11": (2, 2)}
-# libjpeg filters chroma another way in narrower images, and refuses larger ones.
-_MIN_WIDTH, _MAX_SIDE = 5, 65_500
+_MAX_SIDE = 65_500  # libjpeg refuses larger images.
 
 
 def layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
     """The numbers that `decode_scan` takes, or None to decline."""
-    if not (_MIN_WIDTH <= header.width <= _MAX_SIDE and header.height <= _MAX_SIDE):
+    if max(header.height, header.width) > _MAX_SIDE:
         return None
     try:
         return _layout(data, header)

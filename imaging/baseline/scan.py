@@ -17,7 +17,6 @@ Bytes = NDArray[np.uint8]
 SPARE_OUTPUT_BYTES = 3 * LANES
 _TILE_BYTES = 2 * idct.TILE_VALUES
 _TABLE_BYTES = 4 * huffman.TABLE_ENTRIES
-_WORK_BYTES = 4 * 64 * LANES
 _TILE_WIDTH = 8 * LANES
 # The planes are rings of two rows of units, which is all that the chroma filter needs and stays in the cache.
 _PLANE_ROWS = 32
@@ -27,7 +26,7 @@ _END_OF_IMAGE, _FIRST_RESTART = 0xD9, 0xD0
 
 
 def scratch_bytes(file_bytes: int, width: int) -> int:
-    fixed = 64 + 6 * _TABLE_BYTES + 6 * _TILE_BYTES + _WORK_BYTES + 64
+    fixed = 64 + 6 * _TABLE_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64
     return fixed + (3 * _PLANE_ROWS + 6) * (width + 2 * _TILE_WIDTH) + file_bytes + _OVERRUN_BYTES
 
 
@@ -43,8 +42,8 @@ def _row_at(planes: Pointer, component: int, y: int, stride: int) -> Pointer:
 
 
 @step
-def _write_row(planes: Pointer, stride: int, y: int, numbers: Pointer, lines: Pointer, rgb: Pointer) -> None:
-    height, width, components, across, down = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+def _write_row(planes: Pointer, stride: int, y: int, shape: tuple[int, ...], lines: Pointer, rgb: Pointer) -> None:
+    height, width, components, across, down, block = shape
     near = far = y
     if down == 2:
         near = y >> 1
@@ -55,15 +54,15 @@ def _write_row(planes: Pointer, stride: int, y: int, numbers: Pointer, lines: Po
         row = _row_at(planes, c, near if c else y, stride)
         if c and across == 2:
             wide, sums = pointer(lines, (c - 1) * stride, np.uint8), pointer(lines, 2 * stride, np.int32)
-            ycbcr.widen(row, _row_at(planes, c, far, stride), (width + 1) >> 1, down == 2, sums, wide)
+            ycbcr.widen(row, _row_at(planes, c, far, stride), (width + 1) >> 1, down == 2, block > 1, sums, wide)
             row = wide
         luma, blue, red = row if c == 0 else luma, row if c == 1 else blue, row if c == 2 else red
     ycbcr.to_rgb(luma, blue, red, width, pointer(rgb, 3 * y * width, np.uint8))
 
 
-@kernel(numba.boolean(READ_BYTES, numba.int64[::1], BYTES, BYTES))
-def decode_scan(file: Bytes, layout: NDArray[np.int64], scratch: Bytes, rgb: Bytes) -> bool:
-    """Fills `rgb`, or returns False at the first flaw.
+@kernel(numba.boolean(READ_BYTES, numba.int64[::1], numba.int64, BYTES, BYTES))
+def decode_scan(file: Bytes, layout: NDArray[np.int64], block: int, scratch: Bytes, rgb: Bytes) -> bool:
+    """Fills `rgb` with `block` pixels for every 8 of each side, or returns False at the first flaw.
 
     `layout` is the height, the width, the number of components, the luma blocks across and down a unit, the units
     between restart markers (-1 for none) and the offset of the data; then for each component the offsets of its
@@ -77,7 +76,7 @@ def decode_scan(file: Bytes, layout: NDArray[np.int64], scratch: Bytes, rgb: Byt
     tables = pointer(scratch, -int64(scratch.ctypes.data) & 63, np.uint32)
     tiles = pointer(tables, 6 * _TABLE_BYTES, np.int16)
     work = pointer(tiles, 6 * _TILE_BYTES, np.int32)
-    last_dc = pointer(work, _WORK_BYTES, np.int64)
+    last_dc = pointer(work, idct.WORK_BYTES, np.int64)
     planes = pointer(last_dc, 64, np.uint8)
     lines = pointer(planes, 3 * _PLANE_ROWS * stride, np.uint8)
     stream = pointer(lines, 6 * stride, np.uint8)
@@ -92,8 +91,12 @@ def decode_scan(file: Bytes, layout: NDArray[np.int64], scratch: Bytes, rgb: Byt
     for i in range(stride):
         lines[i] = 128
 
-    lumas, unit_height = across * down, 8 * down
+    lumas, unit_height = across * down, block * down
     units_across = (width + 8 * across - 1) // (8 * across)
+    height, width = (height * block + 7) // 8, (width * block + 7) // 8
+    # As in libjpeg, chroma that is halved both ways is reduced less, and then needs no widening.
+    spared = 2 if block < 8 and down == 2 else 1
+    shape = height, width, components, across // spared, down // spared, block
     position = limit = until_restart = stretches = written = int64(0)
     for top in range(0, height, unit_height):
         for first in range(0, units_across, LANES):
@@ -113,22 +116,25 @@ def decode_scan(file: Bytes, layout: NDArray[np.int64], scratch: Bytes, rgb: Byt
                         x = unit * across + (b & 1)
                         component, tile, lane = 0, (b & 2) + x // LANES, x % LANES
                     pair = pointer(tables, 2 * _TABLE_BYTES * (component if component < pairs else 1), np.uint32)
-                    block = pointer(tiles, tile * _TILE_BYTES + 2 * lane, np.int16)
-                    position, last_dc[component] = huffman.read_block(stream, position, pair, last_dc[component], block)
+                    own = pointer(tiles, tile * _TILE_BYTES + 2 * lane, np.int16)
+                    position, last_dc[component] = huffman.read_block(stream, position, pair, last_dc[component], own)
                     if not 0 <= position <= limit:
                         return False
             for tile in range(lumas + components - 1):
-                component, y, x = tile - lumas + 1, top // down, 8 * first
+                component, size = tile - lumas + 1, block * spared
+                y, x = top * spared // down, size * first
                 if tile < lumas:
-                    component, y, x = 0, top + 4 * (tile & 2), x * across + _TILE_WIDTH * (tile & 1)
-                    if x >= units_across * 8 * across:
+                    component, size = 0, block
+                    y, x = top + block * (tile >> 1), block * (first * across + LANES * (tile & 1))
+                    if x >= units_across * block * across:
                         continue
                 out = pointer(_row_at(planes, component, y, stride), x, np.uint8)
                 quantization = pointer(data, offsets[3 * component], np.uint8)
-                if not idct.invert_tile(pointer(tiles, tile * _TILE_BYTES, np.int16), quantization, work, out, stride):
+                coefficients = pointer(tiles, tile * _TILE_BYTES, np.int16)
+                if not idct.invert_tile(coefficients, quantization, size, work, out, stride):
                     return False
         # A unit's last row waits for the chroma below it.
         while written < (top + unit_height - 1 if top + unit_height < height else height):
-            _write_row(planes, stride, written, numbers, lines, pointer(rgb, 0, np.uint8))
+            _write_row(planes, stride, written, shape, lines, pointer(rgb, 0, np.uint8))
             written += 1
     return _ends_with(int64(_END_OF_IMAGE), limit - position, data, at, end)

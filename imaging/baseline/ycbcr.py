@@ -5,15 +5,19 @@ from feedline.imaging.words import LANES, load, store, store_pairs, store_triple
 
 
 @step
-def widen(near: Pointer, far: Pointer, count: int, tall: bool, sums: Pointer, out: Pointer) -> None:
-    """A chroma row at twice its width: three parts the nearest sample to one part the next, along both axes."""
+def widen(near: Pointer, far: Pointer, count: int, tall: bool, smooth: bool, sums: Pointer, out: Pointer) -> None:
+    """A chroma row at twice its width: three parts the nearest sample to one part the next, along both axes.
+
+    Unless `smooth`, each sample is only repeated.
+    """
     for x in range(0, count, LANES):
         store(sums, x + 1, load(near, x) * 3 + load(far, x))
     sums[0], sums[count + 1] = sums[1], sums[count]
     even, odd = (8, 7) if tall else (4, 8)
+    reach = 1 if smooth else 0
     for x in range(0, count, LANES):
-        centre = load(sums, x + 1) * 3
-        store_pairs(out, 2 * x, (centre + load(sums, x) + even) >> 4, (centre + load(sums, x + 2) + odd) >> 4)
+        centre, left, right = load(sums, x + 1) * 3, load(sums, x + 1 - reach), load(sums, x + 1 + reach)
+        store_pairs(out, 2 * x, (centre + left + even) >> 4, (centre + right + odd) >> 4)
 
 
 @step

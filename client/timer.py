@@ -1,0 +1,32 @@
+"""Where the trainer's time goes."""
+
+import time
+from collections.abc import Sequence
+
+from feedline.core.diagnosis import TRAINER_STAGES, WORKER_STAGES, Ledger
+
+TRAINER, WAIT, TRANSPORT = range(len(TRAINER_STAGES))
+
+
+class Timer:
+    """It starts with the first batch, since waiting for workers to start says nothing about the rest of a run."""
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self._last: float | None = None
+        self._unreported = [0.0] * len(TRAINER_STAGES)
+
+    def lap(self, stage: int) -> None:
+        if self._last is not None:
+            before, self._last = self._last, time.perf_counter()
+            self._unreported[stage] += self._last - before
+
+    def delivered(self, worker_seconds: Sequence[float]) -> None:
+        self._last = self._last or time.perf_counter()
+        self.ledger.add(0, worker_seconds, self._last)
+
+    def unreported(self) -> list[float]:
+        """The laps since the last call, for the loader, which keeps a ledger of its own."""
+        laps, self._unreported = self._unreported, [0.0] * len(TRAINER_STAGES)
+        self.ledger.add(len(WORKER_STAGES), laps, time.perf_counter())
+        return laps

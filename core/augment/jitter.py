@@ -1,0 +1,31 @@
+"""Random changes of colour."""
+
+import dataclasses
+from typing import ClassVar
+
+from feedline.core import checks
+from feedline.core.augment.base import Augmentation, Draws, Span, within
+from feedline.core.checks import option
+
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+_factor = checks.span(0, 100, around=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColorJitter(Augmentation):
+    """As torchvision's: four changes in random order, each by a random amount.
+
+    A number x stands for factors from 1 − x to 1 + x, or for hue a turn from −x to x. A pair gives the range.
+    """
+
+    DRAWS: ClassVar[int] = 8
+    brightness: float | Span = option(_factor, 0)
+    contrast: float | Span = option(_factor, 0)
+    saturation: float | Span = option(_factor, 0)
+    hue: float | Span = option(checks.span(-0.5, 0.5, around=0), 0)
+
+    def changes(self, draws: Draws) -> list[tuple[int, float]]:
+        """Each change that does something and its amount, in the order to make them."""
+        spans = self.brightness, self.contrast, self.saturation, self.hue
+        changes = [(kind, within(spans[kind], draws[kind])) for kind in sorted(range(4), key=draws[4:].__getitem__)]
+        return [(kind, amount) for kind, amount in changes if amount != (0 if kind == HUE else 1)]

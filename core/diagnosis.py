@@ -1,0 +1,65 @@
+"""Where a stream's time goes, and what that makes the limit."""
+
+from collections.abc import Sequence
+
+WORKER_STAGES = ("read", "decode", "resize", "cache", "augment", "transform")
+"""Summed over all threads. Resizing includes colour, normalization and layout, which one kernel does at once."""
+TRAINER_STAGES = ("trainer", "wait", "transport")
+"""Outside the stream; waiting for a batch to be made; and getting one that is made."""
+STAGES = WORKER_STAGES + TRAINER_STAGES
+READ, DECODE, RESIZE, CACHE, AUGMENT, TRANSFORM = range(len(WORKER_STAGES))
+_RECENT_SECONDS = 5.0
+_HARDLY_WAITING = 0.1
+_REMEDIES = {
+    "decode": "Add CPUs, give the cache room, or pass max_side for large images.",
+    "resize": 'Add CPUs, or write fewer bytes with dtype="float16" or normalize=None.',
+    "transform": "Add CPUs, or make the transform cheaper. It runs in one thread of each worker at a time.",
+}
+
+
+class Ledger:
+    """Seconds by stage: in all, and over the last five to ten seconds of activity."""
+
+    def __init__(self) -> None:
+        self._total = [0.0] * len(STAGES)
+        self._marks = self._total.copy(), self._total.copy()
+        self._marked = 0.0
+
+    def add(self, first_stage: int, seconds: Sequence[float], now: float) -> None:
+        if now - self._marked > _RECENT_SECONDS:
+            self._marks, self._marked = (self._marks[1], self._total.copy()), now
+        for stage, amount in zip(range(first_stage, len(STAGES)), seconds, strict=False):
+            self._total[stage] += amount
+
+    def report(self, away: float = 0.0) -> dict[str, object]:
+        """`away` is for how long the trainer has not asked for a batch."""
+        recent = {stage: now - then for stage, now, then in zip(STAGES, self._total, self._marks[0], strict=True)}
+        if away > 1:
+            recent["trainer"] += away
+        limit, sentence = _verdict(recent)
+        totals = {stage: round(seconds, 6) for stage, seconds in zip(STAGES, self._total, strict=True)}
+        return {"stage_seconds": totals, "bottleneck": limit, "diagnosis": sentence}
+
+
+def _verdict(seconds: dict[str, float]) -> tuple[str | None, str]:
+    passed, working = (sum(seconds[stage] for stage in stages) for stages in (TRAINER_STAGES, WORKER_STAGES))
+    if not passed or not working:
+        return None, "Too few batches have been delivered to tell what the limit is."
+    waiting = 1 - seconds["trainer"] / passed
+    if waiting < _HARDLY_WAITING:
+        return "trainer", f"The trainer is the limit: it waits for data {waiting:.0%} of the time."
+    waits = f"the loop waits {waiting:.0%} of the time"
+    if seconds["transport"] > seconds["wait"]:
+        return "transport", (
+            f"The transport is the limit: {waits}, mostly for batches that are already made. Use shared memory, "
+            "hold fewer batches, or send fewer bytes with normalize=None."
+        )
+    stage = max(WORKER_STAGES, key=seconds.__getitem__)
+    share = seconds[stage] / working
+    if stage == "read" and share > 0.5:
+        return "disk", (
+            f"The disk is the limit: {waits}, and reading takes {share:.0%} of the work. Raise threads, or give "
+            "the cache room."
+        )
+    remedy = _REMEDIES.get(stage, "Add CPUs.")
+    return "workers", f"The workers are the limit: {waits}, and {share:.0%} of their work is to {stage}. {remedy}"

@@ -1,0 +1,24 @@
+"""Where a batch's arrays lie in its buffer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Field = tuple[str, str, list[int], int]
+"""Name, NumPy type, shape, and offset in bytes."""
+
+
+def size(field: Field) -> int:
+    return math.prod(field[2]) * np.dtype(field[1]).itemsize
+
+
+def extent(fields: Sequence[Field]) -> int:
+    """How many of the buffer's bytes are in use."""
+    return max((field[3] + size(field) for field in fields), default=0)
+
+
+def view(buffer: NDArray[np.uint8], field: Field) -> NDArray[Any]:
+    return buffer[field[3] : field[3] + size(field)].view(field[1]).reshape(field[2])

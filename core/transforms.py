@@ -1,0 +1,104 @@
+"""A user's `transform`: handing it to our own children, and checking what it returns."""
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import shm
+from feedline.core.errors import OptionError
+
+Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+
+
+def name_of(transform: Transform | str) -> str:
+    """What stands for a transform in JSON."""
+    if isinstance(transform, str):
+        return transform
+    return str(getattr(transform, "__qualname__", type(transform).__qualname__))[:200]
+
+
+def parcel(transforms: Mapping[str, Transform | str]) -> int:
+    """A descriptor for `unpacked` in a child. Each is a callable, or "module:function".
+
+    Code travels only this way, from a process to its own children, and never over a socket.
+    """
+    pickles = {name: b"" if isinstance(each, str) else _pickled(each) for name, each in transforms.items()}
+    entries = [(name, each if isinstance(each, str) else len(pickles[name])) for name, each in transforms.items()]
+    paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+    fd = shm.nameless_file("transforms")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(json.dumps([paths, entries]).encode() + b"\n" + b"".join(pickles.values()))
+    return fd
+
+
+def unpacked(fd: int) -> dict[str, Transform]:
+    import cloudpickle
+
+    # Read by position, since every worker shares the descriptor's own.
+    header, _, pickles = shm.Mapping(fd, os.fstat(fd).st_size).array().tobytes().partition(b"\n")
+    paths, entries = json.loads(header)
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])  # The transform's imports must find what they do in the parent.
+    transforms = {}
+    for name, entry in entries:
+        if isinstance(entry, str):
+            module, _, attribute = entry.partition(":")
+            transforms[name] = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+            if not callable(transforms[name]):
+                raise OptionError(f"{entry} is not callable.")
+        else:
+            transforms[name], pickles = cloudpickle.loads(pickles[:entry]), pickles[entry:]
+    return transforms  # type: ignore[return-value]
+
+
+def _pickled(transform: Transform) -> bytes:
+    import cloudpickle
+
+    # By value even where the module could be imported: that would run it again, and lose globals set since.
+    module = sys.modules.get(getattr(getattr(transform, "func", transform), "__module__", ""))
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    file = getattr(module, "__file__", None) or ""
+    is_users = file.endswith(".py") and not file.startswith(libraries) and "site-packages" not in file
+    if module and is_users and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            with contextlib.suppress(Exception):  # It may use a lock or a file that importing would make anew.
+                return bytes(cloudpickle.dumps(transform))
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(transform))
+    except Exception as error:
+        raise OptionError(
+            f"transform cannot be handed to the workers: {error}. Have it open files, locks and connections "
+            "itself, on its first call."
+        ) from None
+
+
+def arrays_of(result: object) -> dict[str, NDArray[Any]]:
+    """What a transform returned, as arrays, with the image contiguous and of three axes."""
+    if not isinstance(result, Mapping) or "image" not in result:
+        raise OptionError(f'transform must return a dict with an "image"; it returned a {type(result).__name__}.')
+    arrays = {}
+    for key, value in result.items():
+        with contextlib.suppress(ValueError, TypeError, RuntimeError):
+            arrays[key] = np.asarray(value)
+        if not isinstance(key, str) or key not in arrays or arrays[key].dtype.kind not in "biufc":
+            raise OptionError(
+                f"transform must return numbers or arrays of them under text keys; {key!r} holds {value!r:.60}."
+            )
+    image = arrays["image"]
+    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+        raise OptionError(
+            f'transform must return "image" as uint8 of shape (height, width, channels); it returned {image.dtype} '
+            f"of shape {image.shape}. Leave normalizing and layout to the options, which come after it."
+        )
+    return arrays | {"image": np.ascontiguousarray(image.reshape(*image.shape[:2], -1))}

@@ -1,0 +1,24 @@
+"""OpenCV, set up for our own processes and imported on first need: plain JPEGs do without its memory and time."""
+
+import functools
+import os
+from typing import Any
+
+MAX_PIXELS = 2**28
+"""268 megapixels: above any camera's sensor, and 805 MB once decoded."""
+
+
+def prepare() -> None:
+    """OpenCV reads these when it is loaded, which a user's transform may do before we do."""
+    # It checks this after reading the header of any format, and before allocating.
+    os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_PIXELS)
+    os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
+
+
+@functools.cache
+def opencv() -> Any:
+    prepare()
+    import cv2
+
+    cv2.setNumThreads(0)
+    return cv2

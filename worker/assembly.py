@@ -1,0 +1,95 @@
+"""A batch's buffer, as threads fill it sample by sample."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import fields, machine
+from feedline.core.errors import MixedSizes, OptionError
+from feedline.core.spec import Spec
+from feedline.worker.slots import Slot, Slots
+
+Form = tuple[tuple[str, str, tuple[int, ...]], ...]
+"""The name, NumPy type and shape of each array of a sample, the image first."""
+_memory = functools.cache(machine.usable_memory)
+
+
+class Assembly:
+    """It is allocated for the first sample that is done, since nobody need know the form sooner."""
+
+    def __init__(self, count: int, slots: Slots, spec: Spec) -> None:
+        self.slots, self._spec = slots, spec
+        self.slot: Slot | None = None
+        self.forms: list[Form | None] = [None] * count
+        """Of each sample that is done."""
+        self._form: Form | None = None
+        self._offsets: list[int] = []
+        self._rows: list[NDArray[np.uint8]] = []
+        self._lock = threading.Lock()
+
+    def room_for(self, form: Form) -> list[NDArray[np.uint8]] | None:
+        """For each array, its bytes with a row for each sample. None if the batch has taken another form."""
+        if self._form is None:
+            with self._lock:
+                if self._form is None:
+                    self._allocate(form)
+        return self._rows if form == self._form else None
+
+    def _allocate(self, form: Form) -> None:
+        count, end = len(self.forms), 0
+        sizes = [math.prod(shape) * np.dtype(kind).itemsize for _, kind, shape in form]
+        offsets = []
+        for size in sizes:
+            offsets.append(end)
+            end += (count * size + 63) & -64
+        machine.check_room(end, self._spec.prefetch or 1, _memory())
+        self.slot = slot = self.slots.take(end)
+        spans = zip(offsets, sizes, strict=True)
+        self._rows = [slot.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
+        self._offsets, self._form = offsets, form
+
+    def rearrange(self, old: Sequence[int], new: Sequence[int]) -> None:
+        """Keeps the samples that are done, when the loader has taken the bad rows out or replaced them."""
+        made = {row: at for at, row in enumerate(old) if self.forms[at] is not None}
+        forms: list[Form | None] = []
+        for position, row in enumerate(new):
+            at = position if old[position] == row else made.get(row, -1)
+            if at > position:  # Samples only ever move forward, so none is overwritten first.
+                for rows in self._rows:
+                    rows[position] = rows[at]
+            forms.append(self.forms[at] if at >= position else None)
+        self.forms = forms
+
+    def fields(self) -> list[fields.Field]:
+        placed = zip(self._form or (), self._offsets, strict=True)
+        return [(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
+
+    def mismatch(self, path_at: Callable[[int], str]) -> OptionError | None:
+        """The error for the first two samples that differ in form, if any do."""
+        distinct = [form for form in dict.fromkeys(self.forms) if form is not None][:2]
+        if len(distinct) < 2:
+            return None
+        paths = [path_at(self.forms.index(form)) for form in distinct]
+        if self._spec.transform is not None:
+            one, other = (f"{_listed(form)} for {path}" for form, path in zip(distinct, paths, strict=True))
+            return OptionError(
+                f"The samples of a batch must have the same keys, types and shapes, but there is {one}, and {other}. "
+                "Pass size=, or have the transform return the same for every sample."
+            )
+        sides: Any = slice(1, 3) if self._spec.layout == "CHW" else slice(0, 2)
+        one, other = (
+            "{} is {}×{}".format(path, *form[0][2][sides]) for form, path in zip(distinct, paths, strict=True)
+        )
+        return MixedSizes(
+            f"The images of a batch must have one size, but {one} and {other} (height×width). "
+            "Pass size=(height, width) to resize them."
+        )
+
+
+def _listed(form: Form) -> str:
+    return ", ".join(f"{name}: {np.dtype(kind)} {shape}" for name, kind, shape in form)
