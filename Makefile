@@ -40,6 +40,7 @@ install: $(BIN)/python $(KERNELS)
 benchmark:
 	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r benchmarks/requirements.txt .
+	sh benchmarks/install-ffcv.sh .venv-peers/bin/python
 	.venv-peers/bin/python -m benchmarks.compare $(ARGS)
 
 clean:

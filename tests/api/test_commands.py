@@ -34,10 +34,12 @@ def test_demo_shows_progress_and_prints_a_rate():
 
 def test_bench_times_the_given_options(pets):
     flags = "--size 8x9 --roi 0,0,9,9 --normalize (0.5,0.2) --no-shuffle --batch-size 4 --workers 1 --threads 2"
+    flags += " --augment CenterCrop(0.9),HorizontalFlip"
     report = json.loads(cli("bench", pets.folder, *flags.split(), "--seconds", 0.2, "--json").stdout)
     assert report["samples"] == 50 and report["runs"] == [report["best"]]
     assert (report["best"]["workers"], report["best"]["threads"]) == (1, 2)
-    assert report["best"]["samples_per_second"] > 0
+    assert report["best"]["samples_per_second"] > 0 and report["cached"]["samples_per_second"] > 0
+    assert 50 * 8 * 9 * 3 < report["cache_bytes_needed"] < 4 * 50 * 8 * 9 * 3
 
 
 def test_bench_needs_no_flags_even_for_mixed_sizes(tmp_path):
@@ -45,7 +47,8 @@ def test_bench_needs_no_flags_even_for_mixed_sizes(tmp_path):
         pictures.write(tmp_path / f"{side}.jpg", pictures.picture(0, side, side))
     done = cli("bench", tmp_path, "--seconds", 0.1)
     assert "224x224" in done.stderr
-    assert re.search(r"[1-9][\d,]* images/s on 2 files with workers=\d+, threads=\d+", done.stdout)
+    assert re.search(r"[1-9][\d,]* images/s on 2 files", done.stdout)
+    assert re.search(r"Use workers=\d+, threads=\d+", done.stdout) and "fits the cache" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -55,6 +58,10 @@ def test_bench_needs_no_flags_even_for_mixed_sizes(tmp_path):
         (["bench", "x", "--size", "big"], "size must be (height, width)"),
         (["bench", "x", "--color", "red"], '"rgb", "bgr"'),
         (["bench", "x", "--seconds", "0"], "--seconds must be"),
+        (["bench", "x", "--augment", "Blur(3)"], "augment must be"),
+        (["bench", "x", "--augment", "CenterCrop(224)"], "CenterCrop's fraction must be"),
+        (["bench", "x", "--transform", "nowhere:edit"], "cannot be imported"),
+        (["bench", "x", "--cache", "plenty"], "cache must be"),
         (["check", "nowhere"], "nowhere does not exist"),
     ],
 )

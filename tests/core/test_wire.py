@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 from feedline.core import messages, wire
 
 KINDS = [kind for kind in vars(messages).values() if dataclasses.is_dataclass(kind)]
-LEAVES = {int: st.integers(0, 2**63 - 1), str: st.text(st.characters(), max_size=8), type(None): st.none()}
+LEAVES = {
+    float: st.floats(0, 1e9),
+    int: st.integers(0, 2**63 - 1),
+    str: st.text(st.characters(), max_size=8),
+    type(None): st.none(),
+}
 
 
 def values_of(hint):
