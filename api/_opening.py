@@ -30,7 +30,9 @@ def load(
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
-    by default a quarter of what is free. The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    by default a quarter of what is free.
+
+    The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
     return Stream(private_feed(source, spec, workers, threads, cache))

@@ -28,6 +28,7 @@ class PrivateDaemon:
         self._files = contextlib.ExitStack()
         self._quick_deaths = 0
         try:
+            children.fill_standard_descriptors()
             self._crew = dataclasses.replace(crew, transforms=transforms.parcel(named)) if named else crew
             self._parcels = [] if self._crew.transforms is None else [self._crew.transforms]
             for fd in self._parcels:

@@ -30,11 +30,17 @@ class Cursor:
         """Whether the present pass has given a batch. Until then it does not count."""
         return self._pass_start is not None
 
+    @property
+    def _is_finished(self) -> bool:
+        """Whether the present pass has given all its batches, and more than the one that a look takes."""
+        start = self._pass_start
+        return start is not None and self.at_end and self.position - start > self.plan.step_size(start)
+
     def next_pass(self) -> tuple[int, int]:
         """The epoch and position at which a new pass would begin."""
         if self._pass_start is None:
             return self.epoch, self.position
-        if self.plan.spec.world_size > 1 and not self.at_end:
+        if self.plan.spec.world_size > 1 and not self._is_finished:
             return self.epoch, self._pass_start  # The other ranks may not have taken this look.
         return self.epoch + 1, 0
 
@@ -56,14 +62,19 @@ class Cursor:
             self._pass_start = self.position
         self.position += self.plan.step_size(self.position)
 
+    def retreat(self, position: int) -> None:
+        """Takes back `advance`."""
+        self.position = position
+        if self._pass_start == position:
+            self._pass_start = None
+
     def end_pass(self) -> None:
         self._move_to(self.epoch + 1, 0)
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checks.checked("epoch", epoch, _epoch_number)
         start = self.position if self._pass_start is None else self._pass_start
-        resumed_here = epoch == self.epoch and (self._pass_start is None or not self.at_end)
-        self._move_to(epoch, start if resumed_here else 0)
+        self._move_to(epoch, start if epoch == self.epoch and not self._is_finished else 0)
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self._pass_start = epoch, position, None

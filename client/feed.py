@@ -12,23 +12,23 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
-import zmq
 from numpy.typing import NDArray
 
-from feedline.client.link import NUDGE_SECONDS, Daemon, Link
-from feedline.client.pickup import Pickup
+from feedline.client.link import NUDGE_SECONDS, Daemon
 from feedline.client.plan import Range
+from feedline.client.resources import Resources
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
-from feedline.core import addresses, fields, shm, sockets
+from feedline.core import addresses, fields, shm
 from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
 from feedline.core.messages import HELD_BATCHES, Failed, Gone, Opened, Ready, Want
 from feedline.core.spec import MAX_PREFETCH, Spec
 
 Batch = dict[str, NDArray[Any]]
+_Result = TypeVar("_Result")
 _SMALL_BYTES = 1 << 16
 
 
@@ -54,13 +54,9 @@ class Feed:
     ) -> None:
         self.address, self.spec = address, spec
         self.transport: str | None = None
-        self._pid, self._lock, self._closing = os.getpid(), threading.RLock(), False
-        context = sockets.Context()
-        self._link = Link(context, address, dataset, spec, daemon)
-        self._poller = zmq.Poller()
-        self._poller.register(self._link.socket, zmq.POLLIN)
-        self._pickup = Pickup(context, self._poller, address)
-        self._close = weakref.finalize(self, _close, self._pid, context, self._link, self._pickup, daemon)
+        self._resources = resources = Resources(address, dataset, spec, daemon)
+        self._link, self._poller, self._pickup = resources.link, resources.poller, resources.pickup
+        weakref.finalize(self, resources.close)
         self._ranges: Iterator[Range] = iter(())
         self._window: collections.deque[_Request] = collections.deque()
         self._asked: dict[int, _Request] = {}
@@ -79,9 +75,9 @@ class Feed:
 
     def turn(self) -> contextlib.AbstractContextManager[bool]:
         """Threads take turns: `follow`, `head` and `take` belong inside this."""
-        if os.getpid() != self._pid:
+        if os.getpid() != self._resources.pid:
             raise ServiceError("This stream was opened before the process forked. Open one in each process.")
-        return self._lock
+        return self._resources.lock
 
     def follow(self, ranges: Iterator[Range]) -> None:
         """Makes these the ranges to come. What is already under way for them is kept."""
@@ -95,11 +91,7 @@ class Feed:
     def head(self) -> Ready:
         """Waits until the next batch is here, and returns what the loader said of it."""
         self.timer.lap(TRAINER)
-        try:
-            request = self._wait()
-        except BaseException:
-            self._start_over()
-            raise
+        request = self._guarded(self._wait)
         if isinstance(failure := request.result, Failed):
             self._withdraw(request)  # A caller who goes on gets a fresh try.
             raise error_named(failure.kind, failure.text)
@@ -108,30 +100,41 @@ class Feed:
 
     def take(self, peek: bool = False) -> Batch:
         """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
+        return self._guarded(lambda: self._deliver(peek))
+
+    def _guarded(self, action: Callable[[], _Result]) -> _Result:
+        resources = self._resources
+        self._check_open()
         try:
-            request = self._window[0]
-            batch = self._unpack(request, peek)
-            self.timer.lap(TRANSPORT)
-            if not peek:
-                assert request.ready is not None
-                self.timer.delivered(request.ready.seconds)
-                self._withdraw(self._window.popleft())
-                self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
+            resources.in_use = True
+            return action()
         except BaseException:
-            self._start_over()
-            raise
-        return batch
-
-    def _start_over(self) -> None:
-        """After an error or an interrupt, which can come between any two lines, nothing in flight is trusted.
-
-        Ending the session also keeps a stuck sample from costing more workers.
-        """
-        if self._close.alive:
+            # An interrupt can come between any two lines, so nothing in flight is trusted after one. Ending the
+            # session also keeps a stuck sample from costing more workers.
             self._link.start_over()
-            for request in self._window:
-                self._withdraw(request)
             self._forget_session()
+            raise
+        finally:
+            resources.in_use = False
+            if resources.closing:
+                self.close()
+
+    def _check_open(self) -> None:
+        if self._resources.closing:
+            if not threading.main_thread().is_alive() and threading.current_thread().daemon:
+                raise SystemExit  # The process is ending, and so does a prefetching thread, without a traceback.
+            raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
+
+    def _deliver(self, peek: bool) -> Batch:
+        request = self._window[0]
+        batch = self._unpack(request, peek)
+        self.timer.lap(TRANSPORT)
+        if not peek:
+            assert request.ready is not None
+            self.timer.delivered(request.ready.seconds)
+            self._withdraw(self._window.popleft())
+            self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
+        return batch
 
     def _unpack(self, request: _Request, peek: bool) -> Batch:
         ready, result = request.ready, request.result
@@ -151,17 +154,16 @@ class Feed:
         return batch
 
     def close(self) -> None:
-        self._closing = True  # A thread that waits in `head` sees this and lets go of the lock.
-        if os.getpid() == self._pid:
-            with self._lock:
-                self._window.clear()
-                self._asked.clear()
-                self._close()
+        self._resources.close()
+        if self._link.socket.closed:
+            self._window.clear()
+            self._asked.clear()
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
         waited = 0.0
-        while not self._closing:
+        while True:
+            self._check_open()
             self._receive()
             if self._window and self._window[0].result is not None:
                 return self._window[0]
@@ -173,10 +175,11 @@ class Feed:
             self._ask()
             if not self._link.is_open or now - started >= NUDGE_SECONDS:
                 self._link.nudge()
+            if not self._link.is_open:
+                self._forget_session()  # A dead daemon's memory must not wait for its restart.
             self.timer.lap(TRANSPORT)
             self._poller.poll(int(NUDGE_SECONDS * 1000))
             self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
-        raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
 
     def _timed_out(self) -> ServiceError:
         reason = self._link.holdup()
@@ -245,12 +248,11 @@ class Feed:
         return fields.extent(request.ready.fields) if request and request.ready and request.result is None else 0
 
     def _forget_session(self) -> None:
-        """Batches that are already here stay good: the slots of an ended session are never written again."""
+        """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
         self._pickup.forget()
         self._held.clear()
         for request in self._window:
-            if request.result is None:
-                self._withdraw(request)
+            self._withdraw(request)
 
     def _say_if_slower(self) -> None:
         if self.spec.transport == "auto" and not self._said_it_is_slower and addresses.is_local(self._link.address):
@@ -261,14 +263,3 @@ class Feed:
                 FeedlineWarning,
                 stacklevel=2,
             )
-
-
-def _close(pid: int, context: sockets.Context, link: Link, pickup: Pickup, daemon: Daemon | None) -> None:
-    if os.getpid() == pid:  # A forked child has copies of all this, and owns none of it.
-        try:
-            pickup.forget()
-            link.close()
-            context.term()
-        finally:
-            if daemon:
-                daemon.close()

@@ -136,8 +136,7 @@ class Stream:
         self._counts["batches"] += 1
         self._counts["samples"] += ready.fields[0][2][0]
         self._counts["cache_hits"] += ready.hits
-        if ready.bad:
-            self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += len(ready.bad)
+        self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += ready.passed_over
         cursor.advance()
         self._feed_is_at = cursor.epoch, cursor.position
         return batch
@@ -167,9 +166,17 @@ class _Pass:
         return self
 
     def __next__(self) -> dict[str, Any]:
-        if (stream := self._stream) is not None:
+        stream, position = self._stream, None
+        if stream is None:
+            raise StopIteration
+        try:
             with stream._feed.turn():
+                position = stream._cursor.position
                 if self._stream is not None and (batch := stream._next(self)) is not None:
                     return batch
                 self._stream = None
+        except BaseException as error:
+            if not isinstance(error, FeedlineError) and position is not None and stream._cursor.position > position:
+                stream._cursor.retreat(position)  # An interrupt on the way out has cost the caller this batch.
+            raise
         raise StopIteration

@@ -24,12 +24,20 @@ def spawn(module: str, settings: Mapping[str, Any], fds: Sequence[int]) -> subpr
     A session of its own keeps Ctrl-C, which a trainer may well catch and survive, from reaching the child.
     """
     environment = os.environ | dict.fromkeys(_SINGLE_THREADED, "1")
+    environment.pop("NUMBA_DISABLE_JIT", None)  # It is meant for the user's own code; our kernels cannot do without.
     home = str(Path(__file__).parents[2])
     if home not in (sysconfig.get_path("purelib"), *environment.get("PYTHONPATH", "").split(os.pathsep)):
         # We may have been found through sys.path alone, which a child does not inherit.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
     command = [sys.executable, "-P", "-m", module, json.dumps({**settings, "parent": os.getpid()})]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+
+
+def fill_standard_descriptors() -> None:
+    """Where 0, 1 or 2 is closed, a file meant for a child would get that number and be taken for a standard stream."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
 
 
 def settings_from_parent() -> dict[str, Any]:

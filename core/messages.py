@@ -77,6 +77,8 @@ class Ready:
     """Name, NumPy type, values."""
     bad: list[tuple[int, str]]
     """The row of each sample that was passed over, and a sentence about it."""
+    passed_over: int
+    """How many of the rows drawn were bad. `bad` also has stand-ins that were."""
     credit: int
 
 
@@ -203,8 +205,8 @@ class Forget:
 
 @message
 class Pulse:
-    samples: list[tuple[int, int, int]]
-    """Task, row and seconds so far, for each sample in hand."""
+    samples: list[tuple[str, int, int, int]]
+    """Worker, task, row and seconds so far, for each sample in hand."""
 
 
 @message

@@ -1,5 +1,6 @@
 """An indexed dataset: a path and some numbers for each sample, with no Python object per sample."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -12,31 +13,31 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-_PROBES = 16
+_PROBES, _PROBE_BYTES = 64, 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
-    """Tells datasets apart, wherever they are mounted, without reading them.
+    """Tells datasets apart, wherever they are mounted, without reading much of them.
 
-    `digest` covers every relative name and column. Other data can have the very same names, so `sizes` holds
-    those of a few files too. Only a majority of them must agree: mending a bad file leaves a state valid.
+    `digest` covers every relative name and column. Other data can have the very same names, so `probes` has a short
+    checksum of some files too. One that agrees is enough: mending or spoiling files leaves a state valid.
     """
 
     digest: str
-    sizes: tuple[int, ...]
+    probes: tuple[str, ...]
 
     def __str__(self) -> str:
-        return "-".join([self.digest, *(f"{size:x}" for size in self.sizes)])
+        return "-".join([self.digest, *self.probes])
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        digest, *sizes = text.split("-")
-        return cls(digest, tuple(int(size, 16) for size in sizes))
+        digest, *probes = text.split("-")
+        return cls(digest, tuple(probes))
 
     def matches(self, other: "Fingerprint") -> bool:
-        agreeing = sum(a == b for a, b in zip(self.sizes, other.sizes, strict=False))
-        return self.digest == other.digest and 2 * agreeing >= len(self.sizes)
+        agreements = [a == b for a, b in zip(self.probes, other.probes, strict=False) if a and b]
+        return self.digest == other.digest and (any(agreements) or not agreements)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Table:
             digest.update(column.astype(column.dtype.newbyteorder("<"), copy=False).data)
         count = min(_PROBES, len(self))
         rows = [(2 * i + 1) * len(self) // (2 * count) for i in range(count)]
-        return Fingerprint(digest.hexdigest()[:32], tuple(_size_of(self.path(row)) for row in rows))
+        return Fingerprint(digest.hexdigest()[:32], tuple(_probe(self.path(row)) for row in rows))
 
     def write(self, fd: int) -> None:
         """Writes the table for `mapped` in a child of this process. This is no stored format."""
@@ -113,9 +114,12 @@ class Table:
         return cls(os.fsencode(root), names, starts, dict(zip(column_names, columns, strict=True)), classes)
 
 
-def _size_of(path: bytes) -> int:
-    try:
+def _probe(path: bytes) -> str:
+    """A checksum of the file's middle; nothing if it has no content to read."""
+    with contextlib.suppress(OSError):
         status = os.stat(path)
-    except OSError:
-        return 0
-    return status.st_size if stat.S_ISREG(status.st_mode) else 0
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            with open(path, "rb", buffering=0) as file:
+                middle = os.pread(file.fileno(), _PROBE_BYTES, max(0, status.st_size - _PROBE_BYTES) // 2)
+            return hashlib.sha256(middle + b"%d" % status.st_size).hexdigest()[:6]
+    return ""

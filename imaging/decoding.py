@@ -88,6 +88,9 @@ class Decoder:
         return self._buffer
 
     def _by_libraries(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
+        if data.endswith(bytes(8)) and data.find(_END, header.length) < 0:
+            data = data.rstrip(b"\0")  # What a power cut or an unfinished download leaves would decode as an image.
+            data += b"\0" if data.endswith(b"\xff") else b""
         try:
             try:
                 image = self._strictly(data, header, divisor)
@@ -105,6 +108,8 @@ class Decoder:
             # That simplejpeg does not know a rare subsampling says nothing against the file.
             self.doubt = None if "subsampling" in str(error).lower() else str(error)
             return image
+        if not headers.has_every_scan(data, header):
+            self.doubt = "it lacks its last scans, and so some detail"
         if header.components == 4:  # It is known to be whole now, but simplejpeg's RGB would not be OpenCV's.
             return _by_opencv_or_damaged(data + _END, "CMYK")
         return _upright(image, header.orientation)

@@ -55,6 +55,19 @@ def jpeg_header(data: bytes) -> JpegHeader:
     return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, segments)
 
 
+def has_every_scan(data: bytes, header: JpegHeader) -> bool:
+    """Whether the scans bring every coefficient to its last bit. A file that ends sooner is still a valid JPEG."""
+    missing, at = 64 * header.components, header.segments[-1][1] - 4
+    while 0 <= at < len(data) - 4:
+        count = data[at + 4]
+        first, last, bits = data[at + 5 + 2 * count : at + 8 + 2 * count].ljust(3, b"\1")
+        missing -= count * (64 if not header.progressive else 0 if bits & 15 else last - first + 1)
+        if missing <= 0:
+            return True
+        at = data.find(b"\xff\xda", at + 2)
+    return False
+
+
 def _orientation(tiff: bytes) -> int:
     """The EXIF orientation; 1 for any that is absent, out of range or unreadable."""
     order = "<" if tiff.startswith(b"II") else ">"

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.imaging.compiling import BYTES, Pointer, kernel, step
+from feedline.imaging.compiling import BYTES, Pointer, float32, kernel, step
 from feedline.imaging.lanes import add_weighted, float_bits, halves, pointer, store_bytes
 
 Bytes = NDArray[np.uint8]
@@ -23,7 +23,7 @@ _BOX, _GROWING_BOX, _LINEAR = range(3)
 def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weights: Pointer) -> None:
     """For each target pixel of one axis: its first source pixel, and the weights from there on.
 
-    The positions follow OpenCV's, down to its dividing twice, since a floor at an exact edge depends on that.
+    The positions follow OpenCV's, down to its precision, since a floor at an exact edge depends on that.
     """
     inverse = target / source
     scale = 1.0 / inverse
@@ -43,7 +43,7 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
                 share = centre - start
             else:
                 start = int(i * scale)
-                share = (i + 1) - (start + 1) * inverse
+                share = float32((i + 1) - (start + 1) * inverse)
                 share = 0.0 if share <= 0 else share - math.floor(share)
             if start < 0:
                 start, share = 0, 0.0

@@ -66,10 +66,11 @@ def _add_weighted(_typing: Any, total: Any, row: Any, _at: Any, _weight: Any) ->
 
 
 def _store_bytes(_typing: Any, row: Any, _at: Any, value: Any) -> Any:
-    """`row[at:at + 4] = value`, truncated to uint8."""
+    """`row[at:at + 4] = value`, rounded down and capped at 255."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        narrow = builder.trunc(builder.fptosi(args[2], _INTS), _BYTES)
+        whole, white = builder.fptosi(args[2], _INTS), ir.Constant(_INTS, [255] * 4)
+        narrow = builder.trunc(builder.select(builder.icmp_signed(">", whole, white), white, whole), _BYTES)
         builder.store(narrow, builder.bitcast(builder.gep(args[0], [args[1]]), _BYTES.as_pointer()), align=1)
         return context.get_dummy_value()
 

@@ -128,7 +128,8 @@ class Renderer:
         items = 2 * distances
         if self._flips:
             items += list(map(self._is_flipped, draws))
-        kernels.render(first, items, *first.shape[:2], False, self._color, self._planar, self._scaling, out.ravel())
+        height, width, _ = first.shape
+        kernels.render(first, items, height, width, False, self._color, self._planar, self._scaling, out.ravel())
 
     def augmented(self, window: Image, draws: Draws) -> Image:
         """New uint8 pixels in the output's size and colours."""

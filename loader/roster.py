@@ -18,6 +18,8 @@ class Worker:
     """Assigned, and not yet reported on."""
     batches: int = 0
     unreachable_since: float | None = None
+    is_stalled: bool = False
+    """Whether work that it is given now could end up waiting behind a stuck sample."""
 
 
 class Roster:
@@ -53,7 +55,7 @@ class Roster:
         """A worker that has room for another task, if any has."""
         best, fewest = None, _TASKS_PER_WORKER
         for worker in self._by_peer.values():
-            if len(worker.tasks) < fewest and worker.unreachable_since is None:
+            if len(worker.tasks) < fewest and worker.unreachable_since is None and not worker.is_stalled:
                 best, fewest = worker, len(worker.tasks)
                 if not fewest:
                     break

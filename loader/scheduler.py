@@ -1,6 +1,5 @@
 """The loader's decisions, with no socket and no clock: events and the time go in, and messages come out."""
 
-import itertools
 import json
 from collections.abc import Collection, Mapping
 
@@ -55,7 +54,6 @@ class Scheduler:
         self._dispatcher = Dispatcher(self._outbox, memory)
         self.roster = self._dispatcher.roster
         self._sessions: dict[bytes, Session] = {}
-        self._numbers = itertools.count(1)
 
     def handle(self, peer: bytes, message: object, now: float) -> Outbox:
         try:
@@ -111,7 +109,7 @@ class Scheduler:
             case Hello():
                 self._dispatcher.welcome(peer, message)
             case Pulse():
-                self._dispatcher.take_pulse(message)
+                self._dispatcher.take_pulse(message, now)
             case Lost():
                 for worker in self.roster:
                     if worker.hello.worker == message.worker:
@@ -144,7 +142,7 @@ class Scheduler:
                     f"The daemon has no transform {spec.transform!r}; it has {', '.join(self._transforms) or 'none'}. "
                     'Register one with "feedline serve --transform NAME=module:function".'
                 )
-            session = Session(next(self._numbers), peer, request.session, dataset, spec, now)
+            session = Session(self._dispatcher.new_number(), peer, request.session, dataset, spec, now)
             machine.check_room(session.batch_bytes, self._credit(session), self._memory)
             self._sessions[peer] = session
         dataset = session.dataset
@@ -177,6 +175,7 @@ class Scheduler:
         elif isinstance(message, Poll):
             if self._expected_workers and not len(self.roster) and not self.roster.lost:
                 session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
+            self._dispatcher.resume(session)
             reason = status.holdup(self._address, self.roster, session)
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
         else:
@@ -195,7 +194,7 @@ class Scheduler:
                 raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
             if len(session.tasks) >= most:
                 raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")
-            session.tasks[request] = Task(next(self._numbers), session, request, epoch, start, stop)
+            session.tasks[request] = Task(self._dispatcher.new_number(), session, request, epoch, start, stop)
             self._dispatcher.enqueue(session.tasks[request])
 
     def _forget(self, session: Session) -> None:

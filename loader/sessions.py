@@ -35,6 +35,11 @@ class Session:
         self.queue: collections.deque[Task] = collections.deque()
         self.crashers: dict[int, str] = {}
         """Rows that are never tried again. Other bad files are, since they may have been mended."""
+        self.crashes: collections.Counter[int] = collections.Counter()
+        self.suspects: dict[int, Task] = {}
+        """Rows that were in hand when a worker crashed or stuck, each with the one task that may try it again."""
+        self.deferred: list[Task] = []
+        """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
         self.history = collections.deque([(now, 0)], maxlen=6)
@@ -60,7 +65,7 @@ class Task:
         """Whether the client has been told the result."""
         self.alone = False
         self.patience = FIRST_PATIENCE
-        self.crashes: dict[int, int] = {}
+        self.passed_over = 0
         self.seen: set[int] = set()
         self.holdup = ""
 
@@ -92,6 +97,7 @@ class Task:
     def _without_bad(self, drawn: list[int]) -> list[int]:
         spec, table = self.session.spec, self.session.dataset.table
         bad = [row for row in drawn if self._is_bad(row)]
+        self.passed_over = len(bad)
         if bad and spec.on_error == "raise":
             raise DataError(
                 f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '

@@ -22,6 +22,15 @@ def test_a_spec_of_version_1():
         layout="CHW",
         dtype="float16",
         max_errors=0.05,
+        max_side=99,
+        transform="blur",
+        augment=[
+            feedline.RandomResizedCrop((0.5, 1)),
+            feedline.CenterCrop(0.9),
+            feedline.HorizontalFlip(0.3),
+            feedline.ColorJitter(0.1, 0.2, 0.3, 0.4),
+            feedline.RandomAffine(5, (0.1, 0.2), (0.9, 1.1), 3, fill=9),
+        ],
     )
 
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import multiprocessing
 import os
 import stat
@@ -63,13 +64,13 @@ def _in_processes(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="joblib")  # It remarks on the tasks that an error cancels.
         # With one job, joblib would decode in this process, and a crash would end the check.
-        yield from joblib.Parallel(
-            max(2, workers),
+        in_processes = functools.partial(joblib.Parallel, max(2, workers), initializer=_prepare_process)
+        in_processes()([joblib.delayed(int)()])  # Starting the processes must not count against a file's time.
+        yield from in_processes(
             return_as="generator_unordered",
             batch_size=1,
             pre_dispatch=1 if workers == 1 else 2 * workers,
             timeout=timeout,
-            initializer=_prepare_process,
         )(calls)
 
 

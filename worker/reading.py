@@ -48,9 +48,9 @@ def read(path: bytes) -> tuple[bytes, int | None]:
             if error.errno in _NO_FILE:
                 raise BadSample(_NO_FILE[error.errno]) from None
             if (wait := next(waits, None)) is None:
+                remedy = "Raise ulimit -n" if error.errno == errno.EMFILE else "Check its permissions and its disk"
                 raise DataError(
-                    f"{shown(path)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. "
-                    "Check its permissions and its disk."
+                    f"{shown(path)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. {remedy}."
                 ) from error
             time.sleep(wait)
 

@@ -1,6 +1,7 @@
 """The buffers that batches are made in. Reusing a mapped one is twenty times cheaper than filling a new one."""
 
 import os
+import resource
 import threading
 import time
 import weakref
@@ -10,6 +11,7 @@ import numpy as np
 from feedline.core import shm
 
 _UNUSED_SECONDS = 10.0
+_SPARE_DESCRIPTORS = 64
 
 
 class Slot:
@@ -24,8 +26,13 @@ class Slot:
             except OSError:
                 pass  # The client sees that there is no descriptor, fetches the pixels, and tells the user.
             else:
-                weakref.finalize(self, os.close, self.fd)
                 self.bytes = mapping.array()
+                # A new descriptor is the lowest free one, so its number says how few are left for reading files.
+                if self.fd + _SPARE_DESCRIPTORS < resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+                    weakref.finalize(self, os.close, self.fd)
+                else:
+                    os.close(self.fd)
+                    self.fd = None
                 return
         self.bytes = np.empty(size, np.uint8)
 

@@ -105,7 +105,7 @@ class _Supervisor:
                 if lost := child.check():
                     self._vacate(seat, child, lost)
                 else:
-                    samples += [(sample.task, sample.row, age) for sample, age in child.ages.items()]
+                    samples += [(child.name, sample.task, sample.row, age) for sample, age in child.ages.items()]
         if samples:
             sockets.send(self._loader, Pulse(samples))
         for _ in sockets.arrivals(self._loader):

@@ -89,9 +89,8 @@ def _on_memory(
         advice.append(f"The dataset fits the cache: it takes about {shown_bytes(needed)} of {shown_bytes(budget)}.")
     else:
         more = f' Use cache="{-(-needed // 10**6)}MB" to fit it all.' if needed < machine.available_memory() else ""
-        advice.append(
-            f"The cache of {shown_bytes(budget)} holds about {budget / needed:.0%} of the {shown_bytes(needed)} needed.{more}"
-        )
+        share = f"{budget / needed:.0%} of the {shown_bytes(needed)} needed"
+        advice.append(f"The cache of {shown_bytes(budget)} holds about {share}.{more}")
     if spec.size and spec.max_side is None:
         side = 100 * -(-2 * max(spec.size) // 100)
         [run] = timing.first_epochs(

@@ -10,7 +10,7 @@ import click
 from feedline import sources
 from feedline._cli import display
 from feedline._cli.flags import import_path, pool_flags
-from feedline.core import addresses, transforms
+from feedline.core import addresses, children, transforms
 from feedline.core.errors import OptionError, shown, shown_bytes
 from feedline.core.table import Table
 from feedline.worker.cache.budget import cache_budget
@@ -41,6 +41,7 @@ def serve(
     """Serve folders or globs of images to any number of trainers."""
     from feedline import _daemon
 
+    children.fill_standard_descriptors()
     workers, threads = pool_size(workers, threads)
     crew = Crew(workers, threads, cache_budget(cache))
     functions = dict(map(_named_transform, named_transforms))

@@ -114,3 +114,15 @@ def test_the_kernel_compiles_with_no_cache_and_gives_the_same_bytes_on_a_plain_p
     }
     plain["NUMBA_CACHE_DIR"] = "/proc/not-writable"
     assert json.dumps(output_of(python(code), env=os.environ | plain)) == json.dumps(output_of(python(code)))
+
+
+def test_closed_standard_streams_few_descriptors_and_a_disabled_jit(pets):
+    code = """
+        import os, resource, sys, warnings, feedline
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        os.close(0), os.close(2)
+        warnings.simplefilter("ignore")
+        with feedline.load(sys.argv[1], batch_size=1, workers=1, prefetch=600, cache=0) as stream:
+            print(sum(len(batch["index"]) for _ in range(20) for batch in stream))
+    """
+    assert output_of(python(code, pets.folder), env=os.environ | {"NUMBA_DISABLE_JIT": "1"}) == 1000

@@ -197,3 +197,11 @@ def test_a_launcher_makes_the_ranks_explicit(served, monkeypatch):
 def test_an_epoch_that_cannot_be_shared_out_is_an_error_at_the_call(served, options, words):
     with pytest.raises(feedline.OptionError, match=words):
         served.connect(**options)
+
+
+@pytest.mark.filterwarnings("ignore:The last pass")
+def test_a_look_that_takes_the_last_step_of_an_epoch_is_still_only_a_look(served):
+    with served.connect(batch_size=5, rank=0, world_size=2) as stream:
+        stream.load_state_dict(stream.state_dict() | {"samples": 40})
+        assert frozen([next(iter(stream))]) == frozen(stream)
+        assert stream.epoch == 1

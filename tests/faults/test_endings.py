@@ -119,14 +119,12 @@ def test_interrupts_at_any_moment_lose_and_repeat_nothing(served):
                 batches = iter(stream)
                 for position in range(50):
                     armed = True
-                    signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + (position * 7 + interrupts) % 40))
+                    signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + (position * 71 + interrupts) % 300))
                     try:
                         batch = next(batches)
                         armed = False
                     except KeyboardInterrupt:
                         armed, interrupts = False, interrupts + 1
-                        if stream.state_dict()["samples"] > position:
-                            continue
                         batch = next(batches)
                     assert (batch["index"][0], batch["image"].tobytes()) == (position, expected[position])
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -135,3 +133,21 @@ def test_interrupts_at_any_moment_lose_and_repeat_nothing(served):
     for transport in ("auto", "frames"):
         done = subprocess.run(python(code, served.address, transport), capture_output=True, text=True, timeout=150)
         assert done.returncode == 0, done.stderr
+
+
+def test_closing_from_a_signal_handler_and_exiting_beside_a_prefetching_thread_are_clean(serve, pets):
+    code = """
+        import signal, sys, threading, time, feedline
+        stream = feedline.connect(sys.argv[1], batch_size=4)
+        signal.signal(signal.SIGALRM, lambda *_: stream.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            list(stream)
+        except feedline.FeedlineError as error:
+            print(error)
+        threading.Thread(target=list, args=[feedline.connect(sys.argv[1], batch_size=4)], daemon=True).start()
+        time.sleep(0.3)
+    """
+    address = serve(pets.folder, "--workers", 0).address
+    done = subprocess.run(python(code, address), capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, "") and "stream is closed" in done.stdout

@@ -126,7 +126,10 @@ def test_io_errors_are_retried_and_then_raised_but_never_skipped(pets, served, i
         os.open = flaky_open
     """)
     options = {"batch_size": 50, "on_error": "skip", "prefetch": 1}
-    with feedline.load(pets.folder, workers=1, threads=1, **options) as stream, served.connect(**options) as clean:
+    with (
+        feedline.load(pets.folder, workers=1, threads=1, cache=0, **options) as stream,
+        served.connect(**options) as clean,
+    ):
         assert frozen(stream) + frozen(stream) == frozen(clean) + frozen(clean)
         with pytest.raises(feedline.DataError, match=r"0002\.jpg could not be read in 4 tries: Input/output error"):
             list(stream)
@@ -140,7 +143,7 @@ def test_names_in_any_script_or_in_none(tmp_path):
     for name, data in zip(sorted(names), paths, strict=True):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)
-    with feedline.load(tmp_path, batch_size=3, shuffle=False, normalize=None, workers=1, prefetch=1) as stream:
+    with feedline.load(tmp_path, batch_size=3, shuffle=False, normalize=None, workers=1, prefetch=1, cache=0) as stream:
         assert stream.classes == [os.fsdecode(b"caf\xe9"), "кошки"]
         assert np.array_equal(stream.peek()["image"], [opencv_rgb(data) for data in paths])
         (tmp_path / names[0]).write_bytes(b"")

@@ -127,3 +127,27 @@ def test_workers_that_cannot_start_say_why(serve, pets, in_children):
         list(stream)
     done = cli("serve", pets.folder, "--workers", 1)
     assert done.returncode == 2 and "numba" in done.stderr and "ready" not in done.stdout
+
+
+def test_one_trainers_stuck_file_does_not_hold_up_another(serve, pets, copy):
+    os.mkfifo(copy / "cat/0001.jpg")
+    daemon = serve(f"stuck={copy}", pets.folder, "--workers", 2)
+    with (
+        daemon.connect("stuck", batch_size=1, shuffle=False, prefetch=1) as paused,
+        daemon.connect("pets", batch_size=5, timeout=7) as healthy,  # Less than a stuck worker is given.
+    ):
+        next(iter(paused))
+        wait_until(lambda: len(rows(healthy)) == 50 and daemon.status()["workers_lost"])
+        wait_until(lambda: len(rows(healthy)) == 50 and len(daemon.worker_pids()) == 2)
+    assert daemon.status()["workers_lost"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
+def test_prefetched_epochs_do_not_each_try_a_sample_that_crashes(serve, copy, in_children):
+    in_children(CRASHING_DECODER)
+    with open(copy / "dog/0007.jpg", "ab") as file:
+        file.write(b"CRASH")
+    daemon = serve(copy, "--workers", 1)
+    with daemon.connect(batch_size=50, prefetch=8, on_error="skip") as stream:
+        assert [len(rows(stream)) for _ in range(12)] == [49] * 12
+    assert daemon.status()["workers_lost"] == 3

@@ -1,6 +1,7 @@
 """Our own JPEG kernel either declines a file or gives libjpeg-turbo's very pixels, and stays within its buffers."""
 
 import io
+import math
 import random
 
 import cv2
@@ -21,20 +22,20 @@ from tests.pictures import encoded, noise, opencv_rgb, picture
 FENCE = 4096
 
 
-def ours(data):
+def ours(data, divisor=1):
     try:
         header = jpeg_header(data)
     except BadSample:
         return None
-    numbers, size = layout(data, header), 3 * header.height * header.width
-    if numbers is None or size > 10**7:
+    numbers, size = layout(data, header), 3 * math.prod(header.size_at(divisor))
+    if numbers is None or header.size_at(divisor)[1] < 5 or size > 10**7:
         return None
     sizes = scratch_bytes(len(data), header.width), size + SPARE_OUTPUT_BYTES
     fenced = [np.full(length + 2 * FENCE, 0xA5, np.uint8) for length in sizes]
     scratch, rgb = (buffer[FENCE:-FENCE] for buffer in fenced)
-    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, scratch, rgb)
+    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, 8 // divisor, scratch, rgb)
     assert all((buffer[:FENCE] == 0xA5).all() and (buffer[-FENCE:] == 0xA5).all() for buffer in fenced)
-    return rgb[:size].reshape(header.height, header.width, 3) if decoded else None
+    return rgb[:size].reshape(*header.size_at(divisor), 3) if decoded else None
 
 
 def jpeg(rgb, sampling="420", quality=90, optimize=False, restarts=0):
@@ -70,6 +71,10 @@ def test_a_flawless_file_is_taken_and_gives_opencvs_pixels(
 ):
     data = jpeg(CONTENTS[content](height, height, width), sampling, quality, optimize, restarts)
     assert np.array_equal(ours(data), opencv_rgb(data))
+    for divisor in (2, 4, 8):
+        if width >= 5 * divisor:
+            flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{divisor}")
+            assert np.array_equal(ours(data, divisor), cv2.imdecode(np.frombuffer(data, np.uint8), flag)[:, :, ::-1])
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
@@ -87,6 +92,10 @@ def test_whatever_it_takes_of_damaged_files_the_strict_library_takes_too_with_th
         if (pixels := ours(bytes(data))) is not None:
             taken += 1
             assert np.array_equal(pixels, simplejpeg.decode_jpeg(data, strict=True))
+        divisor = rng.choice([2, 4, 8])
+        if (pixels := ours(bytes(data), divisor)) is not None and jpeg_header(data).height >= 8:
+            least = {"min_height": pixels.shape[0], "min_width": pixels.shape[1]}
+            assert np.array_equal(pixels, simplejpeg.decode_jpeg(data, strict=True, **least))
     assert 300 < taken < 3000
 
 

@@ -118,3 +118,17 @@ def test_a_damaged_header_gives_an_image_or_a_bad_sample_and_nothing_else(name, 
     except BadSample:
         return
     assert image.dtype == np.uint8 and image.shape[2] == 3 and image.flags.c_contiguous
+
+
+@pytest.mark.parametrize("name", JPEGS)
+def test_a_jpeg_whose_tail_was_never_written_is_bad(name):
+    for share in (0.6, 0.7, 0.8, 0.9):
+        with pytest.raises(BadSample):
+            decode(JPEGS[name][: int(share * len(JPEGS[name]))] + bytes(100_000))
+    assert np.array_equal(decode(JPEGS[name] + bytes(100_000)), opencv_rgb(JPEGS[name]))
+
+
+def test_a_progressive_jpeg_that_ends_between_scans_is_doubted():
+    data, decoder = JPEGS["progressive"], Decoder()
+    decoder.decode(data[: data.rindex(b"\xff\xc4")] + b"\xff\xd9")
+    assert "last scans" in decoder.doubt

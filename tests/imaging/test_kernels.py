@@ -53,7 +53,8 @@ def test_real_photos_are_within_one_level_of_opencv(real_data):
     assert len(photos) == 250
     for photo in photos:
         image = opencv_rgb(photo)
-        assert distance(feedline.preprocess(image, size=(224, 224), normalize=None), area(image, 224, 224)) <= 1
+        for size in ((224, 224), (512, 512)):
+            assert distance(feedline.preprocess(image, size=size, normalize=None), area(image, *size)) <= 1
 
 
 @pytest.mark.parametrize("size", [None, (9, 37)])
@@ -117,3 +118,13 @@ def test_roi_is_the_same_as_slicing_first(data):
     size = data.draw(st.sampled_from([None, (7, 9), (64, 64)]))
     ours = feedline.preprocess(image, roi=(x, y, width, height), size=size)
     assert np.array_equal(ours, feedline.preprocess(image[y : y + height, x : x + width], size=size))
+
+
+@pytest.mark.parametrize("target", [36, 84, 224, 512])
+@pytest.mark.parametrize("interpolation", ["area", "linear"])
+def test_every_source_width_is_within_one_level_of_opencv_while_the_height_grows(target, interpolation):
+    method = cv2.INTER_AREA if interpolation == "area" else cv2.INTER_LINEAR
+    for columns in range(1, 700):
+        image = noise(columns, 1, columns)
+        ours = feedline.preprocess(image, size=(2, target), interpolation=interpolation, normalize=None)
+        assert distance(ours, cv2.resize(image, (target, 2), interpolation=method)) <= 1, columns

@@ -57,7 +57,7 @@ class Client:
         ranges = [(next(self.numbers), 0, s, s + BATCH) for s in missing[: CREDIT - len(self.asked)]]
         if self.is_open and (ranges or finished):
             self.asked |= {number: start for number, _, start, _ in ranges}
-            self.world.post(self.peer, m.Want(self.token, ranges, finished))
+            self.world.post(self.peer, m.Want(self.token, ranges, finished, []))
 
 
 class Worker:
@@ -86,16 +86,17 @@ class Worker:
         if not self.queue:
             return
         task = self.queue[next(iter(self.queue))]
-        if crashers := [row for row in task.rows if row in self.world.crashers]:
-            innocent = [] if task.alone else [task.rows[0]]
+        rows = np.frombuffer(task.rows, np.int64).tolist()
+        if crashers := [row for row in rows if row in self.world.crashers]:
+            innocent = [] if task.alone else [rows[0]]
             self.world.deaths += 1
             return self.world.kill(self, "crashed", [(task.task, row) for row in innocent + crashers[:1]])
         del self.queue[task.task]
-        if bad := [(row, "is bad") for row in task.rows if row in self.world.bad]:
+        if bad := [(row, "is bad") for row in rows if row in self.world.bad]:
             return self.world.post(self.peer, m.Spoiled(task.task, bad))
         slot = (self.free[task.session] or [f"slot {next(self.world.numbers)}"]).pop()
-        self.world.slots[slot], self.done[task.task] = task.rows, (task.session, slot)
-        self.world.post(self.peer, m.Done(task.task, slot, 3, [slot], [len(task.rows), 1, 1, 3]))
+        self.world.slots[slot], self.done[task.task] = rows, (task.session, slot)
+        self.world.post(self.peer, m.Done(task.task, slot, 3, [slot], [], [], 0))
 
 
 class World:
@@ -151,6 +152,13 @@ class World:
             worker.work()
         elif event in ("kill", "vanish"):
             self.kill(worker, "stopped", reported=event == "kill")
+        elif event == "stall":
+            in_hand = [(number, int(np.frombuffer(task.rows, np.int64)[0])) for number, task in worker.queue.items()][
+                :1
+            ]
+            self.post(b"supervisor", m.Pulse([(worker.peer.decode(), *(in_hand or [(0, 0)])[0], 2)]))
+            if choice < 4:
+                self.kill(worker, "stuck", in_hand)
         elif event == "cut":
             self.inbound[client.peer].clear()
             self.outbound[client.peer].clear()
@@ -183,7 +191,8 @@ class World:
 
 ORDINARY = ["arrive"] * 6 + ["receive"] * 8 + ["work"] * 4
 events = st.tuples(
-    st.sampled_from([*ORDINARY, "arrive twice", "kill", "vanish", "cut", "wait", "restart"]), st.integers(0, 11)
+    st.sampled_from([*ORDINARY, "arrive twice", "kill", "vanish", "stall", "cut", "wait", "restart"]),
+    st.integers(0, 11),
 )
 
 
@@ -212,6 +221,6 @@ def test_sessions_take_turns():
     scheduler = Scheduler(TABLES, "ipc://@none", 1, 1 << 30)
     for peer, count in ((b"greedy", 20), (b"modest", 2)):
         scheduler.handle(peer, m.Open(1, None, Spec(batch_size=1).to_json()), 0)
-        scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], []), 0)
+        scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], [], []), 0)
     first, second = (task for _, task in scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, "ipc://@none"), 0))
     assert first.session != second.session

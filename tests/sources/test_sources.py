@@ -121,7 +121,7 @@ def test_a_fingerprint_survives_a_move_and_a_mended_file_and_no_other_change(tmp
     (copy / files[1]).rename(copy / "a/1b.jpg")
     assert not original.matches(index(copy).fingerprint())
     for name in files:
-        (tmp_path / "one" / name).write_bytes(b"other content")
+        (tmp_path / "one" / name).write_bytes(b"y")
     assert not original.matches(index(tmp_path / "one").fingerprint())
 
 

@@ -1,0 +1,40 @@
+"""What a stream has to give back, and closing it safely from any thread, a signal handler or the process's exit."""
+
+import os
+import threading
+
+import zmq
+
+from feedline.client.link import Daemon, Link
+from feedline.client.pickup import Pickup
+from feedline.core import sockets
+from feedline.core.spec import Spec
+
+
+class Resources:
+    def __init__(self, address: str, dataset: str | None, spec: Spec, daemon: Daemon | None) -> None:
+        self._context, self._daemon = sockets.Context(), daemon
+        self.link = Link(self._context, address, dataset, spec, daemon)
+        self.poller = zmq.Poller()
+        self.poller.register(self.link.socket, zmq.POLLIN)
+        self.pickup = Pickup(self._context, self.poller, address)
+        self.pid, self.lock = os.getpid(), threading.RLock()
+        self.in_use = False
+        """Set by the holder of `lock` while it uses the sockets. It must then close them if `closing` is set."""
+        self.closing = False
+
+    def close(self) -> None:
+        self.closing = True  # A thread that waits for a batch sees this, and lets go of the lock.
+        if os.getpid() != self.pid:  # A forked child has copies of all this, and owns none of it.
+            return
+        with self.lock:
+            if self.in_use:  # With the lock ours, this is a signal handler, or it is closed already.
+                return
+            self.in_use = True
+            try:
+                self.pickup.forget()
+                self.link.close()
+                self._context.term()
+            finally:
+                if self._daemon:
+                    self._daemon.close()
