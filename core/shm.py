@@ -5,11 +5,13 @@ Unlike POSIX shared memory, a memfd leaves nothing behind after `kill -9` and do
 
 import ctypes
 import fcntl
+import itertools
 import mmap
 import os
 import secrets
 import tempfile
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +20,31 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_MAP_FIXED = 0x10
+
+
+def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
+    mapped: int = _libc.mmap(address, size, protection, flags, fd, 0)
+    if mapped == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return mapped
 
 
 class Mapping:
-    """A writable, shared view of a file, undone when the last array over it goes.
+    """A writable, shared view of files, undone when the last array over it goes.
 
     Python's own `mmap` keeps a descriptor open for each mapping, and a trainer may hold any number of batches.
     """
 
-    def __init__(self, fd: int, size: int, populate: bool = True) -> None:
-        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
-        address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
-        if address == ctypes.c_void_p(-1).value:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    def __init__(self, fds: Sequence[int], populate: bool = True) -> None:
+        """Several files lie end to end, so all but the last must be whole pages long."""
+        sizes = [os.fstat(fd).st_size for fd in fds]
+        size = sum(sizes)
+        address = _map(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+        flags = mmap.MAP_SHARED | _MAP_FIXED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+        for at, fd, length in zip(itertools.accumulate(sizes, initial=address), fds, sizes, strict=False):
+            _map(at, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd)
         self.size = size
         self.__array_interface__ = {
             "version": 3,
@@ -38,7 +52,6 @@ class Mapping:
             "typestr": "|u1",
             "data": (address, False),
         }
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
 
     def array(self) -> NDArray[np.uint8]:
         """A new root array. Every view, slice and tensor made from it keeps this very object alive."""
@@ -58,7 +71,7 @@ def create(name: str, size: int) -> tuple[int, Mapping]:
         # Allocated now and sealed, so that a shortage is an error here and never a SIGBUS in a trainer.
         os.posix_fallocate(fd, 0, size)
         fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-        return fd, Mapping(fd, size)
+        return fd, Mapping([fd])
     except OSError:
         os.close(fd)
         raise
@@ -76,7 +89,7 @@ def attach(pid: int, fd: int, name: str) -> Mapping:
     mine = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     try:
         prove(f"/proc/self/fd/{mine}")
-        return Mapping(mine, os.fstat(mine).st_size)
+        return Mapping([mine])
     finally:
         os.close(mine)
 

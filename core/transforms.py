@@ -44,7 +44,7 @@ def unpacked(fd: int) -> dict[str, Transform]:
     import cloudpickle
 
     # Read by position, since every worker shares the descriptor's own.
-    header, _, pickles = shm.Mapping(fd, os.fstat(fd).st_size).array().tobytes().partition(b"\n")
+    header, _, pickles = shm.Mapping([fd]).array().tobytes().partition(b"\n")
     paths, entries = json.loads(header)
     sys.path[:] = dict.fromkeys([*paths, *sys.path])  # The transform's imports must find what they do in the parent.
     transforms = {}

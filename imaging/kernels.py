@@ -10,13 +10,21 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.imaging.compiling import BYTES, Pointer, float32, kernel, step
-from feedline.imaging.lanes import add_weighted, float_bits, halves, pointer, store_bytes
+from feedline.imaging.compiling import BYTES, Pointer, float32, int64, kernel, step
+from feedline.imaging.lanes import add_two_taps, float_bits, halves, pointer, store_bytes
+from feedline.imaging.words import fence, prefetch, stream_line
 
 Bytes = NDArray[np.uint8]
 
 RGB, BGR, LUMA, MEAN = range(4)
+_ROWS_AHEAD = 6
 _BOX, _GROWING_BOX, _LINEAR = range(3)
+
+
+@step
+def _weights_of(i: int, taps: int) -> int:
+    """Where a target pixel's first two weights are. Four pixels' lie together, so its next two are 8 further."""
+    return (i & -4) * taps + 2 * (i & 3)
 
 
 @step
@@ -27,7 +35,8 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
     """
     inverse = target / source
     scale = 1.0 / inverse
-    for i in range(target):
+    for padded in range((target + 3) & -4):
+        i, at = padded if padded < target else 0, _weights_of(padded, taps)
         if method == _BOX:
             low = i * scale
             high = low + scale
@@ -35,7 +44,8 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
             for k in range(taps):
                 end = start + k + 1.0
                 cover = (high if high < end else end) - (low if k == 0 else end - 1.0)
-                weights[i * taps + k] = cover * inverse if cover > 1e-9 and start + k < source else 0.0
+                counts = cover > 1e-9 and start + k < source
+                weights[at + 8 * (k >> 1) + (k & 1)] = cover * inverse if counts else 0.0
         else:
             if method == _LINEAR:
                 centre = (i + 0.5) * scale - 0.5
@@ -49,9 +59,9 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
                 start, share = 0, 0.0
             if start >= source - 1:
                 start, share = source - 1, 0.0
-            weights[i * taps] = 1.0 - share
-            weights[i * taps + 1] = share
-        first[i] = start
+            weights[at] = 1.0 - share
+            weights[at + 1] = share
+        first[padded] = start
 
 
 @step
@@ -66,7 +76,7 @@ def _tap_count(source: int, target: int, method: int) -> int:
 def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Pointer, count: int) -> None:
     """The weighted sum of image rows, two at a time. A row of weight 0 may lie outside, and is not read."""
     for k in range(0, taps, 2):
-        a, b = weights[k], weights[k + 1]
+        a, b = weights[4 * k], weights[4 * k + 1]
         upper = pointer(top, k * stride, np.uint8)
         lower = pointer(upper, stride if b > 0 else 0, np.uint8)
         if k == 0:
@@ -80,11 +90,11 @@ def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Poi
 @step
 def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, line: Pointer, width: int) -> None:
     """One output row, rounded to uint8 so that all later stages see whole levels."""
-    for x in range(width):
-        at = first[x] * 3
-        total = halves()
-        for k in range(taps):
-            total = add_weighted(total, row, at + 3 * k, weights[x * taps + k])
+    for x in range(0, width, 4):
+        total, starts = halves(), pointer(first, 4 * x, np.int32)
+        for k in range(0, taps, 2):
+            own = pointer(weights, 4 * (x * taps + 4 * k), np.float32)
+            total = add_two_taps(total, pointer(row, 12 * k, np.float32), starts, own)
         store_bytes(line, 3 * x, total)
 
 
@@ -134,6 +144,18 @@ def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_
 
 
 @step
+def _stream(source: Pointer, out: Pointer, address: int, size: int) -> None:
+    """A batch is larger than the caches, and an ordinary store would first fetch each line that it overwrites."""
+    head = -address & 63 if -address & 63 < size else size
+    tail = size - (size - head) % 64
+    for at in range(head, tail, 64):
+        stream_line(source, out, at)
+    for i in range(head + size - tail):
+        at = i if i < head else i - head + tail
+        out[at] = source[at]
+
+
+@step
 def _padded(size: int) -> int:
     return (size + 63) & -64
 
@@ -178,20 +200,23 @@ def render(
     # As in OpenCV, area averaging gives way to a two-tap filter on both axes once either grows.
     method = _LINEAR if linear else _BOX if rows >= height and columns >= width else _GROWING_BOX
     down, across = _tap_count(rows, height, method), _tap_count(columns, width, method)
-    row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lane read past the last pixel.
+    row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lanes read past the last pixel.
 
     row_size, line_size = _padded(4 * row_length), _padded(12 * width)
-    scratch = np.empty(row_size + 5 * line_size + 4 * (height * (down + 1) + width * (across + 1)), np.uint8)
+    scratch = np.empty(
+        row_size + 6 * line_size + 4 * ((height + 3) * (down + 1) + (width + 3) * (across + 1)), np.uint8
+    )
     row = pointer(scratch, 0, np.float32)
     centre = pointer(row, row_size, np.float32)
     spread = pointer(centre, line_size, np.float32)
     line = pointer(spread, line_size, np.uint8)
     arranged = pointer(line, line_size, np.uint8)
     mirrored = pointer(arranged, line_size, np.uint8)
-    first_row = pointer(mirrored, line_size, np.int32)
-    row_weights = pointer(first_row, 4 * height, np.float32)
-    first_column = pointer(row_weights, 4 * height * down, np.int32)
-    column_weights = pointer(first_column, 4 * width, np.float32)
+    values = pointer(mirrored, line_size, np.uint8)
+    first_row = pointer(values, line_size, np.int32)
+    row_weights = pointer(first_row, 4 * (height + 3), np.float32)
+    first_column = pointer(row_weights, 4 * (height + 3) * down, np.int32)
+    column_weights = pointer(first_column, 4 * (width + 3), np.float32)
 
     resizing = rows != height or columns != width
     if resizing:
@@ -207,8 +232,14 @@ def render(
         sample, y = at // height, at % height
         item = pointer(items, 0, np.int64)[sample]
         levels = pointer(window, (item >> 1) + (first_row[y] if resizing else y) * stride, np.uint8)
+        # The processor's own prefetcher stops at each page's end, and at each row's end in a window.
+        for ahead in range(_ROWS_AHEAD, _ROWS_AHEAD + (2 if rows > height else 1)):
+            for i in range(0, columns * depth, 64):
+                prefetch(levels, ahead * stride + i)
         if resizing:
-            _blend_rows(levels, stride, pointer(row_weights, 4 * y * down, np.float32), down, row, columns * 3)
+            _blend_rows(
+                levels, stride, pointer(row_weights, 4 * _weights_of(y, down), np.float32), down, row, columns * 3
+            )
             # A constant count lets the compiler unroll the two common cases.
             if across == 2:
                 _blend_columns(row, first_column, column_weights, 2, line, width)
@@ -224,12 +255,17 @@ def render(
             _arrange(levels, width, color, planar, arranged)
             levels = arranged
         for c in range(runs):
+            offset = ((sample * runs + c) * height + y) * run * value_size
+            target = pointer(out, offset, np.uint8)
             _write(
                 pointer(levels, c * run, np.uint8),
                 pointer(centre, 4 * c * run, np.float32),
                 pointer(spread, 4 * c * run, np.float32),
                 run,
                 value_size,
-                pointer(out, ((sample * runs + c) * height + y) * run * value_size, np.uint8),
+                target if value_size == 1 else values,  # Levels are often read again at once.
             )
+            if value_size > 1:
+                _stream(values, target, int64(out.ctypes.data) + offset, run * value_size)
+    fence()
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as one.

@@ -1,8 +1,8 @@
-"""What the kernels need that Numba lacks: raw pointers, and four float32 lanes for one RGB pixel and a spare.
+"""What the kernels need that Numba lacks: raw pointers, and float32 lanes for four RGB pixels.
 
 Pointers compile in half the time that arrays take. The lanes are needed because LLVM's vectorizer cannot see across
-a pixel's channels when their address comes from a table. They are generic LLVM vectors, which become SSE, AVX or
-NEON as the host allows. Nothing here checks bounds.
+pixels whose addresses come from a table. They are generic LLVM vectors, which become SSE, AVX or NEON as the host
+allows. Nothing here checks bounds.
 """
 
 from typing import Any
@@ -11,9 +11,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-_FLOATS = ir.VectorType(ir.FloatType(), 4)
-_INTS = ir.VectorType(ir.IntType(32), 4)
-_BYTES = ir.VectorType(ir.IntType(8), 4)
+_I32 = ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), 16)
+_EIGHT_FLOATS = ir.VectorType(ir.FloatType(), 8)
+_INTS = ir.VectorType(_I32, 16)
+_BYTES = ir.VectorType(ir.IntType(8), 16)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -50,26 +52,43 @@ def _float_bits(_typing: Any, _value: Any) -> Any:
 
 def _halves(_typing: Any) -> Any:
     """0.5 in each lane: a sum that starts here is rounded by `store_bytes`."""
-    return _LANES(), lambda *_: ir.Constant(_FLOATS, [0.5] * 4)
+    return _LANES(), lambda *_: ir.Constant(_FLOATS, [0.5] * 16)
 
 
-def _add_weighted(_typing: Any, total: Any, row: Any, _at: Any, _weight: Any) -> Any:
-    """`total + row[at:at + 4] * weight`, never fused, so that every host rounds alike."""
+def shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+
+def _add_two_taps(_typing: Any, total: Any, row: Any, first: Any, weights: Any) -> Any:
+    """Adds to each pixel j of four the row's pixels `first[j]` and the next, times `weights[2 * j]` and the next.
+
+    Multiplying and adding are never fused, so that every host rounds alike.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        pixel = builder.load(builder.bitcast(builder.gep(args[1], [args[2]]), _FLOATS.as_pointer()), align=4)
-        single = builder.insert_element(ir.Constant(_FLOATS, None), args[3], ir.IntType(32)(0))
-        spread = builder.shuffle_vector(single, single, ir.Constant(_INTS, None))
-        return builder.fadd(args[0], builder.fmul(pixel, spread))
+        sums, row, first, weights = args
 
-    return _LANES(total, row, types.intp, types.float32), emit
+        def eight_from(address: Any) -> Any:
+            return builder.load(builder.bitcast(address, _EIGHT_FLOATS.as_pointer()), align=4)
+
+        starts = [builder.mul(builder.load(builder.gep(first, [_I32(j)])), _I32(3)) for j in range(4)]
+        pairs, factors = [eight_from(builder.gep(row, [start])) for start in starts], eight_from(weights)
+        left, right = (shuffled(builder, pairs[j], pairs[j + 1], list(range(16))) for j in (0, 2))
+        lanes = [(j, channel) for j in range(4) for channel in range(3)] + [(3, 2)] * 4
+        for tap in range(2):
+            values = shuffled(builder, left, right, [8 * j + 3 * tap + channel for j, channel in lanes])
+            scales = shuffled(builder, factors, factors, [2 * j + tap for j, _ in lanes])
+            sums = builder.fadd(sums, builder.fmul(values, scales))
+        return sums
+
+    return _LANES(total, row, first, weights), emit
 
 
 def _store_bytes(_typing: Any, row: Any, _at: Any, value: Any) -> Any:
-    """`row[at:at + 4] = value`, rounded down and capped at 255."""
+    """`row[at:at + 16] = value`, rounded down and capped at 255."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        whole, white = builder.fptosi(args[2], _INTS), ir.Constant(_INTS, [255] * 4)
+        whole, white = builder.fptosi(args[2], _INTS), ir.Constant(_INTS, [255] * 16)
         narrow = builder.trunc(builder.select(builder.icmp_signed(">", whole, white), white, whole), _BYTES)
         builder.store(narrow, builder.bitcast(builder.gep(args[0], [args[1]]), _BYTES.as_pointer()), align=1)
         return context.get_dummy_value()
@@ -80,5 +99,5 @@ def _store_bytes(_typing: Any, row: Any, _at: Any, value: Any) -> Any:
 pointer = intrinsic(_pointer)
 float_bits = intrinsic(_float_bits)
 halves = intrinsic(_halves)
-add_weighted = intrinsic(_add_weighted)
+add_two_taps = intrinsic(_add_two_taps)
 store_bytes = intrinsic(_store_bytes)

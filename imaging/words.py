@@ -1,4 +1,4 @@
-"""Sixteen int32 lanes for Numba, with arithmetic operators, and the loads that a bit stream needs.
+"""Sixteen int32 lanes for Numba, with arithmetic operators, and some ways to load and store that it lacks.
 
 These are generic LLVM vectors, which become whatever the host has. Nothing here checks bounds.
 """
@@ -8,7 +8,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from feedline.imaging.lanes import shuffled
 
 LANES = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -28,15 +31,11 @@ register_model(_WordsType)(_WordsModel)
 _WORDS = _WordsType(name="feedline_words")
 
 
-def _shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
-
-
 def _as_vector(builder: Any, value: Any) -> Any:
     if value.type == _VECTOR:
         return value
     single = builder.insert_element(ir.Constant(_VECTOR, None), builder.trunc(value, _I32), _I32(0))
-    return _shuffled(builder, single, single, [0] * LANES)
+    return shuffled(builder, single, single, [0] * LANES)
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -97,7 +96,7 @@ def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> 
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         order = [lane + half for lane in range(LANES) for half in (0, LANES)]
-        _store_narrowed(builder, target, args[0], args[1], _shuffled(builder, args[2], args[3], order))
+        _store_narrowed(builder, target, args[0], args[1], shuffled(builder, args[2], args[3], order))
 
     return types.none(target, types.intp, _WORDS, _WORDS), emit
 
@@ -108,9 +107,39 @@ def _store_triples(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         octets = builder.bitcast(args[2], ir.VectorType(_I8, 4 * LANES))
         order = [4 * lane + byte for lane in range(LANES) for byte in range(3)]
-        _store_narrowed(builder, target, args[0], args[1], _shuffled(builder, octets, octets, order))
+        _store_narrowed(builder, target, args[0], args[1], shuffled(builder, octets, octets, order))
 
     return types.none(target, types.intp, _WORDS), emit
+
+
+def _stream_line(_typing: Any, source: Any, target: Any, _at: Any) -> Any:
+    """Copies 64 bytes to the start of a cache line, past the caches. Follow the last one with `fence`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        line = builder.load(_address(builder, args[0], args[2], _VECTOR), align=1)
+        stored = builder.store(line, _address(builder, args[1], args[2], _VECTOR), align=64)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    return types.none(source, target, types.intp), emit
+
+
+def _prefetch(_typing: Any, source: Any, _at: Any) -> Any:
+    """Starts fetching the cache line of `source[at]`. Any address will do: it cannot fault."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        address = _address(builder, args[0], args[1], _I8)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.none(source, types.intp), emit
+
+
+def _fence(_typing: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.none(), emit
 
 
 def _to_level(_typing: Any, _words: Any) -> Any:
@@ -160,6 +189,9 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 store_pairs = intrinsic(_store_pairs)
 store_triples = intrinsic(_store_triples)
+stream_line = intrinsic(_stream_line)
+prefetch = intrinsic(_prefetch)
+fence = intrinsic(_fence)
 to_level = intrinsic(_to_level)
 any_lane = intrinsic(_any_lane)
 bits_at = intrinsic(_bits_at)

@@ -25,7 +25,7 @@ def work(settings: Mapping[str, Any]) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     address, name, threads = settings["address"], settings["name"], settings["threads"]
     board = Board(settings["board"], threads)
-    shelves = None if settings["keeper"] is None else Shelves(settings["keeper"])
+    shelves = None if settings["keeper"] is None else Shelves(settings["keeper"], settings["number"])
     functions = {} if settings["transforms"] is None else transforms.unpacked(settings["transforms"])
     with (
         sockets.Context() as context,

@@ -54,7 +54,7 @@ def supervising(address: str, crew: Crew) -> Iterator[None]:
 class _Supervisor:
     def __init__(self, address: str, crew: Crew, loader: sockets.Socket) -> None:
         self._address, self._crew, self._loader = address, crew, loader
-        self._keeper = Keeper(crew.cache)
+        self._keeper = Keeper(crew.cache, crew.workers)
         self._seats = [_Seat() for _ in range(crew.workers)]
         self._dying: list[Child] = []
 

@@ -4,31 +4,35 @@ import collections
 import contextlib
 import dataclasses
 import json
+import mmap
 import os
 import socket
+
+MOST_STRIPES = 16
+_SMALLEST_STRIPE = 256 << 20
 
 
 @dataclasses.dataclass
 class _Shelf:
-    fd: int
-    end: int
-    """How many of its bytes have been granted."""
+    fds: list[int]
+    """The stripes, and then the index."""
+    ends: list[int]
+    """How many bytes of each have been granted."""
     users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
 
 
-def index_bytes(rows: int) -> int:
-    return (8 * rows + 63) & -64
-
-
 class Keeper:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, workers: int) -> None:
         self.budget = budget
+        # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
+        self._stripes = max(1, min(workers, MOST_STRIPES, budget // _SMALLEST_STRIPE))
+        self._stripe_bytes = (budget // self._stripes + mmap.PAGESIZE) & -mmap.PAGESIZE
         self._shelves: dict[str, _Shelf] = {}
         """The one that has been out of use longest comes first."""
 
     @property
     def used(self) -> int:
-        return sum(shelf.end for shelf in self._shelves.values())
+        return sum(sum(shelf.ends) for shelf in self._shelves.values())
 
     def answer(self, worker: socket.socket) -> None:
         """Handles one request from a worker's `Shelves`."""
@@ -48,34 +52,43 @@ class Keeper:
 
     def _open(self, worker: socket.socket, key: str, rows: int) -> list[int]:
         if key not in self._shelves:
-            if not hasattr(os, "memfd_create") or not self._make_room(index_bytes(rows)):
+            if not hasattr(os, "memfd_create") or not self._make_room(8 * rows):
                 return []
+            fds = []
             try:
-                with contextlib.ExitStack() as on_failure:
-                    fd = os.memfd_create("feedline-cache")
-                    on_failure.callback(os.close, fd)
-                    os.ftruncate(fd, self.budget)  # Only what is written takes memory.
-                    os.posix_fallocate(fd, 0, index_bytes(rows))
-                    on_failure.pop_all()
+                for size in [self._stripe_bytes] * self._stripes + [8 * rows]:
+                    fds.append(os.memfd_create("feedline-cache"))
+                    os.ftruncate(fds[-1], size)  # Only what is written takes memory.
+                os.posix_fallocate(fds[-1], 0, 8 * rows)
             except OSError:
+                _close(fds)
                 return []
-            self._shelves[key] = _Shelf(fd, index_bytes(rows))
+            self._shelves[key] = _Shelf(fds, [0] * self._stripes + [8 * rows])
         self._shelves[key].users[worker] += 1
-        return [self._shelves[key].fd]
+        return self._shelves[key].fds
 
-    def _grant(self, shelf: _Shelf, record_bytes: int, records: int) -> tuple[int, int]:
-        """The start and end of a stretch for up to this many records; it may be empty."""
-        start = shelf.end
-        if self._make_room(record_bytes):
-            # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
-            shelf.end += record_bytes * max(1, min(records, (self.budget - self.used) // 16 // record_bytes))
-        return start, shelf.end
+    def _grant(self, shelf: _Shelf, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
+        """The start and end of a stretch for up to this many records, in one stripe; it may be empty."""
+        for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
+            room = self._stripe_bytes - shelf.ends[stripe]
+            if room >= record_bytes and self._make_room(record_bytes):
+                # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
+                length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
+                start = stripe * self._stripe_bytes + shelf.ends[stripe]
+                shelf.ends[stripe] += length
+                return start, start + length
+        return 0, 0
 
     def _make_room(self, needed: int) -> bool:
         """Gives up shelves that nobody uses. Within a shelf nothing is evicted: under shuffling, that only loses."""
         unused = [key for key, shelf in self._shelves.items() if not shelf.users]
-        if self.used - sum(self._shelves[key].end for key in unused) + needed > self.budget:
+        if self.used - sum(sum(self._shelves[key].ends) for key in unused) + needed > self.budget:
             return False
         while self.used + needed > self.budget:
-            os.close(self._shelves.pop(unused.pop(0)).fd)
+            _close(self._shelves.pop(unused.pop(0)).fds)
         return True
+
+
+def _close(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)

@@ -13,42 +13,44 @@ from numpy.typing import NDArray
 
 from feedline.core import shm
 from feedline.worker import reading
+from feedline.worker.cache.keeper import MOST_STRIPES
 
 Image = NDArray[np.uint8]
 # A record starts with these words, padded so that its pixels start a cache line.
 _HEADER = struct.Struct("5q24x")
-_HEIGHT, _WIDTH, _CHANNELS, _STAMP, _CHECKED = range(5)
+_HEIGHT, _WIDTH, _CHANNELS, _STAMP, _CHECKED = range(-8, -3)
 _LARGEST_STRETCH = 16 << 20
 
 
 class Shelves:
     """The line to the keeper. A shelf counts as in use for as long as anything refers to it."""
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, worker_number: int) -> None:
+        self.worker_number = worker_number
         self._keeper, self._lock = socket.socket(fileno=fd), threading.Lock()
         self._open: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
 
     def open(self, key: str, rows: int) -> "Shelf | None":
         """None if there is no room, or no shared memory."""
         shelf = self._open.get(key)
-        if shelf is None:
-            for fd in self.ask("open", key, rows)[1]:
-                try:
-                    shelf = self._open[key] = Shelf(self, key, fd)
-                except OSError:
-                    self._close(key, fd)
-                else:
-                    weakref.finalize(shelf, self._close, key, fd)
+        if shelf is None and (fds := self.ask("open", key, rows)[1]):
+            try:
+                shelf = self._open[key] = Shelf(self, key, fds)
+            except OSError:
+                self._close(key, fds)
+            else:
+                weakref.finalize(shelf, self._close, key, fds)
         return shelf
 
     def ask(self, *request: object) -> tuple[list[int], list[int]]:
         with self._lock:
             self._keeper.send(json.dumps(request).encode())
-            reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, 1)
+            reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, MOST_STRIPES + 1)
         return json.loads(reply), fds
 
-    def _close(self, key: str, fd: int) -> None:
-        os.close(fd)
+    def _close(self, key: str, fds: list[int]) -> None:
+        for fd in fds:
+            os.close(fd)
         with contextlib.suppress(OSError):
             self._keeper.send(json.dumps(["close", key]).encode())
 
@@ -58,9 +60,12 @@ class Shelf:
     has been seen unchanged, so each stream checks each file once.
     """
 
-    def __init__(self, shelves: Shelves, key: str, fd: int) -> None:
-        self._shelves, self._key, self._fd = shelves, key, fd
-        self._bytes = shm.Mapping(fd, os.fstat(fd).st_size & -8, populate=False).array()
+    def __init__(self, shelves: Shelves, key: str, fds: list[int]) -> None:
+        self._shelves, self._key, self._stripes = shelves, key, fds[:-1]
+        self._stripe_bytes = os.fstat(fds[0]).st_size
+        self._index = shm.Mapping(fds[-1:], populate=False).array().view(np.int64)
+        """Where each row's pixels start, in words; 0 for none."""
+        self._bytes = shm.Mapping(self._stripes, populate=False).array()
         self._array = self._bytes.view(np.int64)
         self._words = self._bytes.data.cast("q")
         self._lock = threading.Lock()
@@ -70,7 +75,7 @@ class Shelf:
 
     def get(self, row: int, stream: int, path: bytes) -> Image | None:
         words = self._words
-        at = words[row]
+        at = self._index.item(row)
         if not at:
             return None
         if words[at + _CHECKED] < stream:
@@ -81,7 +86,7 @@ class Shelf:
 
     def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None:
         """The first row's pixels and every row's distance from them, if all are here, checked and of one shape."""
-        at = self._array[rows]
+        at = self._index[rows]
         if not at.all():
             return None
         headers = self._array[at[:, None] + np.array([_HEIGHT, _WIDTH, _CHECKED])]
@@ -90,8 +95,8 @@ class Shelf:
         return self._pixels(int(at[0])), 8 * (at - at[0])
 
     def _pixels(self, at: int) -> Image:
-        height, width, channels = self._words[at : at + _STAMP]
-        start = 8 * at + _HEADER.size
+        height, width, channels = self._words[at + _HEIGHT : at + _STAMP]
+        start = 8 * at
         return self._bytes[start : start + height * width * channels].reshape(height, width, channels)
 
     def put(self, row: int, stream: int, stamp: int, pixels: Image) -> None:
@@ -100,23 +105,27 @@ class Shelf:
         start = self._reserve((length + 63) & -64)
         if start is None:
             return
+        stripe, offset = divmod(start, self._stripe_bytes)
         try:
             # Writing through the mapping would fault on each page, which is twice as slow.
-            written = os.pwritev(self._fd, [_HEADER.pack(*pixels.shape, stamp, stream), pixels.data], start)
+            written = os.pwritev(
+                self._stripes[stripe], [_HEADER.pack(*pixels.shape, stamp, stream), pixels.data], offset
+            )
         except OSError:
             written = 0
         if written == length:
-            self._words[row] = start // 8
+            self._index[row] = (start + _HEADER.size) // 8
 
     def _reserve(self, length: int) -> int | None:
         with self._lock:
             if self._next + length > self._end:
                 records = min(self._written // 4, _LARGEST_STRETCH) // length
-                start, end = self._shelves.ask("grant", self._key, length, records)[0]
+                start, end = self._shelves.ask("grant", self._key, self._shelves.worker_number, length, records)[0]
                 if start == end:
                     self.is_full = True
                     return None
-                self._next, self._end = self._next if start == self._end else start, end
+                continues = start == self._end and start % self._stripe_bytes
+                self._next, self._end = self._next if continues else start, end
             self._next += length
             self._written += length
             return self._next - length
