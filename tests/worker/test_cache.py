@@ -15,6 +15,7 @@ from tests.processes import linux_only, output_of, python, wait_until
 
 pytestmark = linux_only
 RECORD = 64 + 24 * 32 * 3
+PAGES = 2 * os.sysconf("SC_PAGE_SIZE")  # The last of a shelf's index and of its records are partly used.
 ONE_AT_A_TIME = {"batch_size": 10, "prefetch": 1}
 
 
@@ -100,7 +101,7 @@ def test_a_dataset_that_does_not_fit_gains_in_proportion_and_stays_within_the_bu
     with daemon.connect(**ONE_AT_A_TIME) as stream:
         hits = [hits_in_an_epoch(stream) for _ in range(4)]
     assert hits[0] == 0 and all(18 <= count <= 20 for count in hits[1:])
-    assert 18 * RECORD < resident(daemon) <= 20 * RECORD + 1000 + 4096
+    assert 18 * RECORD < resident(daemon) <= 20 * RECORD + 1000 + PAGES
 
 
 def test_space_is_given_up_only_once_nobody_uses_it_and_another_needs_it(serve, copy):
@@ -111,7 +112,7 @@ def test_space_is_given_up_only_once_nobody_uses_it_and_another_needs_it(serve, 
             list(second)
             assert hits_in_an_epoch(first) == 50 and hits_in_an_epoch(second) < 16
         wait_until(lambda: hits_in_an_epoch(second) == 50)
-    wait_until(lambda: resident(daemon) <= 65 * RECORD + 4096)
+    wait_until(lambda: resident(daemon) <= 65 * RECORD + 2 * PAGES)
     with daemon.connect(size=(2, 2), **ONE_AT_A_TIME) as small:
         list(small)
     with daemon.connect(size=(32, 24), **ONE_AT_A_TIME) as again:
