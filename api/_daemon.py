@@ -41,6 +41,11 @@ def run(
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
             signal.signal(number, _stop)
+    # Our threads then wait for a running one's turn to end when they wake, and so handle several messages at once.
+    # The workers inherit this, and never interrupt the trainer. It does not lower anybody's share of the CPUs.
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # Each client takes a descriptor here, and each of its slots one in a worker, which inherits the limit.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -3,7 +3,6 @@
 import itertools
 import logging
 
-from feedline.core import fields
 from feedline.core.errors import DataError, ServiceError
 from feedline.core.messages import Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
 from feedline.loader.roster import Roster, Worker
@@ -131,11 +130,7 @@ class Dispatcher:
         session, hello = task.session, worker.hello
         self._settle(task)
         worker.batches += 1
-        session.batches += 1
-        session.samples += len(task.rows)
-        session.hits += done.hits
-        session.ledger.add(0, done.seconds, now)
-        session.batch_bytes = max(session.batch_bytes, fields.extent(done.fields))
+        session.note(done, len(task.rows), now)
         self.roster.samples += len(task.rows)
         self.roster.hits += done.hits
         bad = [(row, task.sentence(row)) for row in task.bad]

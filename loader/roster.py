@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 
 from feedline.core.messages import CacheSize, Hello
-from feedline.loader.sessions import Task
+from feedline.loader.sessions import LIGHT_TASKS_PER_WORKER, Task
 
 # One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
-_TASKS_PER_WORKER = 2
+# Light tasks take less time than a round trip, so more of them wait.
+_TASKS_PER_WORKER, _LIGHT_TASK = 2, 2 / LIGHT_TASKS_PER_WORKER
 
 
 @dataclasses.dataclass(eq=False)
@@ -53,10 +54,11 @@ class Roster:
 
     def least_busy(self) -> Worker | None:
         """A worker that has room for another task, if any has."""
-        best, fewest = None, _TASKS_PER_WORKER
+        best, fewest = None, _TASKS_PER_WORKER - 0.01
         for worker in self._by_peer.values():
-            if len(worker.tasks) < fewest and worker.unreachable_since is None and not worker.is_stalled:
-                best, fewest = worker, len(worker.tasks)
+            load = sum([_LIGHT_TASK if task.session.is_light else 1 for task in worker.tasks.values()])
+            if load < fewest and worker.unreachable_since is None and not worker.is_stalled:
+                best, fewest = worker, load
                 if not fewest:
                     break
         return best

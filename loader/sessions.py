@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from feedline.core import fields
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.messages import Assign
+from feedline.core.messages import Assign, Done
 from feedline.core.spec import MAX_PREFETCH, Spec, errors_allowed, known_sample_bytes
 from feedline.core.table import Table
 from feedline.loader import order
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from feedline.loader.roster import Worker
 
 FIRST_PATIENCE = 8
+LIGHT_TASKS_PER_WORKER = 6
+_LIGHT_BYTES = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +47,23 @@ class Session:
         self.progress = self.batches = self.samples = self.hits = 0
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.ledger = Ledger()
+        self.is_light = False
+        """Whether its batches are small and come straight from the cache."""
         self.batch_bytes = min(spec.batch_size, len(dataset.table)) * known_sample_bytes(spec)
 
+    def note(self, done: Done, samples: int, now: float) -> None:
+        self.batches += 1
+        self.samples += samples
+        self.hits += done.hits
+        self.ledger.add(0, done.seconds, now)
+        self.batch_bytes = max(self.batch_bytes, fields.extent(done.fields))
+        self.is_light = done.hits == samples and self.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
+
     def credit(self, workers: int, memory: int) -> int:
-        """Two batches for each worker, so that none waits for its next, and two for those that finish early."""
+        """As many batches as the workers take at once, and some for those that finish early."""
         fitting = memory // 8 // max(1, self.batch_bytes)
-        return self.spec.prefetch or max(4, min(2 * workers + 2, fitting, MAX_PREFETCH))
+        wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if self.is_light else 2 * workers + 2
+        return self.spec.prefetch or max(4, min(wanted, fitting, MAX_PREFETCH))
 
 
 class Task:
