@@ -4,7 +4,7 @@ import numpy as np
 from llvmlite import binding
 from numpy.typing import NDArray
 
-from feedline.imaging.baseline.layout import layout
+from feedline.imaging.baseline.layout import huffman_tables, layout
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import JpegHeader
 
@@ -17,7 +17,7 @@ def is_faster_for(data: bytes, header: JpegHeader) -> bool:
 
     It has been measured only on processors with AVX2.
     """
-    return _HAS_AVX2 and len(data) >= max(4096, header.height * header.width // 16)
+    return _HAS_AVX2 and len(data) >= max(6000, header.height * header.width // 16)
 
 
 class BaselineDecoder:
@@ -27,19 +27,26 @@ class BaselineDecoder:
         self._scratch = np.empty(0, np.uint8)
         self._header: JpegHeader | None = None
         self._layout: NDArray[np.int64] | None = None
+        self._tables = b""
+        self._built: bytes | None = None
+        """Most files have the standard's tables, so those in the scratch are kept for the next."""
 
     def decode(
         self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8]
     ) -> NDArray[np.uint8] | None:
         """The pixels, in `buffer`, or None if the file is left to the library."""
         if header is not self._header:
-            self._header, self._layout = header, layout(data, header)
+            self._header, self._layout, self._tables = header, layout(data, header), huffman_tables(data, header)
         height, width = header.size_at(divisor)
         size = 3 * height * width
         if self._layout is None or width < _MIN_WIDTH or len(buffer) < size + SPARE_OUTPUT_BYTES:
             return None
         if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
-            self._scratch = np.empty(needed, np.uint8)
-        if not decode_scan(np.frombuffer(data, np.uint8), self._layout, 8 // divisor, self._scratch, buffer):
+            self._scratch, self._built = np.empty(needed, np.uint8), None
+        has_tables, self._built = self._built == self._tables, None
+        if not decode_scan(
+            np.frombuffer(data, np.uint8), self._layout, 8 // divisor, has_tables, self._scratch, buffer
+        ):
             return None
+        self._built = self._tables
         return buffer[:size].reshape(height, width, 3)

@@ -1,4 +1,4 @@
-"""Entropy decoding with one table look-up and one predictable branch for each coefficient.
+"""Entropy decoding with one table look-up and one predictable branch for every one or two coefficients.
 
 libjpeg branches on each code's length, sign and run, and spends most of a photo's time on wrong guesses. Here a
 code's first value bit, its sign, counts as part of the code. Then all that follows from the code fits one entry:
@@ -6,6 +6,9 @@ code's first value bit, its sign, counts as part of the code. Then all that foll
     bits 0-7    how many bits the code and its value take together
     bits 8-15   how far the coefficient's index moves on
     bits 16-31  what to add to those bits, read as a number, to get the coefficient
+
+A pair is two entries. The low one is for two coefficients together, where the look-up's bits show the second's
+code too, and the high one for the first alone. Otherwise both are the same.
 """
 
 import numpy as np
@@ -18,16 +21,19 @@ _SHORT_BITS, _LONG_BITS = 11, 17
 _SHORT_ENTRIES = 1 << _SHORT_BITS
 # Long codes gather at the top of the code space, so a small table, counted from there, holds them.
 _LONG_ENTRIES = 4096
-TABLE_ENTRIES = _SHORT_ENTRIES + _LONG_ENTRIES + 16
+_TABLE_ENTRIES = _SHORT_ENTRIES + _LONG_ENTRIES + 16
+_AC_TABLE, _PAIRS = 4 * _TABLE_ENTRIES, 8 * _TABLE_ENTRIES
+TABLES_BYTES = _PAIRS + 8 * _SHORT_ENTRIES
+"""For one component: its DC table, its AC table, and the pairs."""
 _END_OF_BLOCK = 128
 _NO_SUCH_CODE = 64 << 8
 """An entry that moves the index to where only damage can."""
 
 
 @step
-def build_table(definition: Pointer, is_dc: bool, table: Pointer) -> bool:
+def _build_table(definition: Pointer, is_dc: bool, table: Pointer) -> bool:
     """From the 16 counts and the symbols of a DHT segment. False if libjpeg would object to them."""
-    for i in range(TABLE_ENTRIES):
+    for i in range(_TABLE_ENTRIES):
         table[i] = 0
     code, at = 0, 16
     for length in range(1, 17):
@@ -52,6 +58,26 @@ def build_table(definition: Pointer, is_dc: bool, table: Pointer) -> bool:
                         table[i] = entry
             code, at = code + 1, at + 1
         code <<= 1
+    return True
+
+
+@step
+def build_tables(data: Pointer, offsets: Pointer, tables: Pointer) -> bool:
+    """From the definitions at these two offsets."""
+    for i in range(2):
+        if not _build_table(pointer(data, offsets[i], np.uint8), i == 0, pointer(tables, i * _AC_TABLE, np.uint32)):
+            return False
+    singles, pairs = pointer(tables, _AC_TABLE, np.uint32), pointer(tables, _PAIRS, np.uint32)
+    for i in range(_SHORT_ENTRIES):
+        first = int64(singles[i])
+        has_room = (first != 0) & (first & 0xFF < _SHORT_BITS) & (first & 0xFF00 < _END_OF_BLOCK << 8)
+        used = (first & 0xFF) * has_room
+        # The second is certain if it is the same whatever bits follow the look-up's.
+        low = i << used & (_SHORT_ENTRIES - 1)
+        second = int64(singles[low])
+        is_pair = has_room & (second != 0) & (second == singles[low + (1 << used) - 1])
+        both = second + (first & 0xFFFF) - (i >> (_SHORT_BITS - used) << (16 + (second & 0xFF)))
+        pairs[2 * i], pairs[2 * i + 1] = first + (both - first) * is_pair, first
     return True
 
 
@@ -85,27 +111,41 @@ def _entry(table: Pointer, bits: int) -> int:
 
 
 @step
+def _value(entry: int, bits: int) -> int:
+    """Right in its low 16 bits."""
+    return (bits >> (-int64(entry) & 63)) + (entry >> 16)
+
+
+@step
 def read_block(stream: Pointer, position: int, tables: Pointer, dc: int, block: Pointer) -> tuple[int, int]:
     """Reads the block at a bit position into every 16th value of `block`, in zigzag order; the 65th is scrap.
 
-    `dc` is the last block's first coefficient. Returns the new position, or -1 for damage, and this block's.
+    `dc` is the last block's first coefficient. Returns the new position, negative for damage, and this block's.
     """
     bits = bits_at(stream, position >> 3) << (position & 7)
     entry = _entry(tables, bits)
     if entry & 0xFF00 == _NO_SUCH_CODE:
         return -1, 0
-    dc += int16((bits >> (-int64(entry) & 63)) + (entry >> 16))
+    dc += int16(_value(entry, bits))
     block[0] = dc
-    ac_table, index = pointer(tables, 4 * TABLE_ENTRIES, np.uint32), 0
+    singles, pairs, index = pointer(tables, _AC_TABLE, np.uint32), pointer(tables, _PAIRS, np.uint32), int64(0)
     while True:
         # The next look-up uses what is left of the last load, so that it need not wait for the new one.
         position += int64(entry & 0xFF)
-        entry = _entry(ac_table, bits << (entry & 63))
+        bits <<= entry & 63
+        pair = pointer(pairs, 8 * int64(bits >> (64 - _SHORT_BITS)), np.uint32)
+        entry, first = pair[0], pair[1]
+        if entry == 0:
+            entry = first = _entry(singles, bits)
         bits = bits_at(stream, position >> 3) << (position & 7)
-        value = (bits >> (-int64(entry) & 63)) + (entry >> 16)
-        index += int64(entry >> 8 & 0xFF)
+        between, index = index + int64(first >> 8 & 0xFF), index + int64(entry >> 8 & 0xFF)
         if index >= 63:
             break
-        block[LANES * index] = value
-    block[LANES * (63 if index == 63 else 64)] = value
-    return -1 if 63 < index < _END_OF_BLOCK else position + int64(entry & 0xFF), dc
+        block[LANES * between], block[LANES * index] = _value(first, bits), _value(entry, bits)
+    # How a block ends cannot be guessed, so masks stand in for branches. If the first coefficient was the last,
+    # what looked like a second code is the next block's.
+    ended = (62 - between) >> 63
+    last, index = int64(entry) ^ (int64(entry ^ first) & ended), index + ((between - index) & ended)
+    block[LANES * (between + ((64 - between) & ended))] = _value(first, bits)
+    block[LANES * 63] = int64(_value(last, bits)) & ((index - 64) >> 63)
+    return (position + (last & 0xFF)) | ((63 - index) & (index - _END_OF_BLOCK)) >> 63, dc

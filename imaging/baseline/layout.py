@@ -21,6 +21,11 @@ def layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
         return None
 
 
+def huffman_tables(data: bytes, header: JpegHeader) -> bytes:
+    """Equal for two files that give their components the same tables."""
+    return b"".join([data[at - 4 : end] for marker, at, end in header.segments if marker in (_HUFFMAN, _SCAN)])
+
+
 def _layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
     quantization: dict[int, int] = {}
     huffman: dict[int, int] = {}

@@ -16,7 +16,6 @@ from feedline.imaging.words import LANES
 Bytes = NDArray[np.uint8]
 SPARE_OUTPUT_BYTES = 3 * LANES
 _TILE_BYTES = 2 * idct.TILE_VALUES
-_TABLE_BYTES = 4 * huffman.TABLE_ENTRIES
 _TILE_WIDTH = 8 * LANES
 # The planes are rings of two rows of units, which is all that the chroma filter needs and stays in the cache.
 _PLANE_ROWS = 32
@@ -26,7 +25,7 @@ _END_OF_IMAGE, _FIRST_RESTART = 0xD9, 0xD0
 
 
 def scratch_bytes(file_bytes: int, width: int) -> int:
-    fixed = 64 + 6 * _TABLE_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64
+    fixed = 64 + 3 * huffman.TABLES_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64
     return fixed + (3 * _PLANE_ROWS + 6) * (width + 2 * _TILE_WIDTH) + file_bytes + _OVERRUN_BYTES
 
 
@@ -60,13 +59,16 @@ def _write_row(planes: Pointer, stride: int, y: int, shape: tuple[int, ...], lin
     ycbcr.to_rgb(luma, blue, red, width, pointer(rgb, 3 * y * width, np.uint8))
 
 
-@kernel(numba.boolean(READ_BYTES, numba.int64[::1], numba.int64, BYTES, BYTES))
-def decode_scan(file: Bytes, layout: NDArray[np.int64], block: int, scratch: Bytes, rgb: Bytes) -> bool:
+@kernel(numba.boolean(READ_BYTES, numba.int64[::1], numba.int64, numba.boolean, BYTES, BYTES))
+def decode_scan(
+    file: Bytes, layout: NDArray[np.int64], block: int, has_tables: bool, scratch: Bytes, rgb: Bytes
+) -> bool:
     """Fills `rgb` with `block` pixels for every 8 of each side, or returns False at the first flaw.
 
     `layout` is the height, the width, the number of components, the luma blocks across and down a unit, the units
     between restart markers (-1 for none) and the offset of the data; then for each component the offsets of its
-    quantization table and of its two Huffman tables.
+    quantization table and of its two Huffman tables. With `has_tables`, `scratch` still holds those from a call
+    that succeeded.
     """
     numbers, data, end = pointer(layout, 0, np.int64), pointer(file, 0, np.uint8), len(file)
     height, width, components, across, down = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
@@ -74,17 +76,20 @@ def decode_scan(file: Bytes, layout: NDArray[np.int64], block: int, scratch: Byt
     stride = (width + 2 * _TILE_WIDTH - 1) & -(2 * _TILE_WIDTH)
 
     tables = pointer(scratch, -int64(scratch.ctypes.data) & 63, np.uint32)
-    tiles = pointer(tables, 6 * _TABLE_BYTES, np.int16)
+    tiles = pointer(tables, 3 * huffman.TABLES_BYTES, np.int16)
     work = pointer(tiles, 6 * _TILE_BYTES, np.int32)
     last_dc = pointer(work, idct.WORK_BYTES, np.int64)
     planes = pointer(last_dc, 64, np.uint8)
     lines = pointer(planes, 3 * _PLANE_ROWS * stride, np.uint8)
     stream = pointer(lines, 6 * stride, np.uint8)
 
-    pairs = 2 if components == 3 and offsets[4] == offsets[7] and offsets[5] == offsets[8] else components
-    for i in range(2 * pairs):
-        definition = pointer(data, offsets[3 * (i >> 1) + 1 + (i & 1)], np.uint8)
-        if not huffman.build_table(definition, i & 1 == 0, pointer(tables, i * _TABLE_BYTES, np.uint32)):
+    distinct = 2 if components == 3 and offsets[4] == offsets[7] and offsets[5] == offsets[8] else components
+    for c in range(0 if has_tables else distinct):
+        definitions, own = (
+            pointer(offsets, 8 * (3 * c + 1), np.int64),
+            pointer(tables, c * huffman.TABLES_BYTES, np.uint32),
+        )
+        if not huffman.build_tables(data, definitions, own):
             return False
     for i in range(6 * idct.TILE_VALUES):
         tiles[i] = 0
@@ -115,9 +120,9 @@ def decode_scan(file: Bytes, layout: NDArray[np.int64], block: int, scratch: Byt
                     if b < lumas:
                         x = unit * across + (b & 1)
                         component, tile, lane = 0, (b & 2) + x // LANES, x % LANES
-                    pair = pointer(tables, 2 * _TABLE_BYTES * (component if component < pairs else 1), np.uint32)
-                    own = pointer(tiles, tile * _TILE_BYTES + 2 * lane, np.int16)
-                    position, last_dc[component] = huffman.read_block(stream, position, pair, last_dc[component], own)
+                    own = pointer(tables, huffman.TABLES_BYTES * (component if component < distinct else 1), np.uint32)
+                    place = pointer(tiles, tile * _TILE_BYTES + 2 * lane, np.int16)
+                    position, last_dc[component] = huffman.read_block(stream, position, own, last_dc[component], place)
                     if not 0 <= position <= limit:
                         return False
             for tile in range(lumas + components - 1):

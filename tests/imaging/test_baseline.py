@@ -33,7 +33,7 @@ def ours(data, divisor=1):
     sizes = scratch_bytes(len(data), header.width), size + SPARE_OUTPUT_BYTES
     fenced = [np.full(length + 2 * FENCE, 0xA5, np.uint8) for length in sizes]
     scratch, rgb = (buffer[FENCE:-FENCE] for buffer in fenced)
-    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, 8 // divisor, scratch, rgb)
+    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, 8 // divisor, False, scratch, rgb)
     assert all((buffer[:FENCE] == 0xA5).all() and (buffer[-FENCE:] == 0xA5).all() for buffer in fenced)
     return rgb[:size].reshape(*header.size_at(divisor), 3) if decoded else None
 
