@@ -1,5 +1,6 @@
 """A list of image paths, taken in the order given."""
 
+import contextlib
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
@@ -46,14 +47,17 @@ def read(source: Iterable[Any]) -> Table:
             yield [text[cut:].lstrip("/") for text in group] if cut else group
 
     root = os.path.expanduser(shared)
-    try:
-        table = Table.of(root if os.path.isabs(root) else os.path.join(os.getcwd(), root), groups())
-    except UnicodeEncodeError as error:
-        raise DataError(f"A path holds {error.object[error.start]!a}, which no file name can. Remove it.") from None
-    if len(table) != len(texts) or "\0" in shared or not first:
-        position = next(i for i, text in enumerate(texts) if not text or "\0" in text)
-        raise _not_a_path(texts[position], position)
-    return table
+    with contextlib.suppress(ValueError):
+        if first and b"\0" not in os.fsencode(root):
+            return Table.of(root if os.path.isabs(root) else os.path.join(os.getcwd(), root), groups())
+    position = next(i for i, text in enumerate(texts) if not _can_be_a_name(text))
+    raise _not_a_path(texts[position], position)
+
+
+def _can_be_a_name(text: str) -> bool:
+    with contextlib.suppress(UnicodeEncodeError):
+        return bool(text) and b"\0" not in os.fsencode(text)
+    return False
 
 
 def _text(path: Any, position: int) -> str:

@@ -99,7 +99,7 @@ def test_a_list_keeps_its_order_and_repeats(tmp_path, monkeypatch, kind):
         (["a.jpg", 3], "Item 1 of the list is 3"),
         (["a.jpg", ""], "Item 1 of the list"),
         (["a.jpg", "b\0.jpg"], "Item 1 of the list"),
-        (["a.jpg", "\ud800.jpg"], "no file name"),
+        (["a.jpg", "\ud800.jpg"], "Item 1 of the list"),
         ({"a.jpg"}, "A source is"),
         (None, "A source is"),
     ],
@@ -128,3 +128,10 @@ def test_a_fingerprint_survives_a_move_and_a_mended_file_and_no_other_change(tmp
 @pytest.mark.parametrize("source", ["data/photos", "data/photos/", "data/photos/**/*.jpg", "data/photos/."])
 def test_a_dataset_is_named_after_its_folder(source):
     assert name_of(source) == "photos"
+
+
+@pytest.mark.parametrize("count", [1, 255, 256, 257, 512, 1000])
+def test_packed_names_come_back_whole(count):
+    paths = [f"/{'é' * (i // 300)}d{i // 100}/{'a' * (i % 3)}" + (f"{i}.jpg" if i % 7 else "a") for i in range(count)]
+    table = index(paths)
+    assert [os.fsdecode(table.path(row)) for row in range(len(table))] == paths
