@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-WORKER_STAGES = ("read", "decode", "resize", "cache", "augment", "transform")
-"""Summed over all threads. Resizing includes colour, normalization and layout, which one kernel does at once."""
+WORKER_STAGES = ("disk", "read", "decode", "resize", "cache", "augment", "transform")
+"""Summed over all threads. Disk is the part of reading in which a worker had nothing to compute. Resizing includes
+colour, normalization and layout, which one kernel does at once.
+"""
 TRAINER_STAGES = ("trainer", "wait", "transport")
 """Outside the stream; waiting for a batch to be made; and getting one that is made."""
 STAGES = WORKER_STAGES + TRAINER_STAGES
-READ, DECODE, RESIZE, CACHE, AUGMENT, TRANSFORM = range(len(WORKER_STAGES))
+DISK, READ, DECODE, RESIZE, CACHE, AUGMENT, TRANSFORM = range(len(WORKER_STAGES))
 _RECENT_SECONDS = 5.0
 _HARDLY_WAITING = 0.1
 _REMEDIES = {
     "decode": "Add CPUs, give the cache room, or pass max_side for large images.",
-    "resize": 'Add CPUs, or write fewer bytes with dtype="float16" or normalize=None.',
+    "resize": "Add CPUs, or make the output smaller.",
     "transform": "Add CPUs, or make the transform cheaper. It runs in one thread of each worker at a time.",
 }
 
@@ -52,14 +54,13 @@ def _verdict(seconds: dict[str, float]) -> tuple[str | None, str]:
     if seconds["transport"] > seconds["wait"]:
         return "transport", (
             f"The transport is the limit: {waits}, mostly for batches that are already made. Use shared memory, "
-            "hold fewer batches, or send fewer bytes with normalize=None."
+            "hold fewer batches, or send fewer bytes."
         )
-    stage = max(WORKER_STAGES, key=seconds.__getitem__)
-    share = seconds[stage] / working
-    if stage == "read" and share > 0.5:
+    if (share := seconds["disk"] / working) > 0.5:
         return "disk", (
-            f"The disk is the limit: {waits}, and reading takes {share:.0%} of the work. Raise threads, or give "
+            f"The disk is the limit: {waits}, and waiting for files is {share:.0%} of the work. Raise threads, or give "
             "the cache room."
         )
-    remedy = _REMEDIES.get(stage, "Add CPUs.")
+    stage = max(WORKER_STAGES[READ:], key=seconds.__getitem__)
+    share, remedy = seconds[stage] / working, _REMEDIES.get(stage, "Add CPUs.")
     return "workers", f"The workers are the limit: {waits}, and {share:.0%} of their work is to {stage}. {remedy}"

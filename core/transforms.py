@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import importlib
+import io
 import json
+import marshal
 import os
 import sys
 import sysconfig
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -71,16 +74,30 @@ def _pickled(transform: Transform) -> bytes:
         cloudpickle.register_pickle_by_value(module)
         try:
             with contextlib.suppress(Exception):  # It may use a lock or a file that importing would make anew.
-                return bytes(cloudpickle.dumps(transform))
+                return _dumped(transform)
         finally:
             cloudpickle.unregister_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(transform))
+        return _dumped(transform)
     except Exception as error:
         raise OptionError(
             f"transform cannot be handed to the workers: {error}. Have it open files, locks and connections "
             "itself, on its first call."
         ) from None
+
+
+def _dumped(transform: Transform) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: object) -> Any:
+            if isinstance(thing, types.CodeType):  # cloudpickle would drop its file's name, which tracebacks need.
+                return marshal.loads, (marshal.dumps(thing),)
+            return super().reducer_override(thing)
+
+    file = io.BytesIO()
+    Pickler(file).dump(transform)
+    return file.getvalue()
 
 
 def arrays_of(result: object) -> dict[str, NDArray[Any]]:

@@ -92,7 +92,9 @@ class Dispatcher:
         except DataError as error:
             self._fail(task, DataError.__name__, str(error))
             return
-        if any(owner is not task and row in task.rows for row, owner in task.session.suspects.items()):
+        suspects = task.session.suspects
+        # A task that has a suspect of its own never waits, or two could wait for each other.
+        if task not in suspects.values() and any(row in task.rows for row in suspects):
             if task.worker:  # Its first try is still there.
                 self._take_back(task, task.worker)
             task.session.deferred.append(task)
@@ -155,10 +157,10 @@ class Dispatcher:
                 task.seen.add(row)
                 task.session.progress += 1
             elif seconds:
-                task.holdup = (
-                    f"Worker {worker.hello.pid} is stuck reading or decoding {task.path(row)}. "
-                    "Check that file and its disk, or raise timeout."
-                )
+                doing, causes = "reading or decoding", "that file and its disk"
+                if task.session.spec.transform is not None:
+                    doing, causes = "reading, decoding or transforming", "the transform, that file and its disk"
+                task.holdup = f"A worker is stuck {doing} {task.path(row)}. Check {causes}, or raise timeout."
 
     def _relieve(self, worker: Worker, in_hand: set[int], now: float) -> None:
         """Moves what a worker has not begun, so that one trainer's slow file holds up no other's batch."""

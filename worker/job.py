@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import os
-import time
 import traceback
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import diagnosis, hashing, transforms
+from feedline.core import hashing, transforms
 from feedline.core.diagnosis import AUGMENT, CACHE, DECODE, READ, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
 from feedline.core.messages import Assign, Broke, Done, Spoiled
@@ -21,6 +20,7 @@ from feedline.worker.assembly import Assembly, Form
 from feedline.worker.cache.shelf import Shelf
 from feedline.worker.seeding import Seeded
 from feedline.worker.slots import Slots
+from feedline.worker.stopwatch import Stopwatch
 
 _BAD_PER_MESSAGE = 1024
 _TRANSFORM_KEY = 4
@@ -34,20 +34,6 @@ class Order:
     slots: Slots
     transform: Seeded | None
     shelf: Shelf | None = None
-
-
-class Stopwatch:
-    """One thread's time on one job, by stage."""
-
-    def __init__(self) -> None:
-        self.seconds = [0.0] * len(diagnosis.WORKER_STAGES)
-        self.hits = 0
-        self._last = time.perf_counter()
-
-    def lap(self, stage: int | None) -> None:
-        before, self._last = self._last, time.perf_counter()
-        if stage is not None:
-            self.seconds[stage] += self._last - before
 
 
 class Job:
@@ -81,6 +67,10 @@ class Job:
     def _path(self, position: int) -> bytes:
         name = self._names[position]
         return name if name.startswith(b"/") else self._root + name
+
+    def start_watch(self) -> Stopwatch:
+        self.stopwatches.append(watch := Stopwatch(may_read=not self._cached))
+        return watch
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
         """Does one piece of the work. Whatever goes wrong is kept for `outcome`."""

@@ -7,7 +7,7 @@ import threading
 
 from feedline.imaging.decoding import Decoder
 from feedline.worker.board import Board
-from feedline.worker.job import Job, Stopwatch
+from feedline.worker.job import Job
 
 
 class Pool:
@@ -58,10 +58,10 @@ class Pool:
             os.write(self._wake, b"!")
 
     def _do_share(self, job: Job, thread: int, decoder: Decoder) -> Job:
-        assign, watch = job.assign, Stopwatch()
-        job.stopwatches.append(watch)
+        assign, watch = job.assign, job.start_watch()
         while not job.abandoned and (position := next(job.positions, None)) is not None:
             self._board.begin(thread, assign.task, job.rows[position], assign.patience)
             job.make(position, decoder, watch)
         self._board.rest(thread)
+        watch.stop()
         return job

@@ -1,12 +1,13 @@
 """Calling a user's transform so that whatever randomness it uses is a function of the sample."""
 
-import functools
+import gc
+import itertools
 import random
 import sys
 import threading
 import time
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ import numpy as np
 from feedline.core.transforms import Transform
 
 _GLOBAL_GENERATORS = threading.Lock()
-_SEARCH_DEPTH, _SEARCH_WIDTH = 6, 256
+_MOST_SEARCHED, _MOST_PARTS = 20_000, 512
 
 
 class Seeded:
     def __init__(self, transform: Transform) -> None:
         self._transform = transform
-        self._pipelines = list(_pipelines_in(transform, _SEARCH_DEPTH, set()))
+        self._pipelines = _pipelines_in(transform)
+        self._has_run = False
         self._bits = np.random.Philox(0)
         self._blank, self._rng = self._bits.state, np.random.Generator(self._bits)
 
@@ -31,7 +33,11 @@ class Seeded:
             while True:
                 seeded = self._seed(seed)
                 result = self._transform({**sample, "image": sample["image"].copy()}, self._rng)
-                if seeded == _libraries():  # Or else the call itself imported one, too late to be seeded.
+                known = len(self._pipelines)
+                if not self._has_run:
+                    self._has_run, self._pipelines = True, _pipelines_in(self._transform)
+                # Or else the call itself imported or built something, too late for it to be seeded.
+                if seeded == _libraries() and known == len(self._pipelines):
                     break
             if isinstance(result, Mapping):  # The transform may reuse its buffers in the next call.
                 result = {key: np.array(each) if isinstance(each, np.ndarray) else each for key, each in result.items()}
@@ -60,37 +66,33 @@ def _libraries() -> list[Any]:
     return [module if hasattr(module := sys.modules.get(name), attribute) else None for name, attribute in wanted]
 
 
-def _pipelines_in(thing: object, depth: int, seen: set[int]) -> Iterator[Any]:
+def _pipelines_in(transform: Transform) -> list[Any]:
     """The Albumentations pipelines that a callable holds or names, in an order that is the same in every worker.
 
     They have generators of their own, which would otherwise run on from sample to sample.
     """
-    if id(thing) in seen or not depth:
-        return
-    seen.add(id(thing))
-    if callable(getattr(type(thing), "set_random_seed", None)):
-        yield thing
-    else:
-        for part in _parts(thing)[:_SEARCH_WIDTH]:
-            yield from _pipelines_in(part, depth - 1, seen)
+    pipelines, seen = [], {id(transform)}
+    things: list[object] = [transform]
+    for thing in itertools.islice(things, _MOST_SEARCHED):  # It grows meanwhile, so the nearest come first.
+        if any("set_random_seed" in vars(kind) for kind in type(thing).__mro__):
+            pipelines.append(thing)
+            continue
+        for part in _parts(thing)[:_MOST_PARTS]:
+            if id(part) not in seen and not isinstance(part, str | int | float):
+                seen.add(id(part))
+                things.append(part)
+    return pipelines
 
 
 def _parts(thing: object) -> list[Any]:
-    if isinstance(thing, types.FunctionType):
-        named = [thing.__globals__[name] for name in _names(thing.__code__) if name in thing.__globals__]
-        for module in [each for each in named if isinstance(each, types.ModuleType)]:
-            named += [vars(module)[name] for name in _names(thing.__code__) if name in vars(module)]
-        cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != types.CellType()]
-        return [*cells, *named, thing.__defaults__, thing.__kwdefaults__]
-    if isinstance(thing, types.MethodType):
-        return [thing.__self__, thing.__func__]
-    if isinstance(thing, functools.partial):
-        return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, dict | list | tuple):
-        return list(thing.values() if isinstance(thing, dict) else thing)
-    if isinstance(thing, types.ModuleType | type):
-        return []
-    return [*getattr(thing, "__dict__", {}).values(), *vars(type(thing)).values()] if hasattr(thing, "__dict__") else []
+    """What it refers to, but of a module only what a function names."""
+    if not isinstance(thing, types.FunctionType):
+        return [] if isinstance(thing, types.ModuleType) else gc.get_referents(thing)
+    names = _names(thing.__code__)
+    named = [thing.__globals__[name] for name in names if name in thing.__globals__]
+    for module in [each for each in named if isinstance(each, types.ModuleType)]:
+        named += [vars(module)[name] for name in names if name in vars(module)]
+    return [thing.__closure__, *named, thing.__defaults__, thing.__kwdefaults__, vars(thing)]
 
 
 def _names(code: types.CodeType) -> list[str]:

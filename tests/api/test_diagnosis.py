@@ -20,7 +20,7 @@ SLOWED = """
 @pytest.mark.parametrize(
     ("limit", "stage", "fault"),
     [
-        ("disk", "read", "os.open = slowed(os.open, 0.03, lambda path, *_: isinstance(path, bytes))"),
+        ("disk", "disk", "os.open = slowed(os.open, 0.03, lambda path, *_: isinstance(path, bytes))"),
         ("workers", "decode", "simplejpeg.decode_jpeg = slowed(simplejpeg.decode_jpeg, 0.03)"),
         ("transport", "transport", "zmq.Socket.send_multipart = slowed(zmq.Socket.send_multipart, 0.3)"),
     ],
@@ -55,3 +55,21 @@ def test_a_transforms_time_is_its_own(pets):
     with feedline.load(pets.folder, batch_size=10, workers=1, transform=lambda s, _: time.sleep(0.03) or s) as stream:
         list(stream)
         assert "transform" in stream.stats()["diagnosis"] and stream.stats()["stage_seconds"]["transform"] >= 1.5
+
+
+def test_threads_that_queue_for_the_gil_are_not_taken_for_a_slow_disk(pets, in_children):
+    in_children("""
+        import os, time
+        real = os.open
+        def busy_open(path, *arguments, **keywords):
+            end = time.thread_time() + 0.002 * isinstance(path, bytes)
+            while time.thread_time() < end:
+                pass
+            return real(path, *arguments, **keywords)
+        os.open = busy_open
+    """)
+    with feedline.load(pets.folder, batch_size=25, workers=1, threads=2, cache=0) as stream:
+        for _ in range(4):
+            list(stream)
+        seconds = stream.stats()["stage_seconds"]
+    assert seconds["read"] >= 0.3 and seconds["read"] > seconds["decode"]

@@ -1,3 +1,4 @@
+import functools
 import os
 import random
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import feedline
+from feedline.worker.seeding import Seeded
 from tests.pictures import MEAN, STD, distance, frozen, opencv_rgb
 from tests.processes import cli, output_of
 
@@ -185,3 +187,41 @@ def test_one_from_the_users_own_modules_keeps_globals_that_were_set_since(pets, 
         "print(feedline.load(sys.argv[1], batch_size=1, workers=1, transform=edits.edit).peek()['gain'][0])\n"
     )
     assert output_of([sys.executable, tmp_path / "train.py", pets.folder], cwd=os.sep) == 42
+
+
+def test_pipelines_are_found_wherever_they_are_kept_and_even_if_built_on_the_first_call():
+    class Pipeline:
+        def set_random_seed(self, seed):
+            self.generator = random.Random(seed)
+
+        def __call__(self, sample):
+            return {"draw": getattr(self, "generator", random.SystemRandom()).random()}
+
+    class Base:
+        shared = Pipeline()
+
+        def __call__(self, sample, rng):
+            return self.shared(sample)
+
+    class Slotted:
+        __slots__ = ("own",)
+
+        def __call__(self, sample, rng):
+            if not hasattr(self, "own"):
+                self.own = Pipeline()
+            return self.own(sample)
+
+    made_once = functools.cache(lambda: Pipeline())
+    forms = [type("Child", (Base,), {})(), Slotted(), lambda s, _: Base.shared(s), lambda s, _: made_once()(s)]
+    for form in forms:
+        seeded = Seeded(form)
+        draws = [seeded({"image": np.zeros(1)}, seed)[0]["draw"] for seed in (1, 2, 1, 1)]
+        assert draws[0] == draws[2] == draws[3] != draws[1]
+
+
+def test_a_traceback_through_load_has_the_file_and_the_line(pets):
+    with (
+        feedline.load(pets.folder, batch_size=8, workers=1, transform=lambda sample, rng: sample["nope"]) as stream,
+        pytest.raises(feedline.DataError, match=r'(?s)test_transforms\.py", line \d+.*sample\["nope"\].*KeyError'),
+    ):
+        stream.peek()

@@ -224,3 +224,15 @@ def test_sessions_take_turns():
         scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], [], []), 0)
     first, second = (task for _, task in scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, "ipc://@none"), 0))
     assert first.session != second.session
+
+
+def test_two_tasks_that_each_hold_the_others_suspect_do_not_wait_for_each_other():
+    scheduler = Scheduler(TABLES, "ipc://@none", 2, 1 << 30)
+    scheduler.handle(b"client", m.Open(1, None, Spec(batch_size=2, shuffle=False).to_json()), 0)
+    scheduler.handle(b"a", m.Hello("a", "a", 1, 1, ""), 0)
+    scheduler.handle(b"b", m.Hello("b", "b", 1, 1, ""), 0)
+    assigned = scheduler.handle(b"client", m.Want(1, [(1, 0, 0, 2), (2, 1, 0, 2)], [], []), 0)
+    for row, (peer, task) in enumerate(assigned):
+        scheduler.handle(b"supervisor", m.Lost(peer.decode(), "stuck", "stuck", [(task.task, row)]), 0)
+    scheduler.handle(b"c", m.Hello("c", "a", 1, 1, ""), 0)
+    assert sum(isinstance(message, m.Assign) for _, message in scheduler.handle(b"client", m.Poll(1), 0)) == 2

@@ -205,3 +205,29 @@ def test_the_default_is_a_quarter_of_what_the_host_and_the_cgroup_have_free(tmp_
     }.items():
         (tmp_path / f"sys/fs/cgroup/memory.{name}").write_text(text)
     assert (cache_budget(None), cache_budget(None, sharers=4)) == (2000, 500)
+
+
+def test_the_room_of_changed_files_comes_back(serve, copy):
+    daemon = serve(copy, "--workers", 1, "--cache", 56 * RECORD)
+
+    def a_new_stream_is_wholly_cached():
+        with daemon.connect(**ONE_AT_A_TIME) as stream:
+            list(stream)
+            return hits_in_an_epoch(stream) == 50
+
+    assert a_new_stream_is_wholly_cached()
+    for path in copy.glob("*/*"):
+        path.touch()
+    wait_until(a_new_stream_is_wholly_cached, 20)
+
+
+def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in_children):
+    in_children("""
+        import time, simplejpeg
+        real = simplejpeg.decode_jpeg
+        simplejpeg.decode_jpeg = lambda data, **options: time.sleep(0.02) or real(data, **options)
+    """)
+    daemon = serve(copy, "--workers", 2, "--threads", 1)
+    with daemon.connect(batch_size=50, shuffle=False, prefetch=2) as stream:
+        list(stream), list(stream)
+    assert daemon.status()["cache"]["misses"] > 60 and resident(daemon) < 60 * RECORD

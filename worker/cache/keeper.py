@@ -9,6 +9,7 @@ import os
 import socket
 
 MOST_STRIPES = 16
+_MOST_UNUSED = 32
 _SMALLEST_STRIPE = 256 << 20
 
 
@@ -18,6 +19,8 @@ class _Shelf:
     """The stripes, and then the index."""
     ends: list[int]
     """How many bytes of each have been granted."""
+    stale: int = 0
+    """How many of them are of files that have changed since."""
     users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
 
 
@@ -39,16 +42,28 @@ class Keeper:
         with contextlib.suppress(OSError):  # It has died, and `forget` follows.
             verb, key, *numbers = json.loads(worker.recv(4096))
             if verb == "open":
-                socket.send_fds(worker, [b"[]"], self._open(worker, key, *numbers))
+                fds = self._open(worker, key, *numbers)
+                socket.send_fds(worker, [b"[%d]" % len(fds)], fds)
+            elif verb == "stale":
+                self._shelves[key].stale += numbers[0]
             elif verb == "grant":
                 worker.send(json.dumps(self._grant(self._shelves[key], *numbers)).encode())
             else:
                 self._shelves[key] = self._shelves.pop(key)
                 self._shelves[key].users -= collections.Counter([worker])
+                self._tidy()
 
     def forget(self, worker: socket.socket) -> None:
         for shelf in self._shelves.values():
             del shelf.users[worker]
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Records are never moved, so the room of stale ones comes back only with their whole shelf."""
+        unused = [(key, shelf) for key, shelf in self._shelves.items() if not shelf.users]
+        for age, (key, shelf) in enumerate(reversed(unused)):
+            if age >= _MOST_UNUSED or 4 * shelf.stale > sum(shelf.ends):
+                _close(self._shelves.pop(key).fds)
 
     def _open(self, worker: socket.socket, key: str, rows: int) -> list[int]:
         if key not in self._shelves:

@@ -33,8 +33,13 @@ class Shelves:
     def open(self, key: str, rows: int) -> "Shelf | None":
         """None if there is no room, or no shared memory."""
         shelf = self._open.get(key)
-        if shelf is None and (fds := self.ask("open", key, rows)[1]):
+        if shelf is None:
+            [sent], fds = self.ask("open", key, rows)
+            if not sent:
+                return None
             try:
+                if len(fds) < sent:
+                    raise OSError("this process has too few descriptors left to receive them")
                 shelf = self._open[key] = Shelf(self, key, fds)
             except OSError:
                 self._close(key, fds)
@@ -51,8 +56,11 @@ class Shelves:
     def _close(self, key: str, fds: list[int]) -> None:
         for fd in fds:
             os.close(fd)
+        self.tell("close", key)
+
+    def tell(self, *news: object) -> None:
         with contextlib.suppress(OSError):
-            self._keeper.send(json.dumps(["close", key]).encode())
+            self._keeper.send(json.dumps(news).encode())
 
 
 class Shelf:
@@ -80,6 +88,8 @@ class Shelf:
             return None
         if words[at + _CHECKED] < stream:
             if reading.stamp_of(path) != words[at + _STAMP]:
+                self._index[row] = 0
+                self._shelves.tell("stale", self._key, self._pixels(at).size)
                 return None
             words[at + _CHECKED] = stream
         return self._pixels(at)
@@ -102,7 +112,9 @@ class Shelf:
     def put(self, row: int, stream: int, stamp: int, pixels: Image) -> None:
         """The index is written last, so a worker that dies on the way leaves only a gap."""
         length = _HEADER.size + pixels.size
-        start = self._reserve((length + 63) & -64)
+        padded = (length + 63) & -64
+        # Trainers with one seed ask for the same samples at the same time.
+        start = None if self._has(row, stamp) else self._reserve(padded)
         if start is None:
             return
         stripe, offset = divmod(start, self._stripe_bytes)
@@ -113,8 +125,16 @@ class Shelf:
             )
         except OSError:
             written = 0
-        if written == length:
+        if written == length and not self._has(row, stamp):
             self._index[row] = (start + _HEADER.size) // 8
+            return
+        with self._lock:
+            if self._next == start + padded:
+                self._next = start
+
+    def _has(self, row: int, stamp: int) -> bool:
+        at = self._index.item(row)
+        return bool(at and self._words[at + _STAMP] == stamp)
 
     def _reserve(self, length: int) -> int | None:
         with self._lock:
