@@ -1,11 +1,13 @@
 """A file's bytes to upright RGB pixels, the same as OpenCV gives, but never with grey rows for missing data."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from feedline.core.augment.crops import Window
 from feedline.core.errors import BadSample
 from feedline.imaging import headers
 from feedline.imaging.baseline.decoder import BaselineDecoder, is_faster_for
@@ -13,6 +15,8 @@ from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES
 from feedline.imaging.opencv import MAX_PIXELS, opencv
 
 Image = NDArray[np.uint8]
+Needed = Callable[[int, int], Window]
+"""The part that will be used of an image of this height and width."""
 _REUSED_BYTES = 64 << 20
 _END = b"\xff\xd9"
 # Bytes to decode both before and after whichever restart marker is due.
@@ -32,14 +36,15 @@ class Decoder:
         self.full_size = 0, 0
         """The last image's upright height and width, had it not been reduced."""
 
-    def decode(self, data: bytes, reducible_to: int | None = None) -> Image:
+    def decode(self, data: bytes, reducible_to: int | None = None, needed: Needed | None = None) -> Image:
         """The content decides the decoder. Raises `BadSample`.
 
         A JPEG is decoded at a half, a quarter or an eighth if its longest side stays `reducible_to` or more.
+        What is not `needed` may be left unwritten.
         """
         self.doubt = None
         if data.startswith(headers.JPEG_START):
-            return self._jpeg(data, reducible_to)
+            return self._jpeg(data, reducible_to, needed)
         if not data:
             raise BadSample("is empty")
         is_png = data.startswith(headers.PNG_START)
@@ -55,7 +60,7 @@ class Decoder:
             raise BadSample("is not an image: it holds HTML or XML, like a saved web page")
         raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
 
-    def _jpeg(self, data: bytes, reducible_to: int | None) -> Image:
+    def _jpeg(self, data: bytes, reducible_to: int | None, needed: Needed | None) -> Image:
         header = self._header(data)
         self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
         divisor = 1
@@ -64,7 +69,8 @@ class Decoder:
             while divisor < 8 and max(self.full_size) >= 2 * divisor * reducible_to:
                 divisor *= 2
         if is_faster_for(data, header):
-            image = self._baseline.decode(data, header, divisor, self._buffer_for(header, divisor))
+            window = needed(*self.full_size) if needed and divisor == header.orientation == 1 else None
+            image = self._baseline.decode(data, header, divisor, self._buffer_for(header, divisor), window)
             if image is not None:
                 return _upright(image, header.orientation)
         return self._by_libraries(data, header, divisor)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import hashing
-from feedline.core.augment.crops import CenterCrop, RandomResizedCrop
+from feedline.core.augment.crops import CenterCrop, RandomResizedCrop, Window
 from feedline.core.augment.flip import HorizontalFlip
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
@@ -58,6 +58,7 @@ class Renderer:
         self._crops_at_random = any(each.DRAWS for each, _ in self._crops)
         self.is_fused = spec.transform is None and spec.normalize != "max" and len(self._others) == len(self._flips)
         self.can_write_many = self.is_fused and not self._crops_at_random
+        self.takes_a_part = bool(spec.roi or self._crops)
         self.reducible_to = None if spec.roi else spec.max_side
         """The longest side that the decoder must keep. `roi` is in the stored pixels, so it needs them all."""
         later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
@@ -72,6 +73,15 @@ class Renderer:
         words = hashing.mix(keys[:, None] ^ np.arange(self._draw_count, dtype=np.uint64))
         draws: list[list[float]] = ((words >> np.uint64(11)) * 2.0**-53).tolist()
         return draws
+
+    def needed(self, draws: Draws, to_settle: bool, rows: int, columns: int) -> Window:
+        """The part of a stored image that `fitted` and then `settled` or `crop` will read."""
+        left, top, columns, rows = self.spec.roi or (0, 0, columns, rows)
+        is_shrunk = max(rows, columns) > (self.spec.max_side or max(rows, columns))
+        for crop, own in [] if is_shrunk or (to_settle and self._crops_at_random) else self._crops:
+            down, across, rows, columns = crop.window(rows, columns, self.spec.size, draws[own])
+            top, left = top + down, left + across
+        return top, left, rows, columns
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
         """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""

@@ -123,10 +123,13 @@ class Job:
             return cached, True
         data, stamp = reading.read(path)
         watch.lap(READ)
-        image = decoder.decode(data, renderer.reducible_to)
+        if not shelf or shelf.is_full:
+            stamp = None
+        needed = functools.partial(renderer.needed, self._draws[position], stamp is not None)
+        image = decoder.decode(data, renderer.reducible_to, needed if renderer.takes_a_part else None)
         watch.lap(DECODE)
         image = renderer.fitted(image, decoder.full_size)
-        if not shelf or shelf.is_full or stamp is None:
+        if not shelf or stamp is None:
             return image, False
         image = renderer.settled(image)
         watch.lap(RESIZE)

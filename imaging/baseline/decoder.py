@@ -4,6 +4,7 @@ import numpy as np
 from llvmlite import binding
 from numpy.typing import NDArray
 
+from feedline.core.augment.crops import Window
 from feedline.imaging.baseline.layout import huffman_tables, layout
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import JpegHeader
@@ -32,9 +33,9 @@ class BaselineDecoder:
         """Most files have the standard's tables, so those in the scratch are kept for the next."""
 
     def decode(
-        self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8]
+        self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8], window: Window | None = None
     ) -> NDArray[np.uint8] | None:
-        """The pixels, in `buffer`, or None if the file is left to the library."""
+        """The pixels, in `buffer`, or None if the file is left to the library. Outside `window` they are junk."""
         if header is not self._header:
             self._header, self._layout, self._tables = header, layout(data, header), huffman_tables(data, header)
         height, width = header.size_at(divisor)
@@ -44,9 +45,8 @@ class BaselineDecoder:
         if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
             self._scratch, self._built = np.empty(needed, np.uint8), None
         has_tables, self._built = self._built == self._tables, None
-        if not decode_scan(
-            np.frombuffer(data, np.uint8), self._layout, 8 // divisor, has_tables, self._scratch, buffer
-        ):
+        file, window = np.frombuffer(data, np.uint8), window or (0, 0, height, width)
+        if not decode_scan(file, self._layout, 8 // divisor, window, has_tables, self._scratch, buffer):
             return None
         self._built = self._tables
         return buffer[:size].reshape(height, width, 3)

@@ -116,3 +116,9 @@ def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, 
             else:
                 store(pointer(line, 0, np.int32), 0, word)
     return not any_lane(spread >> (_SAFE_BITS + 1))
+
+
+@step
+def clear_tile(tile: Pointer) -> None:
+    for k in range(64):
+        store(tile, LANES * k, all_lanes(0))

@@ -59,9 +59,18 @@ def _write_row(planes: Pointer, stride: int, y: int, shape: tuple[int, ...], lin
     ycbcr.to_rgb(luma, blue, red, width, pointer(rgb, 3 * y * width, np.uint8))
 
 
-@kernel(numba.boolean(READ_BYTES, numba.int64[::1], numba.int64, numba.boolean, BYTES, BYTES))
+_WINDOW = numba.types.UniTuple(numba.int64, 4)
+
+
+@kernel(numba.boolean(READ_BYTES, numba.int64[::1], numba.int64, _WINDOW, numba.boolean, BYTES, BYTES))
 def decode_scan(
-    file: Bytes, layout: NDArray[np.int64], block: int, has_tables: bool, scratch: Bytes, rgb: Bytes
+    file: Bytes,
+    layout: NDArray[np.int64],
+    block: int,
+    window: tuple[int, int, int, int],
+    has_tables: bool,
+    scratch: Bytes,
+    rgb: Bytes,
 ) -> bool:
     """Fills `rgb` with `block` pixels for every 8 of each side, or returns False at the first flaw.
 
@@ -69,6 +78,8 @@ def decode_scan(
     between restart markers (-1 for none) and the offset of the data; then for each component the offsets of its
     quantization table and of its two Huffman tables. With `has_tables`, `scratch` still holds those from a call
     that succeeded.
+
+    Only the pixels in `window` (top, left, height, width) are made, but a flaw is found wherever it is.
     """
     numbers, data, end = pointer(layout, 0, np.int64), pointer(file, 0, np.uint8), len(file)
     height, width, components, across, down = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
@@ -102,6 +113,7 @@ def decode_scan(
     # As in libjpeg, chroma that is halved both ways is reduced less, and then needs no widening.
     spared = 2 if block < 8 and down == 2 else 1
     shape = height, width, components, across // spared, down // spared, block
+    upper, left, lower, right = window[0], window[1], window[0] + window[2], window[1] + window[3]
     position = limit = until_restart = stretches = written = int64(0)
     for top in range(0, height, unit_height):
         for first in range(0, units_across, LANES):
@@ -136,10 +148,15 @@ def decode_scan(
                 out = pointer(_row_at(planes, component, y, stride), x, np.uint8)
                 quantization = pointer(data, offsets[3 * component], np.uint8)
                 coefficients = pointer(tiles, tile * _TILE_BYTES, np.int16)
-                if not idct.invert_tile(coefficients, quantization, size, work, out, stride):
+                start, span = (block * first * across, block * across * LANES) if component else (x, block * LANES)
+                # The chroma filter reaches two pixels beyond the window.
+                if not (upper - 2 - unit_height < top < lower + 2 and left - 2 - span < start < right + 2):
+                    idct.clear_tile(coefficients)
+                elif not idct.invert_tile(coefficients, quantization, size, work, out, stride):
                     return False
         # A unit's last row waits for the chroma below it.
         while written < (top + unit_height - 1 if top + unit_height < height else height):
-            _write_row(planes, stride, written, shape, lines, pointer(rgb, 0, np.uint8))
+            if upper <= written < lower:
+                _write_row(planes, stride, written, shape, lines, pointer(rgb, 0, np.uint8))
             written += 1
     return _ends_with(int64(_END_OF_IMAGE), limit - position, data, at, end)

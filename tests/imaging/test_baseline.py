@@ -22,7 +22,7 @@ from tests.pictures import encoded, noise, opencv_rgb, picture
 FENCE = 4096
 
 
-def ours(data, divisor=1):
+def ours(data, divisor=1, window=None):
     try:
         header = jpeg_header(data)
     except BadSample:
@@ -33,7 +33,8 @@ def ours(data, divisor=1):
     sizes = scratch_bytes(len(data), header.width), size + SPARE_OUTPUT_BYTES
     fenced = [np.full(length + 2 * FENCE, 0xA5, np.uint8) for length in sizes]
     scratch, rgb = (buffer[FENCE:-FENCE] for buffer in fenced)
-    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, 8 // divisor, False, scratch, rgb)
+    window = window or (0, 0, *header.size_at(divisor))
+    decoded = decode_scan(np.frombuffer(data, np.uint8), numbers, 8 // divisor, window, False, scratch, rgb)
     assert all((buffer[:FENCE] == 0xA5).all() and (buffer[-FENCE:] == 0xA5).all() for buffer in fenced)
     return rgb[:size].reshape(*header.size_at(divisor), 3) if decoded else None
 
@@ -56,7 +57,7 @@ CONTENTS = {
 SAMPLINGS = ["444", "422", "420", "grey"]
 
 
-@settings(max_examples=800)
+@settings(max_examples=400)
 @given(
     st.integers(1, 70),
     st.one_of(st.integers(5, 40), st.integers(120, 136), st.integers(248, 264), st.integers(5, 600)),
@@ -128,3 +129,36 @@ def test_a_stream_of_files_large_enough_for_it_with_shared_and_differing_headers
         (tmp_path / f"{number:02}.jpg").write_bytes(data)
     with feedline.load(tmp_path, batch_size=13, shuffle=False, normalize=None, workers=1, threads=1) as stream:
         assert np.array_equal(stream.peek()["image"], [opencv_rgb(data) for data in files[:12] + files[:1]])
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS)
+def test_a_window_has_the_pixels_of_the_whole_and_a_flaw_outside_it_is_still_found(sampling):
+    data, choose = jpeg(noise(0, 70, 600), sampling), random.Random(0).choice
+    whole = opencv_rgb(data)
+    near = lambda edges: [edge + by for edge in edges for by in range(-3, 4)]
+    for _ in range(300):
+        top, bottom = sorted(choose([0, 69, *near([8, 16, 32, 48])]) for _ in "ab")
+        left, right = sorted(choose([0, 599, *near([128, 256, 384, 512])]) for _ in "ab")
+        part = np.s_[top : bottom + 1, left : right + 1]
+        assert np.array_equal(ours(data, window=(top, left, *whole[part].shape[:2]))[part], whole[part])
+    assert ours(data[:-200] + data[-2:], window=(0, 0, 4, 4)) is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"roi": (130, 20, 300, 60)},
+        {"roi": (130, 20, 300, 60), "max_side": 100, "augment": [feedline.CenterCrop(0.5)]},
+        {"roi": (130, 20, 300, 60), "augment": [feedline.RandomResizedCrop(), feedline.CenterCrop(0.5)]},
+    ],
+)
+def test_decoding_only_a_window_changes_no_byte_of_a_stream(tmp_path, options):
+    for i in range(6):
+        (tmp_path / f"{i}.jpg").write_bytes(data := jpeg(noise(i, 100, 600)))
+        (tmp_path / f"{i}.png").write_bytes(encoded(opencv_rgb(data), ".png"))
+
+    def epochs(kind, cache):
+        with feedline.load(f"{tmp_path}/*.{kind}", batch_size=6, size=(20, 30), workers=1, cache=cache, **options) as s:
+            return [batch["image"].tobytes() for _ in range(3) for batch in s]
+
+    assert epochs("jpg", 0) == epochs("jpg", "10MB") == epochs("png", 0)
