@@ -13,7 +13,7 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from feedline import compat
     from feedline._inference import denormalize, preprocess, preprocess_input
-    from feedline._opening import connect, load
+    from feedline._opening import connect, index, load
     from feedline.client.stream import Stream
     from feedline.core.augment.affine import RandomAffine
     from feedline.core.augment.crops import CenterCrop, RandomResizedCrop
@@ -21,6 +21,8 @@ if _typing.TYPE_CHECKING:
     from feedline.core.augment.jitter import ColorJitter
     from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
     from feedline.core.spec import Spec
+    from feedline.core.table import Table
+    from feedline.core.views import Mask
 
     __version__: str
 
@@ -31,15 +33,18 @@ __all__ = [
     "FeedlineError",
     "FeedlineWarning",
     "HorizontalFlip",
+    "Mask",
     "OptionError",
     "RandomAffine",
     "RandomResizedCrop",
     "ServiceError",
     "Spec",
     "Stream",
+    "Table",
     "compat",
     "connect",
     "denormalize",
+    "index",
     "load",
     "preprocess",
     "preprocess_input",
@@ -48,11 +53,13 @@ __all__ = [
 # Imported on first use, so that each kind of process pays only for its own part.
 _HOMES = {
     "_inference": ("denormalize", "preprocess", "preprocess_input"),
-    "_opening": ("connect", "load"),
+    "_opening": ("connect", "index", "load"),
     "client.stream": ("Stream",),
     "core.augment": ("CenterCrop", "ColorJitter", "HorizontalFlip", "RandomAffine", "RandomResizedCrop"),
     "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
     "core.spec": ("Spec",),
+    "core.table": ("Table",),
+    "core.views": ("Mask",),
 }
 
 if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.

@@ -8,9 +8,9 @@ import select
 import signal
 from collections.abc import Callable, Collection, Mapping
 
-from feedline.core import children, machine, sockets
+from feedline.core import children, machine, packing, shm, sockets
+from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError
-from feedline.core.table import Table
 from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import serve
 from feedline.worker.sizing import Crew
@@ -31,7 +31,7 @@ def _stop(*_: object) -> None:
 
 def run(
     address: str,
-    index: Callable[[], Mapping[str, Table]],
+    index: Callable[[], Mapping[str, Catalog]],
     crew: Crew,
     transforms: Collection[str],
     on_ready: Callable[[str], None] | None = None,
@@ -73,14 +73,14 @@ def _serve_parent() -> None:
     def orphaned() -> bool:
         return bool(os.getppid() != settings["parent"])
 
-    def table_from_parent() -> dict[str, Table]:
+    def table_from_parent() -> dict[str, Catalog]:
         indexed = select.poll()
         indexed.register(settings["indexed"], select.POLLIN)
         while not indexed.poll(1000) and not orphaned():
             pass
         if orphaned() or not os.read(settings["indexed"], 1):
             raise _Stop
-        return {settings["name"]: Table.mapped(settings["table"])}
+        return {settings["name"]: packing.unpacked(shm.Mapping([settings["table"]], populate=False).array())}
 
     logging.basicConfig(format="feedline: %(message)s")
     run(settings["address"], table_from_parent, Crew(**settings["crew"]), settings["transforms"], until=orphaned)

@@ -12,6 +12,7 @@ from feedline.core import checks, transforms
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
 from feedline.core.spec import Normalize, Spec, spec_from
+from feedline.core.views import views_of
 
 if TYPE_CHECKING:
     from feedline.imaging.rendering import Renderer
@@ -43,7 +44,7 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     # Grey is repeated and alpha dropped, as when a file is decoded.
     rgb = np.ascontiguousarray(np.broadcast_to(image[:, :, :3], (*image.shape[:2], 3)))
     fixed = tuple(each for each in spec.augment if not each.DRAWS)
-    renderer = _renderer(dataclasses.replace(spec, augment=fixed, transform=spec.transform and "any"))
+    renderer = _renderer(dataclasses.replace(spec, augment=fixed, subset=None, transform=spec.transform and "any"))
     levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
     if isinstance(spec.transform, str):
         raise OptionError(
@@ -51,8 +52,9 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
             "transform=None to do without."
         )
     if spec.transform is not None:
-        result = spec.transform({"image": levels, "index": np.int64(0)}, np.random.default_rng(spec.seed))
-        levels = transforms.arrays_of(result)["image"]
+        key = next((view.key for view in views_of(spec.images) if view.mask is None), "image")
+        result = spec.transform({key: levels, "index": np.int64(0)}, np.random.default_rng(spec.seed))
+        levels = transforms.applied(result, {key: levels}, [key])[key]
     return converter(spec.to)(renderer.array_of(levels))
 
 

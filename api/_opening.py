@@ -1,4 +1,4 @@
-"""`load` and `connect`: two ways to find a daemon, and one data path after that."""
+"""`load` and `connect`, two ways to find a daemon with one data path after that, and `index`."""
 
 import os
 from collections.abc import Mapping
@@ -9,8 +9,10 @@ from feedline._private_daemon import PrivateDaemon
 from feedline.client.feed import Feed
 from feedline.client.stream import Stream
 from feedline.core import addresses, machine
-from feedline.core.errors import OptionError
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, OptionError
 from feedline.core.spec import Spec, spec_from
+from feedline.core.table import Table
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import Crew, pool_size
 
@@ -18,15 +20,24 @@ _SECONDS_TO_FIND_A_DAEMON = 5.0
 _SECONDS_TO_START_A_DAEMON = 60.0
 
 
+def index(source: sources.Source, *, format: str | None = None) -> Table:
+    """Lists a source's samples and columns, to filter or change before `load`. It opens no image."""
+    return Table(sources.index(source, format))
+
+
 def load(
     source: sources.Source,
     *,
+    format: str | None = None,
     workers: int | None = None,
     threads: int | None = None,
     cache: int | str | None = None,
     **options: Any,
 ) -> Stream:
-    """Streams a folder of images, a glob or a list of paths through a daemon of the stream's own.
+    """Streams a source through a daemon of the stream's own.
+
+    A source is a folder, a manifest, a recording, tar shards, a glob, a list of paths or of sources, a `Table` or a
+    dict of columns. Its format is detected, unless `format` names it.
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
@@ -35,7 +46,7 @@ def load(
     The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
-    return Stream(private_feed(source, spec, workers, threads, cache))
+    return Stream(private_feed(source, spec, workers, threads, cache, format))
 
 
 def connect(address: str | None = None, dataset: str | None = None, **options: Any) -> Stream:
@@ -58,7 +69,12 @@ def connect(address: str | None = None, dataset: str | None = None, **options: A
 
 
 def private_feed(
-    source: sources.Source, spec: Spec, workers: int | None, threads: int | None, cache: object = None
+    source: sources.Source | Catalog,
+    spec: Spec,
+    workers: int | None,
+    threads: int | None,
+    cache: object = None,
+    format: str | None = None,
 ) -> Feed:
     if isinstance(spec.transform, str):
         raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
@@ -68,7 +84,11 @@ def private_feed(
     )
     daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform)
     try:
-        daemon.hand_over(sources.index(source))
+        catalog = sources.index(source, format)
+        if not len(catalog):
+            raise DataError("The table has no rows. Check the mask or the filter that made it.")
+        daemon.hand_over(catalog)
+        del catalog  # The daemon maps its own copy.
         return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
     except BaseException:
         daemon.close()

@@ -9,9 +9,9 @@ import threading
 import time
 import warnings
 
-from feedline.core import addresses, children, shm, sockets, transforms
+from feedline.core import addresses, children, packing, shm, sockets, transforms
+from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineWarning, ServiceError
-from feedline.core.table import Table
 from feedline.worker.sizing import Crew
 
 _QUICK_DEATHS = 3
@@ -49,9 +49,10 @@ class PrivateDaemon:
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
         self._started = time.monotonic()
 
-    def hand_over(self, table: Table) -> None:
+    def hand_over(self, catalog: Catalog) -> None:
         try:
-            table.write(self._table)
+            with open(self._table, "wb", closefd=False) as file:
+                file.writelines(piece.data for piece in packing.packed(catalog))
         except OSError as error:
             raise _cannot_start(f"its index could not be written: {error}") from None
         os.write(self._say_indexed, b"!")

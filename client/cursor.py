@@ -6,16 +6,16 @@ from typing import Any
 from feedline.client.plan import Plan
 from feedline.core import checks, stored
 from feedline.core.errors import FeedlineWarning, OptionError
-from feedline.core.table import Fingerprint
+from feedline.core.fingerprint import Fingerprint
 
 FORMAT_VERSION = 1
 _epoch_number = checks.whole(0, 2**62)
 
 
 class Cursor:
-    def __init__(self, plan: Plan, fingerprint: Fingerprint) -> None:
+    def __init__(self, plan: Plan, fingerprint: Fingerprint, selection: str = "") -> None:
         plan.check()
-        self.plan, self._fingerprint = plan, fingerprint
+        self.plan, self._fingerprint, self._selection = plan, fingerprint, selection
         self.epoch = self.position = 0
         self._pass_start: int | None = None
         """Where the present pass began, once it has given a batch."""
@@ -82,6 +82,7 @@ class Cursor:
     def state(self) -> dict[str, Any]:
         spec = self.plan.spec
         fields = {"fingerprint": str(self._fingerprint), "seed": spec.seed, "shuffle": spec.shuffle}
+        fields |= {"selection": self._selection} if self._selection else {}
         return stored.stamped("state", FORMAT_VERSION, fields | {"epoch": self.epoch, "samples": self.position})
 
     def restore(self, state: object) -> None:
@@ -96,7 +97,13 @@ class Cursor:
         if not fingerprint.matches(self._fingerprint):
             raise OptionError(
                 "This state was saved with other data: the dataset's fingerprint differs, so files were added, "
-                "removed, renamed or rewritten. Use the same data, or start an epoch afresh with set_epoch()."
+                "removed, renamed or rewritten, or a column has changed. Use the same data, or start an epoch afresh "
+                "with set_epoch()."
+            )
+        if fields.get("selection", "") != self._selection:
+            raise OptionError(
+                "This state was saved with another subset or other weights. Use the same, or start an epoch afresh "
+                "with set_epoch()."
             )
         for name, saved in order.items():
             if saved != (present := getattr(self.plan.spec, name)):

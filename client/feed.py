@@ -21,8 +21,10 @@ from numpy.typing import NDArray
 from feedline.client.link import NUDGE_SECONDS, Daemon
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
+from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
 from feedline.core import addresses, fields, shm
+from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
 from feedline.core.messages import HELD_BATCHES, Failed, Gone, Opened, Ready, Want
 from feedline.core.spec import MAX_PREFETCH, Spec
@@ -102,6 +104,11 @@ class Feed:
         """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
         return self._guarded(lambda: self._deliver(peek))
 
+    def catalog(self) -> Catalog:
+        with self.turn():
+            self._check_open()
+            return fetch_catalog(self.address, self.about, self.spec.timeout, self._link.revive)
+
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         resources = self._resources
         self._check_open()
@@ -146,10 +153,10 @@ class Feed:
             weakref.finalize(root, self._finished.append, request.number).atexit = False
             self._held.add(request.number)
             self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
-        batch = {"image": root} | {name: np.frombuffer(data, kind).copy() for name, kind, data in ready.columns}
+        batch = {ready.fields[0][0]: root} | fields.arrays(ready.columns)
         for field in ready.fields:
             # Trainers collect labels and the like, which must not keep the images alive.
-            is_small = field[0] != "image" and fields.size(field) < _SMALL_BYTES
+            is_small = field is not ready.fields[0] and fields.size(field) < _SMALL_BYTES
             batch[field[0]] = fields.view(root, field).copy() if copying or is_small else fields.view(root, field)
         return batch
 

@@ -1,5 +1,6 @@
 """A session with the loader, opened again whenever the loader has forgotten it or been restarted."""
 
+import dataclasses
 import secrets
 import time
 from collections.abc import Iterator
@@ -7,11 +8,23 @@ from typing import Protocol
 
 import zmq
 
-from feedline.core import sockets, wire
+from feedline.core import sockets, subsets, wire
 from feedline.core.errors import DataError, ServiceError, error_named, shown
-from feedline.core.messages import Bye, Open, Opened, Ping, Poll, Refused, Unknown, Waiting
+from feedline.core.fingerprint import Fingerprint
+from feedline.core.messages import (
+    PART_BYTES,
+    AskRows,
+    Bye,
+    Open,
+    Opened,
+    Ping,
+    Poll,
+    Refused,
+    SomeRows,
+    Unknown,
+    Waiting,
+)
 from feedline.core.spec import Spec
-from feedline.core.table import Fingerprint
 
 NUDGE_SECONDS = 0.25
 
@@ -49,7 +62,9 @@ class Link:
     def __init__(
         self, context: sockets.Context, address: str, dataset: str | None, spec: Spec, daemon: Daemon | None
     ) -> None:
-        self.address, self._dataset, self._spec, self._daemon = address, dataset, spec, daemon
+        self.address, self._dataset, self._daemon = address, dataset, daemon
+        self._rows, self._mask_length = subsets.for_upload(spec.subset)
+        self._spec = (dataclasses.replace(spec, subset=None) if self._rows else spec).to_json()
         self.socket = sockets.dial(context, address, immediate=True)
         self.about: Opened | None = None
         """The first answer, which all later ones must agree with."""
@@ -90,10 +105,16 @@ class Link:
         """Call often while waiting. It is how a lost session comes to light."""
         if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
             return
+        self.revive()
+        if self.is_open:
+            self.send(Poll(self.session))
+        else:
+            self.send(Open(self.session, self._dataset, self._spec, len(self._rows) // 8, self._mask_length))
+        self._nudged = time.monotonic()
+
+    def revive(self) -> None:
         if self._daemon:
             self._daemon.revive()
-        self.send(Poll(self.session) if self.is_open else Open(self.session, self._dataset, self._spec.to_json()))
-        self._nudged = time.monotonic()
 
     def messages(self) -> Iterator[object]:
         """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
@@ -104,6 +125,8 @@ class Link:
             if isinstance(message, Unknown):
                 self.start_over()
                 self.nudge()
+            elif isinstance(message, AskRows):
+                self.send(SomeRows(self.session, message.start, self._rows[message.start : message.start + PART_BYTES]))
             elif isinstance(message, Waiting):
                 self._heard = time.monotonic()
                 if message.progress > (self._waiting.progress if self._waiting else 0):

@@ -10,23 +10,29 @@ from feedline.client.cursor import Cursor
 from feedline.client.feed import Feed
 from feedline.client.plan import Plan
 from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors
+from feedline.core.fingerprint import Fingerprint
 from feedline.core.spec import Spec, errors_allowed
-from feedline.core.table import Fingerprint
+from feedline.core.table import Table
 
 
 class Stream:
     """Batches of one dataset, from `feedline.load` or `feedline.connect`. One pass over it is one epoch."""
 
+    batch_sampler = None
+    """Lightning looks for this wherever there is a `sampler`."""
+
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         try:
             self._convert = converter(feed.spec.to)
-            self._cursor = Cursor(Plan(feed.about.samples, feed.spec), Fingerprint.parse(feed.about.fingerprint))
+            about = feed.about
+            self._cursor = Cursor(Plan(about.samples, feed.spec), Fingerprint.parse(about.fingerprint), about.selection)
         except BaseException:
             feed.close()
             raise
         self._pass: weakref.ref[_Pass] | None = None
         self._feed_is_at: tuple[int, int] | None = None
+        self._table: Table | None = None
         self._bad_rows: set[int] = set()
         self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
 
@@ -41,9 +47,21 @@ class Stream:
         return list(self._feed.about.classes)
 
     @property
+    def table(self) -> Table:
+        """A copy of the whole source's table, whose rows a batch's "index" counts. It is fetched on first use."""
+        if self._table is None:
+            self._table = Table(self._feed.catalog())
+        return self._table
+
+    @property
     def epoch(self) -> int:
         """The epoch of the present pass, or of the next one once a pass has ended."""
         return self._cursor.epoch
+
+    @property
+    def sampler(self) -> Self:
+        """The stream itself. Lightning, and loops written for PyTorch's loader, call `sampler.set_epoch`."""
+        return self
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, the same on every rank."""

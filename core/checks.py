@@ -20,6 +20,13 @@ class Invalid(Exception):
     """Carries the rule that was broken, as the end of "… must be"."""
 
 
+class Fixed(dict[Any, Any]):
+    """A dict inside an option. Nothing changes it, so it can be hashed like the rest."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
 def checked(name: str, value: Any, check: Callable[[Any], _Value]) -> _Value:
     try:
         return check(value)
@@ -68,6 +75,18 @@ def flag(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise Invalid("True or False")
     return bool(value)
+
+
+def name(value: Any) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= 1000):
+        raise Invalid("the name of a column")
+    return str(value)
+
+
+def weighting(value: Any) -> str:
+    if not (isinstance(value, str) and value):
+        raise Invalid('"balanced" or the name of a column (to add one: table["weight"] = values)')
+    return name(value)
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:

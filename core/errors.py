@@ -1,6 +1,9 @@
 """The errors that users see, and how names and sizes are written in them."""
 
 import os
+import sys
+import warnings
+from collections.abc import Collection
 
 
 class FeedlineError(Exception):
@@ -31,9 +34,22 @@ class MixedSizes(OptionError):
     """The images of one batch differ in size, and there is no `size` to bring them to."""
 
 
+class NoSuchColumn(OptionError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # A KeyError would put it in quotes.
+
+
+def warn(text: str) -> None:
+    """Points at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "feedline":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, FeedlineWarning, stacklevel=level)
+
+
 def error_named(kind: str, text: str) -> FeedlineError:
     """The error that another process reported by its class name."""
-    known = {error.__name__: error for error in (OptionError, MixedSizes, DataError, ServiceError)}
+    known = {error.__name__: error for error in (OptionError, MixedSizes, NoSuchColumn, DataError, ServiceError)}
     return known.get(kind, ServiceError)(text)
 
 
@@ -46,8 +62,18 @@ def too_many_errors(allowed: int, example: str) -> DataError:
 
 def shown(path: str | bytes | os.PathLike[str]) -> str:
     """A name that is safe to print: control characters and undecodable bytes appear as escapes."""
-    text = os.fsencode(path).decode(errors="backslashreplace")
+    try:
+        text = os.fsencode(path).decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        text = str(path)
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listed(things: Collection[object], most: int = 20) -> str:
+    """Such as "a, b and c", safe to print."""
+    words = [shown(str(thing)) for thing, _ in zip(things, range(most), strict=False)]
+    words += [f"{len(things) - most:,} more"] * (len(things) > most)
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def shown_bytes(count: float) -> str:

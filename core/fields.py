@@ -20,5 +20,10 @@ def extent(fields: Sequence[Field]) -> int:
     return max((field[3] + size(field) for field in fields), default=0)
 
 
+def arrays(columns: Sequence[tuple[str, str, list[int], bytes]]) -> dict[str, NDArray[Any]]:
+    """Writable copies of the columns in a message."""
+    return {name: np.frombuffer(data, kind).reshape(shape).copy() for name, kind, shape, data in columns}
+
+
 def view(buffer: NDArray[np.uint8], field: Field) -> NDArray[Any]:
     return buffer[field[3] : field[3] + size(field)].view(field[1]).reshape(field[2])

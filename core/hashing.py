@@ -4,17 +4,19 @@ Saved states rely on these values, so they must never change. NumPy's generators
 """
 
 import functools
+import zlib
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 Words = NDArray[np.uint64]
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mix(words: Words) -> Words:
     """One step of SplitMix64 for each word: a bijection that spreads every bit."""
-    words = words + _GOLDEN
+    words = words + GOLDEN
     words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return words ^ (words >> np.uint64(31))
@@ -24,7 +26,7 @@ def mix(words: Words) -> Words:
 def key(*parts: int) -> np.uint64:
     """One word for these numbers in this order. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0).
 
-    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms.
+    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms, 5 weights.
     """
     word = np.zeros(1, np.uint64)
     for part in parts:
@@ -35,3 +37,13 @@ def key(*parts: int) -> np.uint64:
 def of_rows(rows: NDArray[np.int64], *parts: int) -> Words:
     """A word for each row, under the key of these parts."""
     return mix(mix(rows.astype(np.uint64)) ^ key(*parts))
+
+
+def of_names(groups: Iterable[list[bytes]]) -> Words:
+    checksums = [np.fromiter(map(zlib.crc32, names), np.uint64, len(names)) for names in groups]
+    return mix(np.concatenate([np.empty(0, np.uint64), *checksums]))
+
+
+def fractions(words: Words) -> NDArray[np.float64]:
+    """From 0 up to 1."""
+    return (words >> np.uint64(11)).astype(np.float64) * 2.0**-53

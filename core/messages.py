@@ -4,12 +4,18 @@ A client numbers its requests. The loader turns each into a task, which it numbe
 """
 
 from feedline.core.fields import Field
+from feedline.core.files import Listed
 from feedline.core.wire import message
 
 HELD_BATCHES = 8
 """How many batches a trainer may hold in shared memory. Further ones are copied out."""
 FRAME_BYTES = 1 << 20
 """Pixels travel in frames of this size, which the allocator reuses; one large frame is three times slower."""
+
+PART_BYTES = 1 << 19
+"""A subset's rows and a table travel in parts of this size, so that no message holds up the loader."""
+Values = tuple[str, str, list[int], bytes]
+"""A column's name, NumPy type, shape and bytes."""
 
 # From a client to the loader.
 
@@ -19,6 +25,22 @@ class Open:
     session: int
     dataset: str | None
     spec: str
+    rows: int = 0
+    """How many there are in a subset that is an array, which the spec then leaves out."""
+    mask_length: int = 0
+
+
+@message
+class SomeRows:
+    session: int
+    start: int
+    data: bytes
+
+
+@message
+class AskTable:
+    dataset: str
+    start: int
 
 
 @message
@@ -55,9 +77,28 @@ class Opened:
     session: int
     dataset: str
     samples: int
+    """In an epoch."""
     classes: list[str]
     fingerprint: str
+    selection: str
+    """A digest of the subset and the weights."""
     credit: int
+
+
+@message
+class AskRows:
+    session: int
+    start: int
+
+
+@message
+class TablePart:
+    fingerprint: str
+    edition: int
+    """Parts fit together only if this is equal."""
+    total: int
+    start: int
+    data: bytes
 
 
 @message
@@ -73,8 +114,7 @@ class Ready:
     fields: list[Field]
     seconds: list[float]
     hits: int
-    columns: list[tuple[str, str, bytes]]
-    """Name, NumPy type, values."""
+    columns: list[Values]
     bad: list[tuple[int, str]]
     """The row of each sample that was passed over, and a sentence about it."""
     passed_over: int
@@ -156,7 +196,8 @@ class Done:
 @message
 class Spoiled:
     task: int
-    bad: list[tuple[int, str]]
+    bad: list[tuple[int, int, str]]
+    """The row, which of its files, and what is wrong with that."""
 
 
 @message
@@ -177,12 +218,13 @@ class Assign:
     dataset: str
     samples: int
     epoch: int
-    root: bytes
     rows: bytes
     """As int64."""
-    names: bytes
-    """With a zero byte between them."""
-    columns: list[tuple[str, str, bytes]]
+    keys: bytes
+    """The same for the random draws."""
+    files: list[Listed]
+    """For each column that is read."""
+    columns: list[Values]
     """Only for a transform."""
     alone: bool
     """One sample at a time and nothing beside it, so that a crash points at exactly one."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import augment as augmentations
-from feedline.core import checks, stored, transforms
+from feedline.core import checks, stored, subsets, transforms, views
 from feedline.core.augment.base import Augmentation
 from feedline.core.augment.crops import RandomResizedCrop
 from feedline.core.checks import one_of, optional, whole
@@ -40,6 +40,15 @@ class Spec:
     drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
     rank: int = _option(whole(0), "This trainer's number, from 0.", 0)
     world_size: int = _option(whole(1), "How many trainers share each epoch.", 1)
+    subset: subsets.Subset | None = _option(
+        optional(subsets.check), "A part of the source, as fractions such as 0,0.9.", None
+    )
+    weights: str | None = _option(
+        optional(checks.weighting), "Draw with replacement, by a column's weights or balanced over label.", None
+    )
+    images: views.Images | None = _option(
+        optional(views.check), 'Columns of images, such as "image=center, mask=Mask(seg)".', None
+    )
     roi: tuple[int, int, int, int] | None = _option(
         optional(checks.window), "The part of each image to keep: x, y, width, height.", None
     )
@@ -65,7 +74,7 @@ class Spec:
         optional(checks.error_limit), "How many bad files to pass over: a count or a fraction.", None
     )
     transport: str = _option(one_of("auto", "frames"), "auto, or frames for no shared memory.", "auto")
-    to: str = _option(one_of("numpy", "torch"), "The kind of array: numpy or torch.", "numpy")
+    to: str = _option(one_of("numpy", "torch", "jax"), "The kind of array: numpy, torch or jax.", "numpy")
     prefetch: int | None = _option(optional(whole(1, MAX_PREFETCH)), "Batches to make ahead.", None)
     timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
 
@@ -90,6 +99,7 @@ class Spec:
     def to_json(self) -> str:
         """The spec as JSON, which every later release can read. Of a transform it holds only the name."""
         options = vars(self) | {"augment": list(map(augmentations.as_json, self.augment))}
+        options |= {"subset": subsets.as_json(self.subset), "images": views.as_json(self.images)}
         options["transform"] = None if self.transform is None else transforms.name_of(self.transform)
         return json.dumps(stored.stamped("spec", FORMAT_VERSION, options))
 
@@ -110,6 +120,8 @@ def _check_names(options: Mapping[str, Any]) -> None:
     for name in options:
         if name in ("workers", "threads", "cache"):
             raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{name}".')
+        if name == "format":
+            raise OptionError('format belongs to the source: give it to load(), or "feedline serve --format".')
         if name not in names:
             close = ["workers"] if name == "num_workers" else difflib.get_close_matches(name[:50], names, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
@@ -133,9 +145,10 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 
 def known_sample_bytes(spec: Spec) -> int:
-    """The size of an output image where `size` or `roi` gives it, and otherwise 0."""
+    """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
     height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
-    return height * width * channels(spec) * pixel_type(spec).itemsize
+    pictures = sum(view.mask is None for view in views.views_of(spec.images))
+    return pictures * height * width * channels(spec) * pixel_type(spec).itemsize
 
 
 def errors_allowed(spec: Spec, samples: int) -> int:

@@ -100,22 +100,26 @@ def _dumped(transform: Transform) -> bytes:
     return file.getvalue()
 
 
-def arrays_of(result: object) -> dict[str, NDArray[Any]]:
-    """What a transform returned, as arrays, with the image contiguous and of three axes."""
-    if not isinstance(result, Mapping) or "image" not in result:
-        raise OptionError(f'transform must return a dict with an "image"; it returned a {type(result).__name__}.')
+def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[str]) -> dict[str, NDArray[Any]]:
+    """The sample's images with what a transform returned, as arrays. Its `pictures` are contiguous, with three axes."""
+    if not isinstance(result, Mapping) or not sample.keys() & result.keys():
+        raise OptionError(
+            f'transform must return a dict with an "{next(iter(sample))}"; it returned a {type(result).__name__}.'
+        )
     arrays = {}
-    for key, value in result.items():
+    for key, value in {**sample, **result}.items():
         with contextlib.suppress(ValueError, TypeError, RuntimeError):
             arrays[key] = np.asarray(value)
         if not isinstance(key, str) or key not in arrays or arrays[key].dtype.kind not in "biufc":
             raise OptionError(
                 f"transform must return numbers or arrays of them under text keys; {key!r} holds {value!r:.60}."
             )
-    image = arrays["image"]
-    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
-        raise OptionError(
-            f'transform must return "image" as uint8 of shape (height, width, channels); it returned {image.dtype} '
-            f"of shape {image.shape}. Leave normalizing and layout to the options, which come after it."
-        )
-    return arrays | {"image": np.ascontiguousarray(image.reshape(*image.shape[:2], -1))}
+    for key in pictures:
+        image = arrays[key]
+        if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+            raise OptionError(
+                f'transform must return "{key}" as uint8 of shape (height, width, channels); it returned {image.dtype} '
+                f"of shape {image.shape}. Leave normalizing and layout to the options, which come after it."
+            )
+        arrays[key] = np.ascontiguousarray(image.reshape(*image.shape[:2], -1))
+    return arrays

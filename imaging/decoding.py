@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -45,12 +46,15 @@ class Decoder:
         self.doubt = None
         if data.startswith(headers.JPEG_START):
             return self._jpeg(data, reducible_to, needed)
+        return self._other(data)
+
+    def _other(self, data: bytes, flags: int | None = None) -> Image:
         if not data:
             raise BadSample("is empty")
         is_png = data.startswith(headers.PNG_START)
         if is_png:
             _check_size(*headers.png_size(data))
-        image = _by_opencv(data)
+        image = _by_opencv(data, flags)
         if image is not None:
             self.full_size = image.shape[0], image.shape[1]
             return image
@@ -59,6 +63,11 @@ class Decoder:
         if data.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
             raise BadSample("is not an image: it holds HTML or XML, like a saved web page")
         raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
+
+    def as_stored(self, data: bytes) -> NDArray[Any]:
+        """For any format but JPEG: the file's own depth, and one channel or BGR."""
+        cv2 = opencv()
+        return self._other(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
 
     def _jpeg(self, data: bytes, reducible_to: int | None, needed: Needed | None) -> Image:
         header = self._header(data)
@@ -138,17 +147,18 @@ def _check_size(height: int, width: int) -> None:
         raise BadSample(f"is too large: its {width:,}×{height:,} pixels are over the limit of {MAX_PIXELS:,}")
 
 
-def _by_opencv(data: bytes) -> Image | None:
+def _by_opencv(data: bytes, flags: int | None = None) -> Image | None:
+    """RGB, unless there are `flags`."""
     cv2 = opencv()
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags or cv2.IMREAD_COLOR)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
             raise BadSample(f"is too large: its header gives over the limit of {MAX_PIXELS:,} pixels") from None
         if error.code == cv2.Error.StsNoMem:
             raise MemoryError from None
         return None
-    rgb: Image | None = None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+    rgb: Image | None = image if flags or image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
     return rgb
 
 

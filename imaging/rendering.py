@@ -6,15 +6,14 @@
 augmentations and transforms that need the pixels in between. `settled` does as much as no random draw affects.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import hashing
 from feedline.core.augment.crops import CenterCrop, RandomResizedCrop, Window
+from feedline.core.augment.draws import drawn, shares
 from feedline.core.augment.flip import HorizontalFlip
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
@@ -27,13 +26,19 @@ Draws = Sequence[float]
 _COLORS = {"rgb": kernels.RGB, "bgr": kernels.BGR, "gray": kernels.LUMA, "mean": kernels.MEAN}
 _AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
 _UNSCALED = centre_and_spread(None).ravel()
-_AUGMENT_KEY = 3
+Shaped = tuple[str, str, tuple[int, ...]]
+"""An array's name, type and shape."""
 
 
 def _resized(window: Image, size: Sequence[int], linear: bool = False, color: int = kernels.RGB) -> Image:
     out = np.empty((*size, 1 if color >= kernels.LUMA else 3), np.uint8)
     kernels.render(window, _AS_IT_IS, size[0], size[1], linear, color, False, _UNSCALED, out.ravel())
     return out
+
+
+def _in_proportion(start: int, length: int, old: int, new: int) -> tuple[int, int]:
+    first = min(new - 1, round(start * new / old))
+    return first, max(1, round((start + length) * new / old) - first)
 
 
 class Renderer:
@@ -49,9 +54,8 @@ class Renderer:
         # BGR waits for the last kernel, so that it shares the cache with RGB.
         self._early_color = kernels.RGB if spec.color == "bgr" else self._color
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
-        starts = [0, *itertools.accumulate(each.DRAWS for each in spec.augment)]
-        self._draw_count = starts[-1]
-        steps = [(each, slice(at, at + each.DRAWS)) for each, at in zip(spec.augment, starts, strict=False)]
+        steps = shares(spec.augment)
+        self._has_draws = any(each.DRAWS for each in spec.augment)
         self._crops = [(each, own) for each, own in steps if isinstance(each, RandomResizedCrop | CenterCrop)]
         self._others = [(each, own) for each, own in steps if not isinstance(each, RandomResizedCrop | CenterCrop)]
         self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
@@ -65,23 +69,32 @@ class Renderer:
         self.settled_stages = repr((spec.roi, spec.max_side, None if self._crops_at_random else later))
         """Equal for two specs if `settled` gives the same pixels for both."""
 
-    def draws(self, epoch: int, rows: NDArray[np.int64]) -> Sequence[Draws]:
-        """Each sample's random numbers: a function of the seed, the epoch and its row."""
-        if not self._draw_count:
-            return [()] * len(rows)
-        keys = hashing.of_rows(rows, _AUGMENT_KEY, self.spec.seed, epoch)
-        words = hashing.mix(keys[:, None] ^ np.arange(self._draw_count, dtype=np.uint64))
-        draws: list[list[float]] = ((words >> np.uint64(11)) * 2.0**-53).tolist()
+    def draws(self, epoch: int, keys: NDArray[np.int64], repeat: int) -> Sequence[Draws]:
+        if not self._has_draws:
+            return [()] * len(keys)
+        draws: list[list[float]] = drawn(self.spec.augment, self.spec.seed, epoch, keys, repeat).tolist()
         return draws
 
-    def needed(self, draws: Draws, to_settle: bool, rows: int, columns: int) -> Window:
-        """The part of a stored image that `fitted` and then `settled` or `crop` will read."""
+    def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:
+        """The part of a stored image that `fitted` and `crop` will read; without `draws`, for any."""
         left, top, columns, rows = self.spec.roi or (0, 0, columns, rows)
-        is_shrunk = max(rows, columns) > (self.spec.max_side or max(rows, columns))
-        for crop, own in [] if is_shrunk or (to_settle and self._crops_at_random) else self._crops:
+        if max(rows, columns) > (self.spec.max_side or max(rows, columns)) or (draws is None and self._crops_at_random):
+            return top, left, rows, columns
+        down, across, rows, columns = self._window(rows, columns, draws or ())
+        return top + down, left + across, rows, columns
+
+    def _window(self, rows: int, columns: int, draws: Draws) -> Window:
+        top = left = 0
+        for crop, own in self._crops:
             down, across, rows, columns = crop.window(rows, columns, self.spec.size, draws[own])
             top, left = top + down, left + across
         return top, left, rows, columns
+
+    def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
+        return _resized(image, size)
+
+    def _sized(self, window: Image) -> Image:
+        return _resized(window, self._size(window), self._linear, self._early_color)
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
         """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
@@ -95,35 +108,38 @@ class Renderer:
             image, full_size = image[y : y + height, x : x + width], (height, width)
         if (limit := self.spec.max_side) and max(full_size) > limit:
             size = tuple(max(1, round(side * limit / max(full_size))) for side in full_size)
-            return image if size == image.shape[:2] else _resized(image, size)
+            return image if size == image.shape[:2] else self._shrunk(image, size)
         return image
 
     def settled(self, fitted: Image) -> Image:
         """What the cache holds."""
         if self._crops_at_random:
             return np.ascontiguousarray(fitted)
-        window = self.crop(fitted, False, ())
-        return _resized(window, self._size(window), self._linear, self._early_color)
+        return self._sized(self.crop(fitted, False, ()))
 
-    def crop(self, image: Image, is_settled: bool, draws: Draws) -> Image:
-        if self._crops_at_random or not is_settled:
-            for crop, own in self._crops:
-                top, left, height, width = crop.window(image.shape[0], image.shape[1], self.spec.size, draws[own])
-                image = image[top : top + height, left : left + width]
-        return image
+    def crop(self, image: Image, is_settled: bool, draws: Draws, like: Image | None = None) -> Image:
+        """A random window is chosen on `like`, so that a mask or a camera of another size shows the same part."""
+        if not self._crops or (is_settled and not self._crops_at_random):
+            return image
+        rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
+        top, left, height, width = self._window(rows, columns, draws)
+        if (rows, columns) != image.shape[:2]:
+            top, height = _in_proportion(top, height, rows, image.shape[0])
+            left, width = _in_proportion(left, width, columns, image.shape[1])
+        return image[top : top + height, left : left + width]
 
     def _size(self, window: Image) -> tuple[int, int]:
         return self.spec.size or (window.shape[0], window.shape[1])
 
-    def _form(self, height: int, width: int, depth: int) -> tuple[str, str, tuple[int, ...]]:
-        return "image", self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
+    def _form(self, key: str, height: int, width: int, depth: int) -> Shaped:
+        return key, self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
 
-    def form(self, window: Image) -> tuple[str, str, tuple[int, ...]]:
-        """The name, type and shape of what `write` makes of this window."""
-        return self._form(*self._size(window), channels(self.spec))
+    def form(self, key: str, window: Image) -> Shaped:
+        """Of what `write` makes of this window."""
+        return self._form(key, *self._size(window), channels(self.spec))
 
-    def form_of_levels(self, levels: Image) -> tuple[str, str, tuple[int, ...]]:
-        return self._form(*levels.shape)
+    def form_of_levels(self, key: str, levels: Image) -> Shaped:
+        return self._form(key, *levels.shape)
 
     def _is_flipped(self, draws: Draws) -> bool:
         return sum(draws[at] < p for at, p in self._flips) % 2 == 1
@@ -143,7 +159,7 @@ class Renderer:
 
     def augmented(self, window: Image, draws: Draws) -> Image:
         """New uint8 pixels in the output's size and colours."""
-        levels = _resized(window, self._size(window), self._linear, self._early_color)
+        levels = self._sized(window)
         for augmentation, own in self._others:
             levels = augmenting.apply(augmentation, levels, draws[own])
         return _resized(levels, levels.shape[:2], color=kernels.BGR) if self._color == kernels.BGR else levels
@@ -166,6 +182,6 @@ class Renderer:
         kernels.render(levels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
 
     def array_of(self, levels: Image) -> NDArray[Any]:
-        out = np.empty(self.form_of_levels(levels)[2], self._dtype)
+        out = np.empty(self.form_of_levels("", levels)[2], self._dtype)
         self.write_levels(levels, out.ravel().view(np.uint8))
         return out

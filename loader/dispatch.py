@@ -125,7 +125,8 @@ class Dispatcher:
         else:
             # Back to the same worker, which still has the good samples.
             rows = set(task.rows.tolist())
-            task.bad.update((row, why) for row, why in report.bad if row in rows)
+            last = len(task.session.portion.files) - 1
+            task.bad.update((row, (min(source, last), why)) for row, source, why in report.bad if row in rows)
             self._assign(task, worker)
 
     def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:

@@ -4,11 +4,14 @@ import json
 from collections.abc import Collection, Mapping
 
 from feedline.core import machine
+from feedline.core.catalog import Catalog
 from feedline.core.diagnosis import WORKER_STAGES
-from feedline.core.errors import DataError, FeedlineError, OptionError, ServiceError, shown
+from feedline.core.errors import FeedlineError, ServiceError
 from feedline.core.messages import (
     HELD_BATCHES,
+    AskRows,
     AskStatus,
+    AskTable,
     Broke,
     Bye,
     CacheSize,
@@ -23,18 +26,19 @@ from feedline.core.messages import (
     Poll,
     Pulse,
     Refused,
+    SomeRows,
     Spoiled,
     Status,
     Unknown,
     Waiting,
     Want,
 )
-from feedline.core.spec import MAX_BATCH_SIZE, MAX_PREFETCH, Spec
-from feedline.core.table import Table
+from feedline.core.spec import MAX_PREFETCH
 from feedline.loader import status
+from feedline.loader.admission import Admission
 from feedline.loader.dispatch import Dispatcher, Outbox
 from feedline.loader.roster import Worker
-from feedline.loader.sessions import Dataset, Session, Task
+from feedline.loader.sessions import Session, Task
 
 IDLE_SECONDS = 120.0
 MAX_SESSIONS = 1024
@@ -44,12 +48,11 @@ _SECONDS_FOR_A_REPORT = 3.0
 
 class Scheduler:
     def __init__(
-        self, tables: Mapping[str, Table], address: str, workers: int, memory: int, transforms: Collection[str] = ()
+        self, catalogs: Mapping[str, Catalog], address: str, workers: int, memory: int, transforms: Collection[str] = ()
     ) -> None:
         """`workers` is how many are expected, and `memory` the host's, in bytes."""
-        self._datasets = {name: Dataset(name, table, str(table.fingerprint())) for name, table in tables.items()}
+        self._admission = Admission(catalogs, address, memory, transforms)
         self._address, self._expected_workers, self._memory = address, workers, memory
-        self._transforms = transforms
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, memory)
         self.roster = self._dispatcher.roster
@@ -79,6 +82,7 @@ class Scheduler:
                 self._lose(worker, Lost(worker.hello.worker, "killed", "lost its connection", []), now)
                 self._outbox.append((worker.peer, Unknown(0)))
         self._dispatcher.tick(now)
+        self._admission.expire(now - IDLE_SECONDS)
         return self._flush()
 
     def unreachable(self, peer: bytes, now: float) -> Outbox:
@@ -106,6 +110,11 @@ class Scheduler:
                     self._outbox.append((peer, Unknown(0)))
             case Open():
                 self._open(peer, message, now)
+            case SomeRows():
+                if request := self._admission.take_rows(peer, message, now):
+                    self._open(peer, request, now)
+            case AskTable():
+                self._outbox.append((peer, self._admission.table_part(message)))
             case Hello():
                 self._dispatcher.welcome(peer, message)
             case Pulse():
@@ -122,7 +131,7 @@ class Scheduler:
                     'Check the installation with "pip check", and the limits on memory and processes.'
                 )
             case AskStatus():
-                report = status.report(self._address, self._datasets, self.roster, self._sessions, now)
+                report = status.report(self._address, self._admission.datasets, self.roster, self._sessions, now)
                 self._outbox.append((peer, Status(json.dumps(report))))
             case _:
                 raise ServiceError(f"A loader takes no {type(message).__name__} message.")
@@ -134,33 +143,19 @@ class Scheduler:
                 self._forget(session)
             if len(self._sessions) >= MAX_SESSIONS:
                 raise ServiceError(f"The daemon already serves {MAX_SESSIONS:,} streams. Close some.")
-            dataset, spec = self._dataset(request.dataset), Spec.from_json(request.spec)
-            if min(spec.batch_size, len(dataset.table)) > MAX_BATCH_SIZE:
-                raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
-            if spec.transform is not None and spec.transform not in self._transforms:
-                raise OptionError(
-                    f"The daemon has no transform {spec.transform!r}; it has {', '.join(self._transforms) or 'none'}. "
-                    'Register one with "feedline serve --transform NAME=module:function".'
-                )
-            session = Session(self._dispatcher.new_number(), peer, request.session, dataset, spec, now)
+            if (start := self._admission.lacking(peer, request, now)) is not None:
+                self._outbox.append((peer, AskRows(request.session, start)))
+                return
+            dataset, portion = self._admission.admit(peer, request)
+            session = Session(self._dispatcher.new_number(), peer, request.session, dataset, portion, now)
             machine.check_room(session.batch_bytes, self._credit(session), self._memory)
             self._sessions[peer] = session
-        dataset = session.dataset
-        about = dataset.name, len(dataset.table), dataset.table.classes, dataset.fingerprint
+        dataset, selection = session.dataset, session.portion.selection
+        about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
         self._outbox.append((peer, Opened(session.token, *about, self._credit(session))))
 
     def _credit(self, session: Session) -> int:
         return session.credit(max(self._expected_workers, len(self.roster)), self._memory)
-
-    def _dataset(self, name: str | None) -> Dataset:
-        if name is None and len(self._datasets) == 1:
-            name = next(iter(self._datasets))
-        if name in self._datasets:
-            return self._datasets[name]
-        served = ", ".join(f'"{shown(name)}"' for name in self._datasets)
-        if name is None:
-            raise OptionError(f"The daemon at {self._address} serves {served}. Name one as dataset.")
-        raise DataError(f"The daemon at {self._address} has no dataset {name[:200]!r}. It serves {served}.")
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
         session = self._sessions.get(peer)
@@ -185,7 +180,7 @@ class Scheduler:
         for request in want.finished:
             if task := session.tasks.pop(request, None):
                 self._dispatcher.withdraw(task)
-        samples = len(session.dataset.table)
+        samples = session.portion.selection.samples
         most = (session.spec.prefetch or MAX_PREFETCH) + HELD_BATCHES + 2
         for request, epoch, start, stop in want.ranges:
             if request in session.tasks:

@@ -1,7 +1,6 @@
 """What the loader remembers of a client and its requests. The client can rebuild all of it by asking again."""
 
 import collections
-import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +8,9 @@ import numpy as np
 from feedline.core import fields
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.messages import Assign, Done
-from feedline.core.spec import MAX_PREFETCH, Spec, errors_allowed, known_sample_bytes
-from feedline.core.table import Table
-from feedline.loader import order
+from feedline.core.messages import Assign, Done, Values
+from feedline.core.spec import MAX_PREFETCH, errors_allowed, known_sample_bytes
+from feedline.loader.datasets import Dataset, Portion
 
 if TYPE_CHECKING:
     from feedline.loader.roster import Worker
@@ -22,15 +20,9 @@ LIGHT_TASKS_PER_WORKER = 6
 _LIGHT_BYTES = 16 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    name: str
-    table: Table
-    fingerprint: str
-
-
 class Session:
-    def __init__(self, number: int, peer: bytes, token: int, dataset: Dataset, spec: Spec, now: float) -> None:
+    def __init__(self, number: int, peer: bytes, token: int, dataset: Dataset, portion: Portion, now: float) -> None:
+        self.portion, spec = portion, portion.spec
         self.number, self.peer, self.token, self.dataset, self.spec = number, peer, token, dataset, spec
         self.spec_json = spec.to_json()
         self.tasks: dict[int, Task] = {}
@@ -49,7 +41,7 @@ class Session:
         self.ledger = Ledger()
         self.is_light = False
         """Whether its batches are small and come straight from the cache."""
-        self.batch_bytes = min(spec.batch_size, len(dataset.table)) * known_sample_bytes(spec)
+        self.batch_bytes = min(spec.batch_size, portion.selection.samples) * known_sample_bytes(spec)
 
     def note(self, done: Done, samples: int, now: float) -> None:
         self.batches += 1
@@ -72,8 +64,9 @@ class Task:
     def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
         self.number, self.session, self.request = number, session, request
         self._range = epoch, start, stop
-        self.rows = np.empty(0, np.int64)
-        self.bad: dict[int, str] = {}
+        self.rows = self._keys = np.empty(0, np.int64)
+        self.bad: dict[int, tuple[int, str]] = {}
+        """By row: which of its files is bad, and how."""
         self.worker: Worker | None = None
         self.settled = False
         """Whether the client has been told the result."""
@@ -85,63 +78,60 @@ class Task:
 
     def assignment(self) -> Assign:
         """Chooses the rows. Raises `DataError` if the bad samples known so far end the task."""
-        session, table = self.session, self.session.dataset.table
-        epoch, start, stop = self._range
-        if session.spec.shuffle:
-            self.rows = order.shuffled_rows(len(table), session.spec.seed, epoch, start, stop)
-        else:
-            self.rows = np.arange(start, stop, dtype=np.int64)
+        session, (epoch, start, stop) = self.session, self._range
+        self.rows, self._keys = session.portion.selection.at(epoch, start, stop)
         if self.bad or session.crashers:
-            self.rows = np.array(self._without_bad(self.rows.tolist()), np.int64)
+            kept = self._without_bad(list(zip(self.rows.tolist(), self._keys.tolist(), strict=True)))
+            self.rows, self._keys = np.array(kept, np.int64).T
         return Assign(
             self.number,
             session.number,
             session.spec_json,
             session.dataset.name,
-            len(table),
+            len(session.dataset.catalog),
             epoch,
-            table.root,
             self.rows.tobytes(),
-            b"\0".join(table.names_at(self.rows)),
+            self._keys.tobytes(),
+            [files.listed(self.rows) for files in session.portion.files],
             [] if session.spec.transform is None else self.columns(),
             self.alone,
             self.patience,
         )
 
-    def _without_bad(self, drawn: list[int]) -> list[int]:
-        spec, table = self.session.spec, self.session.dataset.table
-        bad = [row for row in drawn if self._is_bad(row)]
+    def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Takes and gives pairs of a row and its key."""
+        spec = self.session.spec
+        bad = [row for row, _ in drawn if self._is_bad(row)]
         self.passed_over = len(bad)
         if bad and spec.on_error == "raise":
             raise DataError(
                 f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
                 "every bad file."
             )
-        if len(self.bad) > (allowed := errors_allowed(spec, len(table))):
+        if len(self.bad) > (allowed := errors_allowed(spec, self.session.portion.selection.samples)):
             raise too_many_errors(allowed, self.sentence(bad[0]))
         if spec.on_error == "replace":
-            return [self._substitute(row) if row in self.bad else row for row in drawn]
-        return [row for row in drawn if row not in self.bad] or [self._substitute(drawn[0])]
+            return [self._substitute(row) if row in self.bad else (row, key) for row, key in drawn]
+        return [(row, key) for row, key in drawn if row not in self.bad] or [self._substitute(bad[0])]
 
     def _is_bad(self, row: int) -> bool:
         if row in self.session.crashers:
-            self.bad[row] = self.session.crashers[row]
+            self.bad[row] = 0, self.session.crashers[row]
         return row in self.bad
 
-    def _substitute(self, row: int) -> int:
-        samples = len(self.session.dataset.table)
-        first = order.first_substitute(samples, row)
-        for step in range(samples):
-            if not self._is_bad(candidate := (first + step) % samples):
-                return candidate
+    def _substitute(self, row: int) -> tuple[int, int]:
+        selection = self.session.portion.selection
+        for attempt in range(selection.candidates):
+            if not self._is_bad(candidate := selection.stand_in(row, attempt)):
+                return candidate, candidate
         raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
 
-    def path(self, row: int) -> str:
-        return shown(self.session.dataset.table.path(row))
+    def path(self, row: int, source: int = 0) -> str:
+        return shown(self.session.portion.files[source].path(row)) or f"Row {row}"
 
     def sentence(self, row: int) -> str:
-        return f"{self.path(row)} {self.bad[row]}."
+        source, why = self.bad[row]
+        return f"{self.path(row, source)} {why}."
 
-    def columns(self) -> list[tuple[str, str, bytes]]:
-        values = {name: column[self.rows] for name, column in self.session.dataset.table.columns.items()}
-        return [(name, array.dtype.str, array.tobytes()) for name, array in {"index": self.rows, **values}.items()]
+    def columns(self) -> list[Values]:
+        return self.session.portion.labels.of(self.rows, self._keys, self._range[0])

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from feedline.loader.datasets import Dataset
 from feedline.loader.roster import Roster
-from feedline.loader.sessions import Dataset, Session
+from feedline.loader.sessions import Session
 
 
 def report(
@@ -19,7 +20,7 @@ def report(
         "address": address,
         "pid": os.getpid(),
         "datasets": [
-            {"name": name, "samples": len(dataset.table), "classes": len(dataset.table.classes)}
+            {"name": name, "samples": len(dataset.catalog), "classes": len(dataset.catalog.classes)}
             for name, dataset in datasets.items()
         ],
         "workers": [

@@ -1,49 +1,77 @@
-"""Private. One module for each data format, each giving a `Table`."""
+"""Private. One module for each data format, each giving a `Catalog`."""
 
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from feedline.core.errors import DataError, shown
-from feedline.core.table import Table
-from feedline.sources import folder, paths, pattern
+import numpy as np
 
-Source = str | bytes | os.PathLike[str] | Iterable[Any] | Table
-OnFound = Callable[[int], None]
-"""Told the number of samples each time that more are found."""
+from feedline.core import checks
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, listed
+from feedline.core.files import has_image_extension
+from feedline.core.table import Table, catalog_of
+from feedline.sources import columns, detection, joining, paths, pattern
+from feedline.sources.detection import FORMATS, OnFound
 
-# The first whose test passes reads the source.
-_FORMATS: list[tuple[Callable[[str], bool], Callable[[str, OnFound], Table]]] = [
-    (os.path.isdir, folder.read),
-    (paths.is_image_file, paths.read_one),
-    (pattern.is_pattern, pattern.read),
-]
+Source = str | bytes | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | Table
+_PATHS = (str, bytes, os.PathLike)
+_LOOKED_AT = 64
 
 
-def index(source: Source, on_found: OnFound = lambda count: None) -> Table:
+def index(source: Source | Catalog, format: str | None = None, on_found: OnFound = lambda count: None) -> Catalog:
     """Detects the source's format and lists its samples. It opens no image."""
-    if isinstance(source, Table):
+    checks.checked("format", format, checks.optional(checks.one_of(*FORMATS)))
+    if isinstance(source, Catalog):
         return source
-    if isinstance(source, str | bytes | os.PathLike):
-        path = os.path.expanduser(os.fsdecode(source))
-        for recognizes, read in _FORMATS:
-            if recognizes(path):
-                return read(path, on_found)
-        problem = "is not in a format that Feedline reads" if os.path.exists(path) else "does not exist"
-        where = "" if os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
-        raise DataError(
-            f"{shown(path) or repr(path)} {problem}{where}. Give a folder of images, a glob or a list of paths."
-        )
+    parts = _parts(source, format, on_found)
+    kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
+    if len(kinds) > 1:
+        found = listed([f"{name} ({kind})" for kind, name in reversed(kinds.items())])
+        raise DataError(f"Sources that are loaded together must be of one kind; got {found}. Load them separately.")
+    return joining.joined([part.catalog for part in parts], [part.name for part in parts])
+
+
+def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:
+    if isinstance(source, _PATHS):
+        return detection.parts_at(os.path.expanduser(os.fsdecode(source)), format, on_found)
+    if isinstance(source, Table):
+        whole = catalog_of(source)  # Its numbers can be changed in place, so they are not shared.
+        numbers = {name: np.array(column) for name, column in whole.numbers.items()}
+        return [detection.Part("", "a table", Catalog(whole.columns | numbers, whole.classes, whole.episode_keys))]
+    if columns.recognizes(source):
+        return [detection.Part("", "a dict of columns", columns.read(source))]
     # A set has another order in every process, and so would the samples.
-    if isinstance(source, Iterable) and not isinstance(source, Mapping | Set):
-        return paths.read(source)
-    raise DataError(f"A source is a folder of images, a glob or a list of paths; got {reprlib.repr(source)}.")
+    if isinstance(source, Iterable) and not isinstance(source, Set):
+        items = source if isinstance(source, list) else list(source)
+        if _are_sources(items[:_LOOKED_AT]):
+            return [part for item in items for part in _parts(item, format, on_found)]
+        return [detection.Part("", "a list of paths", paths.read(items))]
+    raise DataError(
+        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table or a dict of columns; "
+        f"got {reprlib.repr(source)}."
+    )
 
 
-def name_of(source: Source) -> str:
+def _are_sources(items: list[Any]) -> bool:
+    """As against paths of images, which need not have an extension."""
+    texts = [os.path.expanduser(os.fsdecode(item)) for item in items if isinstance(item, _PATHS)]
+    if not texts:
+        return any(isinstance(item, Table | Mapping) and not _is_record(item) for item in items)
+    patterns = [text for text in texts if pattern.is_pattern(text) and not os.path.exists(text)]
+    if any(has_image_extension(text) and not ("*" in text and text in patterns) for text in texts):
+        return False
+    return bool(patterns) or len(texts) < len(items) or any(map(detection.is_a_source, texts))
+
+
+def _is_record(item: object) -> bool:
+    return isinstance(item, Mapping) and isinstance(item.get("image"), _PATHS)
+
+
+def name_of(source: Source | Catalog) -> str:
     """What a dataset is called unless the user names it: the last part of its path that is no wildcard."""
-    if not isinstance(source, str | bytes | os.PathLike):
+    if not isinstance(source, _PATHS):
         return "images"
     path = os.path.abspath(os.path.expanduser(os.fsdecode(source)))
     while pattern.is_pattern(os.path.basename(path)) and not os.path.exists(path):

@@ -1,18 +1,19 @@
 """A folder of images. Classes, labels and order are those of torchvision's `ImageFolder`."""
 
-import dataclasses
+import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from feedline.core.errors import DataError, FeedlineWarning, shown
-from feedline.core.table import Table
-from feedline.sources.paths import EXTENSIONS, is_hidden
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, shown, warn
+from feedline.core.files import EXTENSIONS, Files
+from feedline.core.texts import Texts
+from feedline.sources.paths import is_hidden
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Table:
+def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     root = os.path.realpath(path)
     folders, loose = listing(root)
     classes = [name for name in folders if not _leads_back(root, name)]
@@ -28,23 +29,34 @@ def read(path: str, on_found: Callable[[int], None]) -> Table:
             for below, images in sorted(found):
                 yield [f"{below}/{image}" for image in images]
 
-    table = Table.of(root, groups())
-    if len(table):
+    names = Texts.of(groups())
+    if len(names):
         if loose:
-            warnings.warn(
+            warn(
                 f"{len(loose):,} images such as {shown(loose[0])} lie in {shown(path)} itself, beside its class "
-                f'folders, and are left out. To load every image with no labels, use "{shown(path)}/**".',
-                FeedlineWarning,
-                stacklevel=4,
+                f'folders, and are left out. To load every image with no labels, use "{shown(path)}/**".'
             )
         labels = np.repeat(np.arange(len(classes), dtype=np.int64), counts)
-        return dataclasses.replace(table, columns={"label": labels}, classes=classes)
+        return Catalog({"image": Files.under(root, names), "label": labels}, classes)
     if not loose:
         raise DataError(
             f"{shown(path)} holds no images. Feedline looks in it and its subfolders for {', '.join(EXTENSIONS)}."
         )
     on_found(len(loose))
-    return Table.of(root, [loose])
+    return Catalog({"image": Files.under(root, Texts.of([loose]))})
+
+
+def entries(folder: str, most: int | None = None) -> list[str]:
+    """The names of whatever is not hidden, in no order."""
+    try:
+        with os.scandir(folder) as found:
+            return list(itertools.islice((entry.name for entry in found if not is_hidden(entry.name)), most))
+    except OSError as error:
+        raise _unlistable(folder, error) from None
+
+
+def _unlistable(folder: str, error: OSError) -> DataError:
+    return DataError(f"Cannot list {shown(folder)}: {error.strerror}. Make it readable, or move it out of the dataset.")
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:
@@ -65,9 +77,7 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
                     images.append(name)
     except OSError as error:
         if os.path.basename(folder.rstrip("/")) != "lost+found":
-            raise DataError(
-                f"Cannot list {shown(folder)}: {error.strerror}. Make it readable, or move it out of the dataset."
-            ) from None
+            raise _unlistable(folder, error) from None
     return sorted(folders), sorted(images)
 
 

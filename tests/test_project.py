@@ -57,7 +57,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
     reference = (ROOT / "docs/reference.md").read_text()
     assert all(getattr(feedline, name) for name in feedline.__all__)
     options = [option.name for option in dataclasses.fields(feedline.Spec)]
-    methods = [name for name in vars(feedline.Stream) if not name.startswith("_")]
+    methods = [name for name in (*vars(feedline.Stream), *vars(feedline.Table)) if not name.startswith("_")]
     commands = [f"feedline {name}" for name in main.commands]
     names = [*feedline.__all__, *feedline.compat.__all__, *options, *methods, *commands]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
@@ -77,7 +77,9 @@ def test_links_between_the_docs_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["feedline.core.spec", "feedline._inference", "feedline.compat"])
+@pytest.mark.parametrize(
+    "name", ["feedline.core.spec", "feedline.core.table", "feedline._inference", "feedline.compat"]
+)
 def test_docstring_examples(name):
     importlib.import_module(name)
     failed, tried = doctest.testmod(sys.modules[name])

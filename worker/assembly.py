@@ -15,7 +15,7 @@ from feedline.core.spec import Spec
 from feedline.worker.slots import Slot, Slots
 
 Form = tuple[tuple[str, str, tuple[int, ...]], ...]
-"""The name, NumPy type and shape of each array of a sample, the image first."""
+"""The name, NumPy type and shape of each array of a sample, the images first."""
 _memory = functools.cache(machine.usable_memory)
 
 
@@ -55,10 +55,10 @@ class Assembly:
 
     def rearrange(self, old: Sequence[int], new: Sequence[int]) -> None:
         """Keeps the samples that are done, when the loader has taken the bad rows out or replaced them."""
-        made = {row: at for at, row in enumerate(old) if self.forms[at] is not None}
+        made = {key: at for at, key in enumerate(old) if self.forms[at] is not None}
         forms: list[Form | None] = []
-        for position, row in enumerate(new):
-            at = position if old[position] == row else made.get(row, -1)
+        for position, key in enumerate(new):
+            at = position if old[position] == key else made.get(key, -1)
             if at > position:  # Samples only ever move forward, so none is overwritten first.
                 for rows in self._rows:
                     rows[position] = rows[at]
@@ -75,11 +75,12 @@ class Assembly:
         if len(distinct) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
-        if self._spec.transform is not None:
+        if self._spec.transform is not None or len(distinct[0]) > 1 or len(distinct[0][0][2]) < 3:
             one, other = (f"{_listed(form)} for {path}" for form, path in zip(distinct, paths, strict=True))
-            return OptionError(
+            remedy = "have the transform return the same for every sample"
+            return (OptionError if self._spec.transform or self._spec.size else MixedSizes)(
                 f"The samples of a batch must have the same keys, types and shapes, but there is {one}, and {other}. "
-                "Pass size=, or have the transform return the same for every sample."
+                f"Pass size=, or {remedy if self._spec.transform else 'store all masks in one way'}."
             )
         sides: Any = slice(1, 3) if self._spec.layout == "CHW" else slice(0, 2)
         one, other = (

@@ -1,5 +1,6 @@
 """Reads and decodes a whole dataset just as a worker would, to find what is wrong with it."""
 
+import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -11,10 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import joblib
+import numpy as np
 
 from feedline.core import children
 from feedline.core.errors import BadSample, DataError
-from feedline.core.table import Table
+from feedline.core.files import Files, Locator
 from feedline.imaging.decoding import Decoder
 from feedline.worker.reading import read
 
@@ -29,38 +31,42 @@ class Finding(NamedTuple):
     why: str
 
 
-def inspect(table: Table, workers: int, timeout: float) -> Iterator[tuple[int, list[Finding]]]:
-    """Yields how many more files are done, and what was found in them."""
-    size = max(1, min(_FILES_PER_CHUNK, len(table) // (4 * workers)))
-    left = {start: range(start, min(start + size, len(table))) for start in range(0, len(table), size)}
+class Report(NamedTuple):
+    rows: range
+    findings: list[Finding]
+    sizes: collections.Counter[tuple[int, int]]
+    """How many images have each height and width."""
+
+
+def inspect(files: Files, workers: int, timeout: float) -> Iterator[Report]:
+    size = max(1, min(_FILES_PER_CHUNK, len(files) // (4 * workers)))
+    left = {start: range(start, min(start + size, len(files))) for start in range(0, len(files), size)}
     while left:
         try:
-            for rows, findings in _in_processes(table, list(left.values()), workers, timeout):
-                del left[rows.start]
-                yield len(rows), findings
+            for report in _in_processes(files, list(left.values()), workers, timeout):
+                del left[report.rows.start]
+                yield report
         except (concurrent.futures.BrokenExecutor, *_TIMEOUTS):
             # Chunks start in order, so the culprit is among the first that are left, or will be next time.
-            yield from _isolate(table, left.pop(next(iter(left))), timeout)
+            yield from _isolate(files, left.pop(next(iter(left))), timeout)
 
 
-def _isolate(table: Table, rows: range, timeout: float) -> Iterator[tuple[int, list[Finding]]]:
+def _isolate(files: Files, rows: range, timeout: float) -> Iterator[Report]:
     """Halves the rows until a crash or a hang has one file to blame."""
     try:
-        [(_, findings)] = _in_processes(table, [rows], 1, timeout)
+        [report] = _in_processes(files, [rows], 1, timeout)
     except (concurrent.futures.BrokenExecutor, *_TIMEOUTS) as error:
         if len(rows) > 1:
-            yield from _isolate(table, rows[: len(rows) // 2], timeout)
-            yield from _isolate(table, rows[len(rows) // 2 :], timeout)
+            yield from _isolate(files, rows[: len(rows) // 2], timeout)
+            yield from _isolate(files, rows[len(rows) // 2 :], timeout)
             return
         why = f"was not read in {timeout:g} s" if isinstance(error, _TIMEOUTS) else "crashes the decoder"
-        findings = [Finding(rows.start, "bad", why)]
-    yield len(rows), findings
+        report = Report(rows, [Finding(rows.start, "bad", why)], collections.Counter())
+    yield report
 
 
-def _in_processes(
-    table: Table, chunks: Sequence[range], workers: int, timeout: float
-) -> Iterator[tuple[range, list[Finding]]]:
-    calls = (joblib.delayed(_inspect_files)(rows, [table.path(row) for row in rows]) for rows in chunks)
+def _in_processes(files: Files, chunks: Sequence[range], workers: int, timeout: float) -> Iterator[Report]:
+    calls = (joblib.delayed(_inspect_files)(rows, files.locators(np.array(rows))) for rows in chunks)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="joblib")  # It remarks on the tasks that an error cancels.
         # With one job, joblib would decode in this process, and a crash would end the check.
@@ -79,14 +85,14 @@ def _prepare_process() -> None:
     children.hush_decoders()
 
 
-def _inspect_files(rows: range, paths: list[bytes]) -> tuple[range, list[Finding]]:
-    decoder, findings = Decoder(), []
-    for row, path in zip(rows, paths, strict=True):
+def _inspect_files(rows: range, files: list[Locator]) -> Report:
+    decoder, findings, sizes = Decoder(), [], collections.Counter[tuple[int, int]]()
+    for row, file in zip(rows, files, strict=True):
         try:
             with contextlib.suppress(OSError):  # `read` has the words for these.
-                if stat.S_ISFIFO(os.stat(path).st_mode):
+                if stat.S_ISFIFO(os.stat(file.path).st_mode):
                     raise BadSample("is a named pipe, not a file")
-            decoder.decode(read(path)[0])
+            decoder.decode(read(file)[0])
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
         except DataError as error:
@@ -94,6 +100,7 @@ def _inspect_files(rows: range, paths: list[bytes]) -> tuple[range, list[Finding
         except MemoryError:
             findings.append(Finding(row, "bad", "takes more memory to decode than there is"))
         else:
+            sizes[decoder.full_size] += 1
             if decoder.doubt:
                 findings.append(Finding(row, "suspect", f"decodes, with a complaint: {decoder.doubt}"))
-    return rows, findings
+    return Report(rows, findings, sizes)

@@ -1,7 +1,6 @@
 """A worker's main loop: tasks from the loader, reports back, and pixels to clients that cannot map them."""
 
 import contextlib
-import hashlib
 import os
 import time
 from collections.abc import Mapping
@@ -12,13 +11,12 @@ import zmq
 from feedline.core import addresses, fields, sockets, transforms, wire
 from feedline.core.messages import FRAME_BYTES, Assign, Broke, Drop, Fetch, Forget, Hello, Pixels, Unknown
 from feedline.core.spec import Spec
-from feedline.imaging.rendering import Renderer
 from feedline.worker.board import Board
 from feedline.worker.cache.shelf import Shelves
-from feedline.worker.job import Job, Order
+from feedline.worker.job import Job
+from feedline.worker.order import Order
 from feedline.worker.pool import Pool
 from feedline.worker.seeding import Seeded
-from feedline.worker.slots import Slots
 
 
 def work(settings: Mapping[str, Any]) -> None:
@@ -92,14 +90,10 @@ class _Tasks:
         if assign.session not in self._orders:
             spec = Spec.from_json(assign.spec)
             transform = None if spec.transform is None else self._functions[str(spec.transform)]
-            self._orders[assign.session] = Order(Renderer(spec), Slots(spec.transport == "auto"), transform)
+            self._orders[assign.session] = Order(spec, transform)
         order = self._orders[assign.session]
-        # Room may have come free since the last batch.
-        if order.shelf:
-            order.shelf.is_full = False
-        elif self._shelves:
-            key = hashlib.sha256(ascii((assign.dataset, order.renderer.settled_stages)).encode()).hexdigest()
-            order.shelf = self._shelves.open(key, assign.samples)
+        if self._shelves:
+            order.open_shelves(self._shelves, assign)
         return order
 
     def report(self) -> None:

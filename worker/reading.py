@@ -5,8 +5,10 @@ import os
 import time
 
 from feedline.core.errors import BadSample, DataError, shown, shown_bytes
+from feedline.core.files import ABSENT, Home, Locator, edition
 
 MAX_FILE_BYTES = 1 << 30
+_TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
 _RETRY_SECONDS = (0.05, 0.3, 1.5)
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _NO_FILE = {
@@ -34,23 +36,26 @@ def _stamp(status: os.stat_result) -> int | None:
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def read(path: bytes) -> tuple[bytes, int | None]:
+def read(file: Locator) -> tuple[bytes, int | None]:
     """The content and its stamp.
 
     Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries.
     Those are never skipped: a run whose samples depended on the disk's mood could not be repeated.
     """
+    if not file.name:
+        raise BadSample("has an empty cell where the path of an image should be")
     waits = iter(_RETRY_SECONDS)
     while True:
         try:
-            return _read_once(path)
+            return _read_member(file, file.archive) if file.archive else _read_once(file.name)
         except OSError as error:
             if error.errno in _NO_FILE:
                 raise BadSample(_NO_FILE[error.errno]) from None
             if (wait := next(waits, None)) is None:
                 remedy = "Raise ulimit -n" if error.errno == errno.EMFILE else "Check its permissions and its disk"
                 raise DataError(
-                    f"{shown(path)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. {remedy}."
+                    f"{shown(file.name)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. "
+                    f"{remedy}."
                 ) from error
             time.sleep(wait)
 
@@ -69,6 +74,23 @@ def _read_once(path: bytes) -> tuple[bytes, int | None]:
                 if not (more := os.read(fd, 1 << 20)):
                     return bytes(grown), None
                 grown += more
-        raise BadSample(f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}")
+        raise BadSample(_TOO_LARGE)
     finally:
         os.close(fd)
+
+
+def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
+    if file.length == ABSENT:
+        raise BadSample("does not exist")
+    if file.length > MAX_FILE_BYTES:
+        raise BadSample(_TOO_LARGE)
+    fd = os.open(archive.path, os.O_RDONLY | os.O_NOCTTY)
+    try:
+        data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
+    finally:
+        os.close(fd)
+    if edition(status) != archive.edition:  # The offset may now be another sample's.
+        raise DataError(f"{shown(archive.origin)} has changed since it was indexed. Load or serve it again.")
+    if len(data) < file.length:
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+    return data, _stamp(status)

@@ -32,7 +32,7 @@ class Seeded:
             started = time.perf_counter()
             while True:
                 seeded = self._seed(seed)
-                result = self._transform({**sample, "image": sample["image"].copy()}, self._rng)
+                result = self._transform({key: each.copy() for key, each in sample.items()}, self._rng)
                 known = len(self._pipelines)
                 if not self._has_run:
                     self._has_run, self._pipelines = True, _pipelines_in(self._transform)

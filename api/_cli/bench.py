@@ -2,17 +2,16 @@
 
 import dataclasses
 import json
-import pkgutil
 from typing import Any
 
 import click
 
 from feedline._cli import display, timing
-from feedline._cli.flags import given, import_path, json_flag, pool_flags, spec_flags
+from feedline._cli.flags import format_flag, given, json_flag, pool_flags, spec_flags
 from feedline.core import checks, machine
-from feedline.core.errors import MixedSizes, OptionError, shown_bytes
+from feedline.core.catalog import Catalog
+from feedline.core.errors import MixedSizes, shown_bytes
 from feedline.core.spec import Spec, spec_from
-from feedline.core.table import Table
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import pool_size
 
@@ -22,11 +21,13 @@ _WORTH_CHANGING = 1.1
 @click.command()
 @click.argument("source")
 @spec_flags("rank", "world_size", "to")
+@format_flag
 @pool_flags
 @click.option("--seconds", type=float, default=2.0, show_default=True, help="How long to time each setting.")
 @json_flag
 def bench(
     source: str,
+    format: str | None,
     workers: int | None,
     threads: int | None,
     cache: str | None,
@@ -39,16 +40,13 @@ def bench(
     The batch size is 64 unless given. With --workers or --threads, no others are tried.
     """
     budget, seconds = cache_budget(cache), checks.checked("--seconds", seconds, checks.seconds)
-    options = {"batch_size": 64} | given(flags)
-    if "transform" in options:
-        options["transform"] = _imported(import_path(flags["transform"]))
-    spec = spec_from(options)
+    spec = spec_from({"batch_size": 64} | given(flags))
     pools = [pool_size(workers, threads, fewest=1)]
     if workers is None and threads is None:
         # Fewer processes take less memory, and more threads than CPUs hide a slow disk.
         others = pool_size(None, min(machine.usable_cpus(), 4)), (pools[0][0], 4 * pools[0][1])
         pools = list(dict.fromkeys([*pools, *others]))
-    table = display.indexed(source)
+    table = display.indexed(source, format)
     try:
         runs = timing.first_epochs(table, spec, pools, seconds)
     except MixedSizes:
@@ -72,15 +70,8 @@ def bench(
     click.echo("\n".join(advice))
 
 
-def _imported(path: str) -> Any:
-    try:
-        return pkgutil.resolve_name(path)
-    except Exception as error:
-        raise OptionError(f"The transform {path} cannot be imported: {error!r}.") from None
-
-
 def _on_memory(
-    table: Table, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
+    table: Catalog, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
 ) -> list[str]:
     advice = []
     if needed is None:

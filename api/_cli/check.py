@@ -1,12 +1,13 @@
 """`feedline check`."""
 
+import collections
 import json
 import os
 
 import click
 
-from feedline._cli import display
-from feedline._cli.flags import json_flag
+from feedline._cli import display, summary
+from feedline._cli.flags import format_flag, json_flag
 from feedline.core import checks, machine
 from feedline.core.errors import shown
 
@@ -15,31 +16,36 @@ from feedline.core.errors import shown
 @click.argument("source")
 @click.option("--workers", type=int, metavar="N", help="Processes. By default, one for each CPU.")
 @click.option("--timeout", type=float, default=60.0, show_default=True, help="Seconds that one file may take.")
+@format_flag
 @json_flag
-def check(source: str, workers: int | None, timeout: float, as_json: bool) -> None:
-    """Decode every image, and list the bad and the suspect ones. Exits with 1 if any is bad."""
+def check(source: str, format: str | None, workers: int | None, timeout: float, as_json: bool) -> None:
+    """Summarize a source, decode every image, and list the bad and the suspect ones. Exits with 1 if any is bad."""
     from feedline.worker.inspection import inspect
 
     workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
     timeout = checks.checked("--timeout", timeout, checks.seconds)
-    table = display.indexed(source)
-    findings = []
+    catalog = display.indexed(source, format)
+    findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
     with display.progress() as bars:
-        bar = bars.add_task("Decoding", total=len(table), note="")
-        for count, found in inspect(table, workers, timeout):
-            findings += found
-            bars.update(bar, advance=count, note=f"{len(findings):,} bad or suspect")
+        bar = bars.add_task("Decoding", total=len(catalog) * len(catalog.images), note="")
+        for column, files in catalog.images.items():
+            for report in inspect(files, workers, timeout):
+                findings += [(row, kind, files.path(row), why) for row, kind, why in report.findings]
+                sizes[column] += report.sizes
+                bars.update(bar, advance=len(report.rows), note=f"{len(findings):,} bad or suspect")
     findings.sort()
-    groups = {kind: [each for each in findings if each.kind == kind] for kind in ("bad", "suspect")}
+    groups = {kind: [each for each in findings if each[1] == kind] for kind in ("bad", "suspect")}
+    facts = summary.facts(catalog, sizes)
     if as_json:
         listed = {
-            kind: [{"index": row, "path": os.fsdecode(table.path(row)), "reason": why} for row, _, why in group]
+            kind: [{"index": row, "path": os.fsdecode(path), "reason": why} for row, _, path, why in group]
             for kind, group in groups.items()
         }
-        click.echo(json.dumps({"samples": len(table), **listed}, indent=2))
+        click.echo(json.dumps(facts | listed, indent=2))
     else:
-        for row, kind, why in findings:
-            click.echo(f"{kind}: {shown(table.path(row))} {why}")
-        click.echo(f"{len(table):,} samples: {len(groups['bad']):,} bad, {len(groups['suspect']):,} suspect.")
+        click.echo("\n".join(summary.lines(facts)))
+        for row, kind, path, why in findings:
+            click.echo(f"{kind}: {shown(path) or f'Row {row}'} {why}")
+        click.echo(f"{len(catalog):,} samples: {len(groups['bad']):,} bad, {len(groups['suspect']):,} suspect.")
     if groups["bad"]:
         raise click.exceptions.Exit(1)

@@ -8,8 +8,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table as Grid
 
 from feedline import sources
+from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
-from feedline.core.table import Table
 
 
 def progress() -> Progress:
@@ -29,7 +29,7 @@ def progress() -> Progress:
     )
 
 
-def indexed(source: str) -> Table:
+def indexed(source: str, format: str | None) -> Catalog:
     with progress() as bars:
         bar = bars.add_task(f"Indexing {shown(source)}", total=None, note="")
         found = 0
@@ -39,7 +39,7 @@ def indexed(source: str) -> Table:
             found += count
             bars.update(bar, note=f"{found:,} images")
 
-        return sources.index(source, on_found)
+        return sources.index(source, format, on_found)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import pkgutil
 import re
 import sys
 from collections.abc import Callable
@@ -16,10 +17,13 @@ from feedline.core import augment, checks
 from feedline.core.augment.base import Augmentation
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
+from feedline.core.views import Mask
+from feedline.sources.detection import FORMATS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+format_flag = click.option("--format", type=click.Choice(list(FORMATS)), help="By default, it is detected.")
 
 
 def pool_flags(command: _Command) -> _Command:
@@ -53,8 +57,15 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     for name, text in options.items():
         if name == "augment":
             options[name] = checks.checked(name, text, _augmentations)
-        elif name != "transform" and isinstance(text, str):
-            options[name] = _value(text)
+        elif str(text).strip().lower() == "none":
+            options[name] = None
+        elif name == "transform":
+            options[name] = _imported(import_path(text))
+        elif name == "images":
+            options[name] = _images(text)
+        elif name != "weights" and isinstance(text, str):
+            value = _value(text)
+            options[name] = tuple(value) if name == "subset" and isinstance(value, list) else value
     return options
 
 
@@ -64,6 +75,25 @@ def import_path(text: str) -> str:
         raise OptionError(f"A transform is given as module:function, such as edits:blur for edits.py; got {text!r}.")
     sys.path.insert(0, os.getcwd())
     return text
+
+
+def _imported(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        raise OptionError(f"The transform {path} cannot be imported: {error!r}.") from None
+
+
+def _images(text: str) -> dict[str, str | Mask]:
+    """Reads `left, right` or `image=center, mask=Mask(seg)`."""
+    images: dict[str, str | Mask] = {}
+    for item in text.strip("{} ").split(","):
+        key, _, value = re.sub("[\"']", "", item).replace(":", "=", 1).rpartition("=")
+        column = value.strip().removeprefix("Mask(").removesuffix(")") if "Mask(" in value else value.strip()
+        if (key := key.strip() or column) in images:
+            raise OptionError(f'--images has {key!r} twice. Give each view a key, as in "a=image, b=image".')
+        images[key] = Mask(column) if "Mask(" in value else column
+    return images
 
 
 def _augmentations(text: str) -> list[Augmentation]:
@@ -85,8 +115,6 @@ def _augmentations(text: str) -> list[Augmentation]:
 
 
 def _value(text: str) -> Any:
-    if text.strip().lower() == "none":
-        return None
     listed = re.sub(r"(?<=\d)\s*[xX×, ]\s*(?=\d)", ",", text).replace("(", "[").replace(")", "]")
     with contextlib.suppress(ValueError, RecursionError):
         values = json.loads(f"[{listed}]")

@@ -9,10 +9,10 @@ import click
 
 from feedline import sources
 from feedline._cli import display
-from feedline._cli.flags import import_path, pool_flags
+from feedline._cli.flags import format_flag, import_path, pool_flags
 from feedline.core import addresses, children, transforms
+from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown, shown_bytes
-from feedline.core.table import Table
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import Crew, pool_size
 
@@ -20,6 +20,7 @@ from feedline.worker.sizing import Crew, pool_size
 @click.command()
 @click.argument("named_sources", metavar="[NAME=]SOURCE...", nargs=-1, required=True)
 @click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
+@format_flag
 @pool_flags
 @click.option(
     "--transform",
@@ -32,13 +33,14 @@ from feedline.worker.sizing import Crew, pool_size
 def serve(
     named_sources: tuple[str, ...],
     bind: str | None,
+    format: str | None,
     workers: int | None,
     threads: int | None,
     cache: str | None,
     named_transforms: tuple[str, ...],
     insecure: bool,
 ) -> None:
-    """Serve folders or globs of images to any number of trainers."""
+    """Serve folders, manifests, recordings or shards to any number of trainers."""
     from feedline import _daemon
 
     children.fill_standard_descriptors()
@@ -58,8 +60,8 @@ def serve(
     by_name = _by_name(named_sources)
     served: list[str] = []
 
-    def index() -> dict[str, Table]:
-        tables = {name: display.indexed(source) for name, source in by_name.items()}
+    def index() -> dict[str, Catalog]:
+        tables = {name: display.indexed(source, format) for name, source in by_name.items()}
         served.extend(f"{shown(name)} ({len(table):,} samples)" for name, table in tables.items())
         return tables
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import time
 from collections.abc import Callable, Sequence
 
@@ -12,8 +11,8 @@ from feedline import _opening
 from feedline._cli import display
 from feedline.client.status import fetch_status
 from feedline.client.stream import Stream
+from feedline.core.catalog import Catalog
 from feedline.core.spec import Spec
-from feedline.core.table import Table
 
 Pool = tuple[int, int]
 _ROUNDS = 2
@@ -29,7 +28,7 @@ class Run:
     diagnosis: str
 
 
-def first_epochs(table: Table, spec: Spec, pools: Sequence[Pool], seconds: float) -> list[Run]:
+def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: float) -> list[Run]:
     """Each setting's better turn, with no cache. Each turn starts with other files, so that none warms the disk for
     the next.
     """
@@ -48,14 +47,14 @@ def first_epochs(table: Table, spec: Spec, pools: Sequence[Pool], seconds: float
     return [max(each, key=lambda run: run.samples_per_second) for each in runs.values()]
 
 
-def cached_epochs(table: Table, spec: Spec, pool: Pool, seconds: float, budget: int) -> tuple[Run | None, int | None]:
+def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget: int) -> tuple[Run | None, int | None]:
     """The rate on a sample of the files once it is cached, and the bytes that caching all of them would take."""
     if not budget:
         return None, None
     rows = np.linspace(0, len(table) - 1, min(len(table), max(_CACHED_SAMPLES, spec.batch_size)), dtype=np.int64)
-    columns = {name: column[rows] for name, column in table.columns.items()}
-    sample = Table.of(os.fsdecode(table.root), [list(map(os.fsdecode, table.names_at(rows)))], columns)
-    feed = _opening.private_feed(sample, dataclasses.replace(spec, drop_last=False), *pool, budget)
+    sample = table.take(rows)
+    every_row_once = dataclasses.replace(spec, drop_last=False, subset=None, weights=None)
+    feed = _opening.private_feed(sample, every_row_once, *pool, budget)
     with Stream(feed) as stream, display.progress() as bars:
         bar = bars.add_task("Filling the cache", total=len(stream), note="")
         for _ in stream:

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from feedline import Spec
 from feedline.core import messages as m
-from feedline.core.table import Table
 from feedline.loader.scheduler import IDLE_SECONDS, Scheduler
+from feedline.sources import index
 
 SAMPLES, BATCH, CREDIT = 24, 3, 3
-TABLES = {"set": Table.of("/nowhere", [[f"{i}.jpg" for i in range(SAMPLES)]])}
+TABLES = {"set": index([f"/nowhere/{i}.jpg" for i in range(SAMPLES)])}
 
 
 class Client:
@@ -92,7 +92,7 @@ class Worker:
             self.world.deaths += 1
             return self.world.kill(self, "crashed", [(task.task, row) for row in innocent + crashers[:1]])
         del self.queue[task.task]
-        if bad := [(row, "is bad") for row in rows if row in self.world.bad]:
+        if bad := [(row, 0, "is bad") for row in rows if row in self.world.bad]:
             return self.world.post(self.peer, m.Spoiled(task.task, bad))
         slot = (self.free[task.session] or [f"slot {next(self.world.numbers)}"]).pop()
         self.world.slots[slot], self.done[task.task] = rows, (task.session, slot)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedline
+from feedline.core.fingerprint import Fingerprint
 from feedline.sources import index, name_of
 
 
@@ -16,7 +17,7 @@ def touch(root, *names):
 
 
 def names(table, root):
-    return [os.path.relpath(os.fsdecode(table.path(row)), root) for row in range(len(table))]
+    return [os.path.relpath(os.fsdecode(table.first.path(row)), root) for row in range(len(table))]
 
 
 def test_a_folder_has_the_classes_and_order_of_image_folder(tmp_path):
@@ -40,7 +41,7 @@ def test_a_folder_has_the_classes_and_order_of_image_folder(tmp_path):
 def test_a_flat_folder_has_no_label_and_hidden_things_are_not_data(tmp_path):
     touch(tmp_path, "b.jpg", "a.jpg", "._a.jpg", ".thumbs/a.jpg", "__MACOSX/a.jpg", "logs/run.txt")
     table = index(tmp_path)
-    assert (names(table, tmp_path), table.columns, table.classes) == (["a.jpg", "b.jpg"], {}, [])
+    assert (names(table, tmp_path), table.numbers, table.classes) == (["a.jpg", "b.jpg"], {}, [])
 
 
 def test_images_beside_class_folders_are_not_left_out_silently(tmp_path):
@@ -114,15 +115,15 @@ def test_a_source_that_cannot_be_used_says_why(tmp_path, monkeypatch, source, wo
 def test_a_fingerprint_survives_a_move_and_a_mended_file_and_no_other_change(tmp_path):
     files = [f"a/{i}.jpg" for i in range(9)]
     touch(tmp_path / "one", *files)
-    original, copy = index(tmp_path / "one").fingerprint(), tmp_path / "two"
+    original, copy = Fingerprint.of(index(tmp_path / "one")), tmp_path / "two"
     shutil.copytree(tmp_path / "one", copy)
     (copy / files[0]).write_bytes(b"mended")
-    assert original.matches(index(copy).fingerprint())
+    assert original.matches(Fingerprint.of(index(copy)))
     (copy / files[1]).rename(copy / "a/1b.jpg")
-    assert not original.matches(index(copy).fingerprint())
+    assert not original.matches(Fingerprint.of(index(copy)))
     for name in files:
         (tmp_path / "one" / name).write_bytes(b"y")
-    assert not original.matches(index(tmp_path / "one").fingerprint())
+    assert not original.matches(Fingerprint.of(index(tmp_path / "one")))
 
 
 @pytest.mark.parametrize("source", ["data/photos", "data/photos/", "data/photos/**/*.jpg", "data/photos/."])
@@ -134,4 +135,4 @@ def test_a_dataset_is_named_after_its_folder(source):
 def test_packed_names_come_back_whole(count):
     paths = [f"/{'é' * (i // 300)}d{i // 100}/{'a' * (i % 3)}" + (f"{i}.jpg" if i % 7 else "a") for i in range(count)]
     table = index(paths)
-    assert [os.fsdecode(table.path(row)) for row in range(len(table))] == paths
+    assert [os.fsdecode(table.first.path(row)) for row in range(len(table))] == paths

@@ -1,0 +1,77 @@
+"""Drawing samples and their labels as one picture."""
+
+import math
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import hashing
+
+Image = NDArray[np.uint8]
+_SMALLEST, _LARGEST = 160, 384
+_GAP, _LINE = 8, 17
+_PAPER, _INK = 245, (20, 20, 20)
+_FONT, _SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
+_DRAWS_ANY_SCRIPT = int(cv2.getVersionMajor()) >= 5
+
+
+class Tile(NamedTuple):
+    pictures: list[Image]
+    """RGB, to be shown side by side."""
+    lines: list[str]
+
+
+def coloured(mask: NDArray[Any]) -> Image:
+    """A colour for each class and black for 0, or for floats a grey scale."""
+    if mask.ndim == 3 and mask.shape[2] == 3 and mask.dtype == np.uint8:
+        return mask
+    mask = np.nan_to_num(np.atleast_3d(mask)[:, :, :1].real, posinf=0, neginf=0)
+    if mask.dtype.kind == "f":
+        return np.asarray((mask - mask.min()) * (255 / (np.ptp(mask) or 1)), np.uint8).repeat(3, 2)
+    colours = hashing.mix(mask.astype(np.uint64)).view(np.uint8)[:, :, :3] | 48
+    return np.where(mask != 0, colours, 0).astype(np.uint8)
+
+
+def encoded(tiles: list[Tile], extension: str) -> bytes:
+    strips = [_strip(tile.pictures) for tile in tiles]
+    tallest = max(strip.shape[0] for strip in strips)
+    width = max(_SMALLEST, *(strip.shape[1] for strip in strips)) + _GAP
+    height = tallest + _LINE * max(len(tile.lines) for tile in tiles) + _GAP
+    across = max(1, min(len(tiles), round(math.sqrt(1.5 * len(tiles) * height / width))))
+    page = np.full((-(-len(tiles) // across) * height + _GAP, across * width + _GAP, 3), _PAPER, np.uint8)
+    for at, (tile, strip) in enumerate(zip(tiles, strips, strict=True)):
+        top, left = _GAP + at // across * height, _GAP + at % across * width
+        page[top : top + strip.shape[0], left : left + strip.shape[1]] = strip
+        for number, line in enumerate(tile.lines, 1):
+            place = left, top + strip.shape[0] + number * _LINE - 3
+            cv2.putText(page, _fitted(line, width - _GAP), place, _FONT, _SCALE, _INK, 1, cv2.LINE_AA)
+    return cv2.imencode(extension, page[:, :, ::-1])[1].tobytes()
+
+
+def _strip(pictures: list[Image]) -> Image:
+    shown = list(map(_legible, pictures))
+    tallest = max(each.shape[0] for each in shown)
+    padded = [np.pad(each, ((0, tallest - len(each)), (0, 2), (0, 0)), constant_values=_PAPER) for each in shown]
+    return np.hstack(padded)[:, :-2]
+
+
+def _legible(picture: Image) -> Image:
+    """Small ones grow by a whole factor, so that their own pixels show."""
+    side = max(picture.shape[:2])
+    if side <= _LARGEST:
+        factor = -(-_SMALLEST // side)
+        return picture.repeat(factor, 0).repeat(factor, 1)
+    size = [max(1, round(each * _LARGEST / side)) for each in picture.shape[1::-1]]
+    return np.asarray(cv2.resize(np.ascontiguousarray(picture), size, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def _fitted(line: str, width: int) -> str:
+    """Shortened in the middle, since names differ at either end."""
+    whole = line = line if _DRAWS_ANY_SCRIPT else line.encode("ascii", "backslashreplace").decode()
+    kept = min(len(whole), 400)
+    while kept > 1 and cv2.getTextSize(line, _FONT, _SCALE, 1)[0][0] > width:
+        kept -= 1
+        line = f"{whole[: kept // 2]}..{whole[len(whole) - (kept + 1) // 2 :]}"
+    return line

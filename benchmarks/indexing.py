@@ -1,0 +1,89 @@
+"""The time to index a million rows in each format. The images need not exist, and do not."""
+
+import argparse
+import json
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import feedline
+from benchmarks.service import command
+from benchmarks.service.findings import Finding, spread
+
+SECONDS_FOR_A_MILLION = 10
+
+
+def _path(row: int) -> str:
+    return f"train/class{row % 1000:03}/{row:08}.jpg"
+
+
+def _angle(row: int) -> float:
+    return (row * 7919 % 2_000_003 - 1_000_001) / 1_000_001
+
+
+def _csv(row: int) -> str:
+    return f"{_path(row)},class{row % 1000},{_angle(row):.6f}\n"
+
+
+def _excel(row: int) -> str:
+    return (
+        _csv(row).replace(",", ";").replace("0.", "0,").replace("1.0", "1,0").replace(",jpg", ".jpg").replace("/", "\\")
+    )
+
+
+def _udacity(row: int) -> str:
+    stamp = time.strftime("%Y_%m_%d_%H_%M_%S", time.gmtime(1e9 + row // 15)) + f"_{row % 15 * 66:03}"
+    paths = "".join(f"C:\\Users\\me\\run\\IMG\\{camera}_{stamp}.jpg," for camera in ("center", "left", "right"))
+    return f"{paths}{_angle(row):.6f},1,0,{30 + _angle(row):.5f}\n"
+
+
+def _record(row: int) -> str:
+    values = {"_index": row, "_session_id": "21-03-04_0", "_timestamp_ms": 1614850000000 + 50 * row}
+    values |= {"cam/image_array": f"{row}_cam_image_array_.jpg", "user/angle": _angle(row), "user/mode": "user"}
+    return json.dumps(values | {"user/throttle": 0.3}) + "\n"
+
+
+def _members(row: int) -> str:
+    image, label = tarfile.TarInfo(f"{row:08}.jpg"), tarfile.TarInfo(f"{row:08}.cls")
+    label.size = 1
+    return (image.tobuf() + label.tobuf() + b"7".ljust(512, b"\0")).decode()
+
+
+# The name to show, the file, its first line and each further one.
+FORMATS: list[tuple[str, str, str, Callable[[int], str]]] = [
+    ("CSV", "a.csv", "path,label,angle\n", _csv),
+    ("CSV with semicolons and decimal commas", "b.csv", "Path;Label;Angle\n", _excel),
+    ("path label lines", "c.txt", "", lambda row: f"{_path(row)} {row % 1000}\n"),
+    ("JSON Lines", "d.jsonl", "", lambda row: json.dumps({"path": _path(row), "label": row % 1000, "x": 0.5}) + "\n"),
+    ("Udacity log", "driving_log.csv", "", _udacity),
+    ("tub", "catalog_0.catalog", "", _record),
+    ("tar shard", "shard.tar", "", _members),
+]
+
+
+def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
+    inputs = [["cam/image_array", "user/angle", "user/throttle", "user/mode"], ["image_array", "float", "float", "str"]]
+    (scratch / "manifest.json").write_text("\n".join(map(json.dumps, [*inputs, {}, {}, {"paths": []}])))
+    for title, name, header, line in FORMATS:
+        with open(path := scratch / name, "w") as file:
+            file.write(header)
+            file.writelines(map(line, range(args.rows)))
+            file.write("\0" * 1024 * name.endswith(".tar"))
+        seconds = []
+        for _ in range(args.runs):
+            started = time.perf_counter()
+            rows = len(feedline.index(scratch if title == "tub" else path))
+            seconds.append(time.perf_counter() - started)
+            if rows != args.rows:
+                raise RuntimeError(f"{title}: {rows:,} rows were indexed, and {args.rows:,} written.")
+        path.unlink()
+        yield Finding.at_most(title, median(seconds), SECONDS_FOR_A_MILLION * args.rows / 1e6, "s", spread(seconds))
+
+
+if __name__ == "__main__":
+    parser = command.parser_for("indexing", __doc__)
+    parser.add_argument("--rows", type=command.at_least(1000), default=10**6, help="in each file (default: a million)")
+    parser.add_argument("--runs", type=command.at_least(1), default=3, help="of each (default: 3)")
+    command.run(parser, measure)

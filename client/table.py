@@ -1,0 +1,43 @@
+"""Fetching a served dataset's table."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from feedline.client.link import NUDGE_SECONDS, reply_from
+from feedline.core import packing, sockets
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, ServiceError, shown
+from feedline.core.fingerprint import Fingerprint
+from feedline.core.messages import AskTable, Opened, TablePart
+
+
+def fetch_catalog(address: str, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:
+    """Part by part on a connection of its own, so that it holds up nobody's batches."""
+    data, filled, edition, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
+    with sockets.Context() as context, sockets.dial(context, address, immediate=True) as loader:
+        must_ask = True
+        while edition is None or filled < len(data):
+            if must_ask:
+                sockets.send(loader, AskTable(about.dataset, filled))
+            must_ask = not loader.poll(int(NUDGE_SECONDS * 1000) if filled else 20)
+            if must_ask:
+                revive()
+                if time.monotonic() - heard > timeout:
+                    raise ServiceError(
+                        f"The daemon at {address} has not sent its table in {timeout:g} s. Is it running?"
+                    )
+            elif isinstance(part := reply_from(address, loader.recv()), TablePart) and part.start == filled:
+                if not Fingerprint.parse(part.fingerprint).matches(Fingerprint.parse(about.fingerprint)):
+                    raise DataError(
+                        f'The daemon at {address} was restarted, and its dataset "{shown(about.dataset)}" has '
+                        "changed. Serve the same data again, or open a new stream."
+                    )
+                if edition != part.edition:  # A restarted daemon may have the same data under other paths.
+                    data, filled, edition = np.empty(part.total, np.uint8), 0, part.edition
+                if part.start == filled:
+                    data[filled : filled + len(part.data)] = np.frombuffer(part.data, np.uint8)
+                    filled += len(part.data)
+                must_ask, heard = True, time.monotonic()
+    return packing.unpacked(data)

@@ -1,0 +1,103 @@
+"""An indexed dataset, as everything behind the public `Table` sees it. It has no Python object for each sample."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import hashing
+from feedline.core.errors import NoSuchColumn, listed
+from feedline.core.files import Files
+from feedline.core.texts import Rows, Texts
+
+Column = NDArray[Any] | Texts | Files
+
+
+@dataclasses.dataclass(frozen=True)
+class Catalog:
+    columns: dict[str, Column]
+    """At least one holds images, and the first of those is the one that a stream gives by default."""
+    classes: list[str] = dataclasses.field(default_factory=list)
+    episode_keys: hashing.Words | None = None
+    """For each row, a hash of the name that its episode began with when it was indexed."""
+
+    @functools.cached_property
+    def images(self) -> dict[str, Files]:
+        return {name: column for name, column in self.columns.items() if isinstance(column, Files)}
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, NDArray[Any]]:
+        return {name: column for name, column in self.columns.items() if isinstance(column, np.ndarray)}
+
+    @property
+    def first(self) -> Files:
+        return next(iter(self.images.values()))
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def spelling(self, name: str) -> str | None:
+        """The column's own name. Letter case may differ, and "image" also stands for the first with images."""
+        if name in self.columns:
+            return name
+        matches = [own for own in self.columns if own.casefold() == name.casefold()]
+        matches += [own for own, files in self.images.items() if name.casefold() in files.aliases]
+        return matches[0] if matches else next(iter(self.images)) if name == "image" else None
+
+    def find(self, name: str, asker: str = "") -> str:
+        if (own := self.spelling(name)) is None:
+            start = f"{asker} names {name[:80]!r}, and there is no such" if asker else f"There is no {name[:80]!r}"
+            raise NoSuchColumn(f"{start} column. The columns are {listed(self.columns)}.")
+        return own
+
+    def take(self, rows: Rows) -> Self:
+        columns = {
+            name: column[rows] if isinstance(column, np.ndarray) else column.take(rows)
+            for name, column in self.columns.items()
+        }
+        return type(self)(columns, list(self.classes), None if self.episode_keys is None else self.episode_keys[rows])
+
+    def with_column(self, name: str, column: Column) -> Self:
+        """Text in `label` becomes classes. An `episode` brings a `step`, unless there is one."""
+        classes, keys, more = self.classes, self.episode_keys, {}
+        if name == "label":
+            if isinstance(column, Texts):
+                column, classes = _numbered(column.tolist(), in_order=True)
+            elif not _are_within(column, len(classes)):
+                classes = []
+        elif name == "episode":
+            if not isinstance(column, np.ndarray):
+                column = _numbered(column.tolist(), in_order=False)[0]
+            firsts, episodes = np.unique(column, return_index=True, return_inverse=True, axis=0)[1:]
+            keys = hashing.of_names(self.first.lasting_names(firsts))[episodes.ravel()]
+            if "step" not in self.numbers:
+                more["step"] = occurrences(episodes.ravel())
+        return type(self)(self.columns | {name: column} | more, classes, keys)
+
+    @classmethod
+    def of(cls, columns: dict[str, Column]) -> Self:
+        catalog = cls(columns)
+        for name in ("label", "episode"):
+            if name in columns:
+                catalog = catalog.with_column(name, columns[name])
+        return catalog
+
+
+def occurrences(values: NDArray[Any]) -> Rows:
+    """For each value, how many equal ones come before it."""
+    order = np.argsort(values, kind="stable")
+    counts = np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts
+
+
+def _numbered(texts: list[str], in_order: bool) -> tuple[Rows, list[str]]:
+    distinct = sorted(set(texts)) if in_order else list(dict.fromkeys(texts))
+    numbers = {text: number for number, text in enumerate(distinct)}
+    return np.fromiter(map(numbers.__getitem__, texts), np.int64, len(texts)), distinct
+
+
+def _are_within(labels: Column, classes: int) -> bool:
+    return isinstance(labels, np.ndarray) and labels.dtype.kind in "iu" and labels.max(initial=0) < classes

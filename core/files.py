@@ -1,0 +1,156 @@
+"""A column of images: where the bytes of each lie, in a file of its own or inside an archive."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.texts import Rows, Texts, decoded, encoded
+
+EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".gif", ".avif", ".jp2"),
+)
+WHOLE_FILE, ABSENT = -1, -2
+"""In place of a length."""
+_GROUP = 1 << 16
+
+Listed = tuple[list[tuple[bytes, bytes, int]], bytes, bytes]
+"""Some rows of a column as a message has them: their homes, their names between zero bytes, and their places."""
+
+
+def has_image_extension(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
+
+
+def edition(status: os.stat_result) -> int:
+    """Differs once an archive has been rewritten, and offsets into it are void."""
+    return (status.st_size * 1_000_003 + status.st_mtime_ns) % 2**63
+
+
+class Home(NamedTuple):
+    """The folder that names are relative to, or the archive that they are members of."""
+
+    path: bytes
+    origin: bytes = b""
+    """Of an archive, the path that the user knows, since `path` may be an unpacked copy."""
+    edition: int = 0
+
+
+class Locator(NamedTuple):
+    name: bytes
+    """The path to show, which for a whole file is also the one to open."""
+    archive: Home | None = None
+    offset: int = 0
+    length: int = WHOLE_FILE
+
+    @property
+    def path(self) -> bytes:
+        return self.archive.path if self.archive else self.name
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    homes: tuple[Home, ...]
+    names: Texts
+    places: NDArray[np.int64] | None = None
+    """Each row's home, offset and length; None if all are whole files in the first home."""
+    is_loose: bool = False
+    """Whether a home is merely the folder that some paths share, and so may be another once there are more."""
+    aliases: tuple[str, ...] = ()
+
+    @classmethod
+    def under(cls, folder: str, names: Texts) -> Self:
+        return cls((Home(os.fsencode(folder)),), names)
+
+    @classmethod
+    def of_paths(cls, paths: list[str]) -> Self:
+        """Raises `ValueError` if one cannot be a file's."""
+        # Names are kept relative to the folder that they share, so a dataset is the same wherever it is mounted.
+        first = min(paths, default="") or min(filter(None, paths), default="")
+        shared = os.path.commonprefix([first, max(paths, default="")])  # noqa: RUF071 (cut back to a slash below)
+        shared = shared[: shared.rfind("/") + 1]
+
+        def groups() -> Iterator[list[str]]:
+            cut = len(shared)
+            for start in range(0, len(paths), _GROUP):
+                # A doubled slash after the shared folder must not leave a name that looks absolute.
+                group = paths[start : start + _GROUP]
+                yield [path[cut:].lstrip("/") for path in group] if cut else group
+
+        if not can_be_a_name(shared + "/"):
+            raise ValueError("it holds a zero byte")
+        root = os.path.expanduser(shared)
+        home = Home(os.fsencode(root if os.path.isabs(root) else os.path.join(os.getcwd(), root)))
+        return cls((home,), Texts.of(groups()), is_loose=True)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Files"]) -> Self:
+        places, homes = [], list[Home]()
+        for part in parts:
+            own = np.tile([0, 0, WHOLE_FILE], (len(part), 1)) if part.places is None else part.places
+            places.append(own + np.array([len(homes), 0, 0]))
+            homes += part.homes
+        aliases = tuple(dict.fromkeys(alias for part in parts for alias in part.aliases))
+        names = Texts.joined(part.names for part in parts)
+        return cls(tuple(homes), names, np.concatenate(places), any(part.is_loose for part in parts), aliases)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, rows: Rows) -> Self:
+        places = None if self.places is None else self.places[rows]
+        return dataclasses.replace(self, names=self.names.take(rows), places=places)
+
+    def listed(self, rows: Rows) -> Listed:
+        names = b"\0".join(self.names.at(rows))
+        if self.places is None:
+            return [self.homes[0]], names, b""
+        places = self.places[rows]
+        used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
+        return [self.homes[home] for home in used], names, places.tobytes()
+
+    def locators(self, rows: Rows) -> list[Locator]:
+        return located(self.listed(rows)) if len(rows) else []
+
+    def path(self, row: int) -> bytes:
+        return self.locators(np.array([row]))[0].name
+
+    def tolist(self) -> list[str]:
+        groups = (np.arange(start, min(start + _GROUP, len(self))) for start in range(0, len(self), _GROUP))
+        return [path for rows in groups for path in decoded([each.name for each in self.locators(rows)])]
+
+    def lasting_names(self, rows: Rows | None = None) -> Iterator[list[bytes]]:
+        """In groups, names that stay the same when the data is moved or added to."""
+        if not self.is_loose:
+            yield from self.names.blocks() if rows is None else [self.names.at(rows)]
+            return
+        rows = np.arange(len(self)) if rows is None else rows
+        for start in range(0, len(rows), _GROUP):
+            paths = (os.path.normpath(each.name) for each in self.locators(rows[start : start + _GROUP]))
+            yield [b"/".join(path.rsplit(b"/", 2)[-2:]) for path in paths]
+
+
+def located(listed: Listed) -> list[Locator]:
+    """A row whose cell was empty gets an empty name."""
+    homes, names = [Home(*home) for home in listed[0]], listed[1].split(b"\0")
+    starts = [os.path.join(home.origin or home.path, b"") for home in homes]
+    if not listed[2]:
+        return [Locator(starts[0] + name if name[:1] not in b"/" else name) for name in names]
+    places = np.frombuffer(listed[2], np.int64).reshape(-1, 3).tolist()
+    return [
+        Locator(starts[home] + name if name[:1] not in b"/" else name)
+        if length == WHOLE_FILE
+        else Locator(starts[home] + name, homes[home], offset, length)
+        for name, (home, offset, length) in zip(names, places, strict=True)
+    ]
+
+
+def can_be_a_name(text: str) -> bool:
+    with contextlib.suppress(UnicodeEncodeError):
+        return bool(text) and b"\0" not in encoded(text)
+    return False

@@ -1,0 +1,66 @@
+"""Telling datasets apart, wherever they are mounted, without reading much of them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import stat
+from typing import Self
+
+import numpy as np
+
+from feedline.core.catalog import Catalog
+from feedline.core.files import Files, Locator
+
+_PROBES, _PROBE_BYTES = 64, 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """`digest` covers every relative name and column. Other data can have the very same names, so `probes` has a
+    short checksum of some files too. One that agrees is enough: mending or spoiling files leaves a state valid.
+    """
+
+    digest: str
+    probes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "-".join([self.digest, *self.probes])
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        digest, *probes = text.split("-")
+        return cls(digest, tuple(probes))
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        """Saved states hold this, so it must stay the same for the same data in every release."""
+        first, samples = catalog.first, len(catalog)
+        digest = hashlib.sha256(first.names.digest.encode())
+        for name, column in sorted(catalog.columns.items()):
+            if column is not first:
+                digest.update(name.encode(errors="surrogatepass") + b"\0")
+                if isinstance(column, np.ndarray):
+                    digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
+                else:
+                    digest.update((column.names if isinstance(column, Files) else column).digest.encode())
+        count = min(_PROBES, samples)
+        rows = (2 * np.arange(count) + 1) * samples // (2 * count)
+        return cls(digest.hexdigest()[:32], tuple(map(_probe, first.locators(rows))))
+
+    def matches(self, other: "Fingerprint") -> bool:
+        agreements = [a == b for a, b in zip(self.probes, other.probes, strict=False) if a and b]
+        return self.digest == other.digest and (any(agreements) or not agreements)
+
+
+def _probe(file: Locator) -> str:
+    """A checksum of the file's middle; nothing if it has no content to read."""
+    with contextlib.suppress(OSError):
+        status = os.stat(file.path)
+        size = file.length if file.archive else status.st_size
+        if stat.S_ISREG(status.st_mode) and size > 0:
+            with open(file.path, "rb", buffering=0) as opened:
+                length = min(size, _PROBE_BYTES)
+                middle = os.pread(opened.fileno(), length, file.offset + (size - length) // 2)
+            return hashlib.sha256(middle + b"%d" % size).hexdigest()[:6]
+    return ""

@@ -1,0 +1,84 @@
+"""A column of texts, with no Python object for each."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+_BLOCK = 256
+_ROWS_AT_ONCE = 1 << 14
+# As file names are encoded, except that a bare C locale must not keep labels to ASCII.
+_ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8"), "surrogateescape"
+
+
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    packed: NDArray[np.uint8]
+    """For each block of rows, the start that their texts share and then the rest of each, all ended by zero bytes.
+
+    Neighbouring names share folders and more, so this takes about a quarter of the memory that whole ones would.
+    """
+    starts: NDArray[np.int64]
+    """Where each piece starts, and where the last ends."""
+    digest: str
+
+    @classmethod
+    def of(cls, groups: Iterable[Sequence[str]]) -> Self:
+        """Packs a block at a time, so that a lazy source never has all its texts as objects.
+
+        Raises `ValueError` if one has a zero byte, or cannot be encoded as a file's name is.
+        """
+        packed, ends, digest = bytearray(), bytearray(8), hashlib.sha256()
+        texts = itertools.chain.from_iterable(groups)
+        while block := list(itertools.islice(texts, _BLOCK)):
+            whole = encoded("\0".join(block) + "\0")
+            if whole.count(0) != len(block):
+                raise ValueError("it holds a zero byte")
+            digest.update(whole)
+            shared = encoded(os.path.commonprefix(block))  # noqa: RUF071 (any common start will do)
+            chunk = shared + (b"\0" + whole).replace(b"\0" + shared, b"\0")
+            ends += (np.flatnonzero(np.frombuffer(chunk, np.uint8) == 0) + (len(packed) + 1)).tobytes()
+            packed += chunk
+        return cls(np.frombuffer(packed, np.uint8), np.frombuffer(ends, np.int64), digest.hexdigest())
+
+    @classmethod
+    def joined(cls, parts: Iterable["Texts"]) -> Self:
+        return cls.of(decoded(block) for part in parts for block in part.blocks())
+
+    def __len__(self) -> int:
+        pieces = len(self.starts) - 1
+        return pieces - -(-pieces // (_BLOCK + 1))
+
+    def at(self, rows: Rows) -> list[bytes]:
+        blocks, packed = rows // _BLOCK, self.packed.data
+        shared, own = blocks * (_BLOCK + 1), rows + blocks + 1
+        bounds = self.starts[np.array([shared, shared + 1, own, own + 1])].tolist()
+        return [b"".join((packed[a : b - 1], packed[c : d - 1])) for a, b, c, d in zip(*bounds, strict=True)]
+
+    def blocks(self) -> Iterator[list[bytes]]:
+        """All texts in order, several times faster than through `at`."""
+        edges = [*self.starts[: -1 : _BLOCK + 1].tolist(), len(self.packed)]
+        for start, end in itertools.pairwise(edges):
+            shared, _, rest = self.packed[start : end - 1].tobytes().partition(b"\0")
+            yield (shared + rest.replace(b"\0", b"\0" + shared)).split(b"\0")
+
+    def take(self, rows: Rows) -> Self:
+        return self.of(decoded(self.at(rows[at : at + _ROWS_AT_ONCE])) for at in range(0, len(rows), _ROWS_AT_ONCE))
+
+    def tolist(self) -> list[str]:
+        return [text for block in self.blocks() for text in decoded(block)]
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(*_ENCODING)
+
+
+def decoded(texts: Sequence[bytes]) -> list[str]:
+    return b"\0".join(texts).decode(*_ENCODING).split("\0") if texts else []

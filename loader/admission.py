@@ -1,0 +1,86 @@
+"""All that comes before a session: finding its dataset, receiving its subset, and checking its spec."""
+
+import dataclasses
+import secrets
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from feedline.core import packing
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, OptionError, shown
+from feedline.core.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
+from feedline.core.spec import MAX_BATCH_SIZE, Spec
+from feedline.loader.datasets import Dataset, Portion
+from feedline.loader.selection import checked_rows
+
+_MEMORY_PER_ROW = 128  # So that the rows, and what is made from them, stay under a quarter of the memory.
+
+
+@dataclasses.dataclass
+class _Upload:
+    request: Open
+    heard: float
+    data: bytearray = dataclasses.field(default_factory=bytearray)
+
+
+class Admission:
+    def __init__(self, catalogs: Mapping[str, Catalog], address: str, memory: int, transforms: Collection[str]) -> None:
+        self.datasets = {name: Dataset(name, catalog) for name, catalog in catalogs.items()}
+        self._address, self._most_rows, self._transforms = address, memory // _MEMORY_PER_ROW, transforms
+        self._uploads: dict[bytes, _Upload] = {}
+        self._edition = secrets.randbits(63)
+
+    def lacking(self, peer: bytes, request: Open, now: float) -> int | None:
+        """How many bytes of the subset have come, or None once nothing is lacking."""
+        if not request.rows:
+            return None
+        if request.rows > self._most_rows:
+            raise OptionError(f"subset has {request.rows:,} rows, too many for this host's memory. Use weights.")
+        if peer not in self._uploads or self._uploads[peer].request != request:
+            self._uploads[peer] = _Upload(request, now)
+        received = len(self._uploads[peer].data)
+        return received if received < 8 * request.rows else None
+
+    def take_rows(self, peer: bytes, rows: SomeRows, now: float) -> Open | None:
+        """The request to go on with, unless these rows are stale or a duplicate."""
+        upload = self._uploads.get(peer)
+        if upload is None or (rows.session, rows.start) != (upload.request.session, len(upload.data)):
+            return None
+        upload.data += rows.data
+        upload.heard = now
+        return upload.request
+
+    def expire(self, before: float) -> None:
+        self._uploads = {peer: upload for peer, upload in self._uploads.items() if upload.heard >= before}
+
+    def admit(self, peer: bytes, request: Open) -> tuple[Dataset, Portion]:
+        upload = self._uploads.pop(peer, None)
+        dataset, spec, rows = self._dataset(request.dataset), Spec.from_json(request.spec), None
+        if upload and request.rows:
+            sent = np.frombuffer(upload.data, "<i8", request.rows)
+            rows = checked_rows(sent, request.mask_length, len(dataset.catalog))
+        if spec.transform is not None and spec.transform not in self._transforms:
+            raise OptionError(
+                f"The daemon has no transform {spec.transform!r}; it has {', '.join(self._transforms) or 'none'}. "
+                'Register one with "feedline serve --transform NAME=module:function".'
+            )
+        portion = Portion(dataset, spec, rows)
+        if min(spec.batch_size, portion.selection.samples) > MAX_BATCH_SIZE:
+            raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
+        return dataset, portion
+
+    def table_part(self, ask: AskTable) -> TablePart:
+        dataset = self._dataset(ask.dataset)
+        data = packing.part(dataset.packed, ask.start, PART_BYTES)
+        return TablePart(dataset.fingerprint, self._edition, sum(map(len, dataset.packed)), ask.start, data)
+
+    def _dataset(self, name: str | None) -> Dataset:
+        if name is None and len(self.datasets) == 1:
+            name = next(iter(self.datasets))
+        if name in self.datasets:
+            return self.datasets[name]
+        served = ", ".join(f'"{shown(name)}"' for name in self.datasets)
+        if name is None:
+            raise OptionError(f"The daemon at {self._address} serves {served}. Name one as dataset.")
+        raise DataError(f"The daemon at {self._address} has no dataset {name[:200]!r}. It serves {served}.")

@@ -1,0 +1,158 @@
+"""A column from its cells, with numbers as people and spreadsheets write them."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import DataError, warn
+from feedline.core.files import can_be_a_name
+from feedline.core.texts import Texts
+
+Where = Callable[[int], str]
+"""The file and line of a row."""
+
+_EXPONENT = r"(?:[eE][-+−]?\d+)?"
+_FORMS = (
+    rf"(?:\d+[.,]?\d*|[.,]\d+){_EXPONENT}|[iI]nf(?:inity)?",
+    r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?",
+    "[1-9]\\d{0,2}(?:(?:[\u00a0\u202f'\u2019]\\d{3})+(?:[.,]\\d+)?|(?: \\d{3})+[.,]\\d+)",
+)
+NUMBER = re.compile(rf"[-+−–]?(?:{'|'.join(_FORMS)})", re.ASCII)
+_EITHER_WAY = re.compile(r"[-+−–]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN = re.compile(r"[-+.\deE\n]*", re.ASCII)
+_TIDY = str.maketrans("−–", "--", "\u00a0\u202f'\u2019 ")
+_NOTHING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+_TRUTH = {"true": True, "false": False}
+_IDENTIFIER = re.compile(r"(^|[ _/-])(id|name|key|code|note|notes|comment|caption|text)$", re.IGNORECASE)
+_FLOAT32_UP_TO = 1e5  # Beyond this, as with timestamps, float32 would lose what matters.
+
+
+def decimal_mark(cell: str) -> str:
+    """The mark that this cell proves to be the decimal one, if it is a number that proves any."""
+    marks = [mark for mark in cell if mark in ".,"]
+    if not marks or _EITHER_WAY.fullmatch(cell) or not NUMBER.fullmatch(cell):
+        return ""
+    return marks[-1] if marks.count(marks[-1]) == 1 else {".": ",", ",": "."}[marks[-1]]
+
+
+def column(
+    name: str, cells: Sequence[str], where: Where, commas: bool = False, kind: type | None = None
+) -> NDArray[Any] | Texts:
+    """Numbers, truth values or texts, as most cells are. `commas` says that the file has decimal commas.
+
+    With `kind`, every cell must be a number.
+    """
+    with contextlib.suppress(ValueError, OverflowError):
+        return _plain_numbers(cells, commas, kind)
+    distinct = dict.fromkeys(cells)
+    filled = [cell for cell in distinct if cell.lower() not in _NOTHING]
+    truths = {cell: _TRUTH[cell.lower()] for cell in filled if cell.lower() in _TRUTH}
+    numbers = list(filter(NUMBER.fullmatch, filled))
+    if not numbers and not truths and kind is None:
+        return texts(name, cells, where)
+    known = {*numbers, *truths}
+    if odd := [cell for cell in filled if cell not in known]:
+        odd_set = set(odd)
+        count, others = sum(map(known.__contains__, cells)), sum(map(odd_set.__contains__, cells))
+        is_identifier = bool(_IDENTIFIER.search(name))
+        if kind or (count >= others and not is_identifier):
+            raise DataError(
+                f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, which is no number, and "
+                f"{'it must be one' if kind else 'most of that column is'}. Correct the cell."
+            )
+        if 9 * count >= others and not is_identifier:
+            warn(f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, so its numbers are read as text too.")
+        return texts(name, cells, where)
+    values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
+    if any(type(value) is int and abs(value) >= 2**63 for value in values.values()) and kind is None:
+        return texts(name, cells, where)  # A long serial number, which a float would spoil.
+    if len(known) < len(distinct):
+        _report_gaps(name, [row for row, cell in enumerate(cells) if cell not in known], where, bool(kind))
+    return narrowed(np.array([values.get(cell, np.nan) for cell in cells], kind))
+
+
+def _plain_numbers(cells: Sequence[str], commas: bool, kind: type | None) -> NDArray[Any]:
+    """The usual column, at a tenth of the cost. Raises `ValueError` for any other."""
+    whole = "\n".join(cells)
+    if commas and "." in whole:
+        raise ValueError
+    whole = whole.replace(",", ".") if commas else whole
+    if not _PLAIN.fullmatch(whole) or whole.count("\n") >= len(cells):
+        raise ValueError
+    is_float = kind is float or any(sign in whole for sign in ".eE")
+    return narrowed(np.array(whole.split("\n") if commas else cells, np.float64 if is_float else np.int64))
+
+
+def _values(name: str, numbers: Iterable[str], cells: Sequence[str], where: Where, commas: bool) -> dict[str, float]:
+    marks = {cell: decimal_mark(cell) for cell in numbers}
+    proven = set(marks.values()) - {""}
+    values: dict[str, float] = {}
+    for cell, mark in marks.items():
+        if not mark and _EITHER_WAY.fullmatch(cell):
+            likely = proven or {"," if commas else "."} & set(cell)
+            if len(likely) != 1:
+                raise DataError(
+                    f"{where(cells.index(cell))}: {name!r} is {cell!r}, where the mark could stand for decimals or "
+                    "for thousands. Write the column's numbers with one decimal mark and no thousands."
+                )
+            [mark] = likely
+        plain = cell.replace("," if mark == "." else ".", "").replace(",", ".").translate(_TIDY)
+        values[cell] = int(plain) if plain.lstrip("+-").isdigit() and len(plain) < 1000 else float(plain)
+    return values
+
+
+def _report_gaps(name: str, rows: list[int], where: Where, is_required: bool) -> None:
+    more = f", as in {len(rows) - 1:,} more rows" if len(rows) > 1 else ""
+    problem = f"{where(rows[0])}: {name!r} is empty{more}."
+    if is_required or name in ("label", "episode"):
+        raise DataError(f"{problem} Fill it in, or remove the row.")
+    warn(f"{problem} The column is read as floats, with NaN there.")
+
+
+def narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    """Floats as models take them."""
+    is_small = array.dtype.kind == "f" and np.abs(array[np.isfinite(array)]).max(initial=0) < _FLOAT32_UP_TO
+    return array.astype(np.float32) if is_small else array
+
+
+def texts(name: str, cells: Sequence[str], where: Where) -> Texts:
+    try:
+        return Texts.of([cells])
+    except ValueError:
+        row = next(row for row, cell in enumerate(cells) if cell and not can_be_a_name(cell))
+        raise DataError(f"{where(row)}: {name!r} is {cells[row][:60]!r}, which is damaged text. Correct it.") from None
+
+
+def as_text(values: list[Any]) -> list[str]:
+    """JSON's values as cells."""
+    return [each.strip() if type(each) is str else "" if each is None else json.dumps(each) for each in values]
+
+
+def from_json(name: str, values: list[Any], where: Where, kind: type | None = None) -> NDArray[Any] | Texts:
+    """`column` for JSON's values, which can also be lists of numbers."""
+    kinds = set(map(type, values))
+    if kinds <= {int, float} or kinds in ({bool}, {list}):
+        with contextlib.suppress(ValueError, OverflowError):
+            array = np.array(values)
+            if array.dtype.kind in "bif" and not np.isnan(array).any():
+                return narrowed(array.astype(kind or array.dtype))
+    if lists := [row for row, each in enumerate(values) if type(each) is list]:
+        first = values[lists[0]]
+        odd = (row for row, each in enumerate(values) if type(each) is not list or len(each) != len(first))
+        if (row := next(odd, None)) is not None and any(type(each) is not str for each in first):
+            warn(f"{where(row)}: {name!r} is not a list of {len(first)}, so the column is kept as JSON text.")
+        return texts(name, as_text(values), where)
+    cells = as_text(values)
+    if kind is None:
+        return column(name, cells, where)
+    filled = [row for row, cell in enumerate(cells) if cell.lower() not in _NOTHING]
+    if len(filled) < len(cells):
+        _report_gaps(name, sorted(set(range(len(cells))).difference(filled)), where, is_required=False)
+    array = np.full(len(cells), np.nan)
+    array[filled] = column(name, [cells[row] for row in filled], lambda at: where(filled[at]), kind=kind)
+    return narrowed(array)

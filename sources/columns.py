@@ -1,0 +1,24 @@
+"""A dict of columns, or a data frame."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, listed
+from feedline.core.files import Files
+from feedline.core.values import column_of
+
+
+def recognizes(source: object) -> bool:
+    return isinstance(source, Mapping) or (hasattr(source, "columns") and hasattr(source, "__getitem__"))
+
+
+def read(source: Any) -> Catalog:
+    names = sorted(source if isinstance(source, Mapping) else source.columns, key=lambda name: name != "image")
+    columns: dict[str, Column] = {}
+    for name in names:
+        rows = len(next(iter(columns.values()))) if columns else None
+        columns[name] = column_of(name, source[name], rows, holds_images=name == "image")
+    if not any(isinstance(column, Files) for column in columns.values()):
+        raise DataError(f'A dict of columns needs an "image" that holds paths; this has {listed(names) or "nothing"}.')
+    return Catalog.of(columns)

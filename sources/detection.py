@@ -1,0 +1,112 @@
+"""What lies at a path, and which reader takes it."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.files import has_image_extension
+from feedline.sources import folder, manifest, paths, pattern, shards, tub, udacity, unpacking
+
+OnFound = Callable[[int], None]
+"""Told the number of samples each time that more are found."""
+
+# The first whose test passes reads the source.
+FORMATS: dict[str, tuple[Callable[[str], bool], Callable[[str, OnFound], Catalog]]] = {
+    "tub": (tub.recognizes, tub.read),
+    "udacity": (udacity.recognizes, udacity.read),
+    "folder": (os.path.isdir, folder.read),
+    "webdataset": (unpacking.is_tar, shards.read),
+    "manifest": (manifest.recognizes, manifest.read),
+}
+_RECORDINGS = ("tub", "udacity")
+_SIGNS_OF_A_RECORDING = ("driving_log.csv", ".catalog", "meta.json")
+_LOOKED_AT = 256
+
+
+class Part(NamedTuple):
+    kind: str
+    """Empty for what goes with any other."""
+    name: str
+    catalog: Catalog
+
+
+def _is_recording(path: str) -> bool:
+    return any(FORMATS[name][0](path) for name in _RECORDINGS)
+
+
+def is_a_source(path: str) -> bool:
+    """By its name, or as a folder. It need not exist."""
+    return os.path.isdir(path) or unpacking.is_named_as_tar(path) or path.lower().endswith((".zip", *manifest.ENDINGS))
+
+
+def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
+    if not os.path.exists(path):
+        if not pattern.is_pattern(path):
+            where = "" if os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
+            raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
+        return _matching(path, format, on_found)
+    if unpacking.is_zip(path):
+        return parts_at(_innermost(unpacking.files_of_zip(path)), format, on_found)
+    if format != "webdataset" and unpacking.is_tar(path):
+        plain, members = shards.listing(path)
+        if format or any(name.endswith(_SIGNS_OF_A_RECORDING) and _is_sign(name) for name, _, _ in members):
+            return parts_at(_innermost(unpacking.files_of_tar(path, plain, members)), format, on_found)
+        return [Part("webdataset", path, shards.of_members(path, plain, members, on_found))]
+    if format != "folder" and (inside := _collection(path)):
+        return [part for each in inside for part in parts_at(each, format, on_found)]
+    if format is None and paths.is_image_file(path):
+        return [Part("", path, paths.read([path]))]
+    format = format or next((name for name, (recognizes, _) in FORMATS.items() if recognizes(path)), None)
+    if format is None:
+        raise DataError(
+            f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, a tub, a "
+            "Udacity log, tar shards, a glob or a list of paths."
+        )
+    return [Part(format, path, FORMATS[format][1](path, on_found))]
+
+
+def _is_sign(name: str) -> bool:
+    base = name.rpartition("/")[2]
+    return base in _SIGNS_OF_A_RECORDING or base.startswith("catalog_")
+
+
+def _matching(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
+    """Images if it matches any, and otherwise the sources that it does."""
+    spelled = pattern.spelled_out(glob)
+    if not any(map(pattern.has_wildcard, spelled)) and not any(map(has_image_extension, spelled)):
+        return [part for each in spelled for part in parts_at(each, format, on_found)]
+    if catalog := pattern.images(glob, on_found):
+        return [Part("glob", glob, catalog)]
+    found = [
+        each for each in pattern.others(glob) if is_a_source(each) and (not os.path.isdir(each) or _is_recording(each))
+    ]
+    if not found:
+        raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
+    return [part for each in found for part in parts_at(each, format, on_found)]
+
+
+def _collection(path: str) -> list[str]:
+    """The recordings or shards in a folder that holds those, and not images or class folders."""
+    if not os.path.isdir(path) or _is_recording(path):
+        return []
+    some = [os.path.join(path, name) for name in folder.entries(path, _LOOKED_AT)]
+    if any(map(has_image_extension, some)):
+        return []
+    if any(os.path.isdir(each) and _is_recording(each) for each in some):
+        folders = [os.path.join(path, name) for name in folder.listing(path)[0]]
+        found = list(filter(_is_recording, folders))
+        if others := [os.path.basename(each) for each in folders if each not in found]:
+            warn(f"{shown(path)} holds recordings. These other folders in it are left out: {listed(others, 5)}.")
+        return found
+    if any(map(os.path.isdir, some)):
+        return []
+    return [os.path.join(path, name) for name in sorted(folder.entries(path)) if unpacking.is_named_as_tar(name)]
+
+
+def _innermost(path: str) -> str:
+    """Archives often wrap everything in one folder."""
+    while len(names := folder.entries(path, 2)) == 1 and os.path.isdir(inner := os.path.join(path, names[0])):
+        path = inner
+    return path

@@ -1,0 +1,103 @@
+"""Finding the files that a manifest means, when it was written on another system."""
+
+import contextlib
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from feedline.core.files import Files, has_image_extension
+from feedline.sources import cells, text
+
+_MOST_FOLDERS = 20_000
+_PROBES = 64
+_ON_WINDOWS = re.compile(r"[A-Za-z]:/|//")
+
+
+def _folded(name: str) -> str:
+    """Equal for names that Windows or macOS would take for one."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", text.from_windows(name)).casefold()
+
+
+def files(name: str, written: Sequence[str], root: str, where: cells.Where) -> Files:
+    """A path stays as it was written unless it does not exist and exactly one file is like it."""
+    paths = "\0".join(written).replace("\\", "/").split("\0")
+    # `texts` has the words for a zero byte.
+    paths = _Finder(root).mended(paths) if len(paths) == len(written) else list(written)
+    return Files.under(root, cells.texts(name, paths, where))
+
+
+def spelled(folder: str, name: str) -> str | None:
+    """The path of a folder's entry, whatever its letter case."""
+    if os.path.exists(path := os.path.join(folder, name)):
+        return path
+    found = _Finder(folder).entry("", name)
+    return found and os.path.join(folder, found)
+
+
+class _Finder:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._entries: dict[str, set[str]] = {}
+        self._alike: dict[str, dict[str, str | None]] = {}
+        self._folders = {"": "", "/": "/"}
+
+    def mended(self, paths: list[str]) -> list[str]:
+        parts = [path.rfind("/") + 1 for path in paths]
+        folders = {path[:cut] for path, cut in zip(paths, parts, strict=True)}
+        # Listing folders costs far less than looking for each file, unless nearly each has its own.
+        probes = (os.path.join(self._root, path) for path in paths[:: len(paths) // _PROBES + 1])
+        if len(folders) > _MOST_FOLDERS and all(map(os.path.lexists, probes)):
+            return paths
+        real = {folder: self._folder(folder) for folder in folders}
+        known = {folder: self._listing(real[folder]) if real[folder] == folder else set() for folder in folders}
+        for row, (path, cut) in enumerate(zip(paths, parts, strict=True)):
+            if path[cut:] not in known[path[:cut]] and path:
+                folder = real[path[:cut]]
+                paths[row] = folder + (self.entry(folder, path[cut:]) or path[cut:])
+        return paths
+
+    def _listing(self, folder: str) -> set[str]:
+        if folder not in self._entries:
+            self._entries[folder] = set()
+            with contextlib.suppress(OSError, ValueError):
+                self._entries[folder] = set(os.listdir(os.path.join(self._root, folder) or "."))
+        return self._entries[folder]
+
+    def entry(self, folder: str, name: str) -> str | None:
+        """It may differ in letter case or accents' encoding, or have an image's extension that was left out."""
+        if name in self._listing(folder):
+            return name
+        if folder not in self._alike:
+            entries = self._listing(folder)
+            stems = [(entry.rpartition(".")[0], entry) for entry in entries if has_image_extension(entry)]
+            self._alike[folder] = _unique(stems) | _unique([(entry, entry) for entry in entries])
+        return self._alike[folder].get(_folded(name))
+
+    def _folder(self, folder: str) -> str:
+        """With its last slash. Another machine's drive gives way to the longest tail that exists here."""
+        if folder not in self._folders:
+            self._folders[folder] = folder
+            if not self._exists(folder):
+                parts = folder[:-1].split("/")
+                starts = range(1, len(parts) + 1) if _ON_WINDOWS.match(folder) else [0]
+                found = (self._descended(parts[start:]) for start in starts)
+                self._folders[folder] = next(filter(self._exists, found), folder)
+        return self._folders[folder]
+
+    def _descended(self, parts: list[str]) -> str:
+        below = ""
+        for part in parts:
+            below += ((part not in ("", ".", "..") and self.entry(below, part)) or part) + "/"
+        return below
+
+    def _exists(self, folder: str) -> bool:
+        return os.path.isdir(os.path.join(self._root, folder))
+
+
+def _unique(names: list[tuple[str, str]]) -> dict[str, str | None]:
+    alike: dict[str, str | None] = {}
+    for name, entry in names:
+        key = _folded(name)
+        alike[key] = None if key in alike else entry
+    return alike

@@ -1,0 +1,74 @@
+"""Several sources as one, in the order given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.files import Files
+from feedline.core.texts import Texts
+from feedline.sources import cells
+
+
+def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
+    """Classes are merged by name, and episodes are numbered on."""
+    if len(parts) == 1:
+        return parts[0]
+    first = next(iter(parts[0].images))
+    # Manifests may each have their own name for the images.
+    columns = [{first: part.first} | part.columns for part in parts]
+    own_firsts = {next(iter(part.images)) for part in parts} - {first}
+    made: dict[str, Column] = {}
+    for name in dict.fromkeys(name for each in columns for name in each):
+        if lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
+            if name == "label":
+                raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
+            if name not in own_firsts:
+                warn(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
+        else:
+            made[name] = _column(name, [each[name] for each in columns], names)
+    classes = sorted({name for part in parts for name in part.classes})
+    if all(part.classes == parts[0].classes for part in parts):
+        classes = parts[0].classes
+    elif unnamed := [source for source, part in zip(names, parts, strict=True) if not part.classes]:
+        raise DataError(f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind.")
+    else:
+        numbers = {name: number for number, name in enumerate(classes)}
+        renumbered = (np.array([numbers[name] for name in part.classes]) for part in parts)
+        labels = (part.numbers["label"] for part in parts)
+        made["label"] = np.concatenate(
+            [np.where(old < 0, old, new[old]) for new, old in zip(renumbered, labels, strict=True)]
+        )
+    if "episode" not in made:
+        return Catalog(made, classes)
+    episodes, count = [], 0
+    for part in parts:
+        distinct, own = np.unique(part.numbers["episode"], return_inverse=True, axis=0)
+        episodes.append(own.ravel() + count)
+        count += len(distinct)
+    keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
+    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys)
+
+
+def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:
+    kinds = [_kind(piece) for piece in pieces]
+    for kind, source in zip(kinds, sources, strict=True):
+        if kind != kinds[0]:
+            raise DataError(
+                f"The column {name!r} holds {kinds[0]} in {shown(sources[0])} and {kind} in {shown(source)}. "
+                "Correct one, or index each and remove that column."
+            )
+    if isinstance(pieces[0], Files | Texts):
+        return type(pieces[0]).joined(pieces)
+    numbers: NDArray[Any] = np.concatenate(pieces)
+    # A column of floats can be all zeros in one source, and so be read as whole numbers there.
+    return numbers if any(piece.dtype == numbers.dtype for piece in pieces) else cells.narrowed(numbers)
+
+
+def _kind(column: Column) -> str:
+    if isinstance(column, np.ndarray):
+        return "numbers" if column.ndim == 1 else f"arrays of shape {column.shape[1:]}"
+    return "images" if isinstance(column, Files) else "text"

@@ -1,0 +1,117 @@
+"""A list of images with their labels: CSV, TSV, JSON Lines, or `path label` lines."""
+
+import collections
+import os
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.files import has_image_extension
+from feedline.core.texts import Texts
+from feedline.sources import cells, finding, grid, records, text
+
+ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson")
+_LABEL_NAMES = ("label", "labels", "class", "class_name", "class name", "category", "target")
+_PROBES = 32
+
+
+def is_named_so(path: str) -> bool:
+    return path.lower().endswith(ENDINGS) and os.path.isfile(path)
+
+
+def recognizes(path: str) -> bool:
+    return is_named_so(path) or (os.path.isfile(path) and "\0" not in text.read(path, 4096))
+
+
+def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
+    content, root = text.read(path), os.path.realpath(os.path.dirname(path))
+    if records.is_json(content) or (content.strip() and path.lower().endswith((".jsonl", ".ndjson"))):
+        values, lines = records.read(path, content)
+        sheet = grid.Grid(path, list(values), [], lines)
+        names, columns = column_names(sheet), list(values.values())
+        paths = {
+            at: cells.as_text(each)
+            for at, each in enumerate(columns)
+            if str in map(type, each[:_PROBES]) or grid.IMAGE_NAMES.fullmatch(names[at])
+        }
+    else:
+        sheet = grid.read(path, content)
+        names, columns = column_names(sheet), sheet.columns
+        paths = dict(enumerate(columns))
+    del content
+    images = _image_columns(paths, names, root)
+    if not images:
+        raise DataError(f'{shown(path)} has no column of images among {listed(names)}. Name that column "path".')
+    if sheet.header is None:
+        others = [at for at in range(len(names)) if at not in images and any(columns[at])]
+        names[images[0]] = "image"
+        for at in [at for at in others if at > images[0]][:1] or others[-1:]:
+            names[at] = "label"
+    if not all(paths[images[0]]):
+        raise DataError(
+            f"{sheet.where(paths[images[0]].index(''))} names no image in {names[images[0]]!r}. Fill it in, or "
+            "remove the row."
+        )
+    made: dict[str, Column] = {names[at]: finding.files(names[at], paths[at], root, sheet.where) for at in images}
+    if has_image_extension(paths[images[0]][0]) and not grid.names_an_image(last := paths[images[0]][-1], root):
+        warn(f"{sheet.where(-1)} is taken as a sample, though {last[:60]!r} is no image. If it is a total, remove it.")
+    label = next((name for name in _LABEL_NAMES if name in names and name not in made), None)
+    for at, name in enumerate(names):
+        if at not in images and (any(columns[at]) or not name.startswith("column")):
+            name = "label" if name == label else f"source_{name}" if name in ("index", "image") else name
+            made[name] = _column(name, columns[at], sheet)
+            if name == "label" and label:
+                made[label] = made[name]
+    return Catalog.of(made)
+
+
+def column_names(sheet: grid.Grid) -> list[str]:
+    """In lower case. A column with no name is called after its place."""
+    given = sheet.header or [""] * len(sheet.columns)
+    names = [" ".join(name.lstrip("# ").lower().split()) or f"column{at + 1}" for at, name in enumerate(given)]
+    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
+        raise DataError(f"{shown(sheet.path)} has two columns named {twice[0]!r} in its header. Rename one.")
+    return names
+
+
+def _image_columns(columns: dict[int, list[str]], names: list[str], root: str) -> list[int]:
+    """Their places, the one to give by default first: one whose files exist, and then one that is named so."""
+    ranked = []
+    for at, column in columns.items():
+        probes = list(filter(None, column[:: len(column) // _PROBES + 1])) or list(filter(None, column))[:_PROBES]
+        is_named = bool(grid.IMAGE_NAMES.fullmatch(names[at]))
+        has_extensions = 2 * sum(map(has_image_extension, probes)) > len(probes)
+        exists = any(grid.names_an_image(probe, root) and "://" not in probe for probe in probes)
+        if has_extensions or exists or (is_named and probes):
+            ranked.append((not exists, not has_extensions, not is_named, at))
+    ranked.sort()
+    # Beside a column of paths, one of bare numbers is an id, even if files happen to have those names.
+    return [at for place, (_, is_bare, _, at) in enumerate(ranked) if not (place and is_bare)]
+
+
+def _column(name: str, values: Sequence[Any], sheet: grid.Grid) -> Column:
+    if sheet.columns:
+        column = cells.column(name, values, sheet.where, sheet.commas)
+    else:
+        column = cells.from_json(name, list(values), sheet.where)
+    if name != "label":
+        return column
+    if isinstance(column, np.ndarray):  # Spreadsheets and pandas write whole numbers as 1.0.
+        is_whole = column.ndim == 1 and np.isfinite(column).all() and not (column % 1).any()
+        return column.astype(np.int64) if is_whole else column
+    labels = column.tolist()
+    if "" in labels:
+        raise DataError(f"{sheet.where(labels.index(''))}: 'label' is empty. Fill it in, or remove the row.")
+    composed = {label: unicodedata.normalize("NFC", label) for label in dict.fromkeys(labels)}
+    spellings: dict[str, str] = {}
+    for written, label in composed.items():
+        if (
+            first := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(".,;"), label)
+        ) != label:
+            warn(f"{sheet.where(labels.index(written))}: the label {label!r} is taken as another class than {first!r}.")
+            break
+    return Texts.of([list(map(composed.__getitem__, labels))])

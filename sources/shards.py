@@ -1,0 +1,113 @@
+"""A WebDataset shard. A sample is the consecutive members that share a name up to the base name's first dot."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.files import ABSENT, EXTENSIONS, Files, Home, edition
+from feedline.core.texts import Texts
+from feedline.sources import cells, tar, unpacking
+
+_MOST_COLUMNS = 64
+_LONGEST_LABEL = 1000
+_NO_DATA = re.compile(r"(^|/)(\.|__\w+__(/|$)|__MACOSX/)")
+Sample = tuple[str, dict[str, tar.Member]]
+"""The name that its members share, and each by the rest of its name in lower case."""
+
+
+def listing(path: str) -> tuple[str, list[tar.Member]]:
+    """The plain tar to read, and its members."""
+    plain = unpacking.plain_tar(path)
+    try:
+        with open(plain, "rb") as file:
+            return plain, [member for member in tar.members(file, path) if not _NO_DATA.search(member[0])]
+    except OSError as error:
+        raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def read(path: str, on_found: Callable[[int], None]) -> Catalog:
+    return of_members(path, *listing(path), on_found)
+
+
+def of_members(path: str, plain: str, members: list[tar.Member], on_found: Callable[[int], None]) -> Catalog:
+    everything = list(_samples(members))
+    kinds = [kind for kind in {k: 0 for _, parts in everything for k in parts} if f".{kind}".endswith(EXTENSIONS)]
+    if not kinds or len(kinds) > _MOST_COLUMNS:
+        raise DataError(
+            f"{shown(path)} has {len(kinds) or 'no'} kinds of image. The members of a shard are named like 001.jpg and "
+            "001.cls, with no dot before the extension."
+        )
+    image_kinds = set(kinds)
+    samples = [sample for sample in everything if not image_kinds.isdisjoint(sample[1])]
+    if len(samples) < len(everything):
+        _report_strays(path, [key for key, parts in everything if image_kinds.isdisjoint(parts)], samples)
+    with open(plain, "rb") as file:
+        home = Home(
+            os.fsencode(os.path.abspath(plain)), os.fsencode(os.path.abspath(path)), edition(os.fstat(file.fileno()))
+        )
+        columns: dict[str, Column] = {name: _files(home, samples, own) for name, own in _groups(kinds, samples).items()}
+        if any("cls" in parts for _, parts in samples):
+            columns["label"] = _labels(path, file, samples)
+    on_found(len(samples))
+    return Catalog.of(columns)
+
+
+def _samples(members: list[tar.Member]) -> Iterator[Sample]:
+    key, parts = "", dict[str, tar.Member]()
+    for member in members:
+        name = member[0]
+        if (dot := name.find(".", name.rfind("/") + 1)) > 0:
+            kind = name[dot + 1 :].lower()
+            if parts and (name[:dot] != key or kind in parts):
+                yield key, parts
+                parts = {}
+            key, parts[kind] = name[:dot], member
+    if parts:
+        yield key, parts
+
+
+def _report_strays(path: str, strays: list[str], samples: list[Sample]) -> None:
+    if apart := {key for key, _ in samples}.intersection(strays):
+        raise DataError(
+            f"In {shown(path)}, the members of {shown(min(apart))} are not next to each other. Pack it again with "
+            '"tar --sort=name".'
+        )
+    warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
+
+
+def _groups(kinds: list[str], samples: list[Sample]) -> dict[str, list[str]]:
+    """The kinds in each column. Plain extensions are one column, "image", unless a sample has several."""
+    plain = sorted((kind for kind in kinds if "." not in kind), key=lambda kind: EXTENSIONS.index(f".{kind}"))
+    groups = {kind: [kind] for kind in (*plain, *kinds)}
+    if len(plain) > 1 and any(len(parts.keys() & plain) > 1 for _, parts in samples):
+        return groups
+    return ({"image": plain} if plain else {}) | {kind: own for kind, own in groups.items() if kind not in plain}
+
+
+def _files(home: Home, samples: list[Sample], kinds: list[str]) -> Files:
+    found = [
+        parts.get(kinds[0]) or next((parts[kind] for kind in kinds if kind in parts), (f"{key}.{kinds[0]}", 0, -1))
+        for key, parts in samples
+    ]
+    places = np.array([(0, offset, ABSENT if length < 0 else length) for _, offset, length in found], np.int64)
+    aliases = tuple(kind.rpartition(".")[0] or kind for kind in kinds)
+    return Files((home,), Texts.of([[name for name, _, _ in found]]), places, aliases=aliases)
+
+
+def _labels(path: str, file: BinaryIO, samples: list[Sample]) -> Column:
+    def where(row: int) -> str:
+        return shown(f"{path}/{samples[row][0]}.cls")
+
+    labels: list[str] = []
+    for _, parts in samples:
+        _, offset, length = parts.get("cls", ("", 0, 0))
+        data = os.pread(file.fileno(), max(0, min(length, _LONGEST_LABEL)), offset)
+        if not (label := data.decode("utf-8-sig", "surrogateescape").strip()):
+            raise DataError(f"{where(len(labels))} is missing or empty, and other samples have a label. Add it.")
+        labels.append(label)
+    return cells.column("label", labels, where)

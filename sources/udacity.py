@@ -1,0 +1,118 @@
+"""A recording of Udacity's driving simulator: driving_log.csv beside an IMG folder."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, shown
+from feedline.core.files import has_image_extension
+from feedline.sources import cells, finding, grid, manifest, text
+
+_LOG = "driving_log.csv"
+_CAMERAS = ("center", "left", "right")
+_RANGES = {"steering": (-1, 1), "throttle": (0, 1), "brake": (0, 1), "speed": (0, 1000)}
+_NAMES = [*_CAMERAS, *_RANGES]
+_PATH = rf'(.*?{grid.IMAGE_END})"?\s*'
+_THREE_PATHS = re.compile(rf"{_PATH},{_PATH},{_PATH},(.*)")
+_FROM_THE_SIMULATOR = re.compile(r"center_\d{4}_\d\d_.*left_\d{4}_\d\d_.*right_\d{4}_\d\d_", re.IGNORECASE)
+_TIME = re.compile(r"_(\d{4})_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d{3})\.\w+$", re.MULTILINE | re.ASCII)
+_TIME_LENGTH = len("2020_01_02_10_00_00_100")
+_GAP_MS = 1000
+
+
+def recognizes(path: str) -> bool:
+    if os.path.isdir(path):
+        return any(os.path.isfile(os.path.join(path, name)) for name in (_LOG, _LOG.upper(), "Driving_Log.csv"))
+    if not manifest.is_named_so(path):
+        return False
+    start = text.read(path, 4096)
+    is_like_one = _FROM_THE_SIMULATOR.search(start) and "{" not in start
+    return os.path.basename(path).lower() == _LOG or bool(is_like_one and finding.spelled(os.path.dirname(path), "IMG"))
+
+
+def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
+    if os.path.isdir(path):
+        path = finding.spelled(path, _LOG) or os.path.join(path, _LOG)
+    root = os.path.realpath(os.path.dirname(path))
+    sheet = grid.read(path, text.read(path), len(_NAMES), _mended)
+    names = manifest.column_names(sheet)
+    if not {"center", "steering"} <= set(names):
+        if len(names) < len(_NAMES):
+            raise DataError(
+                f"{shown(path)} has {len(names)} columns, and a Udacity log has {', '.join(_NAMES)}. To read it as "
+                'any other list of images, pass format="manifest".'
+            )
+        names[: len(_NAMES)] = _NAMES
+    columns: dict[str, Column] = {}
+    episodes = np.zeros(len(sheet.lines), np.int64)
+    for name, column in sorted(zip(names, sheet.columns, strict=True), key=lambda pair: pair[0] != "center"):
+        if name in _CAMERAS:
+            bases = [path[max(path.rfind("/"), path.rfind("\\")) + 1 :] for path in column]
+            if name == "center":
+                if not all(named := list(map(has_image_extension, bases))):
+                    raise DataError(f"{sheet.where(named.index(False))} names no image. Fill it in, or remove the row.")
+                episodes = _episodes(bases)
+            if any(bases):
+                columns[name] = finding.files(name, [base and "IMG/" + base for base in bases], root, sheet.where)
+        elif name in _RANGES or any(column):
+            kind = float if name in _RANGES else None
+            columns[f"source_{name}" if name == "index" else name] = cells.column(
+                name, column, sheet.where, sheet.commas, kind
+            )
+    return Catalog.of(columns | {"episode": columns.get("episode", episodes)})
+
+
+def _mended(line: str, width: int, where: str) -> list[str] | None:
+    """A line with too many commas has them in its folders' names, or as decimal marks."""
+    if not (found := _THREE_PATHS.match(line)):
+        return None
+    *paths, rest = found.groups()
+    pieces = re.sub(r"[,\s]+$", "", rest).split(",")
+    count = width - len(_CAMERAS)
+    if len(pieces) <= count:
+        return [*paths, *(piece.strip(' "') for piece in pieces)]
+    # A comma before a space is a separator. Any other could be either.
+    doubtful = [
+        at for at in range(1, len(pieces)) if pieces[at][:1].isdigit() and "." not in pieces[at] + pieces[at - 1]
+    ]
+    if len(pieces) > 2 * count or width != len(_NAMES):
+        doubtful = doubtful if len(doubtful) == len(pieces) - count else []
+    readings = [_joined(pieces, marks) for marks in itertools.combinations(doubtful, len(pieces) - count)]
+    if len(readings) > 1:
+        readings = [numbers for numbers in readings if all(map(_is_within, numbers, _RANGES.values()))]
+        if len(readings) != 1:
+            raise DataError(
+                f"{where}: in {rest.strip()[:80]!r} it is not clear which commas are decimal marks. Separate the "
+                "cells with semicolons or with a comma and a space, or record with a decimal point."
+            )
+    return [*paths, *readings[0]] if readings else None
+
+
+def _joined(pieces: list[str], marks: tuple[int, ...]) -> list[str]:
+    whole = "".join(("." if at in marks else ",") + piece for at, piece in enumerate(pieces))
+    return [number.strip(' "') for number in whole[1:].split(",")]
+
+
+def _is_within(number: str, limits: tuple[int, int]) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", number)) and limits[0] <= float(number) <= limits[1]
+
+
+def _episodes(names: list[str]) -> NDArray[np.int64]:
+    """A gap or a step back in the names' times starts one. Rows with no time stay with the row before."""
+    timed = [(row, found.start() + 1) for row, name in enumerate(names) if (found := _TIME.search(name))]
+    stamps = "".join([names[row][at : at + _TIME_LENGTH] for row, at in timed]).encode()
+    digits = np.frombuffer(stamps, np.uint8).reshape(-1, _TIME_LENGTH) - ord("0")
+    year, month, day, hour, minute, second, milli = (
+        digits[:, start:end] @ 10 ** np.arange(end - start)[::-1]
+        for start, end in ((0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19), (20, 23))
+    )
+    days = (12 * (year - 1970) + month - 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64) + day
+    gaps = np.diff((((days * 24 + hour) * 60 + minute) * 60 + second) * 1000 + milli)
+    starts = np.zeros(len(names), np.int64)
+    starts[[row for row, _ in timed[1:]]] = (gaps > _GAP_MS) | (gaps < 0)
+    return np.cumsum(starts)

@@ -1,0 +1,51 @@
+"""Each example runs on a small made-up dataset, and learns."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.pictures import picture, write
+from tests.recordings import write_tub, write_udacity
+
+pytest.importorskip("torch")
+pytestmark = [pytest.mark.extras, pytest.mark.timeout(400)]
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def figures(name, *arguments, launcher=()):
+    """The numbers on each line that it prints."""
+    command = [sys.executable, *launcher, EXAMPLES / name, *map(str, arguments)]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [list(map(float, re.findall(r"\d+\.?\d*", line))) for line in done.stdout.splitlines()]
+
+
+def test_the_vae_reconstructs_a_live_frame(tmp_path):
+    (_, first), *_, (_, last), (numbers, error) = figures("vae_on_a_tub.py", write_tub(tmp_path, range(160)), 15)
+    assert last < first / 4 and numbers == 16 and error < first / 4
+
+
+def test_steering_beats_driving_straight_on_frames_that_it_has_not_seen(tmp_path):
+    *_, (_, error, straight) = figures("steering.py", write_udacity(tmp_path, range(0, 35_000, 70)), 3)
+    assert error < straight / 10
+
+
+def test_classification_under_torchrun(tmp_path):
+    for i in range(240):
+        stripes = np.indices((40, 40))[i % 2] // 4 % 2 if i % 3 else np.zeros((40, 40))
+        write(
+            tmp_path / f"{i % 2 if i % 3 else 'plain'}/{i}.jpg",
+            picture(i, 40, 40) // 2 + 120 * np.uint8(stripes[..., None]),
+        )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
+    *_, (_, right, samples) = figures("classify.py", tmp_path, 8, launcher=torchrun)
+    assert right > 0.9 * samples > 25

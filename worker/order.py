@@ -1,0 +1,45 @@
+"""What a worker keeps for one stream."""
+
+import dataclasses
+import hashlib
+
+from feedline.core.messages import Assign
+from feedline.core.spec import Spec
+from feedline.core.views import sources_of, views_of
+from feedline.imaging.masks import MaskRenderer
+from feedline.imaging.rendering import Renderer
+from feedline.worker.cache.shelf import Shelf, Shelves
+from feedline.worker.seeding import Seeded
+from feedline.worker.slots import Slots
+
+
+@dataclasses.dataclass
+class Source:
+    """A column that is read, once for each sample however many views show it."""
+
+    column: str
+    renderer: Renderer
+    shelf: Shelf | None = None
+
+
+class Order:
+    def __init__(self, spec: Spec, transform: Seeded | None) -> None:
+        self.spec, self.transform, self.slots = spec, transform, Slots(spec.transport == "auto")
+        self.renderer, self.mask_renderer = Renderer(spec), MaskRenderer(spec)
+        views = views_of(spec.images)
+        read = sources_of(views)
+        self.sources = [Source(column, self.mask_renderer if is_mask else self.renderer) for column, is_mask in read]
+        self.views = [(view, read.index((view.column, view.mask is not None))) for view in views]
+        """Each with the number of its source."""
+        self.pictures = [view.key for view in views if view.mask is None]
+        self.is_fused = self.renderer.is_fused and len(self.pictures) == len(views)
+        self.independent_draws = 1 + max(view.repeat for view in views)
+
+    def open_shelves(self, shelves: Shelves, assign: Assign) -> None:
+        """Call before each batch, since room may have come free."""
+        for source in self.sources:
+            if source.shelf:
+                source.shelf.is_full = False
+            else:
+                key = assign.dataset, source.column, type(source.renderer).__name__, source.renderer.settled_stages
+                source.shelf = shelves.open(hashlib.sha256(ascii(key).encode()).hexdigest(), assign.samples)
