@@ -79,7 +79,10 @@ def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
             if rows != args.rows:
                 raise RuntimeError(f"{title}: {rows:,} rows were indexed, and {args.rows:,} written.")
         path.unlink()
-        yield Finding.at_most(title, median(seconds), SECONDS_FOR_A_MILLION * args.rows / 1e6, "s", spread(seconds))
+        if name.endswith(".tar"):  # It has no rows to read: real shards take as long as their disk does.
+            yield Finding(title, median(seconds), "s", note=spread(seconds))
+        else:
+            yield Finding.at_most(title, median(seconds), SECONDS_FOR_A_MILLION * args.rows / 1e6, "s", spread(seconds))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ class Renderer:
         self.settled_stages = repr((spec.roi, spec.max_side, None if self._crops_at_random else later))
         """Equal for two specs if `settled` gives the same pixels for both."""
 
-    def draws(self, epoch: int, keys: NDArray[np.int64], repeat: int) -> Sequence[Draws]:
+    def draws(self, epoch: int, keys: NDArray[np.int64], repeat: int = 0) -> Sequence[Draws]:
         if not self._has_draws:
             return [()] * len(keys)
         draws: list[list[float]] = drawn(self.spec.augment, self.spec.seed, epoch, keys, repeat).tolist()

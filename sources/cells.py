@@ -130,6 +130,8 @@ def texts(name: str, cells: Sequence[str], where: Where) -> Texts:
 
 def as_text(values: list[Any]) -> list[str]:
     """JSON's values as cells."""
+    with contextlib.suppress(TypeError):
+        return list(map(str.strip, values))
     return [each.strip() if type(each) is str else "" if each is None else json.dumps(each) for each in values]
 
 

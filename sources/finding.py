@@ -27,6 +27,16 @@ def files(name: str, written: Sequence[str], root: str, where: cells.Where) -> F
     return Files.under(root, cells.texts(name, paths, where))
 
 
+def by_base_name(name: str, written: Sequence[str], root: str, folder: str, where: cells.Where) -> Files:
+    """For a recording, whose images all lie in one folder, wherever that was."""
+    bases = [path.rpartition("\\")[2].rpartition("/")[2] for path in written]
+    finder = _Finder(root)
+    folder = finder.folder(folder)
+    if present := finder.listing(folder):
+        bases = [base if base in present else finder.entry(folder, base) or base for base in bases]
+    return Files.under(root, cells.texts(name, [base and folder + base for base in bases], where))
+
+
 def spelled(folder: str, name: str) -> str | None:
     """The path of a folder's entry, whatever its letter case."""
     if os.path.exists(path := os.path.join(folder, name)):
@@ -49,15 +59,15 @@ class _Finder:
         probes = (os.path.join(self._root, path) for path in paths[:: len(paths) // _PROBES + 1])
         if len(folders) > _MOST_FOLDERS and all(map(os.path.lexists, probes)):
             return paths
-        real = {folder: self._folder(folder) for folder in folders}
-        known = {folder: self._listing(real[folder]) if real[folder] == folder else set() for folder in folders}
+        real = {folder: self.folder(folder) for folder in folders}
+        known = {folder: self.listing(real[folder]) if real[folder] == folder else set() for folder in folders}
         for row, (path, cut) in enumerate(zip(paths, parts, strict=True)):
             if path[cut:] not in known[path[:cut]] and path:
                 folder = real[path[:cut]]
                 paths[row] = folder + (self.entry(folder, path[cut:]) or path[cut:])
         return paths
 
-    def _listing(self, folder: str) -> set[str]:
+    def listing(self, folder: str) -> set[str]:
         if folder not in self._entries:
             self._entries[folder] = set()
             with contextlib.suppress(OSError, ValueError):
@@ -66,15 +76,15 @@ class _Finder:
 
     def entry(self, folder: str, name: str) -> str | None:
         """It may differ in letter case or accents' encoding, or have an image's extension that was left out."""
-        if name in self._listing(folder):
+        if name in self.listing(folder):
             return name
         if folder not in self._alike:
-            entries = self._listing(folder)
+            entries = self.listing(folder)
             stems = [(entry.rpartition(".")[0], entry) for entry in entries if has_image_extension(entry)]
             self._alike[folder] = _unique(stems) | _unique([(entry, entry) for entry in entries])
         return self._alike[folder].get(_folded(name))
 
-    def _folder(self, folder: str) -> str:
+    def folder(self, folder: str) -> str:
         """With its last slash. Another machine's drive gives way to the longest tail that exists here."""
         if folder not in self._folders:
             self._folders[folder] = folder

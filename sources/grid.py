@@ -67,7 +67,7 @@ def read(path: str, text: str, width: int | None = None, mend: Mend | None = Non
             'paths, which end in an extension such as .jpg or stand under a header such as "path".'
         )
     width = len(header) if header else width or max(len(row) for _, row in first[skipped : skipped + 1])
-    flat: list[str] = []  # One list, since a million small ones would keep the garbage collector busy.
+    flat: list[str] = []
     lines, raw = array.array("q"), list[str]()
     for line, row in itertools.chain(first[skipped:], rows):
         if len(row) > width and (mend or any(row[width:])):
@@ -89,16 +89,17 @@ def read(path: str, text: str, width: int | None = None, mend: Mend | None = Non
 
 
 def _rows(path: str, text: str, separator: str) -> Iterator[Row]:
+    if '"' not in text or (separator == "\t" and not _parses(text, separator)):  # Plain TSV has no quoting.
+        for line, row in enumerate(text.split("\n"), 1):
+            yield line, list(map(str.strip, row.split(separator)))
+        return
     if '" ' in text:
         text = re.sub(rf'" +(?=[{separator}\n]|\Z)', '"', text)
-    quoting: int = csv.QUOTE_MINIMAL
-    if separator == "\t" and '"' in text and not all(line.count('"') % 2 == 0 for line in text.split("\n")):
-        quoting = csv.QUOTE_MINIMAL if _parses(text, separator) else csv.QUOTE_NONE  # Plain TSV has no quoting.
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True, quoting=quoting)  # type: ignore[arg-type]
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
-        for row in reader:
-            yield line, list(map(str.strip, row))
+        for parts in reader:
+            yield line, list(map(str.strip, parts))
             line = reader.line_num + 1
     except csv.Error as error:
         raise DataError(

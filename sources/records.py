@@ -1,6 +1,7 @@
 """JSON Lines, or a JSON array of objects, as columns."""
 
 import array
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -49,5 +50,5 @@ def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # t
 
 
 def as_columns(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    keys = dict.fromkeys(key for keys in dict.fromkeys(map(tuple, objects)) for key in keys)
-    return {key: [each.get(key) for each in objects] for key in keys}
+    keys = dict.fromkeys(itertools.chain.from_iterable(objects))
+    return {key: list(map(dict.get, objects, itertools.repeat(key))) for key in keys}

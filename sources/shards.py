@@ -25,9 +25,13 @@ def listing(path: str) -> tuple[str, list[tar.Member]]:
     plain = unpacking.plain_tar(path)
     try:
         with open(plain, "rb") as file:
-            return plain, [member for member in tar.members(file, path) if not _NO_DATA.search(member[0])]
+            return plain, [member for member in tar.members(file, path) if _is_data(member[0])]
     except OSError as error:
         raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _is_data(name: str) -> bool:
+    return not ((name[:1] == "." or "/." in name or "__" in name) and _NO_DATA.search(name))
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:

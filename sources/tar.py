@@ -1,79 +1,89 @@
-"""Where the files in a plain tar lie. The standard library's reader takes twenty times as long for each."""
+"""Where the files in a plain tar lie. The standard library's reader takes ten times as long for each."""
 
 import os
 import posixpath
+import struct
 import zlib
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from feedline.core.errors import DataError, shown
+from feedline.core.texts import decoded
 
 _BLOCK = 512
+_HEADER = struct.Struct("100s24x12s12x8sc188xB166x")
+"""Name, length, checksum, kind, and the first byte of a longer name's start."""
 _LONGEST_EXTRA = 1 << 20
 Member = tuple[str, int, int]
 """Name, offset and length."""
 
 
 def _number(field: bytes) -> int:
-    return int.from_bytes(field[1:]) if field[0] == 0x80 else int(field.partition(b"\0")[0].strip() or b"0", 8)
+    return int.from_bytes(field[1:]) if field[0] == 0x80 else int(field.strip(b"\0 ") or b"0", 8)
+
+
+def _sums_to(header: bytes, checksum: bytes) -> bool:
+    """The low half of Adler-32 is 1 plus the bytes' sum. A checksum counts its own field as spaces."""
+    return not ((zlib.adler32(header) & 0xFFFF) + 255 - sum(checksum) - int(checksum.strip(b"\0 "), 8)) % 65521
 
 
 def is_header(block: bytes) -> bool:
     try:
-        # The low half of Adler-32 is 1 plus the bytes' sum. The checksum counts its own field as spaces.
-        total = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * ord(" ")
-        return len(block) == _BLOCK and (total - _number(block[148:156])) % 65521 == 0
-    except (ValueError, IndexError):
+        return _sums_to(block, _HEADER.unpack(block)[2])
+    except (ValueError, struct.error):
         return False
 
 
 def members(file: BinaryIO, origin: str) -> list[Member]:
     """The files in order. A link counts as the file that it leads to, or has a negative length if there is none."""
-    found: list[Member] = []
-    links = []
-    for name, kind, target, offset, length in _entries(file, origin):
-        if kind in b"12":
-            links.append((len(found), posixpath.join(posixpath.dirname(name) if kind == b"2" else "", target)))
-        if kind in b"\x000712" and not name.endswith("/"):
-            found.append((posixpath.normpath(name).lstrip("/"), offset, length if kind in b"\x0007" else -1))
+    names, offsets, lengths, links = _entries(file, origin)
+    found = list(zip(map(_plain, decoded(names)), offsets, lengths, strict=True))
     places = {name: (offset, length) for name, offset, length in found} if links else {}
-    for at, target in links:
-        found[at] = found[at][0], *places.get(posixpath.normpath(target).lstrip("/"), (0, -1))
+    for at, target in links.items():
+        found[at] = found[at][0], *places.get(_plain(decoded([target])[0]), (0, -1))
     return found
 
 
-def _entries(file: BinaryIO, origin: str) -> Iterator[tuple[str, bytes, str, int, int]]:
+def _plain(name: str) -> str:
+    return posixpath.normpath(name).lstrip("/") if "/" in name else name
+
+
+def _entries(file: BinaryIO, origin: str) -> tuple[list[bytes], list[int], list[int], dict[int, bytes]]:
+    """Names, offsets and lengths, and where each link among them leads."""
+    names, offsets, lengths, links = list[bytes](), list[int](), list[int](), dict[int, bytes]()
     size, at, extra = os.fstat(file.fileno()).st_size, 0, dict[bytes, bytes]()
-    while True:
-        file.seek(at)
-        header = file.read(_BLOCK)
-        if header == bytes(_BLOCK) and not file.read(_BLOCK).strip(b"\0"):
-            if not (rest := _next_archive(file)):
-                return
-            at = rest
-            continue
-        try:
-            if not is_header(header):
-                raise ValueError
-            kind, offset = header[156:157], at + _BLOCK
-            length = 0 if kind in b"12345" else int(extra.get(b"size") or _number(header[124:136]))
-            if not 0 <= length <= size - offset:
+    try:
+        while True:
+            file.seek(at)
+            name, length, checksum, kind, has_start = _HEADER.unpack(header := file.read(_BLOCK))
+            if not name[0] and not any(header) and not any(file.read(_BLOCK)):
+                if not (at := _next_archive(file)):
+                    return names, offsets, lengths, links
+                continue
+            length = 0 if kind in b"12345" else int(extra[b"size"]) if b"size" in extra else _number(length)
+            if not (_sums_to(header, checksum) and 0 <= length <= size - at - _BLOCK):
                 raise ValueError
             if kind in b"LKx":
                 data = file.read(min(length, _LONGEST_EXTRA))
-                extra |= _pax(data) if kind == b"x" else {b"path" if kind == b"L" else b"linkpath": data.rstrip(b"\0")}
-        except ValueError:
-            raise DataError(
-                f"{shown(origin)} is cut short or damaged at byte {at:,} of its tar. Copy or download it again."
-            ) from None
-        at = offset + (length + _BLOCK - 1) // _BLOCK * _BLOCK
-        if kind not in b"LKx":
-            name = header[:100].partition(b"\0")[0]
-            if header[345] and header[257:263] == b"ustar\0":
-                name = header[345:500].partition(b"\0")[0] + b"/" + name
-            target = extra.get(b"linkpath", header[157:257].partition(b"\0")[0]) if kind in b"12" else b""
-            yield os.fsdecode(extra.get(b"path", name).partition(b"\0")[0]), kind, os.fsdecode(target), offset, length
-            extra = {}
+                extra |= _pax(data) if kind == b"x" else {b"path" if kind == b"L" else b"linkpath": data}
+            else:
+                if has_start and header[257:263] == b"ustar\0":
+                    name = header[345:500].partition(b"\0")[0] + b"/" + name
+                if extra:
+                    name = extra.get(b"path", name)
+                name = name.partition(b"\0")[0]
+                if kind in b"12":
+                    target = extra.get(b"linkpath", header[157:257]).partition(b"\0")[0]
+                    links[len(names)] = posixpath.join(posixpath.dirname(name) if kind == b"2" else b"", target)
+                if kind in b"0\x00712":
+                    names.append(name)
+                    offsets.append(at + _BLOCK)
+                    lengths.append(-1 if kind in b"12" else length)
+                extra.clear()
+            at += (length + 2 * _BLOCK - 1) & -_BLOCK
+    except (ValueError, struct.error):
+        raise DataError(
+            f"{shown(origin)} is cut short or damaged at byte {at:,} of its tar. Copy or download it again."
+        ) from None
 
 
 def _next_archive(file: BinaryIO) -> int:
@@ -86,7 +96,9 @@ def _next_archive(file: BinaryIO) -> int:
 
 def _pax(data: bytes) -> dict[bytes, bytes]:
     """Records of the form "length key=value", each with a line feed."""
-    fields = {}
+    fields: dict[bytes, bytes] = {}
+    if b"path=" not in data and b"size=" not in data:  # Mostly it has only a finer time.
+        return fields
     while data.strip(b"\0"):
         digits = data.partition(b" ")[0]
         if (length := int(digits)) <= len(digits):

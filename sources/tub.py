@@ -16,6 +16,7 @@ from feedline.sources import cells, finding, folder, records, text
 
 _CAMERA = "cam/image_array"
 _RECORD, _CATALOG = re.compile(r"record_(\d+)\.json", re.ASCII), re.compile(r"catalog_(\d+)\.catalog", re.ASCII)
+_decode = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[\s\0]*")
 
 
@@ -59,10 +60,8 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     for name in sorted(values, key=lambda name: name != _CAMERA):
         kind, first = tub.types.get(name), next((each for each in values[name] if each is not None), None)
         if isinstance(first, str) and has_image_extension(first):
-            bases = (each.replace("\\", "/").rpartition("/")[2] for each in cells.as_text(values[name]))
-            columns[name] = finding.files(
-                name, [base and tub.images + base for base in bases], os.path.realpath(root), where
-            )
+            names = cells.as_text(values[name])
+            columns[name] = finding.by_base_name(name, names, os.path.realpath(root), tub.images, where)
         elif kind == "str" or name == "_session_id":
             columns[name] = cells.texts(name, cells.as_text(values[name]), where)
         elif first is not None:
@@ -76,13 +75,14 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
 def _record(line: str) -> dict[str, Any] | None:
     """None unless it is whole and names an image, or says that it is empty."""
     try:
-        record = json.loads(line)
+        record, end = _decode(line := line.strip())
     except (ValueError, RecursionError):
         return None
-    if type(record) is not dict:
+    if type(record) is not dict or end < len(line):
         return None
-    has_image = (type(each) is str and has_image_extension(each) for each in (record.get(_CAMERA), *record.values()))
-    return record if "__empty__" in record or any(has_image) else None
+    if str(record.get(_CAMERA)).endswith(".jpg") or "__empty__" in record:
+        return record
+    return record if any(type(each) is str and has_image_extension(each) for each in record.values()) else None
 
 
 def _numbered(root: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
@@ -113,7 +113,8 @@ def _version_2(root: str, on_found: Callable[[int], None]) -> _Tub:
             if record and "__empty__" in record:
                 continue
             if record and type(index := record.get("_index")) is int and abs(index) < 2**62:
-                again += [number] * (index in tub.records)
+                if index in tub.records:
+                    again.append(number)
                 tub.records[index] = record, path, number
             elif line.strip():
                 bad.append(number)

@@ -20,8 +20,7 @@ _NAMES = [*_CAMERAS, *_RANGES]
 _PATH = rf'(.*?{grid.IMAGE_END})"?\s*'
 _THREE_PATHS = re.compile(rf"{_PATH},{_PATH},{_PATH},(.*)")
 _FROM_THE_SIMULATOR = re.compile(r"center_\d{4}_\d\d_.*left_\d{4}_\d\d_.*right_\d{4}_\d\d_", re.IGNORECASE)
-_TIME = re.compile(r"_(\d{4})_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d\d)_(\d{3})\.\w+$", re.MULTILINE | re.ASCII)
-_TIME_LENGTH = len("2020_01_02_10_00_00_100")
+_TIME = "2020_01_02_10_00_00_100"
 _GAP_MS = 1000
 
 
@@ -52,13 +51,13 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
     episodes = np.zeros(len(sheet.lines), np.int64)
     for name, column in sorted(zip(names, sheet.columns, strict=True), key=lambda pair: pair[0] != "center"):
         if name in _CAMERAS:
-            bases = [path[max(path.rfind("/"), path.rfind("\\")) + 1 :] for path in column]
             if name == "center":
-                if not all(named := list(map(has_image_extension, bases))):
-                    raise DataError(f"{sheet.where(named.index(False))} names no image. Fill it in, or remove the row.")
-                episodes = _episodes(bases)
-            if any(bases):
-                columns[name] = finding.files(name, [base and "IMG/" + base for base in bases], root, sheet.where)
+                if not all(named := list(map(has_image_extension, column))):
+                    where = sheet.where(named.index(False))
+                    raise DataError(f"{where} names no image. Fill it in, or remove the row.")
+                episodes = _episodes(column)
+            if any(column):
+                columns[name] = finding.by_base_name(name, column, root, "IMG/", sheet.where)
         elif name in _RANGES or any(column):
             kind = float if name in _RANGES else None
             columns[f"source_{name}" if name == "index" else name] = cells.column(
@@ -104,9 +103,10 @@ def _is_within(number: str, limits: tuple[int, int]) -> bool:
 
 def _episodes(names: list[str]) -> NDArray[np.int64]:
     """A gap or a step back in the names' times starts one. Rows with no time stay with the row before."""
-    timed = [(row, found.start() + 1) for row, name in enumerate(names) if (found := _TIME.search(name))]
-    stamps = "".join([names[row][at : at + _TIME_LENGTH] for row, at in timed]).encode()
-    digits = np.frombuffer(stamps, np.uint8).reshape(-1, _TIME_LENGTH) - ord("0")
+    stamps = "".join([name.rpartition(".")[0][-len(_TIME) :].rjust(len(_TIME)) for name in names])
+    characters = np.frombuffer(stamps.encode("ascii", "replace"), np.uint8).reshape(-1, len(_TIME)) - ord("0")
+    timed = np.flatnonzero(((characters < 10) == list(map(str.isdigit, _TIME))).all(1))
+    digits = characters[timed]
     year, month, day, hour, minute, second, milli = (
         digits[:, start:end] @ 10 ** np.arange(end - start)[::-1]
         for start, end in ((0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19), (20, 23))
@@ -114,5 +114,5 @@ def _episodes(names: list[str]) -> NDArray[np.int64]:
     days = (12 * (year - 1970) + month - 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64) + day
     gaps = np.diff((((days * 24 + hour) * 60 + minute) * 60 + second) * 1000 + milli)
     starts = np.zeros(len(names), np.int64)
-    starts[[row for row, _ in timed[1:]]] = (gaps > _GAP_MS) | (gaps < 0)
+    starts[timed[1:]] = (gaps > _GAP_MS) | (gaps < 0)
     return np.cumsum(starts)

@@ -46,7 +46,7 @@ class Client:
             start = self.asked.pop(message.request)
             slot = self.world.slots[message.slot]
             assert start not in self.got
-            assert slot == np.frombuffer(message.columns[0][2], np.int64).tolist(), "pixels and index disagree"
+            assert slot == np.frombuffer(message.columns[0][3], np.int64).tolist(), "pixels and index disagree"
             self.got[start] = list(slot)
             if self.held:
                 assert self.world.slots[self.held[1]] == self.held[2], "a held batch was overwritten"
