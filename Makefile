@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := $(sort $(shell find api client core imaging loader sources worker -name '*.py'))
+SOURCES := $(sort $(shell find api client core imaging loader rl sources worker -name '*.py'))
 
-KERNELS := imaging/kernels.py imaging/jitter.py imaging/baseline/scan.py
+KERNELS := imaging/kernels.py imaging/jitter.py imaging/weaving.py imaging/wobbling.py imaging/baseline/scan.py
 
 .PHONY: demo test lint install benchmark clean
 

@@ -4,14 +4,15 @@
         for batch in stream:
             step(batch["image"], batch["label"])
 
-The names in `__all__` and `feedline.compat` are public. Every other module is private, and may change.
+The names in `__all__`, here and in `feedline.compat` and `feedline.rl`, are public.
+Every other module is private, and may change.
 """
 
 import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from feedline import compat
+    from feedline import compat, rl
     from feedline._inference import denormalize, preprocess, preprocess_input
     from feedline._opening import connect, index, load
     from feedline.client.stream import Stream
@@ -48,6 +49,7 @@ __all__ = [
     "load",
     "preprocess",
     "preprocess_input",
+    "rl",
 ]
 
 # Imported on first use, so that each kind of process pays only for its own part.
@@ -65,8 +67,8 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.
 
     def __getattr__(name: str) -> object:
-        if name == "compat":
-            return _importlib.import_module("feedline.compat")
+        if name in ("compat", "rl"):
+            return _importlib.import_module(f"feedline.{name}")
         if name == "__version__":
             return _importlib.import_module("importlib.metadata").version("feedline")
         for module, names in _HOMES.items():

@@ -1,28 +1,22 @@
 """A stream's arithmetic for single frames and plain arrays, with no daemon."""
 
-import dataclasses
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.client.conversion import converter
-from feedline.core import checks, transforms
+from feedline.core import checks
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
 from feedline.core.spec import Normalize, Spec, spec_from
-from feedline.core.views import views_of
-
-if TYPE_CHECKING:
-    from feedline.imaging.rendering import Renderer
 
 
 def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> Any:
     """The bytes that a stream gives for one uint8 RGB frame of shape (height, width, 3).
 
-    Pass the stream's `spec`, or options as keywords; keywords override a spec. Random augmentations are left
-    out. A transform is applied, so pass `transform=None` if it augments.
+    Pass the stream's `spec`, or options as keywords; keywords override a spec. Random augmentations and
+    stacking are left out. A transform is applied, so pass `transform=None` if it augments.
 
     >>> preprocess(np.zeros((120, 160, 3), np.uint8), size=(60, 80), layout="CHW").shape
     (3, 60, 80)
@@ -33,36 +27,9 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
         )
     if spec is None or options:
         spec = spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
-    image = np.asarray(frame)
-    if image.ndim == 2:
-        image = image[:, :, None]
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size:
-        raise OptionError(
-            f"A frame must be a uint8 array of shape (height, width, 3); got {image.dtype} of shape "
-            f"{np.shape(frame)}. Pass one frame at a time, as it was decoded."
-        )
-    # Grey is repeated and alpha dropped, as when a file is decoded.
-    rgb = np.ascontiguousarray(np.broadcast_to(image[:, :, :3], (*image.shape[:2], 3)))
-    fixed = tuple(each for each in spec.augment if not each.DRAWS)
-    renderer = _renderer(dataclasses.replace(spec, augment=fixed, subset=None, transform=spec.transform and "any"))
-    levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
-    if isinstance(spec.transform, str):
-        raise OptionError(
-            f"This spec only names its transform, {spec.transform!r}. Pass the function as transform=, or "
-            "transform=None to do without."
-        )
-    if spec.transform is not None:
-        key = next((view.key for view in views_of(spec.images) if view.mask is None), "image")
-        result = spec.transform({key: levels, "index": np.int64(0)}, np.random.default_rng(spec.seed))
-        levels = transforms.applied(result, {key: levels}, [key])[key]
-    return converter(spec.to)(renderer.array_of(levels))
+    from feedline.imaging.live import Live  # Brings in Numba, which the functions below do without.
 
-
-@functools.lru_cache(16)
-def _renderer(spec: Spec) -> "Renderer":
-    from feedline.imaging.rendering import Renderer  # Brings in Numba, which the functions below do without.
-
-    return Renderer(spec)
+    return converter(spec.to)(Live(spec)(frame))
 
 
 def preprocess_input(x: ArrayLike, mode: Normalize = "rl", *, layout: str = "HWC") -> NDArray[np.float32]:

@@ -9,12 +9,13 @@ import numpy as _np
 from numpy import typing as _npt
 
 from feedline import _inference, _opening
+from feedline._imitation import batch_generator, make_state
 from feedline.client import plan as _plan
 from feedline.core import checks as _checks
 from feedline.core import errors as _errors
 from feedline.core import spec as _spec
 
-__all__ = ["DataLoader", "preprocess_image"]
+__all__ = ["DataLoader", "batch_generator", "make_state", "preprocess_image"]
 
 _SIZE = (80, 160)
 

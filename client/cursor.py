@@ -20,6 +20,10 @@ class Cursor:
         self._pass_start: int | None = None
         """Where the present pass began, once it has given a batch."""
         self._warned_of_replay = False
+        self._yieldings = 0
+        """For how many more calls `follow_epoch` gives way to a restored state."""
+        self._lead = 0
+        """How far our epochs are ahead of those given to `follow_epoch`."""
 
     @property
     def at_end(self) -> bool:
@@ -76,6 +80,20 @@ class Cursor:
         start = self.position if self._pass_start is None else self._pass_start
         self._move_to(epoch, start if epoch == self.epoch and not self._is_finished else 0)
 
+    def follow_epoch(self, epoch: int) -> None:
+        """`set_epoch`, but the rest of a restored epoch is never skipped.
+
+        After `max_steps`, Lightning resumes under the next epoch's number, and may cut that first pass short.
+        """
+        epoch = checks.checked("epoch", epoch, _epoch_number)
+        if self._yieldings == 2 and not self.has_delivered:
+            self._lead = self.epoch + (self.at_end and epoch != self.epoch) - epoch
+        elif self._yieldings and self.has_delivered and not self.at_end and epoch + self._lead > self.epoch:
+            self._move_to(self.epoch, self.position)
+            self._lead = self.epoch - epoch
+        self._yieldings = max(0, self._yieldings - 1)
+        self.set_epoch(max(0, epoch + self._lead))
+
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self._pass_start = epoch, position, None
 
@@ -115,3 +133,4 @@ class Cursor:
         position = checks.checked("The state's samples", position, checks.whole(0, self.plan.samples))
         self.plan.check(position)
         self._move_to(epoch, position)
+        self._yieldings = 2

@@ -153,7 +153,7 @@ class Feed:
             weakref.finalize(root, self._finished.append, request.number).atexit = False
             self._held.add(request.number)
             self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
-        batch = {ready.fields[0][0]: root} | fields.arrays(ready.columns)
+        batch = {field[0]: root for field in ready.fields[:1]} | fields.arrays(ready.columns)
         for field in ready.fields:
             # Trainers collect labels and the like, which must not keep the images alive.
             is_small = field is not ready.fields[0] and fields.size(field) < _SMALL_BYTES
@@ -244,6 +244,9 @@ class Feed:
             request.result = message
             return
         request.ready, self._credit = message, max(1, message.credit)
+        if not fields.extent(message.fields):  # All that a source with no images gives is in the message.
+            request.result = np.empty(0, np.uint8)
+            return
         mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
         if mapping is not None and mapping.size >= fields.extent(message.fields):
             request.result = mapping

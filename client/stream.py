@@ -9,7 +9,7 @@ from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
 from feedline.client.feed import Feed
 from feedline.client.plan import Plan
-from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors
+from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
 from feedline.core.fingerprint import Fingerprint
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
@@ -26,6 +26,8 @@ class Stream:
         try:
             self._convert = converter(feed.spec.to)
             about = feed.about
+            for text in about.warnings:
+                warn(text)
             self._cursor = Cursor(Plan(about.samples, feed.spec), Fingerprint.parse(about.fingerprint), about.selection)
         except BaseException:
             feed.close()
@@ -59,9 +61,9 @@ class Stream:
         return self._cursor.epoch
 
     @property
-    def sampler(self) -> Self:
-        """The stream itself. Lightning, and loops written for PyTorch's loader, call `sampler.set_epoch`."""
-        return self
+    def sampler(self) -> "_Sampler":
+        """For Lightning, and loops written for PyTorch's loader, which call `sampler.set_epoch`."""
+        return _Sampler(self)
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, the same on every rank."""
@@ -152,7 +154,7 @@ class Stream:
         self._count_bad(ready.bad)
         batch = self._converted(self._feed.take())
         self._counts["batches"] += 1
-        self._counts["samples"] += ready.fields[0][2][0]
+        self._counts["samples"] += ready.columns[0][2][0]
         self._counts["cache_hits"] += ready.hits
         self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += ready.passed_over
         cursor.advance()
@@ -168,6 +170,14 @@ class Stream:
                 self._bad_rows.add(row)
                 fate = "skipped" if self.spec.on_error == "skip" else "replaced"
                 warnings.warn(f"{sentence} It is {fate}.", FeedlineWarning, stacklevel=4)
+
+
+class _Sampler:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def set_epoch(self, epoch: int) -> None:
+        self._stream._jump(lambda: self._stream._cursor.follow_epoch(epoch))
 
 
 class _NotPicklable(FeedlineError, TypeError):

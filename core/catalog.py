@@ -2,26 +2,35 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import hashing
-from feedline.core.errors import NoSuchColumn, listed
+from feedline.core.errors import NoSuchColumn, listed, shown
 from feedline.core.files import Files
 from feedline.core.texts import Rows, Texts
 
 Column = NDArray[Any] | Texts | Files
 
 
+class Finals(NamedTuple):
+    """The states that episodes ended in. They are no samples, and appear only as a transition's next state."""
+
+    states: "Catalog"
+    of_row: Rows
+    """Which of them follows each row, or -1."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Catalog:
     columns: dict[str, Column]
-    """At least one holds images, and the first of those is the one that a stream gives by default."""
+    """The first that holds images is the one that a stream gives by default."""
     classes: list[str] = dataclasses.field(default_factory=list)
     episode_keys: hashing.Words | None = None
     """For each row, a hash of the name that its episode began with when it was indexed."""
+    finals: Finals | None = None
 
     @functools.cached_property
     def images(self) -> dict[str, Files]:
@@ -36,7 +45,22 @@ class Catalog:
         return next(iter(self.images.values()))
 
     def __len__(self) -> int:
-        return len(self.first)
+        return len(next(iter(self.columns.values())))
+
+    def shown(self, row: int) -> str:
+        return (self.images and shown(self.first.path(row))) or f"Row {row}"
+
+    def of_frames(self, name: str) -> Any:
+        """A column with the final states after the rows. Where those lack it, each repeats its last row's."""
+        column: Any = self.columns[name]
+        if self.finals is None:
+            return column
+        ends = self.finals.states.columns.get(name)
+        if ends is None:
+            rows, lasts = np.flatnonzero(self.finals.of_row >= 0), np.zeros(len(self.finals.states), np.int64)
+            lasts[self.finals.of_row[rows]] = rows
+            ends = column[lasts] if isinstance(column, np.ndarray) else column.take(lasts)
+        return np.concatenate([column, ends]) if isinstance(column, np.ndarray) else type(column).joined([column, ends])
 
     def spelling(self, name: str) -> str | None:
         """The column's own name. Letter case may differ, and "image" also stands for the first with images."""
@@ -44,7 +68,7 @@ class Catalog:
             return name
         matches = [own for own in self.columns if own.casefold() == name.casefold()]
         matches += [own for own, files in self.images.items() if name.casefold() in files.aliases]
-        return matches[0] if matches else next(iter(self.images)) if name == "image" else None
+        return matches[0] if matches else next(iter(self.images), None) if name == "image" else None
 
     def find(self, name: str, asker: str = "") -> str:
         if (own := self.spelling(name)) is None:
@@ -57,7 +81,10 @@ class Catalog:
             name: column[rows] if isinstance(column, np.ndarray) else column.take(rows)
             for name, column in self.columns.items()
         }
-        return type(self)(columns, list(self.classes), None if self.episode_keys is None else self.episode_keys[rows])
+        keys = None if self.episode_keys is None else self.episode_keys[rows]
+        return type(self)(
+            columns, list(self.classes), keys, self.finals and self.finals._replace(of_row=self.finals.of_row[rows])
+        )
 
     def with_column(self, name: str, column: Column) -> Self:
         """Text in `label` becomes classes. An `episode` brings a `step`, unless there is one."""
@@ -71,10 +98,16 @@ class Catalog:
             if not isinstance(column, np.ndarray):
                 column = _numbered(column.tolist(), in_order=False)[0]
             firsts, episodes = np.unique(column, return_index=True, return_inverse=True, axis=0)[1:]
-            keys = hashing.of_names(self.first.lasting_names(firsts))[episodes.ravel()]
+            # The frames of a log have the same names in every episode, so its own keys are kept in the mix.
+            starts = hashing.of_names(self.first.lasting_names(firsts)) if self.images else firsts.astype(np.uint64)
+            keys = (starts if keys is None else hashing.mix(starts ^ keys[firsts]))[episodes.ravel()]
             if "step" not in self.numbers:
                 more["step"] = occurrences(episodes.ravel())
-        return type(self)(self.columns | {name: column} | more, classes, keys)
+        finals = self.finals
+        if finals and name in finals.states.columns and column is not self.columns.get(name):
+            others = {own: each for own, each in finals.states.columns.items() if own != name}
+            finals = finals._replace(states=Catalog(others or {"": np.zeros(len(finals.states))}))
+        return type(self)(self.columns | {name: column} | more, classes, keys, finals)
 
     @classmethod
     def of(cls, columns: dict[str, Column]) -> Self:

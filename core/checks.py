@@ -83,6 +83,13 @@ def name(value: Any) -> str:
     return str(value)
 
 
+def names(value: Any) -> tuple[str, ...]:
+    listed = [value] if isinstance(value, str) else value
+    if not (isinstance(listed, list | tuple) and all(isinstance(each, str) for each in listed)):
+        raise Invalid("a list of columns' names")
+    return tuple(listed)
+
+
 def weighting(value: Any) -> str:
     if not (isinstance(value, str) and value):
         raise Invalid('"balanced" or the name of a column (to add one: table["weight"] = values)')

@@ -17,9 +17,11 @@ EXTENSIONS = (
 )
 WHOLE_FILE, ABSENT = -1, -2
 """In place of a length."""
+UNCHECKED = -1
+"""In place of a checksum."""
 _GROUP = 1 << 16
 
-Listed = tuple[list[tuple[bytes, bytes, int]], bytes, bytes]
+Listed = tuple[list[tuple[bytes, bytes, int, bytes]], bytes, bytes]
 """Some rows of a column as a message has them: their homes, their names between zero bytes, and their places."""
 
 
@@ -39,6 +41,9 @@ class Home(NamedTuple):
     origin: bytes = b""
     """Of an archive, the path that the user knows, since `path` may be an unpacked copy."""
     edition: int = 0
+    """0 for an archive that may grow, whose members have checksums instead."""
+    header: bytes = b""
+    """What makes an image file of a member that is bare pixels."""
 
 
 class Locator(NamedTuple):
@@ -47,6 +52,7 @@ class Locator(NamedTuple):
     archive: Home | None = None
     offset: int = 0
     length: int = WHOLE_FILE
+    checksum: int = UNCHECKED
 
     @property
     def path(self) -> bytes:
@@ -58,7 +64,7 @@ class Files:
     homes: tuple[Home, ...]
     names: Texts
     places: NDArray[np.int64] | None = None
-    """Each row's home, offset and length; None if all are whole files in the first home."""
+    """Each row's home, offset, length and CRC-32; None if all are whole files in the first home."""
     is_loose: bool = False
     """Whether a home is merely the folder that some paths share, and so may be another once there are more."""
     aliases: tuple[str, ...] = ()
@@ -92,8 +98,8 @@ class Files:
     def joined(cls, parts: Sequence["Files"]) -> Self:
         places, homes = [], list[Home]()
         for part in parts:
-            own = np.tile([0, 0, WHOLE_FILE], (len(part), 1)) if part.places is None else part.places
-            places.append(own + np.array([len(homes), 0, 0]))
+            own = np.tile([0, 0, WHOLE_FILE, UNCHECKED], (len(part), 1)) if part.places is None else part.places
+            places.append(own + np.array([len(homes), 0, 0, 0]))
             homes += part.homes
         aliases = tuple(dict.fromkeys(alias for part in parts for alias in part.aliases))
         names = Texts.joined(part.names for part in parts)
@@ -106,11 +112,14 @@ class Files:
         places = None if self.places is None else self.places[rows]
         return dataclasses.replace(self, names=self.names.take(rows), places=places)
 
-    def listed(self, rows: Rows) -> Listed:
-        names = b"\0".join(self.names.at(rows))
+    def listed(self, rows: Rows, in_brief: bool = False) -> Listed:
+        """`in_brief` leaves out the names of an archive's members, which take longer than all the rest."""
         if self.places is None:
-            return [self.homes[0]], names, b""
+            return [self.homes[0]], b"\0".join(self.names.at(rows)), b""
         places = self.places[rows]
+        names = b"" if in_brief and places[:, 2].min() >= 0 else b"\0".join(self.names.at(rows))
+        if len(self.homes) == 1:
+            return [self.homes[0]], names, places.tobytes()
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
         return [self.homes[home] for home in used], names, places.tobytes()
 
@@ -141,13 +150,20 @@ def located(listed: Listed) -> list[Locator]:
     starts = [os.path.join(home.origin or home.path, b"") for home in homes]
     if not listed[2]:
         return [Locator(starts[0] + name if name[:1] not in b"/" else name) for name in names]
-    places = np.frombuffer(listed[2], np.int64).reshape(-1, 3).tolist()
+    places = np.frombuffer(listed[2], np.int64).reshape(-1, 4).tolist()
+    if not listed[1] and places[0][2] >= 0:
+        names = [b"the image at byte %d" % offset for _, offset, _, _ in places]
     return [
         Locator(starts[home] + name if name[:1] not in b"/" else name)
         if length == WHOLE_FILE
-        else Locator(starts[home] + name, homes[home], offset, length)
-        for name, (home, offset, length) in zip(names, places, strict=True)
+        else Locator(starts[home] + name, homes[home], offset, length, checksum)
+        for name, (home, offset, length, checksum) in zip(names, places, strict=True)
     ]
+
+
+def is_pinned(listed: Listed) -> bool:
+    """Whether the index has a checksum of each, so that none can have changed unnoticed."""
+    return all(origin and not edition for _, origin, edition, _ in listed[0])
 
 
 def can_be_a_name(text: str) -> bool:

@@ -35,8 +35,8 @@ class Fingerprint:
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         """Saved states hold this, so it must stay the same for the same data in every release."""
-        first, samples = catalog.first, len(catalog)
-        digest = hashlib.sha256(first.names.digest.encode())
+        first, samples = catalog.first if catalog.images else None, len(catalog)
+        digest = hashlib.sha256(b"" if first is None else first.names.digest.encode())
         for name, column in sorted(catalog.columns.items()):
             if column is not first:
                 digest.update(name.encode(errors="surrogatepass") + b"\0")
@@ -46,7 +46,7 @@ class Fingerprint:
                     digest.update((column.names if isinstance(column, Files) else column).digest.encode())
         count = min(_PROBES, samples)
         rows = (2 * np.arange(count) + 1) * samples // (2 * count)
-        return cls(digest.hexdigest()[:32], tuple(map(_probe, first.locators(rows))))
+        return cls(digest.hexdigest()[:32], tuple(map(_probe, [] if first is None else first.locators(rows))))
 
     def matches(self, other: "Fingerprint") -> bool:
         agreements = [a == b for a, b in zip(self.probes, other.probes, strict=False) if a and b]

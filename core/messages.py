@@ -82,6 +82,7 @@ class Opened:
     fingerprint: str
     selection: str
     """A digest of the subset and the weights."""
+    warnings: list[str]
     credit: int
 
 
@@ -196,8 +197,8 @@ class Done:
 @message
 class Spoiled:
     task: int
-    bad: list[tuple[int, int, str]]
-    """The row, which of its files, and what is wrong with that."""
+    bad: list[tuple[int, int, int, str]]
+    """The row, the column and the frame of its file that is bad, and what is wrong with that."""
 
 
 @message
@@ -216,14 +217,18 @@ class Assign:
     session: int
     spec: str
     dataset: str
-    samples: int
+    frame_count: int
     epoch: int
     rows: bytes
     """As int64."""
     keys: bytes
     """The same for the random draws."""
+    frames: bytes
+    """The number of each frame that is needed. Empty if those are the rows."""
+    stacks: bytes
+    """For each row, the places in `frames` of its stack and its next one, with -1 for zeros."""
     files: list[Listed]
-    """For each column that is read."""
+    """Of the frames, for each column that is read."""
     columns: list[Values]
     """Only for a transform."""
     alone: bool

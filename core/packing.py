@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.catalog import Catalog, Column
+from feedline.core.catalog import Catalog, Column, Finals
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
 
@@ -21,9 +21,23 @@ def packed(catalog: Catalog) -> list[Bytes]:
     """Pieces to be laid end to end. Most are views of the catalog's own memory."""
     arrays: list[NDArray[Any]] = []
 
-    def described(column: Column | None) -> Any:
+    def described(column: Catalog | Column | None) -> Any:
+        if isinstance(column, Catalog):
+            columns = {name: described(each) for name, each in column.columns.items()}
+            keys = described(column.episode_keys)
+            finals = [described(column.finals.states), described(column.finals.of_row)] if column.finals else []
+            return [
+                "catalog",
+                columns,
+                column.classes,
+                keys,
+                *finals,
+            ]
         if isinstance(column, Files):
-            homes = [[os.fsdecode(home.path), os.fsdecode(home.origin), home.edition] for home in column.homes]
+            homes = [
+                [os.fsdecode(home.path), os.fsdecode(home.origin), home.edition, home.header.decode()]
+                for home in column.homes
+            ]
             return ["files", homes, described(column.names), described(column.places), column.is_loose, column.aliases]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]
@@ -32,8 +46,7 @@ def packed(catalog: Catalog) -> list[Bytes]:
         arrays.append(column)
         return ["array", column.dtype.str, column.shape]
 
-    columns = {name: described(column) for name, column in catalog.columns.items()}
-    header = json.dumps([columns, catalog.classes, described(catalog.episode_keys)]).encode()
+    header = json.dumps(described(catalog)).encode()
     pieces = [np.frombuffer(_LENGTH.pack(len(header)) + header, np.uint8)]
     pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
     return [each for piece in pieces for each in (piece, np.zeros(-len(piece) % 8, np.uint8))]
@@ -51,13 +64,18 @@ def part(pieces: list[Bytes], start: int, most: int) -> bytes:
 def unpacked(data: Bytes) -> Catalog:
     """Its arrays are views of `data`."""
     end = _LENGTH.size + _LENGTH.unpack_from(data.data)[0]
-    columns, classes, episode_keys = json.loads(data[_LENGTH.size : end].tobytes())
 
     def rebuilt(description: Any) -> Any:
         nonlocal end
         match description:
+            case ["catalog", columns, classes, keys, *finals]:
+                columns = {name: rebuilt(each) for name, each in columns.items()}
+                return Catalog(columns, classes, rebuilt(keys), Finals(*map(rebuilt, finals)) if finals else None)
             case ["files", homes, names, places, is_loose, aliases]:
-                homes = tuple(Home(os.fsencode(path), os.fsencode(origin), edition) for path, origin, edition in homes)
+                homes = tuple(
+                    Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())
+                    for path, origin, edition, header in homes
+                )
                 return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases))
             case ["texts", text, starts, digest]:
                 return Texts(rebuilt(text), rebuilt(starts), digest)
@@ -67,4 +85,5 @@ def unpacked(data: Bytes) -> Catalog:
                 return data[start:end].view(kind).reshape(shape)
         return None
 
-    return Catalog({name: rebuilt(each) for name, each in columns.items()}, classes, rebuilt(episode_keys))
+    catalog: Catalog = rebuilt(json.loads(data[_LENGTH.size : end].tobytes()))
+    return catalog

@@ -12,11 +12,13 @@ from feedline.core import augment as augmentations
 from feedline.core import checks, stored, subsets, transforms, views
 from feedline.core.augment.base import Augmentation
 from feedline.core.augment.crops import RandomResizedCrop
+from feedline.core.augment.imitation import Wobble
 from feedline.core.checks import one_of, optional, whole
 from feedline.core.errors import OptionError
 
 FORMAT_VERSION = 1
 MAX_PREFETCH = 1024
+MAX_STACK = 1024
 MAX_BATCH_SIZE = 2**20
 Normalize = str | tuple[tuple[float, ...], tuple[float, ...]] | None
 
@@ -56,7 +58,9 @@ class Spec:
         optional(whole(1, checks.MAX_SIDE)), "Shrink larger images to this longest side, before any crop.", None
     )
     size: tuple[int, int] | None = _option(optional(checks.size), "The output's height and width.", None)
-    interpolation: str = _option(one_of("area", "linear"), "How to resize: area or linear.", "area")
+    interpolation: str = _option(
+        one_of("area", "linear", "two-step"), "How to resize: area, linear or two-step.", "area"
+    )
     augment: tuple[Augmentation, ...] = _option(augmentations.check, 'Such as "CenterCrop(0.875), HorizontalFlip".', ())
     color: str = _option(
         one_of("rgb", "bgr", "gray", "mean"), "rgb, bgr, gray (luma) or mean (of the channels).", "rgb"
@@ -67,6 +71,12 @@ class Spec:
     normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
     layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
     dtype: str = _option(checks.float_type, "The type of normalized pixels: float32 or float16.", "float32")
+    stack: int = _option(whole(1, MAX_STACK), "Frames of one episode to join on the channel axis.", 1)
+    pad: str = _option(one_of("first", "zeros"), "What a stack has before its episode began: first or zeros.", "first")
+    transitions: bool = _option(checks.flag, "Add next_image, reward, terminated, truncated and discount.", False)
+    n_step: int = _option(whole(1, 10_000), "Steps in a transition.", 1)
+    gamma: float = _option(checks.number(0, 1), "The discount for each step.", 0.99)
+    follow: tuple[str, ...] = _option(checks.names, "Columns that are stacked, and given for the next state too.", ())
     on_error: str = _option(
         one_of("raise", "skip", "replace"), "What to do with a bad file: raise, skip or replace.", "raise"
     )
@@ -82,6 +92,12 @@ class Spec:
         checks.standardize(self)
         if self.size is None and any(isinstance(each, RandomResizedCrop) for each in self.augment):
             raise OptionError("RandomResizedCrop needs size=(height, width), which its window is resized to.")
+        if self.n_step > 1 and not self.transitions:
+            raise OptionError(f"n_step={self.n_step} needs transitions=True.")
+        is_for_recipe = (self.layout, self.dtype, self.pad, self.transform) == ("CHW", "float32", "first", None)
+        is_for_recipe &= self.normalize is not None and not any(view.mask for view in views.views_of(self.images))
+        if Wobble in map(type, self.augment[: -1 if is_for_recipe else None]):
+            raise OptionError("This spec has an augmentation that only feedline.compat.batch_generator can use.")
         if self.rank >= self.world_size:
             raise OptionError(
                 f"rank must be below world_size; got rank={self.rank} and world_size={self.world_size}. "
@@ -148,7 +164,7 @@ def known_sample_bytes(spec: Spec) -> int:
     """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
     height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
     pictures = sum(view.mask is None for view in views.views_of(spec.images))
-    return pictures * height * width * channels(spec) * pixel_type(spec).itemsize
+    return pictures * spec.stack * (1 + spec.transitions) * height * width * channels(spec) * pixel_type(spec).itemsize
 
 
 def errors_allowed(spec: Spec, samples: int) -> int:

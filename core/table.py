@@ -91,12 +91,13 @@ class Table:
     def __delitem__(self, name: str) -> None:
         catalog = self._catalog
         name = catalog.find(str(name))
-        if list(catalog.images) == [name]:
-            raise OptionError(f"{name!r} is the only column with images, and a table needs one.")
+        if list(catalog.images) == [name] or len(catalog.columns) == 1:
+            raise OptionError(f"{name!r} is the only column with images or states, and a table needs one.")
         self._catalog = Catalog(
             {own: column for own, column in catalog.columns.items() if own != name},
             [] if name == "label" else catalog.classes,
             None if name == "episode" else catalog.episode_keys,
+            catalog.finals,
         )
 
     def __repr__(self) -> str:

@@ -102,10 +102,9 @@ def _dumped(transform: Transform) -> bytes:
 
 def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[str]) -> dict[str, NDArray[Any]]:
     """The sample's images with what a transform returned, as arrays. Its `pictures` are contiguous, with three axes."""
-    if not isinstance(result, Mapping) or not sample.keys() & result.keys():
-        raise OptionError(
-            f'transform must return a dict with an "{next(iter(sample))}"; it returned a {type(result).__name__}.'
-        )
+    first = next(iter(sample), "entry")
+    if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
+        raise OptionError(f'transform must return a dict with an "{first}"; it returned a {type(result).__name__}.')
     arrays = {}
     for key, value in {**sample, **result}.items():
         with contextlib.suppress(ValueError, TypeError, RuntimeError):

@@ -24,6 +24,12 @@ def column_of(name: object, values: Any, rows: int | None, holds_images: bool = 
     column = _converted(name, values, holds_images)
     if holds_images and not isinstance(column, Files):
         raise OptionError(f"The column {name!r} must hold the paths of images; got {reprlib.repr(values)}.")
+    if name == "label" and not isinstance(column, Files):
+        gaps = np.isnan(column) if isinstance(column, np.ndarray) else [not text for text in column.tolist()]
+        if np.any(gaps):
+            raise OptionError(
+                f"The label of row {np.argwhere(gaps)[0, 0]} is empty. Fill it in, or leave that row out."
+            )
     if rows is not None and len(column) != rows:
         raise OptionError(f"The column {name!r} has {len(column):,} values for {rows:,} rows. Give one for each.")
     return column

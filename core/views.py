@@ -38,6 +38,10 @@ class View(NamedTuple):
 
 def check(value: Any) -> Images:
     """Takes what `as_json` gives, too."""
+    if (
+        isinstance(value, Mapping) and not value
+    ):  # A source with no images has this, and any other can ask for its columns alone.
+        return Fixed()
     if isinstance(value, str):
         value = {"image": value}
     elif isinstance(value, list | tuple) and all(isinstance(each, str | Mask) for each in value):
@@ -63,7 +67,7 @@ def as_json(images: Images | None) -> Any:
 
 def views_of(images: Images | None) -> list[View]:
     views, named = [], collections.Counter[tuple[str, bool]]()
-    for key, each in (images or {"image": "image"}).items():
+    for key, each in ({"image": "image"} if images is None else images).items():
         column, mask = (each, None) if isinstance(each, str) else (each.column, each)
         views.append(View(key, column, mask, named[column, mask is None]))
         named[column, mask is None] += 1

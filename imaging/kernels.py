@@ -144,7 +144,7 @@ def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_
 
 
 @step
-def _stream(source: Pointer, out: Pointer, address: int, size: int) -> None:
+def stream(source: Pointer, out: Pointer, address: int, size: int) -> None:
     """A batch is larger than the caches, and an ordinary store would first fetch each line that it overwrites."""
     head = -address & 63 if -address & 63 < size else size
     tail = size - (size - head) % 64
@@ -266,6 +266,6 @@ def render(
                 target if value_size == 1 else values,  # Levels are often read again at once.
             )
             if value_size > 1:
-                _stream(values, target, int64(out.ctypes.data) + offset, run * value_size)
+                stream(values, target, int64(out.ctypes.data) + offset, run * value_size)
     fence()
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as one.

@@ -19,6 +19,7 @@ from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
 from feedline.core.spec import Spec, channels, pixel_type
 from feedline.imaging import augmenting, kernels
+from feedline.imaging.opencv import opencv
 
 Image = NDArray[np.uint8]
 """Height × width × channels. It may be a window of a larger one, but the pixels of a row lie side by side."""
@@ -34,6 +35,15 @@ def _resized(window: Image, size: Sequence[int], linear: bool = False, color: in
     out = np.empty((*size, 1 if color >= kernels.LUMA else 3), np.uint8)
     kernels.render(window, _AS_IT_IS, size[0], size[1], linear, color, False, _UNSCALED, out.ravel())
     return out
+
+
+def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
+    """OpenCV's own bilinear pixels. Beyond a mean factor of 4 it would skip most, so it goes by twice the size."""
+    cv2, (height, width) = opencv(), size
+    if window.shape[0] / height + window.shape[1] / width > 8:
+        window = cv2.resize(window, (2 * width, 2 * height))
+    resized: Image = cv2.resize(window, (width, height))
+    return resized
 
 
 def _in_proportion(start: int, length: int, old: int, new: int) -> tuple[int, int]:
@@ -94,7 +104,11 @@ class Renderer:
         return _resized(image, size)
 
     def _sized(self, window: Image) -> Image:
-        return _resized(window, self._size(window), self._linear, self._early_color)
+        return _resized(self._stepped(window), self._size(window), self._linear, self._early_color)
+
+    def _stepped(self, window: Image) -> Image:
+        is_due = self.spec.interpolation == "two-step" and window.shape[:2] != self._size(window)
+        return _in_two_steps(window, self._size(window)) if is_due else window
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
         """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
@@ -147,15 +161,25 @@ class Renderer:
     def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
         """Fills `out`, the bytes of one sample."""
         items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
+        window = self._stepped(window)
         kernels.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
 
+    def only_copies(self, settled: Image) -> bool:
+        """Whether `write` would give these very bytes."""
+        is_arranged = settled.shape[2] == 1 or (self._color == kernels.RGB and not self._planar)
+        return self.spec.normalize is None and is_arranged and not self._flips
+
     def write_many(self, first: Image, distances: NDArray[np.int64], draws: Sequence[Draws], out: Image) -> None:
-        """`write` for settled images of one shape, which lie these many bytes from `first`."""
-        items = 2 * distances
+        """`write` for settled images of one shape, which lie these many bytes from `first`: one for each of `draws`,
+        or a row of them.
+        """
+        items = 2 * distances.reshape(len(draws), -1)
         if self._flips:
-            items += list(map(self._is_flipped, draws))
+            items += np.array(list(map(self._is_flipped, draws)))[:, None]
         height, width, _ = first.shape
-        kernels.render(first, items, height, width, False, self._color, self._planar, self._scaling, out.ravel())
+        kernels.render(
+            first, items.ravel(), height, width, False, self._color, self._planar, self._scaling, out.ravel()
+        )
 
     def augmented(self, window: Image, draws: Draws) -> Image:
         """New uint8 pixels in the output's size and colours."""

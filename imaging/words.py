@@ -154,12 +154,14 @@ def _to_level(_typing: Any, _words: Any) -> Any:
     return _WORDS(_WORDS), emit
 
 
-def _any_lane(_typing: Any, _words: Any) -> Any:
+def _leading_zeros(_typing: Any, _words: Any) -> Any:
+    """How many lanes come before the first that is not 0."""
+
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         flags = builder.bitcast(builder.icmp_signed("!=", args[0], ir.Constant(_VECTOR, None)), ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", flags, flags.type(0))
+        return builder.zext(builder.cttz(flags, ir.IntType(1)(0)), _I64)
 
-    return types.boolean(_WORDS), emit
+    return types.int64(_WORDS), emit
 
 
 def _bits_at(_typing: Any, source: Any, _at: Any) -> Any:
@@ -193,6 +195,6 @@ stream_line = intrinsic(_stream_line)
 prefetch = intrinsic(_prefetch)
 fence = intrinsic(_fence)
 to_level = intrinsic(_to_level)
-any_lane = intrinsic(_any_lane)
+leading_zeros = intrinsic(_leading_zeros)
 bits_at = intrinsic(_bits_at)
 copy_until_ff = intrinsic(_copy_until_ff)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +17,22 @@ from feedline.core.texts import Rows
 from feedline.core.views import Images, sources_of, views_of
 from feedline.loader import selection
 from feedline.loader.labels import Labels
+from feedline.loader.timeline import Timeline
 
 
 class Dataset:
     def __init__(self, name: str, catalog: Catalog) -> None:
         self.name, self.catalog, self.fingerprint = name, catalog, str(Fingerprint.of(catalog))
+        self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
+        self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
 
     @functools.cached_property
     def split_positions(self) -> NDArray[np.float64]:
         return selection.split_positions(self.catalog)
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.catalog, None)
 
     @functools.cached_property
     def packed(self) -> list[packing.Bytes]:
@@ -37,20 +46,35 @@ class Portion:
         catalog = dataset.catalog
         if isinstance(spec.subset, tuple):
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
-        self.spec = dataclasses.replace(spec, images=_resolved(spec.images, catalog))
+        self.spec = dataclasses.replace(spec, images=_resolved(spec, catalog), follow=_followed(spec, catalog))
         """With each column under its own name."""
-        self.files = [catalog.images[column] for column, _ in sources_of(views_of(self.spec.images))]
+        self.files = [dataset.of_frames(column) for column, _ in sources_of(views_of(self.spec.images))]
         self.selection = selection.Selection(catalog, spec, rows)
-        self.labels = Labels(catalog, self.spec)
+        self.labels = Labels(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        self.timeline = None
+        if spec.stack > 1 or spec.transitions:
+            self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
 
 
-def _resolved(images: Images | None, catalog: Catalog) -> Images:
+def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
+    """Where there are no images, the state takes their place."""
+    names = [catalog.find(name, "follow") for name in spec.follow]
+    names += ["state"] * ("state" in catalog.numbers and not catalog.images)
+    for name in names:
+        if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):
+            raise OptionError(f"follow names {name!r}. It takes columns of numbers that a transition does not set.")
+    return tuple(dict.fromkeys(names))
+
+
+def _resolved(spec: Spec, catalog: Catalog) -> Images:
     resolved = {}
-    for view in views_of(images or {"image": next(iter(catalog.images))}):
+    default = dict(zip(["image"], catalog.images, strict=False))
+    for view in views_of(default if spec.images is None else spec.images):
         column = catalog.spelling(view.column)
         if column is None or column not in catalog.images:
             raise OptionError(
-                f"images names {view.column[:80]!r}, which is no column of images. Those are {listed(catalog.images)}."
+                f"images names {view.column[:80]!r}, which is no column of images. "
+                f"Those are {listed(catalog.images) or 'none'}."
             )
         if view.key in catalog.numbers:
             raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")

@@ -125,8 +125,7 @@ class Dispatcher:
         else:
             # Back to the same worker, which still has the good samples.
             rows = set(task.rows.tolist())
-            last = len(task.session.portion.files) - 1
-            task.bad.update((row, (min(source, last), why)) for row, source, why in report.bad if row in rows)
+            task.bad.update((row, (source, frame, why)) for row, source, frame, why in report.bad if row in rows)
             self._assign(task, worker)
 
     def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:
@@ -140,7 +139,7 @@ class Dispatcher:
         where = hello.worker, hello.pid, hello.address, done.slot, done.fd, done.slots, done.fields
         credit = session.credit(len(self.roster), self._memory)
         ready = Ready(
-            session.token, task.request, *where, done.seconds, done.hits, task.columns(), bad, task.passed_over, credit
+            session.token, task.request, *where, done.seconds, done.hits, task.columns, bad, task.passed_over, credit
         )
         self._outbox.append((session.peer, ready))
 

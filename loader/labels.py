@@ -15,6 +15,7 @@ from feedline.core.messages import Values
 from feedline.core.spec import Spec
 from feedline.core.texts import Rows
 from feedline.core.views import views_of
+from feedline.loader.timeline import BLANK
 
 Array = NDArray[Any]
 Change = Callable[[Array], Array]
@@ -25,12 +26,13 @@ _ACTIONS = ("action", "action_values")
 class Labels:
     """Raises `OptionError` unless the spec's flips fit the columns."""
 
-    def __init__(self, catalog: Catalog, spec: Spec) -> None:
-        self._columns, self._spec = catalog.numbers, spec
+    def __init__(self, catalog: Catalog, spec: Spec, followed: Mapping[str, Array]) -> None:
+        self._columns, self._spec, self._followed = catalog.numbers, spec, followed
+        self.warnings: list[str] = []
         self._flips = [
             (own.start, each.p, changes)
             for each, own in draws.shares(spec.augment)
-            if isinstance(each, HorizontalFlip) and (changes := _changes(each, catalog))
+            if isinstance(each, HorizontalFlip) and (changes := _changes(each, catalog, self.warnings))
         ]
         if self._flips and any(view.repeat for view in views_of(spec.images)):
             raise OptionError(
@@ -38,18 +40,27 @@ class Labels:
                 "Pass HorizontalFlip(negate=[]) to leave the labels as they are, or name each column once."
             )
 
-    def of(self, rows: Rows, keys: Rows, epoch: int) -> list[Values]:
-        values = {"index": rows} | {name: column[rows] for name, column in self._columns.items()}
+    def of(self, rows: Rows, keys: Rows, epoch: int, frames: Rows | None, more: Mapping[str, Array]) -> list[Values]:
+        """`frames` and `more` are what a `Timeline` says of the rows."""
+        values = {"index": rows} | {name: column[rows] for name, column in self._columns.items()} | dict(more)
+        stack = self._spec.stack
+        for name, column in self._followed.items() if frames is not None else ():
+            assert frames is not None
+            taken = column[frames]
+            taken[frames == BLANK] = 0
+            for key, start in ((name, 0), (f"next_{name}", stack))[: 1 + self._spec.transitions]:
+                values[key] = taken[:, start] if stack == 1 else taken[:, start : start + stack]
         if self._flips:
             numbers = draws.drawn(self._spec.augment, self._spec.seed, epoch, keys)
             for at, p, changes in self._flips:
                 flipped = numbers[:, at] < p
                 for name, change in changes.items():
-                    values[name][flipped] = change(values[name][flipped])
+                    for key in [name] + [f"next_{name}"] * (name in self._followed and self._spec.transitions):
+                        values[key][flipped] = change(values[key][flipped])
         return [(name, array.dtype.str, list(array.shape), array.tobytes()) for name, array in values.items()]
 
 
-def _changes(flip: HorizontalFlip, catalog: Catalog) -> dict[str, Change]:
+def _changes(flip: HorizontalFlip, catalog: Catalog, warnings: list[str]) -> dict[str, Change]:
     changes: dict[str, Change] = {}
     for argument, named, make in (
         ("negate", dict.fromkeys(flip.negate or (), ()), _negation),
@@ -72,6 +83,12 @@ def _changes(flip: HorizontalFlip, catalog: Catalog) -> dict[str, Change]:
             f"This source has {name!r}, which a flip would make wrong. Say what becomes of it, as in "
             f"HorizontalFlip({fitting.get(name, negate)}), or pass negate=[] to leave it as it is."
         )
+    for name in sided if changes else ():
+        argument = {"action": "remap", "action_values": "permute"}.get(name, "negate")
+        if name not in changes and getattr(flip, argument) is None:
+            warnings.append(
+                f"HorizontalFlip leaves {name!r} as it is. Name it in {argument}, or pass an empty {argument}."
+            )
     return changes
 
 
@@ -90,11 +107,11 @@ def _remapping(subject: str, column: Array, flip_map: FlipMap) -> Change:
         raise OptionError(
             f"{subject} has {len(moves)} entries, and the column holds {min(missing)}. Give one for each."
         )
-    olds = np.array(sorted({*moves, *map(int, present), *moves.values()}))
+    olds = np.array(sorted({0, *moves, *map(int, present), *moves.values()}))
     news = np.array([moves.get(old, old) for old in olds.tolist()])
     if (news.astype(column.dtype) != news).any():
         raise OptionError(f"{subject} has numbers that the column's {column.dtype} cannot hold. Convert the column.")
-    return lambda values: news[np.searchsorted(olds, values)]
+    return lambda values: news[np.searchsorted(olds[:-1], values)]
 
 
 def _permutation(subject: str, column: Array, flip_map: FlipMap) -> Change:

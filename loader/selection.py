@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.core.catalog import Catalog, occurrences
-from feedline.core.errors import OptionError, listed, shown
+from feedline.core.errors import OptionError, listed
 from feedline.core.spec import Spec
 from feedline.core.texts import Rows
 from feedline.loader import order
@@ -20,6 +20,8 @@ _WEIGHTED_KEY = 5
 def split_positions(catalog: Catalog) -> NDArray[np.float64]:
     """Each row's place from 0 up to 1. Users' splits rely on these, so they must never change."""
     if catalog.episode_keys is None:
+        if not catalog.images:
+            return hashing.fractions(hashing.mix(np.arange(len(catalog), dtype=np.uint64)))
         return hashing.fractions(hashing.of_names(catalog.first.lasting_names()))
     steps = catalog.numbers.get("step")
     if steps is None or steps.ndim > 1:
@@ -107,7 +109,7 @@ def _weights(catalog: Catalog, option: str, rows: Rows) -> NDArray[np.float64]:
     if len(wrong := rows[~(np.isfinite(weights) & (weights >= 0))]):
         raise OptionError(
             f"weights must be finite and 0 or more, and {option!r} has {column[wrong[0]]} in row {wrong[0]:,} "
-            f"({shown(catalog.first.path(wrong[0]))}). Correct that column."
+            f"({catalog.shown(wrong[0])}). Correct that column."
         )
     if not weights.any():
         raise OptionError(f"weights names {option!r}, which is 0 in every row. Give some row a weight above 0.")

@@ -11,6 +11,7 @@ from feedline.core.errors import DataError, shown, too_many_errors
 from feedline.core.messages import Assign, Done, Values
 from feedline.core.spec import MAX_PREFETCH, errors_allowed, known_sample_bytes
 from feedline.loader.datasets import Dataset, Portion
+from feedline.loader.timeline import BLANK
 
 if TYPE_CHECKING:
     from feedline.loader.roster import Worker
@@ -65,8 +66,9 @@ class Task:
         self.number, self.session, self.request = number, session, request
         self._range = epoch, start, stop
         self.rows = self._keys = np.empty(0, np.int64)
-        self.bad: dict[int, tuple[int, str]] = {}
-        """By row: which of its files is bad, and how."""
+        self.bad: dict[int, tuple[int, int, str]] = {}
+        """By row: the column and the frame of its file that is bad, and how."""
+        self.columns: list[Values] = []
         self.worker: Worker | None = None
         self.settled = False
         """Whether the client has been told the result."""
@@ -83,17 +85,26 @@ class Task:
         if self.bad or session.crashers:
             kept = self._without_bad(list(zip(self.rows.tolist(), self._keys.tolist(), strict=True)))
             self.rows, self._keys = np.array(kept, np.int64).T
+        portion, needed, places = session.portion, self.rows, b""
+        frames, more = portion.timeline.around(self.rows, session.spec) if portion.timeline else (None, {})
+        self.columns = portion.labels.of(self.rows, self._keys, epoch, frames, more)
+        if frames is not None and portion.files:
+            needed, inverse = np.unique(frames, return_inverse=True)
+            blanks = int(needed[0] == BLANK)
+            needed, places = needed[blanks:], (inverse - blanks).astype(np.int64).tobytes()
         return Assign(
             self.number,
             session.number,
             session.spec_json,
             session.dataset.name,
-            len(session.dataset.catalog),
+            session.dataset.frame_count,
             epoch,
             self.rows.tobytes(),
             self._keys.tobytes(),
-            [files.listed(self.rows) for files in session.portion.files],
-            [] if session.spec.transform is None else self.columns(),
+            needed.tobytes() if places else b"",
+            places,
+            [files.listed(needed, in_brief=bool(places)) for files in portion.files],
+            [] if session.spec.transform is None else self.columns,
             self.alone,
             self.patience,
         )
@@ -116,7 +127,7 @@ class Task:
 
     def _is_bad(self, row: int) -> bool:
         if row in self.session.crashers:
-            self.bad[row] = 0, self.session.crashers[row]
+            self.bad[row] = 0, row, self.session.crashers[row]
         return row in self.bad
 
     def _substitute(self, row: int) -> tuple[int, int]:
@@ -126,12 +137,10 @@ class Task:
                 return candidate, candidate
         raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
 
-    def path(self, row: int, source: int = 0) -> str:
-        return shown(self.session.portion.files[source].path(row)) or f"Row {row}"
+    def path(self, frame: int, source: int = 0) -> str:
+        files = self.session.portion.files[source : source + 1]
+        return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 
     def sentence(self, row: int) -> str:
-        source, why = self.bad[row]
-        return f"{self.path(row, source)} {why}."
-
-    def columns(self) -> list[Values]:
-        return self.session.portion.labels.of(self.rows, self._keys, self._range[0])
+        source, frame, why = self.bad[row]
+        return f"{self.path(frame, source)} {why}."

@@ -1,6 +1,7 @@
 """Private. One module for each data format, each giving a `Catalog`."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 import reprlib
@@ -54,13 +55,15 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
     if isinstance(source, Table):
         whole = catalog_of(source)  # Its numbers can be changed in place, so they are not shared.
         numbers = {name: np.array(column) for name, column in whole.numbers.items()}
-        return [detection.Part("", "a table", Catalog(whole.columns | numbers, whole.classes, whole.episode_keys))]
+        return [detection.Part("", "a table", dataclasses.replace(whole, columns=whole.columns | numbers))]
     if columns.recognizes(source):
         return [detection.Part("", "a dict of columns", columns.read(source))]
     # A set has another order in every process, and so would the samples.
     if isinstance(source, Iterable) and not isinstance(source, Set):
         items = source if isinstance(source, list) else list(source)
         if _are_sources(items[:_LOOKED_AT]):
+            if all(isinstance(item, _PATHS) for item in items):
+                return detection.parts_of([os.path.expanduser(os.fsdecode(item)) for item in items], format, on_found)
             return [part for item in items for part in _parts(item, format, on_found)]
         return [detection.Part("", "a list of paths", paths.read(items))]
     raise DataError(

@@ -1,6 +1,7 @@
 """A column from its cells, with numbers as people and spreadsheets write them."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -49,6 +50,14 @@ def column(
     """
     with contextlib.suppress(ValueError, OverflowError):
         return _plain_numbers(cells, commas, kind)
+    with contextlib.suppress(ValueError, OverflowError):  # Or plain but for some gaps.
+        is_filled = [len(cell) > 4 or cell.lower() not in _NOTHING for cell in cells]
+        if not all(is_filled):
+            plain = _plain_numbers(list(itertools.compress(cells, is_filled)), commas, kind)
+            _report_gaps(name, np.flatnonzero(~np.array(is_filled)).tolist(), where, bool(kind))
+            array = np.full(len(cells), np.nan)
+            array[is_filled] = plain
+            return narrowed(array)
     distinct = dict.fromkeys(cells)
     filled = [cell for cell in distinct if cell.lower() not in _NOTHING]
     truths = {cell: _TRUTH[cell.lower()] for cell in filled if cell.lower() in _TRUTH}
@@ -65,7 +74,7 @@ def column(
                 f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, which is no number, and "
                 f"{'it must be one' if kind else 'most of that column is'}. Correct the cell."
             )
-        if 9 * count >= others and not is_identifier:
+        if (1 if is_identifier else 9) * count >= others:
             warn(f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, so its numbers are read as text too.")
         return texts(name, cells, where)
     values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
@@ -135,6 +144,17 @@ def as_text(values: list[Any]) -> list[str]:
     return [each.strip() if type(each) is str else "" if each is None else json.dumps(each) for each in values]
 
 
+def _with_gaps(values: list[Any], length: int) -> NDArray[Any] | None:
+    """Lists of numbers, in which or in whose place some are null."""
+    rows = [[None] * length if each is None else each for each in values]
+    if length and all(type(row) is list and len(row) == length for row in rows):
+        with contextlib.suppress(OverflowError):
+            if set(map(type, itertools.chain.from_iterable(rows))) <= {int, float, type(None)}:
+                array = np.array(rows, float)
+                return array if np.isnan(array).any() else None
+    return None
+
+
 def from_json(name: str, values: list[Any], where: Where, kind: type | None = None) -> NDArray[Any] | Texts:
     """`column` for JSON's values, which can also be lists of numbers."""
     kinds = set(map(type, values))
@@ -145,6 +165,9 @@ def from_json(name: str, values: list[Any], where: Where, kind: type | None = No
                 return narrowed(array.astype(kind or array.dtype))
     if lists := [row for row, each in enumerate(values) if type(each) is list]:
         first = values[lists[0]]
+        if (gappy := _with_gaps(values, len(first))) is not None:
+            _report_gaps(name, np.flatnonzero(np.isnan(gappy).any(1)).tolist(), where, is_required=False)
+            return narrowed(gappy)
         odd = (row for row, each in enumerate(values) if type(each) is not list or len(each) != len(first))
         if (row := next(odd, None)) is not None and any(type(each) is not str for each in first):
             warn(f"{where(row)}: {name!r} is not a list of {len(first)}, so the column is kept as JSON text.")

@@ -18,7 +18,8 @@ def read(source: Any) -> Catalog:
     columns: dict[str, Column] = {}
     for name in names:
         rows = len(next(iter(columns.values()))) if columns else None
-        columns[name] = column_of(name, source[name], rows, holds_images=name == "image")
+        own = name.lower() if isinstance(name, str) and name.lower() == "label" and "label" not in names else name
+        columns[own] = column_of(own, source[name], rows, holds_images=name == "image")
     if not any(isinstance(column, Files) for column in columns.values()):
         raise DataError(f'A dict of columns needs an "image" that holds paths; this has {listed(names) or "nothing"}.')
     return Catalog.of(columns)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
-from feedline.sources import folder, manifest, paths, pattern, shards, tub, udacity, unpacking
+from feedline.sources import folder, manifest, paths, pattern, runs, shards, tub, udacity, unpacking
+from feedline.sources.events import source as events
 
 OnFound = Callable[[int], None]
 """Told the number of samples each time that more are found."""
@@ -16,8 +17,10 @@ OnFound = Callable[[int], None]
 FORMATS: dict[str, tuple[Callable[[str], bool], Callable[[str, OnFound], Catalog]]] = {
     "tub": (tub.recognizes, tub.read),
     "udacity": (udacity.recognizes, udacity.read),
+    "runs": (runs.recognizes, runs.read),
     "folder": (os.path.isdir, folder.read),
     "webdataset": (unpacking.is_tar, shards.read),
+    "events": (events.recognizes, events.read),
     "manifest": (manifest.recognizes, manifest.read),
 }
 _RECORDINGS = ("tub", "udacity")
@@ -37,8 +40,9 @@ def _is_recording(path: str) -> bool:
 
 
 def is_a_source(path: str) -> bool:
-    """By its name, or as a folder. It need not exist."""
-    return os.path.isdir(path) or unpacking.is_named_as_tar(path) or path.lower().endswith((".zip", *manifest.ENDINGS))
+    """One that is known by its name need not exist."""
+    is_named_so = unpacking.is_named_as_tar(path) or path.lower().endswith((".zip", *manifest.ENDINGS, *runs.ENDINGS))
+    return is_named_so or os.path.isdir(path) or events.recognizes(path)
 
 
 def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
@@ -49,9 +53,16 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
         return _matching(path, format, on_found)
     if unpacking.is_zip(path):
         return parts_at(_innermost(unpacking.files_of_zip(path)), format, on_found)
-    if format != "webdataset" and unpacking.is_tar(path):
+    if format not in ("webdataset", "runs") and unpacking.is_tar(path):
         plain, members = shards.listing(path)
-        if format or any(name.endswith(_SIGNS_OF_A_RECORDING) and _is_sign(name) for name, _, _ in members):
+        if (
+            not format
+            and any(runs.is_named_so(name) for name, _, _ in members)
+            and not any(has_image_extension(name) for name, _, _ in members)
+        ):
+            return [Part("runs", path, runs.of_members(path, plain, members, on_found))]
+        is_recording = any(name.endswith(_SIGNS_OF_A_RECORDING) and _is_sign(name) for name, _, _ in members)
+        if format or is_recording or shards.are_a_folder(members):
             return parts_at(_innermost(unpacking.files_of_tar(path, plain, members)), format, on_found)
         return [Part("webdataset", path, shards.of_members(path, plain, members, on_found))]
     if format != "folder" and (inside := _collection(path)):
@@ -62,9 +73,21 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
     if format is None:
         raise DataError(
             f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, a tub, a "
-            "Udacity log, tar shards, a glob or a list of paths."
+            "Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
         )
-    return [Part(format, path, FORMATS[format][1](path, on_found))]
+    try:
+        return [Part(format, path, FORMATS[format][1](path, on_found))]
+    except folder.NoImages:
+        files = folder.all_files(path)
+        if found := list(filter(runs.is_named_so, files)) or list(filter(events.recognizes, files)):
+            return parts_of(found, None, on_found)
+        raise
+
+
+def parts_of(paths: list[str], format: str | None, on_found: OnFound) -> list[Part]:
+    if all(map(runs.is_named_so, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
+        return [Part("runs", paths[0], runs.of_files(paths, on_found))]
+    return [part for each in paths for part in parts_at(each, format, on_found)]
 
 
 def _is_sign(name: str) -> bool:
@@ -76,7 +99,7 @@ def _matching(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
     """Images if it matches any, and otherwise the sources that it does."""
     spelled = pattern.spelled_out(glob)
     if not any(map(pattern.has_wildcard, spelled)) and not any(map(has_image_extension, spelled)):
-        return [part for each in spelled for part in parts_at(each, format, on_found)]
+        return parts_of(spelled, format, on_found)
     if catalog := pattern.images(glob, on_found):
         return [Part("glob", glob, catalog)]
     found = [
@@ -84,7 +107,7 @@ def _matching(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
     ]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
-    return [part for each in found for part in parts_at(each, format, on_found)]
+    return parts_of(found, format, on_found)
 
 
 def _collection(path: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Finding the files that a manifest means, when it was written on another system."""
 
+import collections
 import contextlib
 import os
 import re
@@ -60,6 +61,9 @@ class _Finder:
         if len(folders) > _MOST_FOLDERS and all(map(os.path.lexists, probes)):
             return paths
         real = {folder: self.folder(folder) for folder in folders}
+        # Two folders on another machine are never one here.
+        claims = collections.Counter(here for _, here in {(_folded(there), here) for there, here in real.items()})
+        real = {there: there if _ON_WINDOWS.match(there) and claims[here] > 1 else here for there, here in real.items()}
         known = {folder: self.listing(real[folder]) if real[folder] == folder else set() for folder in folders}
         for row, (path, cut) in enumerate(zip(paths, parts, strict=True)):
             if path[cut:] not in known[path[:cut]] and path:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,6 +12,10 @@ from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import EXTENSIONS, Files
 from feedline.core.texts import Texts
 from feedline.sources.paths import is_hidden
+
+
+class NoImages(DataError):
+    pass
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
@@ -39,7 +44,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
         labels = np.repeat(np.arange(len(classes), dtype=np.int64), counts)
         return Catalog({"image": Files.under(root, names), "label": labels}, classes)
     if not loose:
-        raise DataError(
+        raise NoImages(
             f"{shown(path)} holds no images. Feedline looks in it and its subfolders for {', '.join(EXTENSIONS)}."
         )
     on_found(len(loose))
@@ -53,6 +58,21 @@ def entries(folder: str, most: int | None = None) -> list[str]:
             return list(itertools.islice((entry.name for entry in found if not is_hidden(entry.name)), most))
     except OSError as error:
         raise _unlistable(folder, error) from None
+
+
+def all_files(folder: str) -> list[str]:
+    """The paths of everything in it and below that is not hidden or a folder."""
+    paths = [
+        os.path.join(folder, below, name)
+        for below, _ in walk(folder, "")
+        for name in entries(os.path.join(folder, below))
+    ]
+    return sorted(filter(os.path.isfile, paths), key=in_natural_order)
+
+
+def in_natural_order(name: str) -> list[str | int]:
+    """A key that puts run 9 before run 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def _unlistable(folder: str, error: OSError) -> DataError:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.catalog import Catalog, Column
+from feedline.core.catalog import Catalog, Column, Finals
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import Files
 from feedline.core.texts import Texts
@@ -17,17 +17,22 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     """Classes are merged by name, and episodes are numbered on."""
     if len(parts) == 1:
         return parts[0]
-    first = next(iter(parts[0].images))
-    # Manifests may each have their own name for the images.
-    columns = [{first: part.first} | part.columns for part in parts]
-    own_firsts = {next(iter(part.images)) for part in parts} - {first}
+    if len({bool(part.images) for part in parts}) > 1:
+        raise DataError(f"Only some of {listed(names, 3)} have images. Load them separately.")
+    columns = [part.columns for part in parts]
+    if all(len(part.images) == 1 for part in parts):  # Manifests may each have their own name for the images.
+        [first] = parts[0].images
+        columns = [
+            {first if name in part.images else name: each for name, each in part.columns.items()} for part in parts
+        ]
+    elif parts[0].images and not set.intersection(*(set(part.images) for part in parts)):
+        raise DataError(f"{listed(names, 3)} have no column of images in common. Load them separately.")
     made: dict[str, Column] = {}
     for name in dict.fromkeys(name for each in columns for name in each):
         if lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
             if name == "label":
                 raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
-            if name not in own_firsts:
-                warn(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
+            warn(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
         else:
             made[name] = _column(name, [each[name] for each in columns], names)
     classes = sorted({name for part in parts for name in part.classes})
@@ -35,6 +40,12 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         classes = parts[0].classes
     elif unnamed := [source for source, part in zip(names, parts, strict=True) if not part.classes]:
         raise DataError(f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind.")
+    elif beyond := [
+        name
+        for name, part in zip(names, parts, strict=True)
+        if part.numbers["label"].max(initial=0) >= len(part.classes)
+    ]:
+        raise DataError(f"{shown(beyond[0])} has a label that its classes do not name. Set its classes.")
     else:
         numbers = {name: number for number, name in enumerate(classes)}
         renumbered = (np.array([numbers[name] for name in part.classes]) for part in parts)
@@ -50,7 +61,24 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         episodes.append(own.ravel() + count)
         count += len(distinct)
     keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
-    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys)
+    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _finals(parts, made))
+
+
+def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> Finals | None:
+    own = [part.finals for part in parts if part.finals]
+    if not own:
+        return None
+    shared = [
+        name for name in own[0].states.columns if name in kept and all(name in each.states.columns for each in own)
+    ]
+    states = {name: _column(name, [each.states.columns[name] for each in own], [name] * len(own)) for name in shared}
+    links, count = [], 0
+    for part in parts:
+        links.append(
+            np.where(part.finals.of_row < 0, -1, part.finals.of_row + count) if part.finals else np.full(len(part), -1)
+        )
+        count += len(part.finals.states) if part.finals else 0
+    return Finals(Catalog(states or {"": np.zeros(count)}), np.concatenate(links))
 
 
 def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:

@@ -12,10 +12,9 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
 from feedline.core.texts import Texts
-from feedline.sources import cells, finding, grid, records, text
+from feedline.sources import cells, finding, grid, headers, records, text
 
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson")
-_LABEL_NAMES = ("label", "labels", "class", "class_name", "class name", "category", "target")
 _PROBES = 32
 
 
@@ -36,14 +35,14 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
         paths = {
             at: cells.as_text(each)
             for at, each in enumerate(columns)
-            if str in map(type, each[:_PROBES]) or grid.IMAGE_NAMES.fullmatch(names[at])
+            if str in map(type, each[:_PROBES]) or headers.IMAGE_NAMES.fullmatch(names[at])
         }
     else:
         sheet = grid.read(path, content)
         names, columns = column_names(sheet), sheet.columns
         paths = dict(enumerate(columns))
     del content
-    images = _image_columns(paths, names, root)
+    images = _image_columns(paths, names, root, path)
     if not images:
         raise DataError(f'{shown(path)} has no column of images among {listed(names)}. Name that column "path".')
     if sheet.header is None:
@@ -57,9 +56,9 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
             "remove the row."
         )
     made: dict[str, Column] = {names[at]: finding.files(names[at], paths[at], root, sheet.where) for at in images}
-    if has_image_extension(paths[images[0]][0]) and not grid.names_an_image(last := paths[images[0]][-1], root):
+    if has_image_extension(paths[images[0]][0]) and not headers.names_an_image(last := paths[images[0]][-1], root):
         warn(f"{sheet.where(-1)} is taken as a sample, though {last[:60]!r} is no image. If it is a total, remove it.")
-    label = next((name for name in _LABEL_NAMES if name in names and name not in made), None)
+    label = next((name for name in headers.LABEL_NAMES if name in names and name not in made), None)
     for at, name in enumerate(names):
         if at not in images and (any(columns[at]) or not name.startswith("column")):
             name = "label" if name == label else f"source_{name}" if name in ("index", "image") else name
@@ -78,23 +77,34 @@ def column_names(sheet: grid.Grid) -> list[str]:
     return names
 
 
-def _image_columns(columns: dict[int, list[str]], names: list[str], root: str) -> list[int]:
+def _image_columns(columns: dict[int, list[str]], names: list[str], root: str, path: str) -> list[int]:
     """Their places, the one to give by default first: one whose files exist, and then one that is named so."""
     ranked = []
     for at, column in columns.items():
         probes = list(filter(None, column[:: len(column) // _PROBES + 1])) or list(filter(None, column))[:_PROBES]
-        is_named = bool(grid.IMAGE_NAMES.fullmatch(names[at]))
+        is_named = bool(headers.IMAGE_NAMES.fullmatch(names[at]))
         has_extensions = 2 * sum(map(has_image_extension, probes)) > len(probes)
-        exists = any(grid.names_an_image(probe, root) and "://" not in probe for probe in probes)
-        if has_extensions or exists or (is_named and probes):
-            ranked.append((not exists, not has_extensions, not is_named, at))
+        exists = any(headers.names_an_image(probe, root) and "://" not in probe for probe in probes)
+        if has_extensions:
+            ranked.append((not exists, False, not is_named, at))
+        elif probes and (is_named or (exists and names[at] not in headers.LABEL_NAMES)):
+            ranked.append((not (exists and is_named), True, not is_named and names[at] not in ("id", "column1"), at))
     ranked.sort()
+    if len(ranked) > 1 and ranked[0][1] and ranked[0][:3] == ranked[1][:3]:
+        rivals = listed([repr(names[at]) for *_, at in ranked[:2]])
+        raise DataError(f'In {shown(path)}, both {rivals} could name the images. Call that column "path".')
     # Beside a column of paths, one of bare numbers is an id, even if files happen to have those names.
     return [at for place, (_, is_bare, _, at) in enumerate(ranked) if not (place and is_bare)]
 
 
 def _column(name: str, values: Sequence[Any], sheet: grid.Grid) -> Column:
     if sheet.columns:
+        doubtful = dict.fromkeys(values if name == "label" and sheet.separator in ", " else ())
+        if several := next((each for each in doubtful if "," in each and cells.NUMBER.fullmatch(each)), None):
+            raise DataError(
+                f"{sheet.where(values.index(several))}: the label {several!r} could be one number or two. "
+                "Write a decimal point, or give several labels as lists in JSON Lines."
+            )
         column = cells.column(name, values, sheet.where, sheet.commas)
     else:
         column = cells.from_json(name, list(values), sheet.where)
@@ -106,6 +116,8 @@ def _column(name: str, values: Sequence[Any], sheet: grid.Grid) -> Column:
     labels = column.tolist()
     if "" in labels:
         raise DataError(f"{sheet.where(labels.index(''))}: 'label' is empty. Fill it in, or remove the row.")
+    if gaps := [label for label in dict.fromkeys(labels) if label.lower() in ("#n/a", "n/a", "null", "nan")]:
+        warn(f"{sheet.where(labels.index(gaps[0]))}: the label {gaps[0]!r} is taken as a class of its own.")
     composed = {label: unicodedata.normalize("NFC", label) for label in dict.fromkeys(labels)}
     spellings: dict[str, str] = {}
     for written, label in composed.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
-from feedline.core.files import ABSENT, EXTENSIONS, Files, Home, edition
+from feedline.core.files import ABSENT, EXTENSIONS, UNCHECKED, Files, Home, edition, has_image_extension
 from feedline.core.texts import Texts
 from feedline.sources import cells, tar, unpacking
 
@@ -48,8 +48,10 @@ def of_members(path: str, plain: str, members: list[tar.Member], on_found: Calla
         )
     image_kinds = set(kinds)
     samples = [sample for sample in everything if not image_kinds.isdisjoint(sample[1])]
+    _check_adjacent(path, everything)
     if len(samples) < len(everything):
-        _report_strays(path, [key for key, parts in everything if image_kinds.isdisjoint(parts)], samples)
+        strays = [key for key, parts in everything if image_kinds.isdisjoint(parts)]
+        warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
     with open(plain, "rb") as file:
         home = Home(
             os.fsencode(os.path.abspath(plain)), os.fsencode(os.path.abspath(path)), edition(os.fstat(file.fileno()))
@@ -75,13 +77,25 @@ def _samples(members: list[tar.Member]) -> Iterator[Sample]:
         yield key, parts
 
 
-def _report_strays(path: str, strays: list[str], samples: list[Sample]) -> None:
-    if apart := {key for key, _ in samples}.intersection(strays):
-        raise DataError(
-            f"In {shown(path)}, the members of {shown(min(apart))} are not next to each other. Pack it again with "
-            '"tar --sort=name".'
-        )
-    warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
+def _check_adjacent(path: str, samples: list[Sample]) -> None:
+    """Shards that were joined may repeat a name, but then with the same kinds of member."""
+    seen: dict[str, dict[str, tar.Member]] = {}
+    for key, parts in samples:
+        if (earlier := seen.setdefault(key, parts)) is not parts and earlier.keys().isdisjoint(parts):
+            raise DataError(
+                f"In {shown(path)}, the members of {shown(key)} are not next to each other. Pack it again with "
+                '"tar --sort=name".'
+            )
+
+
+def are_a_folder(members: list[tar.Member]) -> bool:
+    """Whether they are a packed folder of images, with class folders or with dots in their names, and no shard."""
+    if not members or not all(has_image_extension(name) for name, _, _ in members):
+        return False
+    samples = list(_samples(members))
+    if any(kind[:1].isdigit() for _, parts in samples for kind in parts):
+        return True
+    return len(samples) == len(members) and len({key.rpartition("/")[0] for key, _ in samples}) > 1
 
 
 def _groups(kinds: list[str], samples: list[Sample]) -> dict[str, list[str]]:
@@ -98,7 +112,9 @@ def _files(home: Home, samples: list[Sample], kinds: list[str]) -> Files:
         parts.get(kinds[0]) or next((parts[kind] for kind in kinds if kind in parts), (f"{key}.{kinds[0]}", 0, -1))
         for key, parts in samples
     ]
-    places = np.array([(0, offset, ABSENT if length < 0 else length) for _, offset, length in found], np.int64)
+    places = np.array(
+        [(0, offset, ABSENT if length < 0 else length, UNCHECKED) for _, offset, length in found], np.int64
+    )
     aliases = tuple(kind.rpartition(".")[0] or kind for kind in kinds)
     return Files((home,), Texts.of([[name for name, _, _ in found]]), places, aliases=aliases)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import hashing
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
@@ -69,7 +70,12 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
             columns[f"source_{name}" if name == "index" else name] = column
     sessions = np.array(cells.as_text(values.get("_session_id", [None] * len(kept))))
     starts = (np.diff(indexes) != 1) | (sessions[1:] != sessions[:-1])
-    return Catalog.of(columns | {"episode": np.cumsum([0, *starts], dtype=np.int64)})
+    episodes = np.cumsum([0, *starts], dtype=np.int64)
+    # Every tub has the same names, so splits go by when an episode began, or else by all of its first record.
+    firsts = [kept[row][0] for row in np.flatnonzero([True, *starts])]
+    marks = [json.dumps(each.get("_timestamp_ms") or each, sort_keys=True).encode() for each in firsts]
+    catalog = Catalog.of(columns | {"episode": episodes})
+    return dataclasses.replace(catalog, episode_keys=hashing.of_names([marks])[episodes])
 
 
 def _record(line: str) -> dict[str, Any] | None:

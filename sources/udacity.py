@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, shown
+from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
 from feedline.sources import cells, finding, grid, manifest, text
 
@@ -17,6 +17,9 @@ _LOG = "driving_log.csv"
 _CAMERAS = ("center", "left", "right")
 _RANGES = {"steering": (-1, 1), "throttle": (0, 1), "brake": (0, 1), "speed": (0, 1000)}
 _NAMES = [*_CAMERAS, *_RANGES]
+_ALIKE = dict(
+    zip(_NAMES, ["cent", "^left", "^right", "steer|angle", "throttle|gas", "brake|reverse", "speed|mph"], strict=True)
+)
 _PATH = rf'(.*?{grid.IMAGE_END})"?\s*'
 _THREE_PATHS = re.compile(rf"{_PATH},{_PATH},{_PATH},(.*)")
 _FROM_THE_SIMULATOR = re.compile(r"center_\d{4}_\d\d_.*left_\d{4}_\d\d_.*right_\d{4}_\d\d_", re.IGNORECASE)
@@ -39,14 +42,7 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
         path = finding.spelled(path, _LOG) or os.path.join(path, _LOG)
     root = os.path.realpath(os.path.dirname(path))
     sheet = grid.read(path, text.read(path), len(_NAMES), _mended)
-    names = manifest.column_names(sheet)
-    if not {"center", "steering"} <= set(names):
-        if len(names) < len(_NAMES):
-            raise DataError(
-                f"{shown(path)} has {len(names)} columns, and a Udacity log has {', '.join(_NAMES)}. To read it as "
-                'any other list of images, pass format="manifest".'
-            )
-        names[: len(_NAMES)] = _NAMES
+    names = _standard_names(sheet)
     columns: dict[str, Column] = {}
     episodes = np.zeros(len(sheet.lines), np.int64)
     for name, column in sorted(zip(names, sheet.columns, strict=True), key=lambda pair: pair[0] != "center"):
@@ -66,8 +62,29 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
     return Catalog.of(columns | {"episode": columns.get("episode", episodes)})
 
 
+def _standard_names(sheet: grid.Grid) -> list[str]:
+    """Each column gets the name that its own resembles, or else the one that its place has in the simulator's logs."""
+    names = manifest.column_names(sheet)
+    is_complete = {"center", "steering"} <= set(names)
+    for standard, pattern in _ALIKE.items():
+        alike = [at for at, name in enumerate(names) if re.search(pattern, name) and name not in _NAMES]
+        if standard not in names and len(alike) == 1:
+            names[alike[0]] = standard
+    for at, standard in enumerate(_NAMES if len(names) >= len(_NAMES) and not is_complete else ()):
+        if standard not in names and names[at] not in _NAMES:
+            names[at] = standard
+    if not {"center", "steering"} <= set(names):
+        raise DataError(
+            f"{shown(sheet.path)} has the columns {listed(names)}, and a Udacity log has {', '.join(_NAMES)}. To read "
+            'it as any other list of images, pass format="manifest".'
+        )
+    return names
+
+
 def _mended(line: str, width: int, where: str) -> list[str] | None:
     """A line with too many commas has them in its folders' names, or as decimal marks."""
+    if len(parts := line.split(", ")) == width and has_image_extension(parts[2]):
+        return list(map(str.strip, parts))
     if not (found := _THREE_PATHS.match(line)):
         return None
     *paths, rest = found.groups()

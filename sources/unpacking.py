@@ -74,7 +74,7 @@ def plain_tar(path: str) -> str:
         with opener(path) as source:
             _copy(source, target, -1, tick)
 
-    return path if opener is None else _once(path, "tar", fill)
+    return path if opener is None else once(path, "tar", fill)
 
 
 def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
@@ -86,7 +86,7 @@ def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
                     source.seek(offset)
                     _copy(source, file, length, tick)
 
-    return _once(path, "files", fill)
+    return once(path, "files", fill)
 
 
 def files_of_zip(path: str) -> str:
@@ -100,7 +100,7 @@ def files_of_zip(path: str) -> str:
                     with archive.open(member) as source:
                         _copy(source, file, -1, tick)
 
-    return _once(path, "files", fill)
+    return once(path, "files", fill)
 
 
 def _below(folder: Path, name: str) -> Path | None:
@@ -120,7 +120,7 @@ def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]
             tick()
 
 
-def _once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None]) -> str:
+def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None]) -> str:
     """The result appears whole or not at all, and replaces that of an earlier edition of the archive."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
     home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:24]
@@ -132,7 +132,7 @@ def _once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None]
             with _locked(home / "lock", path) as tick:
                 if not result.exists():
                     for stale in home.iterdir():
-                        if not stale.name.startswith((current, "lock")):
+                        if not stale.name.startswith((current, "lock", "latest")):
                             _remove(stale)
                     try:
                         fill(partial, tick)
@@ -147,6 +147,17 @@ def _once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None]
             ) from None
         raise DataError(f"{shown(path)} is cut short or damaged ({error}). Copy or download it again.") from None
     return str(result)
+
+
+def as_latest(result: str) -> str:
+    """A name for this result of `once` that will lead to its successors too."""
+    link, latest = f"{result}-{os.getpid()}", os.path.join(os.path.dirname(result), "latest")
+    try:
+        os.symlink(os.path.basename(result), link)
+        os.replace(link, latest)
+    except OSError:
+        return result
+    return latest
 
 
 @contextlib.contextmanager

@@ -49,3 +49,8 @@ def test_classification_under_torchrun(tmp_path):
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
     *_, (_, right, samples) = figures("classify.py", tmp_path, 8, launcher=torchrun)
     assert right > 0.9 * samples > 25
+
+
+def test_the_clone_agrees_with_its_teacher_far_more_than_the_commonest_action_does(tmp_path):
+    [(agreement, commonest)] = figures("clone_atari.py", tmp_path / "pong.log", 600, 8)
+    assert agreement > commonest + 25

@@ -20,6 +20,7 @@ MAY_IMPORT = {
     "sources": {"core"},
     "client": {"core"},
     "loader": {"core", "sources"},
+    "rl": {"core", "sources", "imaging"},
     "worker": {"core", "imaging"},
 }
 
@@ -46,7 +47,10 @@ def test_a_folder_imports_only_what_it_may(folder):
 
 @pytest.mark.parametrize("folder", [*MAY_IMPORT, "api"])
 def test_our_own_modules_are_imported_through_the_package_and_nothing_is_pickled(folder):
-    assert not {name.partition(".")[0] for _, name in imports(folder)} & {*MAY_IMPORT, "api", "pickle"}
+    names = {
+        name.partition(".")[0] for file, name in imports(folder) if (file.name, name) != ("unpickling.py", "pickle")
+    }
+    assert not names & {*MAY_IMPORT, "api", "pickle"}
 
 
 def test_imaging_has_no_files_sockets_or_threads():
@@ -59,7 +63,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
     options = [option.name for option in dataclasses.fields(feedline.Spec)]
     methods = [name for name in (*vars(feedline.Stream), *vars(feedline.Table)) if not name.startswith("_")]
     commands = [f"feedline {name}" for name in main.commands]
-    names = [*feedline.__all__, *feedline.compat.__all__, *options, *methods, *commands]
+    names = [*feedline.__all__, *feedline.compat.__all__, *feedline.rl.__all__, *options, *methods, *commands]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
 
 

@@ -48,7 +48,7 @@ class Assembly:
             offsets.append(end)
             end += (count * size + 63) & -64
         machine.check_room(end, self._spec.prefetch or 1, _memory())
-        self.slot = slot = self.slots.take(end)
+        self.slot = slot = self.slots.take(max(1, end))
         spans = zip(offsets, sizes, strict=True)
         self._rows = [slot.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
         self._offsets, self._form = offsets, form
@@ -75,7 +75,7 @@ class Assembly:
         if len(distinct) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
-        if self._spec.transform is not None or len(distinct[0]) > 1 or len(distinct[0][0][2]) < 3:
+        if self._spec.transform is not None or len(distinct[0]) != 1 or len(distinct[0][0][2]) < 3:
             one, other = (f"{_listed(form)} for {path}" for form, path in zip(distinct, paths, strict=True))
             remedy = "have the transform return the same for every sample"
             return (OptionError if self._spec.transform or self._spec.size else MixedSizes)(

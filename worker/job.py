@@ -2,104 +2,166 @@
 
 import functools
 import traceback
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import fields, hashing, transforms
-from feedline.core.diagnosis import AUGMENT, CACHE, DECODE, READ, RESIZE, TRANSFORM
+from feedline.core.diagnosis import AUGMENT, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
-from feedline.core.files import Locator, located
 from feedline.core.messages import Assign, Broke, Done, Spoiled
-from feedline.imaging import masks
 from feedline.imaging.decoding import Decoder
 from feedline.imaging.rendering import Draws, Image
-from feedline.worker import reading
 from feedline.worker.assembly import Assembly, Form
+from feedline.worker.frames import Cached, Frames
 from feedline.worker.order import Order
 from feedline.worker.stopwatch import Stopwatch
 
 _BAD_PER_MESSAGE = 1024
 _TRANSFORM_KEY = 4
+Arrays = dict[str, NDArray[Any]]
 Cut = list[tuple[Image, Draws]]
-"""A sample's window for each view, with that view's random numbers."""
+"""A frame's window for each view, with that view's random numbers."""
 
 
 class Job:
     def __init__(self, assign: Assign, order: Order, threads: int, first_try: "Job | None" = None) -> None:
         """`first_try` is the same task before the loader took its bad samples out; its good ones are kept."""
-        self.assign, self._order, self._renderer = assign, order, order.renderer
+        self.assign, self._order, self._frames = assign, order, Frames(assign, order)
         self.cancelled = False
         self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
         self._bad: dict[int, str] = {}
         self._errors: dict[int, FeedlineError] = {}
-        rows = np.frombuffer(assign.rows, np.int64)
-        self.rows: list[int] = rows.tolist()
+        self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         self._keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
         count = len(self.rows)
-        self._reading = [0] * count
-        """The source that each sample has in hand, to name the right file if it fails."""
-        self._draws = [self._renderer.draws(assign.epoch, self._keys, each) for each in range(order.independent_draws)]
-        self._cached: list[tuple[Image, NDArray[np.int64]]] = []
+        self._stacks = (np.frombuffer(assign.stacks, np.int64) if assign.stacks else np.arange(count)).reshape(
+            count, -1
+        )
+        self._in_hand: dict[int, tuple[int, int]] = {}
+        """The source and the frame that a sample is reading, to name the right file if it fails."""
+        self._missed: set[int] = set()
+        self._draws = [order.draws(assign.epoch, self._keys, each) for each in range(order.independent_draws)]
+        self._cached: Cached | None = None
         self.assembly: Assembly = first_try.assembly if first_try else Assembly(count, order.slots, order.spec)
         if first_try:
             self.assembly.rearrange(first_try._keys.tolist(), self._keys.tolist())
-        elif order.is_fused and self._renderer.can_write_many:
-            found = [each.shelf.get_all(rows, assign.session) if each.shelf else None for each in order.sources]
-            self._cached = list(filter(None, found)) if all(found) else []
+        elif (order.is_fused and order.renderer.can_write_many) or not (order.views or order.transform):
+            self._cached = self._frames.all_cached()
         self._run = -(-count // threads)
-        todo = range(0, count, self._run) if self._cached else [i for i in range(count) if not self.assembly.forms[i]]
+        forms = self.assembly.forms
+        todo = [i for i in range(count) if forms[i] is None] if self._cached is None else range(0, count, self._run)
+        self._made = count if self._cached is not None else len(todo)
         self.positions = iter(todo)
         """Where each piece of work starts. Threads share it: `next` on it is atomic."""
 
-    @functools.cached_property
-    def _files(self) -> list[list[Locator]]:
-        return list(map(located, self.assign.files))
+    def _file_of(self, position: int) -> tuple[int, int]:
+        return self._in_hand.get(position) or (0, self._stacks.item(position, self._order.spec.stack - 1))
 
     def _path(self, position: int) -> str:
-        return shown(self._files[self._reading[position]][position].name)
+        if not self._order.sources:
+            return f"row {self.rows[position]}"
+        source, at = self._file_of(position)
+        return shown(self._frames.files[source][at].name)
 
     def start_watch(self) -> Stopwatch:
-        self.stopwatches.append(watch := Stopwatch(may_read=not self._cached))
+        self.stopwatches.append(watch := Stopwatch(may_read=self._cached is None))
         return watch
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
         """Does one piece of the work. Whatever goes wrong is kept for `outcome`."""
+        order, forms = self._order, self.assembly.forms
         try:
-            if self._cached:
-                self._copy_run(position, watch)
+            if self._cached is not None:
+                self._copy_run(position, self._cached)
+            elif order.is_stacked and order.views:
+                forms[position] = self._write(position, self._stacked(position, decoder, watch))
+            elif order.is_fused:
+                forms[position] = self._write_fused(position, self._cut(position, position, decoder, watch))
             else:
-                write = self._write_fused if self._order.is_fused else self._write_in_steps
-                self.assembly.forms[position] = write(position, self._cut(position, decoder, watch), watch)
+                sample = self._levels(position, self._cut(position, position, decoder, watch), watch)
+                forms[position] = self._write(position, sample, order.pictures)
             watch.lap(RESIZE)
         except BadSample as error:
             self._bad[position] = str(error)
         except Exception as error:
             self._errors[position] = _explained(error, self._path(position))
 
-    def _copy_run(self, start: int, watch: Stopwatch) -> None:
+    def _copy_run(self, start: int, cached: Cached) -> None:
         """Many cached samples in one call: at a few microseconds each, a Python loop would double the cost."""
-        run, views = slice(start, start + self._run), self._order.views
-        form = tuple(self._renderer.form(view.key, self._cached[source][0]) for view, source in views)
-        for (view, source), rows in zip(views, self.assembly.room_for(form) or (), strict=True):
-            first, distances = self._cached[source]
-            self._renderer.write_many(first, distances[run], self._draws[view.repeat][run], rows[run])
-        count = len(self.rows[run])
-        self.assembly.forms[run] = [form] * count
-        watch.hits += count
+        run, order = slice(start, start + self._run), self._order
+        arrays = [
+            (start + view.key, part, view, *cached[at]) for start, part in order.parts for view, at in order.views
+        ]
+        form = tuple(order.stacker.form(key, first) for key, _, _, first, _ in arrays)
+        for (_, part, view, first, distances), rows in zip(arrays, self.assembly.room_for(form) or (), strict=True):
+            draws, places = self._draws[view.repeat][run], self._stacks[run, part]
+            if order.is_stacked:
+                order.stacker.write_many(first, distances[places], places < 0, draws, rows[run])
+            else:
+                order.renderer.write_many(first, distances[run], draws, rows[run])
+        self.assembly.forms[run] = [form] * len(self.rows[run])
 
-    def _write_fused(self, position: int, cut: Cut, _: Stopwatch) -> Form:
-        renderer, keys = self._renderer, self._order.pictures
+    def _write_fused(self, position: int, cut: Cut) -> Form:
+        renderer, keys = self._order.renderer, self._order.pictures
         form = tuple([renderer.form(key, window) for key, (window, _) in zip(keys, cut, strict=True)])
         for rows, (window, draws) in zip(self.assembly.room_for(form) or (), cut, strict=False):
             renderer.write(window, draws, rows[position])
         return form
 
-    def _write_in_steps(self, position: int, cut: Cut, watch: Stopwatch) -> Form:
-        order, renderer = self._order, self._renderer
+    def _write(self, position: int, arrays: Arrays, to_normalize: Container[str] = ()) -> Form:
+        renderer = self._order.renderer
+        form = tuple(
+            renderer.form_of_levels(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
+            for key, each in arrays.items()
+        )
+        for rows, (key, array) in zip(self.assembly.room_for(form) or (), arrays.items(), strict=False):
+            if key in to_normalize:
+                renderer.write_levels(array, rows[position])
+            else:
+                rows[position] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return form
+
+    def _stacked(self, position: int, decoder: Decoder, watch: Stopwatch) -> Arrays:
+        """What a transform adds is taken from the sample's own frame."""
+        order, places = self._order, self._stacks[position].tolist()
+        frames: dict[int, Arrays] = {}
+        for at in dict.fromkeys(at for at in places if at >= 0):
+            levels = self._levels(position, self._cut(position, at, decoder, watch), watch)
+            frames[at] = levels | {key: order.renderer.array_of(levels[key]) for key in order.pictures}
+            watch.lap(RESIZE)
+        stacks = {}
+        for start, part in order.parts:
+            for view, _ in order.views:
+                own = [frames[at][view.key] if at >= 0 else None for at in places[part]]
+                stacks[start + view.key] = order.stacker.finished(own, self._draws[view.repeat][position])
+        return stacks | {key: each for key, each in frames[places[order.spec.stack - 1]].items() if key not in stacks}
+
+    def _cut(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> Cut:
+        order, pixels = self._order, []
+        for source in range(len(order.sources)):
+            self._in_hand[position] = source, at
+            if (image := self._frames.cached(source, at, watch)) is not None:
+                pixels.append((image, True))
+                continue
+            self._missed.add(position)
+            only = self._draws[0][position] if len(order.views) == 1 else None
+            image, is_settled = self._frames.decoded(source, at, only, decoder, watch)
+            pixels.append((image if source == len(order.sources) - 1 else image.copy(), is_settled))
+        self._in_hand.pop(position, None)
+        cut = []
+        for view, source in order.views:
+            draws = self._draws[view.repeat][position]
+            cut.append((order.renderer.crop(*pixels[source], draws, like=pixels[0][0]), draws))
+        return cut
+
+    def _levels(self, position: int, cut: Cut, watch: Stopwatch) -> Arrays:
+        """One frame of each view and what a transform adds, all done but for normalizing the pictures."""
+        order = self._order
         images = {
-            view.key: order.mask_renderer.values(*own, view.mask.fill) if view.mask else renderer.augmented(*own)
+            view.key: order.mask_renderer.values(*own, view.mask.fill) if view.mask else order.renderer.augmented(*own)
             for (view, _), own in zip(order.views, cut, strict=True)
         }
         watch.lap(AUGMENT)
@@ -108,58 +170,9 @@ class Job:
         for key in images.keys() - order.pictures:
             if arrays[key].ndim == 3 and order.spec.layout == "CHW":
                 arrays[key] = arrays[key].transpose(2, 0, 1)
-        form = tuple(
-            renderer.form_of_levels(key, each) if key in order.pictures else (key, each.dtype.str, each.shape)
-            for key, each in arrays.items()
-        )
-        for rows, (key, array) in zip(self.assembly.room_for(form) or (), arrays.items(), strict=False):
-            if key in order.pictures:
-                renderer.write_levels(array, rows[position])
-            else:
-                rows[position] = np.frombuffer(array.tobytes(), np.uint8)
-        return form
+        return arrays
 
-    def _cut(self, position: int, decoder: Decoder, watch: Stopwatch) -> Cut:
-        pixels, is_hit = [], True
-        for number, source in enumerate(self._order.sources):
-            self._reading[position], file = number, self._files[number][position]
-            cached = source.shelf.get(self.rows[position], self.assign.session, file.path) if source.shelf else None
-            if cached is not None:
-                watch.lap(CACHE)
-            pixels.append(self._decoded(position, number, decoder, watch) if cached is None else (cached, True))
-            is_hit = is_hit and cached is not None
-        self._reading[position] = 0
-        watch.hits += is_hit
-        cut = []
-        for view, number in self._order.views:
-            draws = self._draws[view.repeat][position]
-            cut.append((self._renderer.crop(*pixels[number], draws, like=pixels[0][0]), draws))
-        return cut
-
-    def _decoded(self, position: int, number: int, decoder: Decoder, watch: Stopwatch) -> tuple[Image, bool]:
-        """The image so far, and whether it has been through all the stages that the cache holds the result of."""
-        order = self._order
-        renderer, shelf = order.sources[number].renderer, order.sources[number].shelf
-        data, stamp = reading.read(self._files[number][position])
-        watch.lap(READ)
-        if not shelf or shelf.is_full:
-            stamp = None
-        if renderer is order.mask_renderer:
-            image = masks.decode(data, decoder)
-        else:
-            draws = self._draws[0][position] if stamp is None and len(order.views) == 1 else None
-            needed = functools.partial(renderer.needed, draws) if renderer.takes_a_part else None
-            image = decoder.decode(data, renderer.reducible_to, needed)
-        watch.lap(DECODE)
-        image, is_settled = renderer.fitted(image, decoder.full_size), False
-        if shelf and stamp is not None:
-            image, is_settled = renderer.settled(image), True
-            watch.lap(RESIZE)
-            shelf.put(self.rows[position], self.assign.session, stamp, image)
-            watch.lap(CACHE)
-        return image if number == len(order.sources) - 1 else image.copy(), is_settled  # The decoder reuses its buffer.
-
-    def _transformed(self, position: int, images: dict[str, Image], watch: Stopwatch) -> dict[str, NDArray[Any]]:
+    def _transformed(self, position: int, images: Arrays, watch: Stopwatch) -> Arrays:
         assert self._order.transform is not None
         columns = {name: column[position] for name, column in self._columns.items()}
         try:
@@ -193,14 +206,15 @@ class Job:
         task, assembly = self.assign.task, self.assembly
         error = self._errors[min(self._errors)] if self._errors else assembly.mismatch(self._path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
-        if error is not None and not (bad_comes_first and self._renderer.spec.on_error == "raise"):
+        if error is not None and not (bad_comes_first and self._order.spec.on_error == "raise"):
             return Broke(task, type(error).__name__, str(error))
         if self._bad:
             bad = sorted(self._bad.items())[:_BAD_PER_MESSAGE]
-            return Spoiled(task, [(self.rows[at], self._reading[at], why) for at, why in bad])
+            files = ((self.rows[position], *self._file_of(position), why) for position, why in bad)
+            return Spoiled(task, [(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files])
         assert assembly.slot is not None
         seconds = [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
-        hits = min(len(self.rows), sum(watch.hits for watch in self.stopwatches))
+        hits = self._made - len(self._missed)
         return Done(
             task, assembly.slot.name, assembly.slot.fd, assembly.slots.names(), assembly.fields(), seconds, hits
         )

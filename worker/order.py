@@ -8,6 +8,7 @@ from feedline.core.spec import Spec
 from feedline.core.views import sources_of, views_of
 from feedline.imaging.masks import MaskRenderer
 from feedline.imaging.rendering import Renderer
+from feedline.imaging.stacking import Stacker
 from feedline.worker.cache.shelf import Shelf, Shelves
 from feedline.worker.seeding import Seeded
 from feedline.worker.slots import Slots
@@ -25,7 +26,11 @@ class Source:
 class Order:
     def __init__(self, spec: Spec, transform: Seeded | None) -> None:
         self.spec, self.transform, self.slots = spec, transform, Slots(spec.transport == "auto")
-        self.renderer, self.mask_renderer = Renderer(spec), MaskRenderer(spec)
+        self.stacker, self.mask_renderer = Stacker(spec), MaskRenderer(spec)
+        self.renderer, self.draws = self.stacker.renderer, Renderer(spec).draws
+        self.is_stacked = spec.stack > 1 or spec.transitions or self.stacker.changes_single_frames
+        self.parts = [("", slice(spec.stack)), ("next_", slice(spec.stack, None))][: 1 + spec.transitions]
+        """The start of a stack's key, and which of a sample's frames it has."""
         views = views_of(spec.images)
         read = sources_of(views)
         self.sources = [Source(column, self.mask_renderer if is_mask else self.renderer) for column, is_mask in read]
@@ -33,7 +38,7 @@ class Order:
         """Each with the number of its source."""
         self.pictures = [view.key for view in views if view.mask is None]
         self.is_fused = self.renderer.is_fused and len(self.pictures) == len(views)
-        self.independent_draws = 1 + max(view.repeat for view in views)
+        self.independent_draws = 1 + max((view.repeat for view in views), default=0)
 
     def open_shelves(self, shelves: Shelves, assign: Assign) -> None:
         """Call before each batch, since room may have come free."""
@@ -42,4 +47,4 @@ class Order:
                 source.shelf.is_full = False
             else:
                 key = assign.dataset, source.column, type(source.renderer).__name__, source.renderer.settled_stages
-                source.shelf = shelves.open(hashlib.sha256(ascii(key).encode()).hexdigest(), assign.samples)
+                source.shelf = shelves.open(hashlib.sha256(ascii(key).encode()).hexdigest(), assign.frame_count)

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+import zlib
 
 from feedline.core.errors import BadSample, DataError, shown, shown_bytes
 from feedline.core.files import ABSENT, Home, Locator, edition
@@ -89,8 +90,9 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
     finally:
         os.close(fd)
-    if edition(status) != archive.edition:  # The offset may now be another sample's.
+    # The offset may now be another sample's.
+    if edition(status) != archive.edition if archive.edition else zlib.crc32(data) != file.checksum:
         raise DataError(f"{shown(archive.origin)} has changed since it was indexed. Load or serve it again.")
     if len(data) < file.length:
         raise OSError(errno.EIO, os.strerror(errno.EIO))
-    return data, _stamp(status)
+    return archive.header + data, _stamp(status) if archive.edition else 0

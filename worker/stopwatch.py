@@ -12,7 +12,6 @@ class Stopwatch:
 
     def __init__(self, may_read: bool) -> None:
         self.seconds = [0.0] * len(WORKER_STAGES)
-        self.hits = 0
         self._busy = _busy_seconds() if may_read else 0.0
         self._started = self._last = time.perf_counter()
 

@@ -25,10 +25,12 @@ def check(source: str, format: str | None, workers: int | None, timeout: float, 
     workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
     timeout = checks.checked("--timeout", timeout, checks.seconds)
     catalog = display.indexed(source, format)
+    # The states that episodes ended in are no rows, and are listed with the numbers that follow.
+    columns = {column: catalog.of_frames(column) for column in catalog.images}
     findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
     with display.progress() as bars:
-        bar = bars.add_task("Decoding", total=len(catalog) * len(catalog.images), note="")
-        for column, files in catalog.images.items():
+        bar = bars.add_task("Decoding", total=sum(map(len, columns.values())), note="")
+        for column, files in columns.items():
             for report in inspect(files, workers, timeout):
                 findings += [(row, kind, files.path(row), why) for row, kind, why in report.findings]
                 sizes[column] += report.sizes

@@ -63,9 +63,12 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
             options[name] = _imported(import_path(text))
         elif name == "images":
             options[name] = _images(text)
+        elif name == "follow":
+            options[name] = [each.strip() for each in text.split(",")]
         elif name != "weights" and isinstance(text, str):
             value = _value(text)
-            options[name] = tuple(value) if name == "subset" and isinstance(value, list) else value
+            is_pair = name == "subset" and "[" not in text and isinstance(value, list) and len(value) == 2
+            options[name] = tuple(value) if is_pair else value
     return options
 
 
@@ -87,12 +90,14 @@ def _imported(path: str) -> Any:
 def _images(text: str) -> dict[str, str | Mask]:
     """Reads `left, right` or `image=center, mask=Mask(seg)`."""
     images: dict[str, str | Mask] = {}
-    for item in text.strip("{} ").split(","):
-        key, _, value = re.sub("[\"']", "", item).replace(":", "=", 1).rpartition("=")
-        column = value.strip().removeprefix("Mask(").removesuffix(")") if "Mask(" in value else value.strip()
-        if (key := key.strip() or column) in images:
+    for item in re.split(r",(?![^(]*\))", re.sub("[\"']", "", text).strip("{} ")):
+        found = re.fullmatch(
+            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:Mask\((.*?)(?:,\s*fill\s*=\s*(\d+))?\)|(.*?))\s*", item, re.DOTALL
+        )
+        key, mask, fill, column = found.groups() if found else (None, None, None, item)
+        if (key := key or mask or column or "") in images:
             raise OptionError(f'--images has {key!r} twice. Give each view a key, as in "a=image, b=image".')
-        images[key] = Mask(column) if "Mask(" in value else column
+        images[key] = Mask(mask, fill=int(fill or 0)) if mask else column or ""
     return images
 
 

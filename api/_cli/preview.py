@@ -18,7 +18,7 @@ from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.core.spec import Spec, spec_from
-from feedline.core.views import views_of
+from feedline.core.views import View, views_of
 from feedline.sources import text
 
 _USUAL, _MOST_FROM_A_SPEC, _MOST = 16, 64, 1024
@@ -51,6 +51,8 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
         )
     count = min(spec.batch_size, _MOST if "batch_size" in chosen else _MOST_FROM_A_SPEC)
     catalog = display.indexed(source, format)
+    if not catalog.images or spec.images == {}:
+        raise OptionError(f'There are no images to draw of {shown(source)}. For its numbers, run "feedline check".')
     tiles = [
         sheet.Tile(list(_pictures(sample, spec)), _labels(sample, spec, catalog))
         for sample in _samples(catalog, spec, epoch, count)
@@ -89,22 +91,26 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
     """In RGB."""
     from feedline._cli.sheet import coloured
 
-    for view in views_of(spec.images):
-        array = sample[view.key]
-        if view.mask:
-            yield coloured(array)
-            continue
-        array = array[:, :, :3] if array.shape[2] >= 3 else array[:, :, [0, 0, 0]]
-        if spec.normalize == "max":
-            array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
-        yield array[:, :, ::-1] if spec.color == "bgr" else array
+    for key, view in _drawn(spec).items():
+        for frame in np.split(np.atleast_3d(sample[key]), spec.stack, 2):
+            if view.mask:
+                yield coloured(frame)
+                continue
+            array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
+            if spec.normalize == "max":
+                array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
+            yield array[:, :, ::-1] if spec.color == "bgr" else array
+
+
+def _drawn(spec: Spec) -> dict[str, View]:
+    return {start + view.key: view for start in ("", "next_")[: 1 + spec.transitions] for view in views_of(spec.images)}
 
 
 def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:
     row, views = int(sample["index"]), views_of(spec.images)
     files = catalog.images[catalog.find(views[0].column)]
     lines = [shown(os.path.basename(files.path(row))) if 0 <= row < len(catalog) else f"row {row}"]
-    keys = [key for key in sample if key not in ("index", *(view.key for view in views))]
+    keys = [key for key in sample if key not in ("index", *_drawn(spec))]
     for key in sorted(keys, key=lambda key: (key != "label", key in _BOOKKEEPING))[:_MOST_LABELS]:
         value = sample[key]
         if key == "label" and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):

@@ -7,8 +7,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import hashing
-
 Image = NDArray[np.uint8]
 _SMALLEST, _LARGEST = 160, 384
 _GAP, _LINE = 8, 17
@@ -30,7 +28,10 @@ def coloured(mask: NDArray[Any]) -> Image:
     mask = np.nan_to_num(np.atleast_3d(mask)[:, :, :1].real, posinf=0, neginf=0)
     if mask.dtype.kind == "f":
         return np.asarray((mask - mask.min()) * (255 / (np.ptp(mask) or 1)), np.uint8).repeat(3, 2)
-    colours = hashing.mix(mask.astype(np.uint64)).view(np.uint8)[:, :, :3] | 48
+    classes = mask.astype(np.int64)
+    # Steps of the golden angle keep the hues of the first classes far apart.
+    shades = np.dstack([classes * 68.75 % 180, 255 - classes // 5 % 2 * 110, 255 - classes % 3 * 45]).astype(np.uint8)
+    colours = cv2.cvtColor(shades, cv2.COLOR_HSV2RGB)
     return np.where(mask != 0, colours, 0).astype(np.uint8)
 
 

@@ -11,12 +11,16 @@ from feedline.core.augment.affine import RandomAffine
 from feedline.core.augment.base import Augmentation
 from feedline.core.augment.crops import CenterCrop, RandomResizedCrop
 from feedline.core.augment.flip import HorizontalFlip
+from feedline.core.augment.imitation import MirrorCopies, Wobble
 from feedline.core.augment.jitter import ColorJitter
 from feedline.core.checks import Invalid
 
-_KINDS = {kind.__name__: kind for kind in (RandomResizedCrop, CenterCrop, HorizontalFlip, ColorJitter, RandomAffine)}
+_KINDS: dict[str, type[Augmentation]] = {
+    kind.__name__: kind for kind in (RandomResizedCrop, CenterCrop, HorizontalFlip, ColorJitter, RandomAffine)
+}
 _MOST = 32
 RULE = f"a list of up to {_MOST} of Feedline's {', '.join(f'{name}()' for name in _KINDS)}"
+_KINDS |= {kind.__name__: kind for kind in (MirrorCopies, Wobble)}
 
 
 def made(name: object, *arguments: Any, **keywords: Any) -> Augmentation:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.core.augment.base import Augmentation
+from feedline.core.augment.imitation import MirrorCopies
 
 _AUGMENT_KEY = 3
 
@@ -24,4 +25,8 @@ def drawn(
     """A row for each key, which is the sample's row unless that can come twice in an epoch."""
     words = hashing.of_rows(keys, _AUGMENT_KEY, seed, epoch, *([repeat] if repeat else []))
     words = hashing.mix(words[:, None] ^ np.arange(sum(each.DRAWS for each in augment), dtype=np.uint64))
-    return hashing.fractions(words)
+    numbers = hashing.fractions(words)
+    for each, own in shares(augment):
+        if isinstance(each, MirrorCopies):
+            numbers[:, own.start] = 1 - keys // each.rows % 2
+    return numbers

@@ -16,13 +16,6 @@ FlipMap = Sequence[int] | Mapping[int, int]
 _number = checks.whole(-(2**31), 2**31)
 
 
-def _names(value: Any) -> tuple[str, ...]:
-    names = [value] if isinstance(value, str) else value
-    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
-        raise Invalid('a list of columns, such as ["steering"]')
-    return tuple(names)
-
-
 def _flip_map(value: Any) -> FlipMap:
     if isinstance(value, Mapping):  # JSON has turned the keys into texts.
         return Fixed({_number(int(old) if isinstance(old, str) else old): _number(new) for old, new in value.items()})
@@ -50,7 +43,7 @@ class HorizontalFlip(Augmentation):
 
     DRAWS: ClassVar[int] = 1
     p: float = option(checks.number(0, 1), 0.5)
-    negate: Sequence[str] | None = option(optional(_names), None)
+    negate: Sequence[str] | None = option(optional(checks.names), None)
     remap: Mapping[str, FlipMap] | None = option(optional(_maps), None)
     permute: Mapping[str, FlipMap] | None = option(optional(_maps), None)
 

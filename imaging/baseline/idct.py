@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.imaging.compiling import Pointer, int64, step
 from feedline.imaging.lanes import pointer
-from feedline.imaging.words import LANES, all_lanes, any_lane, load, store, store_pairs, to_level
+from feedline.imaging.words import LANES, all_lanes, leading_zeros, load, store, store_pairs, to_level
 
 TILE_VALUES = 66 * LANES
 """The coefficients of sixteen blocks, and rows of scrap."""
@@ -115,7 +115,7 @@ def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, 
                 store(pointer(line, 0, np.int16), 0, word)
             else:
                 store(pointer(line, 0, np.int32), 0, word)
-    return not any_lane(spread >> (_SAFE_BITS + 1))
+    return bool(leading_zeros(spread >> (_SAFE_BITS + 1)) == LANES)
 
 
 @step

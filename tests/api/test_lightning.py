@@ -8,7 +8,6 @@ lightning = pytest.importorskip("lightning")
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:::lightning")]
 OPTIONS = {"batch_size": 8, "size": (4, 4), "to": "torch"}
-STEPS = 7
 
 
 class Model(lightning.LightningModule):
@@ -31,7 +30,7 @@ class Model(lightning.LightningModule):
 def fit(served, checkpoints=None, resume=None, validate=False, **settings):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
     trainer = lightning.Trainer(
-        max_epochs=3, callbacks=checkpoints, enable_checkpointing=bool(checkpoints), **quiet, **settings
+        callbacks=checkpoints, enable_checkpointing=bool(checkpoints), **quiet, **{"max_epochs": 3} | settings
     )
     with served.connect(**OPTIONS) as train, served.connect(**OPTIONS) as validation:
         trainer.fit(model := Model(), train, validation if validate else None, ckpt_path=resume)
@@ -39,16 +38,24 @@ def fit(served, checkpoints=None, resume=None, validate=False, **settings):
 
 
 @pytest.mark.parametrize("validate", [False, True])
-@pytest.mark.parametrize("limit", [STEPS, 3])
-@pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {"every_n_epochs": 1}], ids=["steps", "epochs"])
-def test_resuming_from_any_checkpoint_gives_the_undisturbed_run(served, tmp_path, when, limit, validate):
+@pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {"every_n_epochs": 1}])
+def test_resuming_from_any_checkpoint_gives_the_undisturbed_run(served, tmp_path, when, validate):
     saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)
-    whole = fit(served, saver, validate=validate, limit_train_batches=limit)
+    whole = fit(served, saver, validate=validate)
     with served.connect(**OPTIONS) as stream:
-        assert whole.seen == [(epoch, rows([batch])) for epoch in range(3) for batch in list(stream)[:limit]]
+        assert whole.seen == [(epoch, rows([batch])) for epoch in range(3) for batch in stream]
     assert sorted(whole.validated) == sorted(list(range(50)) * 3 * validate)
     assert len(checkpoints := list(tmp_path.glob("*.ckpt"))) >= 3
     for checkpoint in checkpoints:
-        resumed = fit(served, resume=checkpoint, validate=validate, limit_train_batches=limit)
+        resumed = fit(served, resume=checkpoint, validate=validate)
         assert resumed.seen == whole.seen[int(checkpoint.stem.partition("=")[2]) :], checkpoint.name
         assert torch.equal(resumed.layer.weight, whole.layer.weight)
+
+
+@pytest.mark.parametrize("stop", [4, 7, 9])
+def test_a_run_that_max_steps_ended_goes_on_where_it_stopped(served, tmp_path, stop):
+    batches = lambda model: [rows for _, rows in model.seen]
+    first = fit(served, lightning.pytorch.callbacks.ModelCheckpoint(tmp_path), max_steps=stop, max_epochs=-1)
+    [checkpoint] = tmp_path.glob("*.ckpt")
+    rest = fit(served, resume=checkpoint, max_steps=21, max_epochs=-1)
+    assert batches(first) + batches(rest) == batches(fit(served))

@@ -17,7 +17,7 @@ from tests.recordings import write_tub
 LABELS = [0] * 32 + [1] * 6 + [2] * 2
 WEIGHTS = [0] * 20 + [1] * 19 + [19]
 MANY = 150_000
-PINNED = 0.008769954, 0.468274901  # Users' splits rely on these.
+PINNED = 0.008769954, 0.63700018  # Users' splits rely on these.
 
 
 @pytest.fixture(scope="module")

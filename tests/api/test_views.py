@@ -147,7 +147,9 @@ def test_a_transform_sees_every_image_and_the_flipped_labels(root):
 
     images, flip = {"left": "side", "mask": Mask("bits")}, HorizontalFlip(1, negate="steering")
     options = {"images": images, "augment": [flip], "transform": transform, "normalize": None, "shuffle": False}
-    with feedline.load(root / "set.jsonl", batch_size=2, workers=1, **options) as stream:
+    with pytest.warns(feedline.FeedlineWarning, match="leaves 'action(_values)?' as it is"):
+        stream = feedline.load(root / "set.jsonl", batch_size=2, workers=1, **options)
+    with stream:
         batch = stream.peek()
     assert np.array_equal(batch["left"][1], 255 - opencv_rgb(root / "side1.jpg")[:, ::-1])
     assert np.array_equal(batch["area"], batch["mask"].sum((1, 2))) and batch["area"].all()
@@ -170,7 +172,6 @@ def test_a_transform_sees_every_image_and_the_flipped_labels(root):
         (lambda: {"images": {"image": "steering"}}, "no column of images. Those are main, side"),
         (lambda: {"images": {"action": "main"}}, "a column of numbers has too"),
         (lambda: {"images": {"index": "main"}}, "other than"),
-        (lambda: {"images": {}}, "a dict from"),
         (lambda: {"images": {"mask": Mask(3)}}, "name of a column"),
     ],
 )

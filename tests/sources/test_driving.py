@@ -30,6 +30,9 @@ SAVED_AS = {
     ),
     "header": lambda rows: joined([HEADER, *rows]).replace("C:\\Données\\my run\\IMG\\", " IMG/"),
     "other header": lambda rows: joined([[*HEADER[:3], "Angle", "Gas", "Reverse", "mph"], *rows]),
+    "other header and order": lambda rows: joined(
+        [r[::-1] for r in [["centercam", *HEADER[1:3], "steer", *HEADER[4:]], *rows]]
+    ),
     "other order": lambda rows: joined([row[::-1] for row in [HEADER, *rows]]),
     "Mac": lambda rows: joined(rows).replace("C:\\Données\\my run\\IMG\\", "/Users/me/IMG/"),
     "a comma in a folder": lambda rows: joined(rows).replace("my run", "run, 2"),

@@ -84,7 +84,7 @@ def test_every_way_of_saving_gives_the_same_table(indexed, tmp_path, how):
     assert (table["angle"].tolist(), table["angle"].dtype) == ([0.5, -0.25, 1], np.float32)
 
 
-@pytest.mark.parametrize("title", ["", "My set\n", "My set,,\n,,\n"])
+@pytest.mark.parametrize("title", ["", "My set\n", "My set,,\n,,\n", "0,1,2\n"])
 def test_with_no_header_the_column_after_the_path_is_the_label(indexed, tmp_path, title):
     table = indexed(title + BODY)
     assert (relative(table, tmp_path), table["label"].tolist()) == (NAMES, [0, 1, 0])
@@ -97,6 +97,7 @@ def test_with_no_header_the_column_after_the_path_is_the_label(indexed, tmp_path
         ("{} 0\n{} 1\n{} 0\n", [0, 1, 0], []),
         ("# made by hand\npath label\n{}   0  \n\n{}\t1\n{} 0", [0, 1, 0], []),
         ("{} golden retriever\n{} cat\n{} cat\n", [1, 0, 0], ["cat", "golden retriever"]),
+        ("3\nTraining set\n{} 0\n{} 1\n{} 0\n", [0, 1, 0], []),
         ("{}\n{}\n{}\n", None, []),
         ("file\n{}\n{}\n{}\n", None, []),
         ("{},0.0\n{},1.0\n{},0.0\n", [0, 1, 0], []),
@@ -147,6 +148,9 @@ def test_numbers(indexed, cells, expected, dtype):
         ("img/007.jpg 1\nimg/two words.jpg\n", r"line 2: 'label' is empty"),
         (CLEAN.replace("img/café.jpg", ""), r"line 3 names no image"),
         (BODY.replace("img/007.jpg", ""), r"line 1 names no image"),
+        (",bee\nimg/007.jpg,dog\n", "line 1 names no image"),
+        ('path,note\nimg/007.jpg,"\nimg/café.jpg,"\n', "line 2: a quotation mark"),
+        ('path,labels\nimg/007.jpg,"1,10"\n', "line 2: the label '1,10' could be one number or two"),
         (CLEAN.replace("dog", '"dog'), r"line 3: a quotation mark"),
         (CLEAN.replace("dog", "d\0g"), r"line 3: 'label' is .* damaged"),
         (CLEAN.replace("angle", "Label"), "two columns named 'label'"),
@@ -231,3 +235,28 @@ def test_accents_are_one_class_however_they_are_encoded_and_in_any_locale(indexe
 def test_a_row_of_totals_is_pointed_out(indexed):
     with pytest.warns(feedline.FeedlineWarning, match="line 5 is taken as a sample, though 'Total'"):
         indexed(CLEAN + "Total,all,1.25\n")
+
+
+def test_pictures_that_happen_to_be_named_like_a_cell_change_nothing(indexed, tmp_path):
+    for name in ("label.png", "angle.png", "0.jpg", "1.jpg", "3.jpg", "4.jpg"):
+        (tmp_path / name).write_bytes(b"x")
+    assert relative(indexed(CLEAN), tmp_path) == relative(indexed(CLEAN.replace("path", "shot")), tmp_path) == NAMES
+    table = indexed("label,id\n1,3\n0,4\n")
+    assert (relative(table, tmp_path), table["label"].tolist()) == (["3.jpg", "4.jpg"], [1, 0])
+    pytest.raises(feedline.DataError, indexed, "a,b\n1,3\n0,4\n").match("both 'a' and 'b' could name the images")
+
+
+def test_a_first_row_with_a_faulty_path_is_not_taken_for_a_header(indexed, tmp_path):
+    assert relative(indexed("a.jgp,bee\nimg/007.jpg,dog\n"), tmp_path) == ["a.jgp", NAMES[0]]
+    with pytest.warns(feedline.FeedlineWarning, match="line 1 names no image, and is taken as a title"):
+        assert indexed("Cats and dogs, 2020\nimg/007.jpg,0\n")["label"].tolist() == [0]
+
+
+def test_stray_quotes_in_a_tsv_and_nulls_in_lists(indexed):
+    assert indexed('path\tnote\nimg/007.jpg\t"so\nimg/café.jpg\t5"\n')["note"].tolist() == ['"so', '5"']
+    with pytest.warns(feedline.FeedlineWarning, match="line 1: 'box' is empty"):
+        assert np.array_equal(indexed('{"path": "a.jpg", "box": [0, null]}')["box"], [[0, np.nan]], equal_nan=True)
+
+
+def test_two_folders_of_another_machine_never_become_one(indexed, tmp_path):
+    assert not any(map(os.path.exists, indexed("C:/train/img/007.jpg,0\nC:/val/img/007.jpg,1\n")["image"]))

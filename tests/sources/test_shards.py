@@ -126,3 +126,10 @@ def test_the_sample_shard(real_data):
         [batch] = stream
     assert batch["label"].tolist() == [int(data) for name, data in files.items() if name.endswith("cls")]
     assert np.array_equal(batch["image"], [opencv_rgb(data) for name, data in files.items() if name.endswith("png")])
+
+
+def test_a_packed_folder_is_read_as_that_folder(tmp_path):
+    packed = lambda *names: feedline.index(write_tar(tmp_path / f"{len(names)}.tar", [(name, b"1") for name in names]))
+    assert packed("set/cat/1.jpg", "set/dog/1.jpg").classes == ["cat", "dog"]
+    assert len(packed("cat.0.jpg", "cat.1.jpg", "dog.0.jpg")) == 3
+    pytest.raises(feedline.DataError, packed, "a.jpg", "b.jpg", "a.png", "b.png").match("not next to each other")

@@ -1,0 +1,96 @@
+"""The last stage: frames of one episode, joined on the channel axis with the oldest first."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.augment.imitation import Wobble
+from feedline.core.errors import MixedSizes
+from feedline.core.scaling import centre_and_spread
+from feedline.core.spec import Spec, pixel_type
+from feedline.imaging.rendering import Draws, Image, Renderer, Shaped
+
+_BYTES_AT_ONCE = 1 << 19  # What is rendered and then read again stays in the processor's second cache.
+_SPARE = 64
+
+
+def joined(frames: Sequence[NDArray[Any] | None], layout: str) -> NDArray[Any]:
+    """None stands for zeros. Frames with no channel axis, as masks are, get one if there are several."""
+    newest: NDArray[Any] = next(frame for frame in reversed(frames) if frame is not None)
+    if len(frames) == 1:
+        return newest
+    arrays = [np.zeros_like(newest) if frame is None else frame for frame in frames]
+    if any(array.shape != newest.shape for array in arrays):
+        raise MixedSizes("the frames of its stack differ in size. Pass size=(height, width) to resize them.")
+    stack: NDArray[Any] = (np.concatenate if newest.ndim == 3 else np.stack)(arrays, 0 if layout == "CHW" else -1)
+    return stack
+
+
+class Stacker:
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._wobbles = spec, any(isinstance(each, Wobble) for each in spec.augment[-1:])
+        if self._wobbles:
+            spec = dataclasses.replace(spec, augment=spec.augment[:-1], normalize=None, dtype="float32")
+        self.renderer = Renderer(spec)
+        """For each frame."""
+
+    @property
+    def changes_single_frames(self) -> bool:
+        return self._wobbles
+
+    def finished(self, frames: Sequence[NDArray[Any] | None], draws: Draws) -> NDArray[Any]:
+        stack = joined(frames, self._spec.layout)
+        if not self._wobbles:
+            return stack
+        out = np.empty(stack.shape, np.float32)
+        self._wobble(np.pad(stack.ravel(), (0, _SPARE)), stack.shape[1:], self._warps(stack.shape[1:], [draws]), out)
+        return out
+
+    def form(self, key: str, first: Image) -> Shaped:
+        shape = list(self.renderer.form(key, first)[2])
+        shape[0 if self._spec.layout == "CHW" else 2] *= self._spec.stack
+        return key, pixel_type(self._spec).str, tuple(shape)
+
+    def write_many(
+        self, first: Image, distances: NDArray[np.int64], blanks: NDArray[np.bool_], draws: Sequence[Draws], out: Image
+    ) -> None:
+        """`finished` for many stacks of settled images, which lie these many bytes from `first`."""
+        from feedline.imaging.weaving import weave  # Compiled only for those who use it.
+
+        spec, renderer, (count, stack) = self._spec, self.renderer, distances.shape
+        pixels = first.shape[0] * first.shape[1]
+        size = out.shape[1] // (stack * (4 if self._wobbles else 1))
+        unit = size if spec.layout == "CHW" else size // pixels
+        if renderer.only_copies(first) and not self._wobbles:
+            weave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
+        elif spec.layout == "CHW" and not self._wobbles:
+            renderer.write_many(first, distances, draws, out)
+        else:
+            at_once = max(1, _BYTES_AT_ONCE // (stack * size))
+            frames, places = np.empty(at_once * stack * size + _SPARE, np.uint8), np.arange(at_once * stack) * size
+            warps = self._warps(first.shape[:2], draws) if self._wobbles else None
+            for start in range(0, count, at_once):
+                part = slice(start, start + at_once)
+                made = distances[part].size
+                renderer.write_many(first, distances[part], draws[part], frames[: made * size])
+                if warps is None:
+                    weave(frames[:size], places[:made], stack, unit, out[part].ravel())
+                else:
+                    self._wobble(frames, first.shape[:2], warps[part], out[part])
+        if blanks.any():
+            samples, slots = np.nonzero(blanks)
+            out.reshape(count, -1, stack, unit)[samples, :, slots] = 0
+
+    @staticmethod
+    def _warps(size: Sequence[int], draws: Sequence[Draws]) -> NDArray[np.float32]:
+        return Wobble.warps(size[0], size[1], np.asarray(draws)[:, -Wobble.DRAWS :])
+
+    def _wobble(self, levels: Image, size: Sequence[int], warps: NDArray[np.float32], out: NDArray[Any]) -> None:
+        from feedline.imaging.wobbling import wobble
+
+        centre, spread = centre_and_spread(self._spec.normalize)[:, 0]
+        margin = Wobble.reach(size[0], size[1])
+        wobble(levels, size[0], size[1], margin, warps.ravel(), centre, spread, out.ravel().view(np.uint8))

@@ -1,0 +1,83 @@
+"""Which frames come before and after a row, and what a transition from it earns."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import Catalog, occurrences
+from feedline.core.errors import OptionError, listed
+from feedline.core.spec import Spec
+from feedline.core.texts import Rows
+
+BLANK = -1
+"""In place of a frame, where a stack is padded with zeros."""
+
+
+class Timeline:
+    """A stretch is steps of one episode with no gap, all in the subset. Nothing reaches beyond a row's stretch.
+
+    A frame's number is its row, and final states are numbered on from the last row.
+    """
+
+    def __init__(self, catalog: Catalog, members: Rows | None) -> None:
+        numbers, self._total = catalog.numbers, len(catalog)
+        if "episode" not in numbers:
+            raise OptionError(
+                f"stack and transitions need episodes, and this source has only {listed(catalog.columns)}. Add an "
+                '"episode" column to feedline.index(source).'
+            )
+        rows = np.arange(self._total) if members is None else np.unique(members)
+        episodes = _single(numbers, "episode")
+        steps = _single(numbers, "step") if "step" in numbers else occurrences(episodes)
+        self._order = order = rows[np.lexsort((steps[rows], episodes[rows]))]
+        self._places = np.zeros(self._total, np.int64)
+        self._places[order] = np.arange(len(order))
+        self._terminated, truncated = (
+            _single(numbers, name) != 0 if name in numbers else np.zeros(self._total, bool)
+            for name in ("terminated", "truncated")
+        )
+        goes_on = (episodes[order[1:]] == episodes[order[:-1]]) & (np.diff(steps[order]) == 1)
+        goes_on &= ~(self._terminated | truncated)[order[:-1]]
+        starts = np.flatnonzero(np.concatenate([[True], ~goes_on]))
+        lengths = np.diff(starts, append=len(order))
+        self._firsts, self._lasts = starts.repeat(lengths), (starts + lengths - 1).repeat(lengths)
+        self._rewards = _single(numbers, "reward") if "reward" in numbers else np.zeros(self._total, np.float32)
+        self._finals = np.arange(self._total)
+        if catalog.finals:
+            self._finals = np.where(catalog.finals.of_row < 0, self._finals, self._total + catalog.finals.of_row)
+
+    def around(self, rows: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
+        """For each row, the frames of its stack and then of its next one; and the columns of its transition."""
+        places = self._places[rows]
+        firsts, lasts = self._firsts[places], self._lasts[places]
+        newest, columns = places[:, None], {}
+        if spec.transitions:
+            ends = self._order[lasts]
+            # The last step counts if it is known what came of it. From the last row itself there is no other to take.
+            is_closed = self._terminated[ends] | (self._finals[ends] != ends)
+            possible = lasts - places + is_closed
+            taken = np.clip(possible, 1, spec.n_step)
+            ahead = np.arange(taken.max())
+            rewards = self._rewards[self._order[np.minimum(newest + ahead, lasts[:, None])]]
+            returns = np.where(ahead < taken[:, None], rewards * spec.gamma**ahead, 0).sum(1)
+            is_over = places + taken > lasts
+            terminated = is_over & self._terminated[ends]
+            columns = {
+                "reward": returns.astype(np.float32),
+                "terminated": terminated,
+                "truncated": ~terminated & (is_over | (taken < spec.n_step)),
+                "discount": np.where(terminated, 0, spec.gamma**taken).astype(np.float32),
+            }
+            newest = np.stack([places, places + taken], 1)
+        wanted = (newest[:, :, None] + np.arange(1 - spec.stack, 1)).reshape(len(rows), -1)
+        frames = self._order[np.clip(wanted, firsts[:, None], lasts[:, None])]
+        if spec.transitions:
+            frames = np.where(wanted > lasts[:, None], self._finals[frames], frames)
+        return np.where(wanted < firsts[:, None], BLANK, frames) if spec.pad == "zeros" else frames, columns
+
+
+def _single(numbers: dict[str, NDArray[Any]], name: str) -> NDArray[Any]:
+    if numbers[name].size != len(numbers[name]):
+        raise OptionError(f"For stacks and transitions, {name!r} must have one number in each row. Replace it.")
+    return numbers[name].ravel()

@@ -1,0 +1,34 @@
+"""The optional libraries, and values that come from users' own."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import OptionError
+
+
+class _Missing(OptionError, ImportError):
+    pass
+
+
+def required(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        name = module.partition(".")[0]
+        raise _Missing(
+            f"This needs {name}, which cannot be imported ({error}). Install it with: pip install {name}"
+        ) from None
+
+
+def numbers(name: str, value: Any) -> NDArray[Any]:
+    """A copy as an array. A torch tensor may be on any device, and have a gradient."""
+    try:
+        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
+    except (ValueError, TypeError):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise OptionError(f"{name} must be a number or an array of numbers; got {value!r:.80}.")
+    return array

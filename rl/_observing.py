@@ -1,0 +1,45 @@
+"""An environment's frames as a stream with some spec serves them, stacks included."""
+
+import collections
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import OptionError
+from feedline.core.scaling import centre_and_spread
+from feedline.core.spec import Spec, spec_from
+from feedline.imaging import stacking
+from feedline.imaging.live import Live
+
+
+def spec_of(spec: Spec | None, options: dict[str, Any]) -> Spec:
+    if spec is not None and not isinstance(spec, Spec):
+        raise OptionError(
+            f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
+        )
+    return spec if spec and not options else spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
+
+
+class Observer:
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._live = spec, Live(spec)
+        self._frames: collections.deque[NDArray[Any] | None] = collections.deque(maxlen=spec.stack)
+
+    def first(self, frame: Any) -> NDArray[Any]:
+        self._frames.clear()
+        return self.next(frame)
+
+    def next(self, frame: Any) -> NDArray[Any]:
+        image = self._live(frame)
+        padding = image if self._spec.pad == "first" else None
+        self._frames.extend([*[padding] * (self._spec.stack - len(self._frames) - 1), image])
+        return stacking.joined(self._frames, self._spec.layout)
+
+    def bounds(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+        """Of every value, with the stream's own arithmetic."""
+        if self._spec.normalize is None:
+            return 0, 255
+        centre, spread = centre_and_spread(self._spec.normalize)
+        ends = np.append((np.array([[0], [255]], np.float32) - centre) / spread, 0).astype(dtype)
+        return ends.min(), ends.max()
