@@ -32,7 +32,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
     table = feedline.index(log)
     print(f"{len(table):,} grey frames of {SIDE}×{SIDE}, stacks of {STACK}, batches of {BATCH}.", flush=True)
     grey = {"batch_size": BATCH, "color": "gray", "normalize": None}
-    with Daemon(log, workers=machine.usable_cores()) as daemon:
+    with Daemon(log, workers=machine.usable_cores(), cache=2 * len(table) * SIDE**2) as daemon:
         with feedline.connect(daemon.address, shuffle=False, **grey) as stream:
             frames = np.concatenate([batch["image"][..., 0].copy() for batch in stream])
         for layout in ("CHW", "HWC"):

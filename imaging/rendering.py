@@ -6,6 +6,7 @@
 augmentations and transforms that need the pixels in between. `settled` does as much as no random draw affects.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ Image = NDArray[np.uint8]
 Draws = Sequence[float]
 _COLORS = {"rgb": kernels.RGB, "bgr": kernels.BGR, "gray": kernels.LUMA, "mean": kernels.MEAN}
 _AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
+_ROW_VALUES = 1024
 _UNSCALED = centre_and_spread(None).ravel()
 Shaped = tuple[str, str, tuple[int, ...]]
 """An array's name, type and shape."""
@@ -44,6 +46,14 @@ def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
         window = cv2.resize(window, (2 * width, 2 * height))
     resized: Image = cv2.resize(window, (width, height))
     return resized
+
+
+@functools.lru_cache(64)
+def _in_long_rows(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """The same pixels with neighbouring rows joined, since each row has a cost of its own."""
+    height, width, depth = shape
+    joined = max(each for each in range(1, max(1, _ROW_VALUES // (width * depth)) + 1) if height % each == 0)
+    return height // joined, width * joined, depth
 
 
 def _in_proportion(start: int, length: int, old: int, new: int) -> tuple[int, int]:
@@ -176,6 +186,8 @@ class Renderer:
         items = 2 * distances.reshape(len(draws), -1)
         if self._flips:
             items += np.array(list(map(self._is_flipped, draws)))[:, None]
+        else:
+            first = first.reshape(_in_long_rows(first.shape))
         height, width, _ = first.shape
         kernels.render(
             first, items.ravel(), height, width, False, self._color, self._planar, self._scaling, out.ravel()

@@ -14,7 +14,6 @@ from feedline.core.spec import Spec, pixel_type
 from feedline.imaging.rendering import Draws, Image, Renderer, Shaped
 
 _BYTES_AT_ONCE = 1 << 19  # What is rendered and then read again stays in the processor's second cache.
-_SPARE = 64
 
 
 def joined(frames: Sequence[NDArray[Any] | None], layout: str) -> NDArray[Any]:
@@ -36,6 +35,11 @@ class Stacker:
             spec = dataclasses.replace(spec, augment=spec.augment[:-1], normalize=None, dtype="float32")
         self.renderer = Renderer(spec)
         """For each frame."""
+        self._levels = None
+        scaling = centre_and_spread(spec.normalize)
+        if spec.normalize and spec.layout == "HWC" and (scaling == scaling[:, :1]).all():
+            # Bytes are woven far faster than floats, and with one scaling for all, they can be normalized afterwards.
+            self._levels = Stacker(dataclasses.replace(spec, normalize=None, dtype="float32"))
 
     @property
     def changes_single_frames(self) -> bool:
@@ -46,7 +50,13 @@ class Stacker:
         if not self._wobbles:
             return stack
         out = np.empty(stack.shape, np.float32)
-        self._wobble(np.pad(stack.ravel(), (0, _SPARE)), stack.shape[1:], self._warps(stack.shape[1:], [draws]), out)
+        self._wobble(
+            stack.ravel(),
+            np.arange(len(stack)) * stack[0].size,
+            stack.shape[1:],
+            self._warps(stack.shape[1:], [draws]),
+            out,
+        )
         return out
 
     def form(self, key: str, first: Image) -> Shaped:
@@ -64,14 +74,20 @@ class Stacker:
         pixels = first.shape[0] * first.shape[1]
         size = out.shape[1] // (stack * (4 if self._wobbles else 1))
         unit = size if spec.layout == "CHW" else size // pixels
-        if renderer.only_copies(first) and not self._wobbles:
+        warps = self._warps(first.shape[:2], draws) if self._wobbles else None
+        if renderer.only_copies(first) and warps is not None:
+            self._wobble(first.ravel(), distances.ravel(), first.shape[:2], warps, out)
+        elif renderer.only_copies(first):
             weave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
+        elif self._levels:
+            levels = np.empty((count, out.shape[1] // pixel_type(spec).itemsize), np.uint8)
+            self._levels.write_many(first, distances, blanks, draws, levels)
+            renderer.write_levels(levels.reshape(count * first.shape[0], -1, 1), out.ravel())
         elif spec.layout == "CHW" and not self._wobbles:
             renderer.write_many(first, distances, draws, out)
         else:
             at_once = max(1, _BYTES_AT_ONCE // (stack * size))
-            frames, places = np.empty(at_once * stack * size + _SPARE, np.uint8), np.arange(at_once * stack) * size
-            warps = self._warps(first.shape[:2], draws) if self._wobbles else None
+            frames, places = np.empty(at_once * stack * size, np.uint8), np.arange(at_once * stack) * size
             for start in range(0, count, at_once):
                 part = slice(start, start + at_once)
                 made = distances[part].size
@@ -79,7 +95,7 @@ class Stacker:
                 if warps is None:
                     weave(frames[:size], places[:made], stack, unit, out[part].ravel())
                 else:
-                    self._wobble(frames, first.shape[:2], warps[part], out[part])
+                    self._wobble(frames, np.arange(0, made * size, pixels), first.shape[:2], warps[part], out[part])
         if blanks.any():
             samples, slots = np.nonzero(blanks)
             out.reshape(count, -1, stack, unit)[samples, :, slots] = 0
@@ -88,9 +104,16 @@ class Stacker:
     def _warps(size: Sequence[int], draws: Sequence[Draws]) -> NDArray[np.float32]:
         return Wobble.warps(size[0], size[1], np.asarray(draws)[:, -Wobble.DRAWS :])
 
-    def _wobble(self, levels: Image, size: Sequence[int], warps: NDArray[np.float32], out: NDArray[Any]) -> None:
+    def _wobble(
+        self,
+        first: Image,
+        distances: NDArray[np.int64],
+        size: Sequence[int],
+        warps: NDArray[np.float32],
+        out: NDArray[Any],
+    ) -> None:
         from feedline.imaging.wobbling import wobble
 
         centre, spread = centre_and_spread(self._spec.normalize)[:, 0]
         margin = Wobble.reach(size[0], size[1])
-        wobble(levels, size[0], size[1], margin, warps.ravel(), centre, spread, out.ravel().view(np.uint8))
+        wobble(first, distances, size[0], size[1], margin, warps.ravel(), centre, spread, out.ravel().view(np.uint8))

@@ -10,48 +10,71 @@ from numpy.typing import NDArray
 from feedline.imaging.compiling import BYTES, READ_BYTES, Pointer, float32, int64, kernel, step
 from feedline.imaging.kernels import stream
 from feedline.imaging.lanes import pointer
-from feedline.imaging.words import LANES, all_lanes, fence, leading_zeros, load, store
+from feedline.imaging.words import LANES, all_lanes, fence, leading_zeros, load, prefetch, store, store_floats
 
 Bytes = NDArray[np.uint8]
-_VALUES_AT_ONCE = 1024
+_BITS = 14
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
+_VALUES_AT_ONCE = 256  # Few, so that memory takes them in while the next are worked out.
 
 
 @step
 def _pad(plane: Pointer, height: int, width: int, margin: int, stride: int, padded: Pointer) -> None:
-    """Repeats the edges. It reads and writes up to a vector beyond each row, in an order that mends that."""
+    """Repeats the edges. It writes up to a vector too far, in an order that mends that."""
     for y in range(height + 2 * margin):
         inside = 0 if y < margin else y - margin if y - margin < height else height - 1
         row, out = pointer(plane, inside * width, np.uint8), pointer(padded, y * stride, np.uint8)
         left, right = all_lanes(row[0]), all_lanes(row[width - 1])
         for x in range(0, margin, LANES):
             store(out, x, left)
-        for x in range(0, width, LANES):
-            store(out, margin + x, load(row, x))
+        if width < LANES:
+            for x in range(width):
+                out[margin + x] = row[x]
+        else:
+            for x in range(0, width - LANES, LANES):
+                store(out, margin + x, load(row, x))
+            store(out, margin + width - LANES, load(row, width - LANES))
         for x in range(0, margin, LANES):
             store(out, margin + width + x, right)
 
 
 @step
+def _source(warp: Pointer, x: float, y: float, shape: tuple[int, int, int, int]) -> tuple[int, int]:
+    """Where in the padded plane an output's pixel is taken from, in fixed point."""
+    height, width, margin, _ = shape
+    scale, edge = float32(1 << _BITS) / (warp[6] * x + warp[7] * y + float32(1)), float32((margin << _BITS) + 32)
+    u = int64((warp[0] * x + warp[1] * y + warp[2]) * scale + edge)
+    v = int64((warp[3] * x + warp[4] * y + warp[5]) * scale + edge)
+    widest, tallest = (width + 2 * margin + LANES - 2) << _BITS, (height + 2 * margin - 2) << _BITS
+    u, v = u if u > 0 else 0, v if v > 0 else 0
+    return u if u < widest else widest, v if v < tallest else tallest
+
+
+@step
 def _locate(warp: Pointer, y: int, shape: tuple[int, int, int, int], places: Pointer, count: int) -> None:
-    """For each x: how far away in the padded plane its upper left neighbour is, and its place past that in 256ths."""
-    height, width, margin, stride = shape
-    across, down = pointer(places, 4 * count, np.int32), pointer(places, 8 * count, np.int32)
-    row, zero, edge = float32(y), float32(0), float32(256 * margin + 0.5)
-    a, b, d, e, g, h = warp[0], warp[1] * row + warp[2], warp[3], warp[4] * row + warp[5], warp[6], warp[7] * row
-    widest, tallest = float32(256 * (width + 2 * margin - 2)), float32(256 * (height + 2 * margin - 2))
-    for x in range(count):
-        column = float32(np.int32(x))
-        scale = float32(256) / (g * column + h + float32(1))
-        u, v = (a * column + b) * scale + edge, (d * column + e) * scale + edge
-        u, v = u if u > zero else zero, v if v > zero else zero
-        whole_u, whole_v = np.int32(u if u < widest else widest), np.int32(v if v < tallest else tallest)
-        places[x] = (whole_v >> 8) * stride + (whole_u >> 8) - x
-        across[x], down[x] = whole_u & 255, whole_v & 255
+    """For each x: how far away in the padded plane its upper left neighbour is, and its place past that in 256ths.
+
+    Within one vector the warp is as good as straight.
+    """
+    lanes = load(pointer(_LANE_NUMBERS, 0, np.int32), 0)
+    u, v = _source(warp, float32(0), float32(y), shape)
+    for x in range(0, shape[1], LANES):
+        next_u, next_v = _source(warp, float32(x + LANES), float32(y), shape)
+        us, vs = lanes * ((next_u - u) >> 4) + u, lanes * ((next_v - v) >> 4) + v
+        store(places, x, (vs >> _BITS) * shape[3] + (us >> _BITS) - lanes - x)
+        store(places, count + x, us >> (_BITS - 8) & 255)
+        store(places, 2 * count + x, vs >> (_BITS - 8) & 255)
+        u, v = next_u, next_v
 
 
-@kernel(numba.void(READ_BYTES, *[numba.int64] * 3, numba.float32[::1], numba.float32, numba.float32, BYTES))
+@kernel(
+    numba.void(
+        READ_BYTES, numba.int64[::1], *[numba.int64] * 3, numba.float32[::1], numba.float32, numba.float32, BYTES
+    )
+)
 def wobble(
-    levels: Bytes,
+    first: Bytes,
+    distances: NDArray[np.int64],
     height: int,
     width: int,
     margin: int,
@@ -60,24 +83,32 @@ def wobble(
     spread: float,
     out: Bytes,
 ) -> None:
-    """`levels` is samples of planes, and a vector of spare bytes. `warps` has nine numbers for each sample."""
+    """The samples' planes lie these many bytes from `first`. `warps` has nine numbers for each sample."""
     samples, area = len(warps) // 9, height * width
-    planes, count = len(out) // (4 * samples * area), (width + 2 * LANES - 1) & -LANES
-    stride = width + 2 * margin + 2 * LANES
+    planes, count = len(distances) // samples, (width + 2 * LANES - 1) & -LANES
+    stride = width + 2 * margin + 3 * LANES
     padded_size, sums_size = stride * (height + 2 * margin + 1), area + LANES
-    scratch = np.empty(4 * (3 * count + _VALUES_AT_ONCE + planes * sums_size) + planes * padded_size, np.uint8)
-    places = pointer(scratch, 0, np.int32)
-    values = pointer(places, 12 * count, np.float32)
+    scratch = np.empty(4 * (6 * count + _VALUES_AT_ONCE + planes * sums_size) + planes * padded_size, np.uint8)
+    values = pointer(scratch, 24 * count, np.float32)
     sums = pointer(values, 4 * _VALUES_AT_ONCE, np.int32)
     padded = pointer(sums, 4 * planes * sums_size, np.uint8)
     for sample in range(samples):
         warp = pointer(warps, 36 * sample, np.float32)
         for plane in range(planes):
-            source = pointer(levels, (sample * planes + plane) * area, np.uint8)
+            source = pointer(first, pointer(distances, 0, np.int64)[sample * planes + plane], np.uint8)
             _pad(source, height, width, margin, stride, pointer(padded, plane * padded_size, np.uint8))
-        for y in range(height):
-            _locate(warp, y, (height, width, margin, stride), places, count)
-            x = 0
+        factor, shift, done = float32(1) / (float32(65536) * spread), warp[8] - centre / spread, 0
+        for y in range(-1, height):
+            # A row ahead, since a load that overlaps two recent stores has to wait for both.
+            _locate(
+                warp, y + 1, (height, width, margin, stride), pointer(scratch, 12 * count * (~y & 1), np.int32), count
+            )
+            places = pointer(scratch, 12 * count * (y & 1), np.int32)
+            for plane in range(planes if sample + 1 < samples else 0):
+                coming = pointer(distances, 0, np.int64)[(sample + 1) * planes + plane] + y * width
+                for x in range(0, width, 64):
+                    prefetch(pointer(first, coming, np.uint8), x)
+            x = width if y < 0 else 0
             while x < width:
                 across, down = load(places, count + x), load(places, 2 * count + x)
                 for plane in range(planes):
@@ -87,19 +118,15 @@ def wobble(
                     lower = (lower << 8) + (load(padded, at + stride + 1) - lower) * across
                     store(sums, plane * sums_size + y * width + x, (upper << 8) + (lower - upper) * down)
                 x += leading_zeros(load(places, x) - places[x])  # Lanes beyond the run are done again.
-        factor, shift = float32(1) / (float32(65536) * spread), warp[8] - centre / spread
-        for plane in range(planes):
-            for start in range(0, area, _VALUES_AT_ONCE):
-                length = _VALUES_AT_ONCE if start + _VALUES_AT_ONCE < area else area - start
-                own = pointer(sums, 4 * (plane * sums_size + start), np.int32)
-                for i in range(length):
-                    values[i] = float32(own[i]) * factor + shift
-                offset = 4 * ((sample * planes + plane) * area + start)
-                stream(
-                    pointer(values, 0, np.uint8),
-                    pointer(out, offset, np.uint8),
-                    int64(out.ctypes.data) + offset,
-                    4 * length,
-                )
+            while done + _VALUES_AT_ONCE <= (y + 1) * width or (y == height - 1 and done < area):
+                length = _VALUES_AT_ONCE if done + _VALUES_AT_ONCE < area else area - done
+                for plane in range(planes):
+                    own = pointer(sums, 4 * (plane * sums_size + done), np.int32)
+                    for i in range(0, length, LANES):
+                        store_floats(values, i, load(own, i), factor, shift)
+                    offset = 4 * ((sample * planes + plane) * area + done)
+                    address = int64(out.ctypes.data) + offset
+                    stream(pointer(values, 0, np.uint8), pointer(out, offset, np.uint8), address, 4 * length)
+                done += length
     fence()
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as one.

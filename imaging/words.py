@@ -57,6 +57,7 @@ for _function, _instruction in {
     operator.lshift: "shl",
     operator.rshift: "ashr",
     operator.or_: "or_",
+    operator.and_: "and_",
 }.items():
     _define(_function, _instruction)
 
@@ -110,6 +111,19 @@ def _store_triples(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
         _store_narrowed(builder, target, args[0], args[1], shuffled(builder, octets, octets, order))
 
     return types.none(target, types.intp, _WORDS), emit
+
+
+def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any, _shift: Any) -> Any:
+    """`target[at:at + 16] = words * factor + shift`, in float32."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.FloatType(), LANES)
+        singles = (builder.insert_element(ir.Constant(kind, None), each, _I32(0)) for each in args[3:])
+        factor, shift = (shuffled(builder, single, single, [0] * LANES) for single in singles)
+        floats = builder.fadd(builder.fmul(builder.sitofp(args[2], kind), factor), shift)
+        builder.store(floats, _address(builder, args[0], args[1], kind), align=1)
+
+    return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
 
 
 def _stream_line(_typing: Any, source: Any, target: Any, _at: Any) -> Any:
@@ -191,6 +205,7 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 store_pairs = intrinsic(_store_pairs)
 store_triples = intrinsic(_store_triples)
+store_floats = intrinsic(_store_floats)
 stream_line = intrinsic(_stream_line)
 prefetch = intrinsic(_prefetch)
 fence = intrinsic(_fence)

@@ -82,7 +82,8 @@ def test_links_between_the_docs_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    "name", ["feedline.core.spec", "feedline.core.table", "feedline._inference", "feedline.compat"]
+    "name",
+    ["feedline.core.spec", "feedline.core.table", "feedline.rl._meanings", "feedline._inference", "feedline.compat"],
 )
 def test_docstring_examples(name):
     importlib.import_module(name)

@@ -14,10 +14,10 @@ from benchmarks.service.child import PATIENCE_SECONDS, Child
 class Daemon(Child):
     """Starts at once, and is ready when its `with` block begins."""
 
-    def __init__(self, *folders: Path, workers: int) -> None:
+    def __init__(self, *folders: Path, workers: int, cache: int = 0) -> None:
         # Named after the folder, so that a second daemon for it takes the place of the first.
         self.address = f"ipc://{folders[0]}.socket"
-        super().__init__("feedline", "serve", *folders, "--bind", self.address, "--workers", workers, "--cache", 0)
+        super().__init__("feedline", "serve", *folders, "--bind", self.address, "--workers", workers, "--cache", cache)
 
     def __enter__(self) -> Self:
         while "ready" not in self.line():

@@ -197,8 +197,7 @@ def test_a_log_may_grow_under_a_stream_but_not_be_replaced(tmp_path, name):
         first = frozen(stream)
         assert len(feedline.index(write_log(path, [2], first=1))) == 5
         assert [frozen(stream) for _ in range(3)] == [first] * 3
-        path.unlink()
-        feedline.index(write_log(path, [3], first=5))
+        feedline.index(write_log(tmp_path / f"other-{name}", [5], first=5).replace(path))
         with pytest.raises(feedline.DataError, match=f"{name} has changed since it was indexed"):
             [list(stream) for _ in range(3)]
 
