@@ -10,9 +10,10 @@ KERNELS := imaging/kernels.py imaging/jitter.py imaging/weaving.py imaging/wobbl
 demo: install
 	$(BIN)/feedline demo
 
-# The fault tests mostly wait, so more processes than cores still pay.
+# The fault tests mostly wait, so more processes than cores still pay. The tests start hundreds of interpreters, which
+# must not each compile our modules or start a pool of threads.
 test: install
-	$(BIN)/pytest -n 3 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

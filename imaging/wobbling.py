@@ -14,6 +14,7 @@ from feedline.imaging.words import LANES, all_lanes, fence, leading_zeros, load,
 
 Bytes = NDArray[np.uint8]
 _BITS = 14
+_SHARES = (1 << 16) // np.arange(LANES + 1).clip(1)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 _VALUES_AT_ONCE = 256  # Few, so that memory takes them in while the next are worked out.
 
@@ -59,8 +60,10 @@ def _locate(warp: Pointer, y: int, shape: tuple[int, int, int, int], places: Poi
     lanes = load(pointer(_LANE_NUMBERS, 0, np.int32), 0)
     u, v = _source(warp, float32(0), float32(y), shape)
     for x in range(0, shape[1], LANES):
-        next_u, next_v = _source(warp, float32(x + LANES), float32(y), shape)
-        us, vs = lanes * ((next_u - u) >> 4) + u, lanes * ((next_v - v) >> 4) + v
+        span = LANES if x + LANES < shape[1] else shape[1] - x
+        next_u, next_v = _source(warp, float32(x + span), float32(y), shape)
+        share = _SHARES[span]
+        us, vs = lanes * ((next_u - u) * share >> 16) + u, lanes * ((next_v - v) * share >> 16) + v
         store(places, x, (vs >> _BITS) * shape[3] + (us >> _BITS) - lanes - x)
         store(places, count + x, us >> (_BITS - 8) & 255)
         store(places, 2 * count + x, vs >> (_BITS - 8) & 255)
