@@ -15,6 +15,10 @@ from feedline.core.texts import Rows, Texts
 Column = NDArray[Any] | Texts | Files
 
 
+LAST = "the last row's "
+"""In `Finals`, before a column's name: its values in the rows that the states follow, to notice changes by."""
+
+
 class Finals(NamedTuple):
     """The states that episodes ended in. They are no samples, and appear only as a transition's next state."""
 
@@ -50,17 +54,27 @@ class Catalog:
     def shown(self, row: int) -> str:
         return (self.images and shown(self.first.path(row))) or f"Row {row}"
 
+    def has_changed(self, name: str) -> bool:
+        """Whether the user has changed a column of numbers, so that its final states no longer go with it."""
+        if self.finals is None or (then := self.finals.states.numbers.get(LAST + name)) is None:
+            return False
+        rows = np.flatnonzero(self.finals.of_row >= 0)
+        now = self.numbers.get(name)
+        return now is None or not np.array_equal(now[rows], then[self.finals.of_row[rows]], equal_nan=True)
+
     def of_frames(self, name: str) -> Any:
         """A column with the final states after the rows. Where those lack it, each repeats its last row's."""
         column: Any = self.columns[name]
         if self.finals is None:
             return column
-        ends = self.finals.states.columns.get(name)
+        ends = None if self.has_changed(name) else self.finals.states.columns.get(name)
         if ends is None:
             rows, lasts = np.flatnonzero(self.finals.of_row >= 0), np.zeros(len(self.finals.states), np.int64)
             lasts[self.finals.of_row[rows]] = rows
             ends = column[lasts] if isinstance(column, np.ndarray) else column.take(lasts)
-        return np.concatenate([column, ends]) if isinstance(column, np.ndarray) else type(column).joined([column, ends])
+        if isinstance(column, np.ndarray):
+            return np.concatenate([column, ends], dtype=column.dtype, casting="unsafe")
+        return type(column).joined([column, ends])
 
     def spelling(self, name: str) -> str | None:
         """The column's own name. Letter case may differ, and "image" also stands for the first with images."""
@@ -104,7 +118,7 @@ class Catalog:
             if "step" not in self.numbers:
                 more["step"] = occurrences(episodes.ravel())
         finals = self.finals
-        if finals and name in finals.states.columns and column is not self.columns.get(name):
+        if finals and name in finals.states.images and column is not self.columns.get(name):
             others = {own: each for own, each in finals.states.columns.items() if own != name}
             finals = finals._replace(states=Catalog(others or {"": np.zeros(len(finals.states))}))
         return type(self)(self.columns | {name: column} | more, classes, keys, finals)

@@ -51,6 +51,12 @@ class Portion:
         self.files = [dataset.of_frames(column) for column, _ in sources_of(views_of(self.spec.images))]
         self.selection = selection.Selection(catalog, spec, rows)
         self.labels = Labels(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        self.warnings = self.labels.warnings + [
+            f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
+            f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
+            for name in self.spec.follow
+            if spec.transitions and catalog.has_changed(name)
+        ]
         self.timeline = None
         if spec.stack > 1 or spec.transitions:
             self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)

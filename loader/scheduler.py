@@ -152,9 +152,7 @@ class Scheduler:
             self._sessions[peer] = session
         dataset, selection = session.dataset, session.portion.selection
         about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        self._outbox.append(
-            (peer, Opened(session.token, *about, session.portion.labels.warnings, self._credit(session)))
-        )
+        self._outbox.append((peer, Opened(session.token, *about, session.portion.warnings, self._credit(session))))
 
     def _credit(self, session: Session) -> int:
         return session.credit(max(self._expected_workers, len(self.roster)), self._memory)

@@ -30,9 +30,11 @@ class Timeline:
         rows = np.arange(self._total) if members is None else np.unique(members)
         episodes = _single(numbers, "episode")
         steps = _single(numbers, "step") if "step" in numbers else occurrences(episodes)
-        self._order = order = rows[np.lexsort((steps[rows], episodes[rows]))]
+        rows = rows[np.lexsort((steps[rows], episodes[rows]))]
+        is_new = np.concatenate([[True], (np.diff(steps[rows]) != 0) | (episodes[rows[1:]] != episodes[rows[:-1]])])
+        self._order = order = rows[is_new]  # Rows that a table repeats share one place.
         self._places = np.zeros(self._total, np.int64)
-        self._places[order] = np.arange(len(order))
+        self._places[rows] = np.cumsum(is_new) - 1
         self._terminated, truncated = (
             _single(numbers, name) != 0 if name in numbers else np.zeros(self._total, bool)
             for name in ("terminated", "truncated")
@@ -72,6 +74,7 @@ class Timeline:
             newest = np.stack([places, places + taken], 1)
         wanted = (newest[:, :, None] + np.arange(1 - spec.stack, 1)).reshape(len(rows), -1)
         frames = self._order[np.clip(wanted, firsts[:, None], lasts[:, None])]
+        frames[:, spec.stack - 1] = rows
         if spec.transitions:
             frames = np.where(wanted > lasts[:, None], self._finals[frames], frames)
         return np.where(wanted < firsts[:, None], BLANK, frames) if spec.pad == "zeros" else frames, columns

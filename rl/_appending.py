@@ -57,9 +57,19 @@ class Appender:
             os.fsync(copy.fileno())
         self._file.truncate(scan.whole_bytes)
         if scan.is_gzip:  # Other writers put many episodes into one member, and the whole ones go back in.
-            with framing.opened(aside) as tail, contextlib.suppress(framing.NoLog):
-                for record in framing.Scan(tail, aside):
-                    self.append(record.data)
+            with open(aside, "rb") as tail:
+                try:
+                    for record in framing.Scan(tail, aside):
+                        self.append(record.data)
+                except framing.NoLog:
+                    pass
+                except BaseException:  # A full disk, say. The room that the tail had is free again.
+                    self._file.truncate(scan.whole_bytes)
+                    tail.seek(0)
+                    with open(self.path, "ab") as log:
+                        shutil.copyfileobj(tail, log)
+                    os.unlink(aside)
+                    raise
         warn(
             f"{shown(self.path)} had a torn tail after {scan.episodes:,} whole episodes, as when its writer is cut "
             f"off. The tail has been moved to {shown(aside)}."

@@ -14,7 +14,7 @@ from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
 from feedline.rl._extras import numbers
 from feedline.rl._gymnasium import Env, box_of, gym, has_pixels
-from feedline.rl._log import Draft, EventLog, Path
+from feedline.rl._log import EventLog, Path
 
 Array = NDArray[Any]
 
@@ -57,8 +57,7 @@ class _Game:
         observation = np.array(self._env.reset(seed=self._seed)[0])
         self._seed, self.steps, self._observations = None, [], [observation]
         if self._log:
-            self._draft = Draft(self._log._pixels)
-            self._draft.add(observation, None)
+            self._draft = self._log._lend(observation, None)
         self.seen = self._observer.first(observation) if self._observer else observation
 
     def step(self, action: Array, columns: dict[str, Array], epsilon: float, max_steps: int | None) -> Episode | None:
@@ -78,8 +77,7 @@ class _Game:
     def end(self, terminated: bool) -> Episode:
         self.seen = None
         if self._log:
-            self._draft.episode.truncated = not terminated
-            self._log._write(self._draft)
+            self._log._take_back(self._draft, truncated=not terminated)
         actions, rewards, columns = zip(*self.steps, strict=True)
         stored = {name: np.array([step[name] for step in columns]) for name in columns[0]}
         observations = None if self._log else np.array(self._observations)
@@ -126,24 +124,18 @@ def collect(
         games = [_Game(number, env, seeds[number], spec, log) for number, env in enumerate(envs)]
         playing: dict[_Game, int] = {}
         finished: dict[int, Episode] = {}
-        try:
-            while len(finished) < wanted:
-                for game in games:
-                    if game not in playing and len(finished) + len(playing) < wanted:
-                        game.begin()
-                        playing[game] = len(finished) + len(playing)
-                blank = np.zeros_like(next(iter(playing)).seen)
-                batch = np.array([blank if game.seen is None else game.seen for game in games])
-                actions, columns = _decision(policy(batch), envs[0].action_space, len(games))
-                for at, game in enumerate(games):
-                    own = {name: values[at] for name, values in columns.items()}
-                    if game in playing and (episode := game.step(actions[at], own, epsilon, max_steps)):
-                        finished[playing.pop(game)] = episode
-        finally:
-            for game in playing:  # After an error or Ctrl-C, what has been played still goes into the log.
-                if log and game.seen is not None and game.steps:
-                    with contextlib.suppress(Exception):
-                        game.end(terminated=False)
+        while len(finished) < wanted:
+            for game in games:
+                if game not in playing and len(finished) + len(playing) < wanted:
+                    game.begin()
+                    playing[game] = len(finished) + len(playing)
+            blank = np.zeros_like(next(iter(playing)).seen)
+            batch = np.array([blank if game.seen is None else game.seen for game in games])
+            actions, columns = _decision(policy(batch), envs[0].action_space, len(games))
+            for at, game in enumerate(games):
+                own = {name: values[at] for name, values in columns.items()}
+                if game in playing and (episode := game.step(actions[at], own, epsilon, max_steps)):
+                    finished[playing.pop(game)] = episode
     return [finished[number] for number in range(wanted)]
 
 

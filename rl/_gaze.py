@@ -63,6 +63,8 @@ def create_trajectory(
         checks.checked(name, value, checks.whole(1))
         for name, value in (("batch", batch), ("size", size), ("skip", skip), ("stack", stack))
     )
+    if unknown := foveation.keys() - (foveate.__kwdefaults__ or {}).keys():
+        raise OptionError(f"create_trajectory has no keyword {min(unknown)!r}. See its help for those that it has.")
     noise = checks.checked("noise", noise, checks.whole(0, 256))
     epsilon_blurrer = checks.checked("epsilon_blurrer", epsilon_blurrer, checks.number(0, 1))
     rng = np.random.default_rng(checks.checked("seed", seed, checks.optional(checks.whole(0))))

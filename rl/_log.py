@@ -90,8 +90,10 @@ class EventLog:
             )
         self._drafts: list[Draft] = []
         """The present episode, if there is one."""
+        self._lent: list[Draft] = []
+        """Those of `Record` and `collect`, which can have several at once."""
         self._lock = threading.Lock()
-        self._on_exit = weakref.finalize(self, _abandon, appender, self._drafts)
+        self._on_exit = weakref.finalize(self, _abandon, appender, self._drafts, self._lent)
 
     def add_just_state(self, state: ArrayLike, columns: Columns = None) -> None:
         """Begins an episode. Columns that are given here describe each state, and any others each step."""
@@ -152,17 +154,34 @@ class EventLog:
             self._check_open()
             self._appender.append(schema.sealed(draft.episode))
 
+    def _lend(self, state: ArrayLike, columns: Columns) -> Draft:
+        self._check_open()
+        (draft := Draft(self._pixels)).add(state, columns)
+        self._lent.append(draft)
+        return draft
+
+    def _take_back(self, draft: Draft, truncated: bool) -> None:
+        """If writing fails, the episode keeps its first verdict for the next try."""
+        if draft in self._lent:
+            if not draft.episode.HasField("truncated"):
+                draft.episode.truncated = truncated
+            if len(draft.episode.event) > 1:
+                self._write(draft)
+            self._lent.remove(draft)
+
     def _check_open(self) -> None:
         if not self._on_exit.alive:
             raise OptionError(f"The log {shown(self._appender.path)} is closed. Open it again to append.")
 
 
-def _abandon(appender: Appender, drafts: list[Draft]) -> None:
-    """A log that was never closed still gets its last episode, which nothing says has ended."""
+def _abandon(appender: Appender, *unfinished: list[Draft]) -> None:
+    """Writes the episodes that nothing says have ended, also for a log that was never closed."""
     try:
-        if drafts and appender.is_ours:
-            drafts[0].episode.truncated = True
-            appender.append(schema.sealed(drafts.pop().episode))
+        for drafts in unfinished:
+            while drafts and appender.is_ours:
+                if len((episode := drafts.pop(0).episode).event) > 1:
+                    episode.truncated = episode.truncated or not episode.HasField("truncated")
+                    appender.append(schema.sealed(episode))
     finally:
         appender.close()
 

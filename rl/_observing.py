@@ -21,6 +21,11 @@ def spec_of(spec: Spec | None, options: dict[str, Any]) -> Spec:
     return spec if spec and not options else spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
 
 
+def is_state(shape: tuple[int, ...]) -> bool:
+    """A vector or poses, which a stream only stacks."""
+    return len(shape) == 1 or shape[1:] == (2, 7)
+
+
 class Observer:
     def __init__(self, spec: Spec) -> None:
         self._spec, self._live = spec, Live(spec)
@@ -31,9 +36,11 @@ class Observer:
         return self.next(frame)
 
     def next(self, frame: Any) -> NDArray[Any]:
-        image = self._live(frame)
+        image = np.array(frame) if (as_it_is := is_state(np.shape(frame))) else self._live(frame)
         padding = image if self._spec.pad == "first" else None
         self._frames.extend([*[padding] * (self._spec.stack - len(self._frames) - 1), image])
+        if as_it_is and self._spec.stack > 1:
+            return np.array([np.zeros_like(image) if each is None else each for each in self._frames])
         return stacking.joined(self._frames, self._spec.layout)
 
     def bounds(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -60,16 +60,17 @@ class Preprocess(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     """
 
     def __init__(self, env: Env, spec: Spec | None = None, **options: Any) -> None:
-        from feedline.rl._observing import Observer, spec_of  # Brings in Numba.
+        from feedline.rl._observing import Observer, is_state, spec_of  # Brings in Numba.
 
         gym.utils.RecordConstructorArgs.__init__(self, spec=spec, _disable_deepcopy=True, **options)
         gym.Wrapper.__init__(self, env)
         space, chosen = box_of(env, "Preprocess"), spec_of(spec, options)
         self._observer, self._layout = Observer(chosen), chosen.layout
         example = Observer(chosen).first(np.zeros(space.shape, space.dtype))
-        self.observation_space = gym.spaces.Box(
-            *self._observer.bounds(example.dtype), example.shape, example.dtype.type
-        )
+        low, high = self._observer.bounds(example.dtype)
+        if is_state(space.shape):
+            low, high = min(0, space.low.min()), max(0, space.high.max())
+        self.observation_space = gym.spaces.Box(low, high, example.shape, example.dtype.type)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -149,12 +150,11 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._finish(truncated=True)
         observation, info = self.env.reset(seed=seed, options=options)
-        draft = Draft(self._log._pixels)
-        draft.add(observation, {name: info[name] for name in self._names if name in info})
-        self._draft = draft
+        self._draft = self._log._lend(observation, {name: info[name] for name in self._names if name in info})
         return _own(observation), info
 
     def step(self, action: Any) -> Step:
+        self._log._check_open()
         taken = np.array(action, getattr(self.action_space, "dtype", None))
         observation, reward, terminated, truncated, info = self.env.step(action)
         if self._draft:
@@ -174,9 +174,6 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
             super().close()
 
     def _finish(self, truncated: bool) -> None:
-        """If writing fails, the episode is kept with its first verdict, and the next call tries again."""
-        if self._draft and len((episode := self._draft.episode).event) > 1:
-            if not episode.HasField("truncated"):
-                episode.truncated = truncated
-            self._log._write(self._draft)
+        if self._draft:
+            self._log._take_back(self._draft, truncated)
         self._draft = None

@@ -79,7 +79,9 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
         return [Part(format, path, FORMATS[format][1](path, on_found))]
     except folder.NoImages:
         files = folder.all_files(path)
-        if found := list(filter(runs.is_named_so, files)) or list(filter(events.recognizes, files)):
+        if found := list(filter(runs.is_named_so, files)) or [
+            each for each in files if events.recognizes(each) and not events.is_a_tail(each)
+        ]:
             return parts_of(found, None, on_found)
         raise
 
@@ -103,7 +105,9 @@ def _matching(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
     if catalog := pattern.images(glob, on_found):
         return [Part("glob", glob, catalog)]
     found = [
-        each for each in pattern.others(glob) if is_a_source(each) and (not os.path.isdir(each) or _is_recording(each))
+        each
+        for each in pattern.others(glob)
+        if not events.is_a_tail(each) and is_a_source(each) and (not os.path.isdir(each) or _is_recording(each))
     ]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.catalog import Catalog, Column, Finals
+from feedline.core.catalog import LAST, Catalog, Column, Finals
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import Files
 from feedline.core.texts import Texts
@@ -69,7 +69,9 @@ def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> Finals | None:
     if not own:
         return None
     shared = [
-        name for name in own[0].states.columns if name in kept and all(name in each.states.columns for each in own)
+        name
+        for name in own[0].states.columns
+        if name.removeprefix(LAST) in kept and all(name in each.states.columns for each in own)
     ]
     states = {name: _column(name, [each.states.columns[name] for each in own], [name] * len(own)) for name in shared}
     links, count = [], 0

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, shown
+from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import UNCHECKED, Files, Home, edition
 from feedline.core.texts import Texts
 from feedline.sources import cells, folder, joining, shards, tar, unpacking, unpickling
@@ -71,17 +71,22 @@ def _joined(pickles: list[Stored], on_found: Callable[[int], None], source: str)
         runs.setdefault(found[1] if found else each.name, []).append((int(found[2]) if found else 0, each))
     parts = []
     for name, chunks in runs.items():
-        parts.append(_run(name, [chunk for _, chunk in sorted(set(chunks))]))
+        parts.append(_run(name, *zip(*sorted(set(chunks)), strict=True)))
         on_found(len(parts[-1]))
     return joining.joined(parts, list(runs))
 
 
-def _run(name: str, chunks: list[Stored]) -> Catalog:
+def _run(name: str, numbers: Sequence[int], chunks: Sequence[Stored]) -> Catalog:
     contents = list(map(_chunk, chunks))
     filled = [(catalog, chunk.name) for (catalog, _), chunk in zip(contents, chunks, strict=True) if catalog]
     if not filled:
         raise DataError(f"{shown(chunks[0].name)} has no frames. Remove it.")
     catalog = joining.joined(*zip(*filled, strict=True))
+    counts = np.cumsum([len(each or ()) for each, _ in contents])
+    if numbers[0] == counts[0] and len(late := np.flatnonzero(np.array(numbers, float) > counts)):
+        warn(
+            f"By its name, a chunk is missing before {shown(chunks[late[0]].name)}. The others are joined as they are."
+        )
     steps, closing = len(catalog), contents[-1][1]
     total = unpickling.numbers(closing.get("reward"))
     # A run that has no total was cut off before its last chunk.

@@ -120,8 +120,11 @@ def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]
             tick()
 
 
-def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None]) -> str:
-    """The result appears whole or not at all, and replaces that of an earlier edition of the archive."""
+def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None], as_latest: bool = False) -> str:
+    """The result appears whole or not at all, and replaces that of an earlier edition of the archive.
+
+    With `as_latest`, each edition's result takes over one name, which never leads nowhere.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
     home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:24]
     try:
@@ -131,12 +134,15 @@ def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None])
             home.mkdir(parents=True, exist_ok=True)
             with _locked(home / "lock", path) as tick:
                 if not result.exists():
-                    for stale in home.iterdir():
-                        if not stale.name.startswith((current, "lock", "latest")):
-                            _remove(stale)
+                    if not as_latest:
+                        _remove_stale(home, current, "lock")
+                    _remove(partial)
                     try:
                         fill(partial, tick)
-                        partial.rename(result)
+                        partial.rename(home / "latest" if as_latest else result)
+                        if as_latest:
+                            _remove_stale(home, "lock", "latest")
+                            result.touch()  # It only says which edition that is.
                     finally:
                         _remove(partial)
     except (OSError, *_DAMAGE) as error:
@@ -146,18 +152,13 @@ def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None])
                 "folder with room, or unpack it yourself."
             ) from None
         raise DataError(f"{shown(path)} is cut short or damaged ({error}). Copy or download it again.") from None
-    return str(result)
+    return str(home / "latest" if as_latest else result)
 
 
-def as_latest(result: str) -> str:
-    """A name for this result of `once` that will lead to its successors too."""
-    link, latest = f"{result}-{os.getpid()}", os.path.join(os.path.dirname(result), "latest")
-    try:
-        os.symlink(os.path.basename(result), link)
-        os.replace(link, latest)
-    except OSError:
-        return result
-    return latest
+def _remove_stale(home: Path, *kept: str) -> None:
+    for each in home.iterdir():
+        if not each.name.startswith(kept):
+            _remove(each)
 
 
 @contextlib.contextmanager

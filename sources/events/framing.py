@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from feedline.core.errors import DataError, shown, warn
@@ -14,7 +14,7 @@ GZIP_START = b"\x1f\x8b\x08"
 GZIP_BITS = 31
 _CHUNK = 1 << 20
 _LONGEST_TORN = 1 << 30
-_MOST_ZEROS = 7  # That a whole log can end with.
+_MOST_ZEROS = 9  # That a whole log can end with, as an empty gzip member does.
 
 
 class NoLog(DataError):
@@ -53,7 +53,12 @@ class Inflater:
         while True:
             self._input = self._input or self._file.read(max(0, min(_CHUNK >> 4, self._end - self._file.tell())))
             is_last = not self._input
-            data = self._inflater.decompress(self._input, most)
+            try:
+                data = self._inflater.decompress(self._input, most)
+            except zlib.error:
+                if any(self._input) or self._file.tell() < self._end:
+                    raise
+                return b""
             self._input, self._made = self._inflater.unconsumed_tail, self._made + len(data)
             if self._inflater.eof:
                 self._input, self._inflater = self._inflater.unused_data, zlib.decompressobj(GZIP_BITS)
@@ -78,6 +83,21 @@ def _take(source: BinaryIO | Inflater, length: int) -> bytes:
         chunks.append(chunk)
         length -= len(chunk)
     return b"".join(chunks)
+
+
+def _is_a_start(read: Callable[[int, int], bytes], size: int, length: int) -> bool:
+    """Whether these `size` bytes could begin a record of `length`. After a wrong length, other records would follow."""
+    at = 0
+    while at < size:
+        head = read(at, min(6, size - at))
+        if head[0] != ord("\n"):  # Only our few closing fields can follow the events.
+            return head[0] >= 0x80 and head[1:2] in b"\x06" and size - at < 16
+        digits = next((place for place, byte in enumerate(head[1:], 1) if byte < 0x80), len(head))
+        event = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[1 : digits + 1]))
+        if event > length:
+            return False
+        at += 1 + digits + event
+    return length <= max(_LONGEST_TORN, 1000 * size)
 
 
 class Scan:
@@ -112,17 +132,19 @@ class Scan:
             not self.is_gzip and (at + 4 > self._written or (self._size - at <= _MOST_ZEROS and not length))
         ):
             return None
-        left = None if self.is_gzip else self._size - at - 4
-        if length <= 0 or (left is not None and length > left and not self._is_a_start(at + 4, length, left)):
-            raise self._damaged(at, f"its length of {length:,} bytes is impossible")
-        if left is not None and length > left:
-            return None
-        data = _take(self._source, min(length, 1))
-        data += _take(self._source, length - 1) if data == b"\n" or not self.is_gzip else b""
+        impossible = self._damaged(at, f"its length of {length:,} bytes is impossible")
+        if length <= 0:
+            raise impossible
+        if not self.is_gzip and at + 4 + length > self._size:
+            fd, start = self._file.fileno(), at + 4
+            if _is_a_start(lambda offset, count: os.pread(fd, count, start + offset), self._written - start, length):
+                return None
+            raise impossible
+        data = _take(self._source, length)
         if len(data) < length:
-            if data[:1] not in b"\n" or length > max(_LONGEST_TORN, 1000 * len(data)):
-                raise self._damaged(at, f"its length of {length:,} bytes is impossible")
-            return None
+            if _is_a_start(lambda offset, count: data[offset : offset + count], len(data), length):
+                return None
+            raise impossible
         try:
             episode = schema.parsed(data)
         except ValueError as error:
@@ -135,22 +157,6 @@ class Scan:
                 f"{schema.FORMAT_VERSION}. Upgrade Feedline."
             )
         return Record(at + 4, data, episode)
-
-    def _is_a_start(self, at: int, length: int, left: int) -> bool:
-        """Whether the rest of the file is events and nothing else. After a wrong length, other records would follow."""
-        end = self._written
-        if length > max(_LONGEST_TORN, 1000 * left):
-            return False
-        while at < end:
-            head = os.pread(self._file.fileno(), min(6, end - at), at)
-            if head[0] != ord("\n"):  # Only our few closing fields can follow the events.
-                return head[0] >= 0x80 and (end - at == 1 or head[1] == 6) and end - at < 16
-            digits = next((place for place, byte in enumerate(head[1:], 1) if byte < 0x80), len(head))
-            size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[1 : digits + 1]))
-            if size > length:
-                return False
-            at += 1 + digits + size
-        return True
 
     def _damaged(self, at: int, why: str) -> DataError:
         if not at:

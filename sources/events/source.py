@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import hashing
-from feedline.core.catalog import Catalog, Column, Finals
-from feedline.core.errors import DataError, shown
+from feedline.core.catalog import LAST, Catalog, Column, Finals
+from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
 from feedline.sources import unpacking
@@ -35,6 +35,11 @@ def recognizes(path: str) -> bool:
                 start = file.read(4096)
             return bool(_START.match(start) or _START.match(zlib.decompressobj(31).decompress(start, 64)))
     return False
+
+
+def is_a_tail(path: str) -> bool:
+    """Whether it is what a writer has set aside of the log next to it."""
+    return re.search(r"\.torn(-\d+)?$", path) is not None
 
 
 @dataclasses.dataclass
@@ -103,10 +108,10 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     finals = ends + np.arange(1, len(lengths) + 1)
     rows = np.arange(len(episodes)) + episodes
     states: dict[str, Column] = dict(_images(path, found, numbers))
-    states |= {name: _array(path, name, values, len(found.renders)) for name, values in found.of_states.items()}
+    states |= _arrays(path, found.of_states, len(found.renders))
     if not states:
         raise DataError(f"{shown(path)} has no states in its events. Check the program that wrote it.")
-    steps = {name: _array(path, name, values, len(rows)) for name, values in found.of_steps.items()}
+    steps = _arrays(path, found.of_steps, len(rows))
     steps["action"], steps["reward"] = _actions(steps["action"], found), steps["reward"].astype(np.float32)
     is_last, truncated = np.isin(np.arange(len(rows)), ends), np.array(found.truncated)[episodes]
     steps |= {"terminated": is_last & ~truncated, "truncated": is_last & truncated}
@@ -115,16 +120,27 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     name = os.fsencode(os.path.basename(path).removesuffix(".gz"))
     keys = hashing.of_names([[b"%s/%d" % (name, number) for number in numbers]])[episodes]
     events = Catalog(states)
+    lasts = {LAST + name: column[finals - 1] for name, column in events.numbers.items()}
     return Catalog(
-        events.take(rows).columns | steps, [], keys, Finals(events.take(finals), np.where(is_last, episodes, -1))
+        events.take(rows).columns | steps,
+        [],
+        keys,
+        Finals(Catalog(events.take(finals).columns | lasts), np.where(is_last, episodes, -1)),
     )
 
 
-def _array(path: str, name: str, values: list[Any], count: int) -> NDArray[Any]:
-    with contextlib.suppress(ValueError):
-        if len(values) == count:
-            return np.array(values)
-    raise DataError(f"In {shown(path)}, {name!r} is not of one shape in every event. Keep each kind in its own log.")
+def _arrays(path: str, columns: dict[str, list[Any]], count: int) -> dict[str, NDArray[Any]]:
+    arrays = {}
+    for name, values in columns.items():
+        with contextlib.suppress(ValueError):
+            if len(values) == count:
+                arrays[name] = np.array(values)
+                continue
+        problem = f"In {shown(path)}, {name!r} is not there in one shape in every episode"
+        if name in ("state", "action"):
+            raise DataError(f"{problem}. Copy each kind into a log of its own, with EventLogReader and EventLog.")
+        warn(f"{problem}, and is left out.")
+    return arrays
 
 
 def _actions(stored: NDArray[Any], found: _Gathered) -> NDArray[Any]:
@@ -166,4 +182,4 @@ def _plain(path: str) -> str:
                 tick()
 
     with framing.opened(path) as file:
-        return unpacking.as_latest(unpacking.once(path, "log", fill)) if framing.is_gzip(file) else path
+        return unpacking.once(path, "log", fill, as_latest=True) if framing.is_gzip(file) else path

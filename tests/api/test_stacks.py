@@ -165,9 +165,15 @@ def test_cameras_repeats_and_poses(daemon):
 
 def test_a_filtered_table_has_gaps_in_whatever_order_its_rows_are(root):
     table = feedline.index(root / "logs")
-    table = table[table["step"] != 2][::-1]
-    with feedline.load(table, batch_size=16, stack=3, transitions=True, normalize=None, workers=1) as stream:
+    table = table[np.flatnonzero(table["step"] != 2)[::-1].repeat(2)]
+    table["gaze"][:] *= 10
+    with pytest.warns(feedline.FeedlineWarning, match="next_gaze repeats the last row's"):
+        stream = feedline.load(
+            table, batch_size=32, stack=3, transitions=True, normalize=None, workers=1, follow="gaze"
+        )
+    with stream:
         [batch] = stream
+    assert np.array_equal(batch["next_gaze"][batch["terminated"], -1], batch["gaze"][batch["terminated"], -1])
     for at in np.flatnonzero(batch["episode"] == 0):
         steps = (batch["image"][at, 0, 1, ::3] - 1).tolist(), batch["next_image"][at, 0, 1, -1] - 1
         assert (

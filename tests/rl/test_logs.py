@@ -108,6 +108,10 @@ def test_damage_is_an_error_that_no_writer_covers_up(tmp_path):
         pytest.raises(feedline.DataError, next, entries).match(f"damaged at byte {second:,}, after 1 whole")
         pytest.raises(feedline.DataError, EventLog, tmp_path / "log", True).match("damaged")
         assert (tmp_path / "log").read_bytes() == data
+    (tmp_path / "log").write_bytes(gzip.compress(with_length(10**6)))
+    pytest.raises(feedline.DataError, lengths, tmp_path / "log").match("after 1 whole")
+    (tmp_path / "log").write_bytes(gzip.compress(whole) + gzip.compress(b""))
+    assert lengths(tmp_path / "log") == [2, 2, 2]
     (tmp_path / "notes").write_text("not a log at all")
     pytest.raises(feedline.DataError, EventLog, tmp_path / "notes", True).match("notes is no event log")
     pytest.raises(feedline.DataError, EventLogReader, tmp_path / "gone").match("Cannot read")
@@ -244,3 +248,27 @@ def test_the_sample_logs(real_data, kind):
     assert np.array_equal(batch[f"next_{key}"], np.delete(states, [0, 8], 0))
     assert np.array_equal(batch["action"].reshape(16, -1), expected[f"{kind}_actions"])
     assert np.array_equal(batch["reward"], expected[f"{kind}_rewards"])
+
+
+def test_mending_survives_a_full_disk_and_its_tail_is_no_log_of_the_folder(tmp_path):
+    (path := tmp_path / "log.gz").write_bytes(torn := gzip.compress(as_original(VIEWS))[:-4])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(torn) + 10, limits[1]))
+    try:
+        pytest.raises(feedline.DataError, EventLog, path, True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == torn
+    pytest.warns(feedline.FeedlineWarning, EventLog, path, True).close()
+    assert (
+        len(list(tmp_path.iterdir())) == 2 and len(feedline.index(tmp_path)) == len(feedline.index(tmp_path / "*")) == 4
+    )
+
+
+def test_a_column_that_only_some_episodes_have_is_left_out(tmp_path):
+    with EventLog(write_log(tmp_path / "log", [2]), True) as log:
+        log.add_just_state(frame(0, 0), {"gaze": [0, 0]})
+        log.add(frame(0, 1), 0, 0, {"gaze": [0, 0]})
+    with pytest.warns(feedline.FeedlineWarning, match="'values' is not there .* left out"):
+        assert feedline.index(tmp_path / "log")["gaze"].shape == (3, 2)

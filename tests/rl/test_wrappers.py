@@ -159,7 +159,24 @@ def test_record_keeps_vectors_and_continuous_actions(tmp_path):
     table = feedline.index(tmp_path / "log")
     assert np.array_equal(table["state"], states[:2])
     assert (table["action"].tolist(), table["action"].dtype) == ([[1], [-2]], np.float32)
-    pytest.raises(feedline.OptionError, Preprocess, gym.make("CartPole-v1")).match("uint8")
+    with feedline.load(tmp_path / "log", batch_size=2, shuffle=False, stack=3, pad="zeros", workers=1) as stream:
+        live = Preprocess(gym.make("Pendulum-v1"), stream.spec)
+        seen = [live.reset(seed=0)[0], live.step([1])[0]]
+        assert np.array_equal(stream.peek()["state"], seen) and seen[0] in live.observation_space
+    pytest.raises(feedline.OptionError, Preprocess, Preprocess(Screen())).match("uint8")
+
+
+def test_an_episode_in_progress_is_written_however_its_log_ends(tmp_path):
+    def begun(path):
+        env = Record(Screen(), path)
+        env.reset(), env.step(0)
+        return env
+
+    begun(tmp_path / "log")
+    with feedline.rl.EventLog(tmp_path / "log", True) as log:
+        env = begun(log)
+    env.close()
+    assert feedline.index(tmp_path / "log")["truncated"].tolist() == [True, True]
 
 
 def test_logs_need_no_gymnasium_and_the_wrappers_say_how_to_get_it():

@@ -95,3 +95,10 @@ def test_the_sample_runs_are_read_in_place(real_data, tmp_path, monkeypatch):
     table = feedline.index(real_data / "episodes/runs.tar.gz")
     assert np.bincount(table["episode"]).tolist() == [12, 7, 9] and table["action_visits"].shape == (28, 6)
     assert not list(tmp_path.rglob("*frames*"))
+
+
+def test_a_missing_chunk_is_pointed_out(tmp_path):
+    for steps in (2, 6):
+        (tmp_path / f"run_process_0_run_0_steps_{steps}.pkl").write_bytes(pickled(run(0, [steps - 2, steps - 1])))
+    with pytest.warns(feedline.FeedlineWarning, match="missing before .*steps_6"):
+        assert len(feedline.index(tmp_path)) == 4
