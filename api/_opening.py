@@ -89,6 +89,7 @@ def private_feed(
             raise DataError("The table has no rows. Check the mask or the filter that made it.")
         daemon.hand_over(catalog)
         del catalog  # The daemon maps its own copy.
+        machine.return_free_memory()
         return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
     except BaseException:
         daemon.close()

@@ -20,6 +20,7 @@ from benchmarks.service.daemon import Daemon
 from benchmarks.service.findings import Finding
 
 BATCH, STACK, SIDE, ACTIONS, GAME_STEPS = 256, 4, 84, 6, 500
+CORNERS = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]) * (SIDE - 1)
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
@@ -45,7 +46,8 @@ def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
         yield Finding.at_most("cache memory over frames × 84 × 84 bytes", share, 1.2, "×")
     with contextlib.closing(feedline.compat.batch_generator(log, ACTIONS, "cross_entropy", batch_size=BATCH)) as recipe:
         ours = _warmed(recipe, len(table) // BATCH + 50)
-        yield _compared("the imitation recipe, against a generator", ours, _plain_recipe(frames, table), 5, args)
+        yield _compared("the recipe, against a plain generator", ours, _plain_recipe(frames, table), 5, args)
+        yield _compared("the recipe, against a tuned generator", ours, _tuned_recipe(frames, table), 5, args)
 
 
 def _stacks(rows: Any, steps: Any) -> Any:
@@ -61,20 +63,33 @@ def _indexed(frames: Any, table: feedline.Table) -> Iterator[Any]:
         yield frames[stacks], frames[np.c_[stacks[:, 1:], rows + 1]], [column[rows] for column in columns.values()]
 
 
+def _warped(stack: Any, draw: Any) -> Any:
+    """One call serves all the frames, which are its channels."""
+    turn = cv2.getRotationMatrix2D(((SIDE - 1) / 2,) * 2, draw[0], 1 + draw[1] / 100)
+    moved = CORNERS @ turn[:, :2].T + turn[:, 2] + draw[2:4] + draw[4:12].reshape(4, 2)
+    matrix = cv2.getPerspectiveTransform(CORNERS, np.float32(moved))
+    return cv2.warpPerspective(stack, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REPLICATE).transpose(2, 0, 1)
+
+
 def _plain_recipe(frames: Any, table: feedline.Table) -> Iterator[Any]:
-    """At its best: the frames are shrunk and grey already, draws are made by the batch, and one warp serves a stack."""
+    """The recipe's steps in their order, sample by sample, though on frames that are shrunk and grey already."""
     rng, steps, one_hot = np.random.default_rng(0), table["step"], np.eye(ACTIONS, dtype=np.float32)[table["action"]]
-    corners, centre = np.float32([[0, 0], [SIDE - 1, 0], [SIDE - 1, SIDE - 1], [0, SIDE - 1]]), (SIDE - 1) / 2
+    while True:
+        rows, samples = rng.integers(0, len(frames), BATCH), []
+        for stack in _stacks(rows, steps):
+            draw, state = rng.uniform(-1, 1, 13), np.dstack(frames[stack]).astype(np.float32) / 255 - 0.5
+            samples.append(_warped(state, draw) + np.float32(draw[12] / 10))
+        yield np.array(samples), one_hot[rows]
+
+
+def _tuned_recipe(frames: Any, table: feedline.Table) -> Iterator[Any]:
+    """At its best: it draws by the batch, warps bytes and so rounds, and converts straight into the batch."""
+    rng, steps, one_hot = np.random.default_rng(0), table["step"], np.eye(ACTIONS, dtype=np.float32)[table["action"]]
     while True:
         rows, draws = rng.integers(0, len(frames), BATCH), rng.uniform(-1, 1, (BATCH, 13))
         out = np.empty((BATCH, STACK, SIDE, SIDE), np.float32)
         for sample, stack, draw in zip(out, _stacks(rows, steps), draws, strict=True):
-            turn = cv2.getRotationMatrix2D((centre, centre), draw[0], 1 + draw[1] / 100)
-            moved = corners @ turn[:, :2].T + turn[:, 2] + draw[2:4] + draw[4:12].reshape(4, 2)
-            matrix = cv2.getPerspectiveTransform(corners, np.float32(moved))
-            woven = cv2.merge([frames[at] for at in stack])
-            warped = cv2.warpPerspective(woven, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REPLICATE)
-            np.multiply(warped.transpose(2, 0, 1), np.float32(1 / 255), out=sample)
+            np.multiply(_warped(cv2.merge([frames[at] for at in stack]), draw), np.float32(1 / 255), out=sample)
             sample += np.float32(draw[12] / 10 - 0.5)
         yield out, one_hot[rows]
 

@@ -1,6 +1,7 @@
 """How much of this host the process may really use."""
 
 import contextlib
+import ctypes
 import math
 import os
 import resource
@@ -79,6 +80,12 @@ def _entries(file: Path, *names: str) -> list[int]:
     with contextlib.suppress(OSError, ValueError, IndexError):
         return [int(words[1]) for words in map(str.split, file.read_text().splitlines()) if words[0] in names]
     return []
+
+
+def return_free_memory() -> None:
+    """glibc keeps much of what indexing has freed, and a trainer would carry that for its whole run."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def check_room(batch_bytes: int, prefetch: int, memory: int) -> None:

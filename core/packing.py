@@ -49,6 +49,7 @@ def packed(catalog: Catalog) -> list[Bytes]:
     header = json.dumps(described(catalog)).encode()
     pieces = [np.frombuffer(_LENGTH.pack(len(header)) + header, np.uint8)]
     pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
+    arrays.clear()  # `described` refers to itself, and would keep them until the next collection.
     return [each for piece in pieces for each in (piece, np.zeros(-len(piece) % 8, np.uint8))]
 
 
