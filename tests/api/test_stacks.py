@@ -9,7 +9,7 @@ import feedline
 from feedline import HorizontalFlip
 from tests.episodes import frame, original_log, pickled, reward, run, write_log
 from tests.pictures import frozen, opencv_rgb
-from tests.processes import Daemon
+from tests.processes import Daemon, wait_until
 from tests.recordings import write_tub
 
 LENGTHS, TRUNCATED = [7, 1, 5, 3], [2]
@@ -189,11 +189,12 @@ def test_a_filtered_table_has_gaps_in_whatever_order_its_rows_are(root):
         )
 
 
-def test_each_frame_is_cached_once_however_many_stacks_hold_it(daemon):
-    before = daemon.status()["cache"]["bytes"]
+def test_each_frame_is_cached_once_however_many_stacks_hold_it(root, serve):
+    daemon, once = serve(root / "logs", "--workers", 1, "--threads", 1), (len(STEPS) + len(LENGTHS)) * 84 * 84
     for stack in (1, 4, 9):
         whole(daemon, "logs", size=(84, 84), color="gray", stack=stack, transitions=True)
-    assert 20 * 84 * 84 <= daemon.status()["cache"]["bytes"] - before <= 1.3 * 20 * 84 * 84
+    wait_until(lambda: daemon.status()["cache"]["bytes"] >= once)
+    assert daemon.status()["cache"]["bytes"] <= 1.3 * once
 
 
 @pytest.mark.parametrize("name", ["log", "log.gz"])
