@@ -9,7 +9,7 @@ from feedline.client.conversion import converter
 from feedline.core import checks
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
-from feedline.core.spec import Normalize, Spec, spec_from
+from feedline.core.spec import Normalize, Spec, spec_of
 
 
 def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> Any:
@@ -21,12 +21,7 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     >>> preprocess(np.zeros((120, 160, 3), np.uint8), size=(60, 80), layout="CHW").shape
     (3, 60, 80)
     """
-    if spec is not None and not isinstance(spec, Spec):
-        raise OptionError(
-            f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
-        )
-    if spec is None or options:
-        spec = spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
+    spec = spec_of(spec, options)
     from feedline.imaging.live import Live  # Brings in Numba, which the functions below do without.
 
     return converter(spec.to)(Live(spec)(frame))

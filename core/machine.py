@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import math
 import os
 import resource
@@ -80,6 +81,18 @@ def _entries(file: Path, *names: str) -> list[int]:
     with contextlib.suppress(OSError, ValueError, IndexError):
         return [int(words[1]) for words in map(str.split, file.read_text().splitlines()) if words[0] in names]
     return []
+
+
+@contextlib.contextmanager
+def no_collecting() -> Iterator[None]:
+    """Pauses the search for reference cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def return_free_memory() -> None:

@@ -152,6 +152,15 @@ def spec_from(options: Mapping[str, Any]) -> Spec:
     return Spec(**options)
 
 
+def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
+    """For single frames: a stream's spec, keywords, or a spec that keywords override."""
+    if spec is not None and not isinstance(spec, Spec):
+        raise OptionError(
+            f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
+        )
+    return spec if spec and not options else spec_from({**(vars(spec) if spec else {"batch_size": 1}), **options})
+
+
 def channels(spec: Spec) -> int:
     return 1 if spec.color in ("gray", "mean") else 3
 

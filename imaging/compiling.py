@@ -4,12 +4,13 @@ Numba keys its cache on the kernel's own file, so after a change to a step in an
 The Makefile does.
 """
 
-import gc
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+
+from feedline.core.machine import no_collecting
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -31,15 +32,11 @@ def kernel(signature: Any) -> Callable[[_Function], _Function]:
     """Compiles at import, for one signature: Numba's cache can mix up several that are saved at once."""
 
     def compile_now(function: _Function) -> _Function:
-        collecting = gc.isenabled()
-        gc.disable()  # Numba makes millions of objects, and searching them for cycles takes a fifth of its time.
-        try:
-            return cast(_Function, numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function))
-        except Exception:
-            # No writable cache folder, a full disk or a torn cache file costs time, not the run.
-            return cast(_Function, numba.njit(signature, nogil=True, **_OPTIONS)(function))
-        finally:
-            if collecting:
-                gc.enable()
+        with no_collecting():  # Numba makes millions of objects, and searching them takes a fifth of its time.
+            try:
+                return cast(_Function, numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function))
+            except Exception:
+                # No writable cache folder, a full disk or a torn cache file costs time, not the run.
+                return cast(_Function, numba.njit(signature, nogil=True, **_OPTIONS)(function))
 
     return compile_now

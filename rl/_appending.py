@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline.core.errors import DataError, shown, warn
 from feedline.sources.events import framing
+from feedline.sources.opening import opened
 
 
 class Appender:
@@ -37,7 +38,7 @@ class Appender:
         self._is_gzip = self.path.lower().endswith(".gz")
         if not (stat.S_ISREG(status.st_mode) and status.st_size):
             return
-        with framing.opened(self.path) as file:
+        with opened(self.path) as file:
             scan = framing.Scan(file, self.path)
             for record in scan:
                 self.first = self.first or record.episode

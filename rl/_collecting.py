@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.core import checks
 from feedline.core.errors import OptionError
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, spec_of
 from feedline.rl._extras import numbers
 from feedline.rl._gymnasium import Env, box_of, gym, has_pixels
 from feedline.rl._log import EventLog, Path
@@ -46,7 +46,7 @@ class _Game:
         self._actions.seed(for_actions)
         self._observer = None
         if spec is not None:
-            from feedline.rl._observing import Observer, spec_of  # Brings in Numba.
+            from feedline.rl._observing import Observer  # Brings in Numba.
 
             self._observer = Observer(spec_of(spec, {}))
         self.seen: Array | None = None

@@ -14,6 +14,7 @@ from feedline.rl import _states
 from feedline.rl._appending import Appender
 from feedline.rl._extras import numbers
 from feedline.sources.events import framing, schema
+from feedline.sources.opening import opened
 
 Path = str | os.PathLike[str]
 Columns = Mapping[str, ArrayLike] | None
@@ -191,7 +192,7 @@ class EventLogReader:
 
     def __init__(self, path: Path) -> None:
         self._path = os.path.expanduser(os.fspath(path))
-        with framing.opened(self._path):
+        with opened(self._path):
             pass
 
     def entries(self) -> Iterator[Any]:

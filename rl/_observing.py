@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
-from feedline.core.spec import Spec, spec_from
+from feedline.core.spec import Spec
 from feedline.imaging import stacking
 from feedline.imaging.live import Live
-
-
-def spec_of(spec: Spec | None, options: dict[str, Any]) -> Spec:
-    if spec is not None and not isinstance(spec, Spec):
-        raise OptionError(
-            f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
-        )
-    return spec if spec and not options else spec_from((vars(spec) if spec else {"batch_size": 1}) | options)
 
 
 def is_state(shape: tuple[int, ...]) -> bool:

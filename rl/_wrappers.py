@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core import checks
 from feedline.core.errors import OptionError
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, spec_of
 from feedline.rl._gymnasium import Env, box_of, gym, has_pixels
 from feedline.rl._lazy import Frame, LazyFrames, stacked
 from feedline.rl._log import Draft, EventLog, Path
@@ -60,7 +60,7 @@ class Preprocess(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     """
 
     def __init__(self, env: Env, spec: Spec | None = None, **options: Any) -> None:
-        from feedline.rl._observing import Observer, is_state, spec_of  # Brings in Numba.
+        from feedline.rl._observing import Observer, is_state  # Brings in Numba.
 
         gym.utils.RecordConstructorArgs.__init__(self, spec=spec, _disable_deepcopy=True, **options)
         gym.Wrapper.__init__(self, env)

@@ -1,16 +1,14 @@
 """Private. One module for each data format, each giving a `Catalog`."""
 
-import contextlib
 import dataclasses
-import gc
 import os
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from feedline.core import checks
+from feedline.core import checks, machine
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed
 from feedline.core.files import has_image_extension
@@ -28,25 +26,13 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     checks.checked("format", format, checks.optional(checks.one_of(*FORMATS)))
     if isinstance(source, Catalog):
         return source
-    with _no_collecting():
+    with machine.no_collecting():  # Readers make millions of objects and no cycles, and it would double their time.
         parts = _parts(source, format, on_found)
     kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
     if len(kinds) > 1:
         found = listed([f"{name} ({kind})" for kind, name in reversed(kinds.items())])
         raise DataError(f"Sources that are loaded together must be of one kind; got {found}. Load them separately.")
     return joining.joined([part.catalog for part in parts], [part.name for part in parts])
-
-
-@contextlib.contextmanager
-def _no_collecting() -> Iterator[None]:
-    """Readers make millions of objects and no cycles, and the collector would double their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:

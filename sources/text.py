@@ -1,10 +1,9 @@
 """A text file, in whichever encoding and with whichever line ends it was saved."""
 
 import codecs
-import os
-import stat
 
 from feedline.core.errors import DataError, shown
+from feedline.sources.opening import opened
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -22,13 +21,8 @@ def from_windows(escaped: str) -> str:
 
 def read(path: str, most_bytes: int = -1) -> str:
     """Lines end in a line feed. With `most_bytes`, only the start."""
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise OSError(0, "it is no regular file")
-        with open(path, "rb") as file:
-            data = file.read(most_bytes)
-    except OSError as error:
-        raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
+    with opened(path) as file:
+        data = file.read(most_bytes)
     try:
         text = data.decode(_encoding(data), "strict")
     except UnicodeDecodeError as error:

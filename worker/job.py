@@ -93,12 +93,13 @@ class Job:
         """Many cached samples in one call: at a few microseconds each, a Python loop would double the cost."""
         run, order = slice(start, start + self._run), self._order
         arrays = [
-            (start + view.key, part, view, *cached[at]) for start, part in order.parts for view, at in order.views
+            (prefix + view.key, part, view, *cached[at]) for prefix, part in order.parts for view, at in order.views
         ]
         form = tuple(order.stacker.form(key, first) for key, _, _, first, _ in arrays)
         for (_, part, view, first, distances), rows in zip(arrays, self.assembly.room_for(form) or (), strict=True):
-            draws, places = self._draws[view.repeat][run], self._stacks[run, part]
+            draws = self._draws[view.repeat][run]
             if order.is_stacked:
+                places = self._stacks[run, part]
                 order.stacker.write_many(first, distances[places], places < 0, draws, rows[run])
             else:
                 order.renderer.write_many(first, distances[run], draws, rows[run])

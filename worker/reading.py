@@ -90,8 +90,8 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
     finally:
         os.close(fd)
-    # The offset may now be another sample's.
-    if edition(status) != archive.edition if archive.edition else zlib.crc32(data) != file.checksum:
+    is_same = (edition(status) == archive.edition) if archive.edition else (zlib.crc32(data) == file.checksum)
+    if not is_same:  # The offset may now be another sample's.
         raise DataError(f"{shown(archive.origin)} has changed since it was indexed. Load or serve it again.")
     if len(data) < file.length:
         raise OSError(errno.EIO, os.strerror(errno.EIO))

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import stat
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from feedline.core.errors import DataError, shown, warn
 from feedline.sources.events import schema
+from feedline.sources.opening import opened
 
 GZIP_START = b"\x1f\x8b\x08"
 GZIP_BITS = 31
@@ -132,19 +132,18 @@ class Scan:
             not self.is_gzip and (at + 4 > self._written or (self._size - at <= _MOST_ZEROS and not length))
         ):
             return None
-        impossible = self._damaged(at, f"its length of {length:,} bytes is impossible")
         if length <= 0:
-            raise impossible
+            raise self._impossible(at, length)
         if not self.is_gzip and at + 4 + length > self._size:
             fd, start = self._file.fileno(), at + 4
             if _is_a_start(lambda offset, count: os.pread(fd, count, start + offset), self._written - start, length):
                 return None
-            raise impossible
+            raise self._impossible(at, length)
         data = _take(self._source, length)
         if len(data) < length:
             if _is_a_start(lambda offset, count: data[offset : offset + count], len(data), length):
                 return None
-            raise impossible
+            raise self._impossible(at, length)
         try:
             episode = schema.parsed(data)
         except ValueError as error:
@@ -158,6 +157,9 @@ class Scan:
             )
         return Record(at + 4, data, episode)
 
+    def _impossible(self, at: int, length: int) -> DataError:
+        return self._damaged(at, f"its length of {length:,} bytes is impossible")
+
     def _damaged(self, at: int, why: str) -> DataError:
         if not at:
             return NoLog(f"{self._name} is no event log, or its first record is damaged: {why}. Check the path.")
@@ -165,17 +167,6 @@ class Scan:
             f"{self._name} is damaged at byte {at:,}, after {self.episodes:,} whole episodes: {why}. Restore it, or "
             f"keep its first {at:,} bytes{' once unzipped' * self.is_gzip}."
         )
-
-
-@contextlib.contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            raise OSError(0, "it is no regular file")
-        with open(path, "rb") as file:
-            yield file
-    except OSError as error:
-        raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
 
 
 def records(path: str) -> Iterator[Record]:

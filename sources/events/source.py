@@ -19,6 +19,7 @@ from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
 from feedline.sources import unpacking
+from feedline.sources.opening import opened
 
 if TYPE_CHECKING:
     from feedline.sources.events.framing import Record
@@ -175,11 +176,11 @@ def _plain(path: str) -> str:
     from feedline.sources.events import framing
 
     def fill(target: Path, tick: Callable[[], None]) -> None:
-        with framing.opened(path) as file, open(target, "wb") as plain:
+        with opened(path) as file, open(target, "wb") as plain:
             inflater = framing.Inflater(file)
             while chunk := inflater.read(1 << 20):
                 plain.write(chunk)
                 tick()
 
-    with framing.opened(path) as file:
+    with opened(path) as file:
         return unpacking.once(path, "log", fill, as_latest=True) if framing.is_gzip(file) else path
