@@ -130,3 +130,10 @@ def test_the_sample_runs_give_what_the_original_program_does(real_data):
         batch_generator(path, 6, "cross_entropy", False, 2, make_gray=False, batch_size=28)
     ) as batches:
         matched([next(batches)], expected["color_states"])
+
+
+def test_a_live_state_can_take_luma():
+    rgb = frame(0, 0, 50, 40)
+    luma = cv2.cvtColor(cv2.resize(rgb, (24, 20)), cv2.COLOR_RGB2GRAY) / 255 - 0.5
+    state = make_state(rgb, collections.deque(maxlen=2), 20, 24, average="cv2")
+    assert distance(state, np.array([[luma, luma]])) < 1e-6

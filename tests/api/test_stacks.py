@@ -1,6 +1,7 @@
 """Stacks and transitions, against a plain model of them."""
 
 import gzip
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -231,3 +232,24 @@ def test_mistakes(daemon, served, tmp_path):
         gzip.compress(original_log([[(each, [], None), (each, [1], 0)] for each in (VIEWS[0], POSES[0])]))
     )
     pytest.raises(feedline.DataError, feedline.index, tmp_path / "mixed").match("episode 1: it has other cameras")
+
+
+def test_a_log_need_fit_neither_in_memory_nor_in_the_cache(tmp_path):
+    with feedline.rl.EventLog(tmp_path / "log", True) as log:
+        for episode in range(40):
+            log.add_just_state(frame(episode, 0, 200, 200))
+            for step in range(1, 6):
+                log.add(frame(episode, step, 200, 200), 0, 0, terminated=step == 5)
+    size = (tmp_path / "log").stat().st_size
+    tracemalloc.start()
+    table = feedline.index(tmp_path / "log")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < size / 5
+    with feedline.load(table, batch_size=20, stack=2, normalize=None, cache=size // 5, workers=1) as stream:
+        for batch in (batch for _ in range(2) for batch in stream):
+            for image, episode, step in zip(batch["image"], batch["episode"], batch["step"], strict=True):
+                assert np.array_equal(
+                    image, np.dstack([frame(episode, max(0, at), 200, 200) for at in (step - 1, step)])
+                )
+        assert stream.stats()["cache_hits"] < stream.stats()["samples"] / 2
