@@ -32,6 +32,7 @@ from feedline.core.spec import MAX_PREFETCH, Spec
 Batch = dict[str, NDArray[Any]]
 _Result = TypeVar("_Result")
 _SMALL_BYTES = 1 << 16
+_LARGEST_LOT, _SECONDS_FOR_A_LOT = 8, 0.01
 
 
 @dataclasses.dataclass(eq=False)
@@ -140,7 +141,11 @@ class Feed:
             assert request.ready is not None
             self.timer.delivered(request.ready.seconds)
             self._withdraw(self._window.popleft())
-            self._ask()  # Credit returns on delivery, so the next batch is made while this one is used.
+            # Credit returns on delivery, so the next batch is made while this one is used. A trainer that takes
+            # batches in quick succession returns it in lots: every process then wakes once for several.
+            lot = 0 if self.spec.prefetch else min(self._credit // 4, _LARGEST_LOT)
+            if self._credit - len(self._window) >= lot or self.timer.seconds_unreported > _SECONDS_FOR_A_LOT:
+                self._ask()
         return batch
 
     def _unpack(self, request: _Request, peek: bool) -> Batch:
@@ -171,7 +176,8 @@ class Feed:
         waited = 0.0
         while True:
             self._check_open()
-            self._receive()
+            if not (self._window and isinstance(self._window[0].result, shm.Mapping)):
+                self._receive()
             if self._window and self._window[0].result is not None:
                 return self._window[0]
             before, now = now, time.monotonic()

@@ -21,8 +21,9 @@ class Pickup:
         """Why shared memory last could not be used."""
 
     def mapping(self, ready: Ready) -> shm.Mapping | None:
-        known = self._mappings.get(ready.worker, {})
-        kept = self._mappings[ready.worker] = {slot: known[slot] for slot in ready.slots if slot in known}
+        kept = self._mappings.setdefault(ready.worker, {})
+        for closed in kept.keys() - ready.slots:
+            del kept[closed]
         if ready.slot not in kept:
             if ready.fd is None:
                 self.obstacle = "the worker could not get any"

@@ -25,6 +25,10 @@ class Timer:
         self._last = self._last or time.perf_counter()
         self.ledger.add(0, worker_seconds, self._last)
 
+    @property
+    def seconds_unreported(self) -> float:
+        return sum(self._unreported)
+
     def unreported(self) -> list[float]:
         """The laps since the last call, for the loader, which keeps a ledger of its own."""
         laps, self._unreported = self._unreported, [0.0] * len(TRAINER_STAGES)

@@ -115,9 +115,9 @@ class Files:
     def listed(self, rows: Rows, in_brief: bool = False) -> Listed:
         """`in_brief` leaves out the names of an archive's members, which take longer than all the rest."""
         if self.places is None:
-            return [self.homes[0]], b"\0".join(self.names.at(rows)), b""
+            return [self.homes[0]], self.names.joined_at(rows), b""
         places = self.places[rows]
-        names = b"" if in_brief and places[:, 2].min() >= 0 else b"\0".join(self.names.at(rows))
+        names = b"" if in_brief and places[:, 2].min() >= 0 else self.names.joined_at(rows)
         if len(self.homes) == 1:
             return [self.homes[0]], names, places.tobytes()
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)

@@ -235,11 +235,13 @@ class Assign:
     """One sample at a time and nothing beside it, so that a crash points at exactly one."""
     patience: int
     """Seconds that one sample may take before the worker counts as stuck."""
+    dropped: list[int]
+    """As in `Drop`. A slot is needed again only for another task, so that is when the worker hears of it."""
 
 
 @message
 class Drop:
-    task: int
+    tasks: list[int]
 
 
 @message

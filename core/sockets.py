@@ -8,7 +8,7 @@ import os
 import socket
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import zmq
 
@@ -18,6 +18,9 @@ from feedline.core.errors import ServiceError
 Context = zmq.Context[zmq.Socket[bytes]]
 Socket = zmq.Socket[bytes]
 _QUEUED_FOR_A_PEER = 8192
+# pyzmq's own wrappers and enums take longer than the calls that they wrap.
+_send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send
+_NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
 def dial(context: Context, address: str, immediate: bool = False) -> Socket:
@@ -35,8 +38,19 @@ def dial(context: Context, address: str, immediate: bool = False) -> Socket:
 def send(dealer: Socket, message: object) -> bool:
     """Whether the message could be queued."""
     try:
-        dealer.send(wire.encode(message), zmq.DONTWAIT)
+        _send(dealer, wire.encode(message), _NOW)
     except zmq.Again:
+        return False
+    return True
+
+
+def send_to(router: Socket, peer: bytes, message: object) -> bool:
+    """False if the peer is gone, or so far behind that its queue is full."""
+    data = wire.encode(message)
+    try:
+        _send(router, peer, _MORE_NOW)
+        _send(router, data, _NOW)
+    except zmq.ZMQError:
         return False
     return True
 
@@ -45,9 +59,14 @@ def arrivals(source: Socket, most: int = 256) -> Iterator[list[bytes]]:
     """The frames of each message that is already here, up to a count so that a flood starves nothing else."""
     for _ in range(most):
         try:
-            yield source.recv_multipart(zmq.DONTWAIT)
+            frame = source.recv(_NOW, False)
         except zmq.Again:
             return
+        frames = [frame.bytes]
+        while frame.more:
+            frame = source.recv(_NOW, False)
+            frames.append(frame.bytes)
+        yield frames
 
 
 @contextlib.contextmanager

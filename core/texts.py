@@ -57,10 +57,22 @@ class Texts:
         return pieces - -(-pieces // (_BLOCK + 1))
 
     def at(self, rows: Rows) -> list[bytes]:
-        blocks, packed = rows // _BLOCK, self.packed.data
-        shared, own = blocks * (_BLOCK + 1), rows + blocks + 1
-        bounds = self.starts[np.array([shared, shared + 1, own, own + 1])].tolist()
-        return [b"".join((packed[a : b - 1], packed[c : d - 1])) for a, b, c, d in zip(*bounds, strict=True)]
+        return self.joined_at(rows).split(b"\0") if len(rows) else []
+
+    def joined_at(self, rows: Rows) -> bytes:
+        """With a zero byte between each two. The bytes are gathered in one step, since this is done for every batch."""
+        if len(rows) > _ROWS_AT_ONCE:
+            return b"\0".join(
+                self.joined_at(rows[at : at + _ROWS_AT_ONCE]) for at in range(0, len(rows), _ROWS_AT_ONCE)
+            )
+        blocks, pieces = rows // _BLOCK, np.empty(2 * len(rows), np.int64)
+        pieces[::2], pieces[1::2] = blocks * (_BLOCK + 1), rows + blocks + 1
+        ends = self.starts[pieces + 1].astype(np.int64)
+        ends[::2] -= 1  # The shared start goes without its zero byte.
+        lengths = ends - self.starts[pieces]
+        sources = (ends - lengths.cumsum()).repeat(lengths)
+        sources += np.arange(len(sources))
+        return bytes(self.packed.take(sources[:-1]).data)
 
     def blocks(self) -> Iterator[list[bytes]]:
         """All texts in order, several times faster than through `at`."""

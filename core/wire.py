@@ -4,7 +4,6 @@ Whatever arrives is checked against the message's annotations before anything ac
 """
 
 import dataclasses
-import operator
 import types
 import typing
 from collections.abc import Callable
@@ -17,9 +16,8 @@ MAX_REQUEST_BYTES = 1 << 20
 """The largest message that a loader or a worker's pixel socket takes; a longer one ends the connection."""
 
 _Class = TypeVar("_Class", bound=type)
-_Test = Callable[[Any], bool]
-_kinds: dict[str, tuple[Callable[..., Any], list[_Test]]] = {}
-_getters: dict[type, list[Callable[[Any], Any]]] = {}
+_kinds: dict[str, tuple[Callable[..., Any], Callable[[list[Any]], bool]]] = {}
+_parts: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
 
 
 class Malformed(Exception):
@@ -30,19 +28,20 @@ class WrongVersion(Malformed):
     pass
 
 
-def _test_for(hint: Any) -> _Test:
-    origin, parts = typing.get_origin(hint), [_test_for(part) for part in typing.get_args(hint)]
-    if hint is int:
-        return lambda value: type(value) is int and 0 <= value < 2**63
-    if hint is float:
-        return lambda value: type(value) is float and 0 <= value < 2**63
+def _test_for(hint: Any, value: str) -> str:
+    """An expression that is true if `value` fits. One expression for a message is five times faster than calls."""
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if hint in (int, float):
+        return f"(type({value}) is {hint.__name__} and 0 <= {value} < {2**63})"
     if origin is types.UnionType:
-        return lambda value: any(test(value) for test in parts)
+        return f"({' or '.join(_test_for(part, value) for part in parts)})"
     if origin is list:
-        return lambda value: type(value) is list and all(map(parts[0], value))
+        item = "_" * len(value)  # Longer than any name further out.
+        return f"(type({value}) is list and not [0 for {item} in {value} if not {_test_for(parts[0], item)}])"
     if origin is tuple:
-        return lambda value: type(value) is list and len(value) == len(parts) and all(map(operator.call, parts, value))
-    return lambda value: type(value) is hint
+        tests = [_test_for(part, f"{value}[{at}]") for at, part in enumerate(parts)]
+        return f"({' and '.join([f'type({value}) is list', f'len({value}) == {len(parts)}', *tests])})"
+    return f"({value} is None)" if hint is types.NoneType else f"(type({value}) is {hint.__name__})"
 
 
 @dataclass_transform()
@@ -50,15 +49,16 @@ def message(cls: _Class) -> _Class:
     """Declares a message. A number is from 0 to 2**63 - 1, and a tuple arrives as a list."""
     made: Any = dataclasses.dataclass(slots=True)(cls)
     fields = dataclasses.fields(made)
-    _kinds[cls.__name__] = made, [_test_for(field.type) for field in fields]
-    _getters[made] = [operator.attrgetter(field.name) for field in fields]
+    hint = types.GenericAlias(tuple, tuple(field.type for field in fields))
+    _kinds[cls.__name__] = made, eval(f"lambda fields: {_test_for(hint, 'fields')}")
+    values = "".join(f"sent.{field.name}, " for field in fields)
+    _parts[made] = eval(f"lambda sent: ({VERSION}, {cls.__name__!r}, {values})")
     return typing.cast(_Class, made)
 
 
 def encode(sent: object) -> bytes:
-    parts = [VERSION, type(sent).__name__, *(get(sent) for get in _getters[type(sent)])]
     # File and class names need not be valid Unicode.
-    packed: bytes = msgpack.packb(parts, unicode_errors="surrogatepass")
+    packed: bytes = msgpack.packb(_parts[type(sent)](sent), unicode_errors="surrogatepass")
     return packed
 
 
@@ -77,7 +77,7 @@ def decode(data: bytes) -> Any:
         )
     if name not in _kinds:
         raise Malformed(f"there is no message {name[:40]!r}")
-    make, tests = _kinds[name]
-    if len(fields) != len(tests) or not all(map(operator.call, tests, fields)):
+    make, fits = _kinds[name]
+    if not fits(fields):
         raise Malformed(f"the fields do not fit {name}")
     return make(*fields)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feedline.imaging.compiling import BYTES, Pointer, float32, int64, kernel, step
 from feedline.imaging.lanes import add_two_taps, float_bits, halves, pointer, store_bytes
-from feedline.imaging.words import fence, prefetch, stream_line
+from feedline.imaging.words import LANES, fence, load, prefetch, stream_line, stream_scaled
 
 Bytes = NDArray[np.uint8]
 
@@ -233,9 +233,13 @@ def render(
         item = pointer(items, 0, np.int64)[sample]
         levels = pointer(window, (item >> 1) + (first_row[y] if resizing else y) * stride, np.uint8)
         # The processor's own prefetcher stops at each page's end, and at each row's end in a window.
-        for ahead in range(_ROWS_AHEAD, _ROWS_AHEAD + (2 if rows > height else 1)):
+        coming = pointer(levels, _ROWS_AHEAD * stride, np.uint8)
+        if y + _ROWS_AHEAD >= height and sample + 1 < len(items):
+            jump = (pointer(items, 0, np.int64)[sample + 1] >> 1) - (item >> 1) - rows * stride
+            coming = pointer(coming, jump, np.uint8)
+        for ahead in range(2 if rows > height else 1):
             for i in range(0, columns * depth, 64):
-                prefetch(levels, ahead * stride + i)
+                prefetch(coming, ahead * stride + i)
         if resizing:
             _blend_rows(
                 levels, stride, pointer(row_weights, 4 * _weights_of(y, down), np.float32), down, row, columns * 3
@@ -257,14 +261,14 @@ def render(
         for c in range(runs):
             offset = ((sample * runs + c) * height + y) * run * value_size
             target = pointer(out, offset, np.uint8)
-            _write(
-                pointer(levels, c * run, np.uint8),
-                pointer(centre, 4 * c * run, np.float32),
-                pointer(spread, 4 * c * run, np.float32),
-                run,
-                value_size,
-                target if value_size == 1 else values,  # Levels are often read again at once.
-            )
+            part = pointer(levels, c * run, np.uint8)
+            less, by = pointer(centre, 4 * c * run, np.float32), pointer(spread, 4 * c * run, np.float32)
+            if value_size == 4 and run % LANES == 0 and int64(out.ctypes.data) % 64 == 0:
+                for i in range(0, run, LANES):
+                    stream_scaled(load(part, i), less, by, pointer(target, 0, np.float32), i)
+                continue
+            # Levels are often read again at once, so they stay in the cache.
+            _write(part, less, by, run, value_size, target if value_size == 1 else values)
             if value_size > 1:
                 stream(values, target, int64(out.ctypes.data) + offset, run * value_size)
     fence()

@@ -126,15 +126,31 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
     return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
 
 
+def _store_past_the_caches(builder: Any, target: Any, at: Any, line: Any) -> None:
+    stored = builder.store(line, _address(builder, target, at, line.type), align=64)
+    stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+
 def _stream_line(_typing: Any, source: Any, target: Any, _at: Any) -> Any:
     """Copies 64 bytes to the start of a cache line, past the caches. Follow the last one with `fence`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         line = builder.load(_address(builder, args[0], args[2], _VECTOR), align=1)
-        stored = builder.store(line, _address(builder, args[1], args[2], _VECTOR), align=64)
-        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+        _store_past_the_caches(builder, args[1], args[2], line)
 
     return types.none(source, target, types.intp), emit
+
+
+def _stream_scaled(_typing: Any, _words: Any, centre: Any, spread: Any, target: Any, _at: Any) -> Any:
+    """`stream_line` for sixteen float32 of `(words - centre[at:]) / spread[at:]`."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kind = ir.VectorType(ir.FloatType(), LANES)
+        less, by = (builder.load(_address(builder, each, args[4], kind), align=1) for each in args[1:3])
+        scaled = builder.fdiv(builder.fsub(builder.sitofp(args[0], kind), less), by)
+        _store_past_the_caches(builder, args[3], args[4], scaled)
+
+    return types.none(_WORDS, centre, spread, target, types.intp), emit
 
 
 def _prefetch(_typing: Any, source: Any, _at: Any) -> Any:
@@ -207,6 +223,7 @@ store_pairs = intrinsic(_store_pairs)
 store_triples = intrinsic(_store_triples)
 store_floats = intrinsic(_store_floats)
 stream_line = intrinsic(_stream_line)
+stream_scaled = intrinsic(_stream_scaled)
 prefetch = intrinsic(_prefetch)
 fence = intrinsic(_fence)
 to_level = intrinsic(_to_level)

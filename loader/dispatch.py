@@ -41,9 +41,10 @@ class Dispatcher:
         self._settle(task)
 
     def _take_back(self, task: Task, worker: Worker) -> None:
-        worker.tasks.pop(task.number, None)
-        if worker in self.roster:
-            self._outbox.append((worker.peer, Drop(task.number)))
+        if worker.tasks.pop(task.number, None) is None:
+            worker.dropped.append(task.number)
+        elif worker in self.roster:
+            self._outbox.append((worker.peer, Drop([task.number])))
         task.worker, task.number = None, self.new_number()  # A report that is already on its way must not count.
 
     def _settle(self, task: Task) -> None:
@@ -100,6 +101,7 @@ class Dispatcher:
             task.session.deferred.append(task)
             return
         task.worker, worker.tasks[task.number] = worker, task
+        assignment.dropped, worker.dropped = worker.dropped, []
         self._outbox.append((worker.peer, assignment))
 
     def _fail(self, task: Task, kind: str, text: str) -> None:
@@ -203,6 +205,10 @@ class Dispatcher:
         return False
 
     def tick(self, now: float) -> None:
+        for worker in self.roster:
+            if worker.dropped:
+                self._outbox.append((worker.peer, Drop(worker.dropped)))
+                worker.dropped = []
         for task in [task for task, (_, until) in self._parked.items() if now >= until]:
             del self._parked[task]
             self.enqueue(task, first=True)

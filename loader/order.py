@@ -22,7 +22,7 @@ _SHUFFLE, _SUBSTITUTE = 1, 2
 def shuffled_rows(samples: int, seed: int, epoch: int, start: int, stop: int) -> Rows:
     blocks = range(start // _BLOCK, (stop - 1) // _BLOCK + 1)
     parts = [_block(samples, seed, epoch, b)[max(0, start - b * _BLOCK) : stop - b * _BLOCK] for b in blocks]
-    return np.concatenate(parts)
+    return parts[0].copy() if len(parts) == 1 else np.concatenate(parts)
 
 
 def first_substitute(samples: int, row: int) -> int:

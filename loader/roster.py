@@ -17,6 +17,8 @@ class Worker:
     hello: Hello
     tasks: dict[int, Task] = dataclasses.field(default_factory=dict)
     """Assigned, and not yet reported on."""
+    dropped: list[int] = dataclasses.field(default_factory=list)
+    """Tasks whose slots are free, which it has yet to be told."""
     batches: int = 0
     unreachable_since: float | None = None
     is_stalled: bool = False

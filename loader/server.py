@@ -15,14 +15,15 @@ from feedline.loader.scheduler import Scheduler
 
 _log = logging.getLogger("feedline")
 _TICK_SECONDS = 1.0
-_MORE = int(zmq.SNDMORE | zmq.DONTWAIT)
 
 
 def serve(router: sockets.Socket, scheduler: Scheduler, until: Callable[[], bool]) -> None:
     """Runs until `until()` is true, which is asked at least once a second."""
     next_tick = time.monotonic() + _TICK_SECONDS
+    poller = zmq.Poller()
+    poller.register(router, zmq.POLLIN)
     while not until():
-        if router.poll(max(0, int((next_tick - time.monotonic()) * 1000)) + 1):
+        if poller.poll(max(0, int((next_tick - time.monotonic()) * 1000)) + 1):
             for peer, *frames in sockets.arrivals(router):
                 _send(router, scheduler, _answer(scheduler, peer, frames))
         if (now := time.monotonic()) >= next_tick:
@@ -48,9 +49,5 @@ def _send(router: sockets.Socket, scheduler: Scheduler, outbox: Outbox) -> None:
     pending = collections.deque(outbox)
     while pending:
         peer, message = pending.popleft()
-        data = wire.encode(message)
-        try:
-            router.send(peer, _MORE)
-            router.send(data, zmq.DONTWAIT)
-        except zmq.ZMQError:  # Gone, or so far behind that its queue is full.
+        if not sockets.send_to(router, peer, message):
             pending += scheduler.unreachable(peer, time.monotonic())

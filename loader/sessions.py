@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from feedline.loader.roster import Worker
 
 FIRST_PATIENCE = 8
-LIGHT_TASKS_PER_WORKER = 6
+LIGHT_TASKS_PER_WORKER = 8
 _LIGHT_BYTES = 16 << 20
 
 
@@ -107,6 +107,7 @@ class Task:
             [] if session.spec.transform is None else self.columns,
             self.alone,
             self.patience,
+            [],
         )
 
     def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -57,6 +57,11 @@ class Job:
         self.positions = iter(todo)
         """Where each piece of work starts. Threads share it: `next` on it is atomic."""
 
+    @property
+    def is_a_copy(self) -> bool:
+        """Whether all its pixels are in the cache, and need only the last kernel."""
+        return self._cached is not None
+
     def _file_of(self, position: int) -> tuple[int, int]:
         return self._in_hand.get(position) or (0, self._stacks.item(position, self._order.spec.stack - 1))
 

@@ -19,19 +19,29 @@ class Pool:
         self._shares_out: dict[Job, int] = {}
         self._shares: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._shares_back: collections.deque[Job] = collections.deque()
+        self._copies: list[Job] = []
+        self._decoder = Decoder()
         self.fd, self._wake = os.pipe()
         """Readable when `finished` may have something."""
         for thread in range(threads):
             threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
 
     def submit(self, job: Job) -> None:
-        self._waiting.append(job)
-        self._start_waiting()
+        """Call `finished` soon after."""
+        if self.threads == 1 and job.is_a_copy and not self._shares_out:
+            self._copies.append(job)
+        else:
+            self._waiting.append(job)
 
-    def finished(self) -> list[Job]:
-        """The jobs that no thread will touch again."""
-        os.read(self.fd, 4096)
-        jobs = []
+    def finished(self, is_woken: bool) -> list[Job]:
+        """The jobs that no thread will touch again.
+
+        Mere copies are made here and now, in a row. Handing each to the only thread would cost more than it takes.
+        """
+        if is_woken:
+            os.read(self.fd, 4096)
+        jobs = [self._do_share(job, 0, self._decoder) for job in self._copies]
+        self._copies.clear()
         while self._shares_back:
             job = self._shares_back.popleft()
             self._shares_out[job] -= 1

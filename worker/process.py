@@ -41,11 +41,10 @@ def work(settings: Mapping[str, Any]) -> None:
         while os.getppid() == settings["parent"] and not tasks.dismissed:
             ready = dict(poller.poll(1000))
             board.beat()
-            if pool.fd in ready:
-                tasks.report()
             if loader in ready:
                 for frames in sockets.arrivals(loader):
                     tasks.obey(wire.decode(frames[0]))
+            tasks.report(pool.finished(is_woken=pool.fd in ready))
             if outlet in ready:
                 for peer, request, *_ in sockets.arrivals(outlet):
                     tasks.hand_out(outlet, peer, request)
@@ -69,14 +68,12 @@ class _Tasks:
     def obey(self, message: object) -> None:
         match message:
             case Assign(task):
+                self._drop(message.dropped)
                 order = self._order_for(message)
-                self._running[task] = Job(message, order, self._pool.threads, self._reported.pop(task, None))
-                self._pool.submit(self._running[task])
-            case Drop(task):
-                if running := self._running.pop(task, None):
-                    running.cancelled = True
-                elif reported := self._reported.pop(task, None):
-                    _free(reported)
+                self._running[task] = job = Job(message, order, self._pool.threads, self._reported.pop(task, None))
+                self._pool.submit(job)
+            case Drop(tasks):
+                self._drop(tasks)
             case Forget(session):
                 # The trainer may still hold some of these slots. They are closed, so they are never written again.
                 self._orders.pop(session, None)
@@ -96,18 +93,28 @@ class _Tasks:
             order.open_shelves(self._shelves, assign)
         return order
 
-    def report(self) -> None:
-        for job in self._pool.finished():
+    def _drop(self, tasks: list[int]) -> None:
+        for task in tasks:
+            if running := self._running.pop(task, None):
+                running.cancelled = True
+            elif reported := self._reported.pop(task, None):
+                _free(reported)
+
+    def report(self, finished: list[Job]) -> None:
+        for job in finished:
             if job.cancelled:
                 _free(job)
-                continue
-            del self._running[job.assign.task]
-            outcome = job.outcome()
-            if isinstance(outcome, Broke):
-                _free(job)
             else:
-                self._reported[job.assign.task] = job
-            sockets.send(self._loader, outcome)
+                self._report(job)
+
+    def _report(self, job: Job) -> None:
+        del self._running[job.assign.task]
+        outcome = job.outcome()
+        if isinstance(outcome, Broke):
+            _free(job)
+        else:
+            self._reported[job.assign.task] = job
+        sockets.send(self._loader, outcome)
 
     def hand_out(self, outlet: sockets.Socket, peer: bytes, request: bytes) -> None:
         """A slot's name is a secret that only its own client is told."""

@@ -43,6 +43,7 @@ class Slots:
     def __init__(self, shared: bool) -> None:
         self._shared = shared
         self._all: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
+        self._names: list[str] = []
         self._free: list[tuple[float, Slot]] = []
         self._lock = threading.Lock()
 
@@ -55,7 +56,7 @@ class Slots:
                     return slot
         slot = Slot(size, self._shared)
         with self._lock:
-            self._all[slot.name] = slot
+            self._all[slot.name], self._names = slot, []
         return slot
 
     def give_back(self, slot: Slot) -> None:
@@ -70,4 +71,7 @@ class Slots:
 
     def names(self) -> list[str]:
         with self._lock:
-            return list(self._all)
+            # Each new slot clears the list, so it is right if it is long enough.
+            if len(self._names) != len(self._all):
+                self._names = list(self._all)
+            return self._names

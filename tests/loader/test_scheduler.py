@@ -71,12 +71,14 @@ class Worker:
 
     def receive(self, message):
         if isinstance(message, m.Assign):
+            self.receive(m.Drop(message.dropped))
             self.queue[message.task] = message
             assert len(self.queue) <= 2 + 2 * CREDIT
         elif isinstance(message, m.Drop):
-            self.queue.pop(message.task, None)
-            if session_and_slot := self.done.pop(message.task, None):
-                self.free[session_and_slot[0]].append(session_and_slot[1])
+            for task in message.tasks:
+                self.queue.pop(task, None)
+                if session_and_slot := self.done.pop(task, None):
+                    self.free[session_and_slot[0]].append(session_and_slot[1])
         elif isinstance(message, m.Forget):
             self.queue = {number: task for number, task in self.queue.items() if task.session != message.session}
         elif isinstance(message, m.Unknown):
