@@ -20,6 +20,7 @@ WHOLE_FILE, ABSENT = -1, -2
 UNCHECKED = -1
 """In place of a checksum."""
 _GROUP = 1 << 16
+_TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
 Listed = tuple[list[tuple[bytes, bytes, int, bytes]], bytes, bytes]
 """Some rows of a column as a message has them: their homes, their names between zero bytes, and their places."""
@@ -31,7 +32,12 @@ def has_image_extension(name: str) -> bool:
 
 def edition(status: os.stat_result) -> int:
     """Differs once an archive has been rewritten, and offsets into it are void."""
-    return (status.st_size * 1_000_003 + status.st_mtime_ns) % 2**63
+    return (status.st_size << _TIME_BITS | 1 + status.st_mtime_ns % _TIME_PRIME) % 2**63
+
+
+def could_be_copies(one: int, other: int) -> bool:
+    """Of two editions. A copy on another host has the size of the original, and a time of its own."""
+    return one >> _TIME_BITS == other >> _TIME_BITS
 
 
 class Home(NamedTuple):

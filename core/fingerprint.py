@@ -5,12 +5,14 @@ import dataclasses
 import hashlib
 import os
 import stat
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from feedline.core.catalog import Catalog
 from feedline.core.files import Files, Locator
+from feedline.core.texts import Rows
 
 _PROBES, _PROBE_BYTES = 64, 4096
 
@@ -35,7 +37,7 @@ class Fingerprint:
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         """Saved states hold this, so it must stay the same for the same data in every release."""
-        first, samples = catalog.first if catalog.images else None, len(catalog)
+        first = catalog.first if catalog.images else None
         digest = hashlib.sha256(b"" if first is None else first.names.digest.encode())
         for name, column in sorted(catalog.columns.items()):
             if column is not first:
@@ -44,13 +46,22 @@ class Fingerprint:
                     digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
                 else:
                     digest.update((column.names if isinstance(column, Files) else column).digest.encode())
-        count = min(_PROBES, samples)
-        rows = (2 * np.arange(count) + 1) * samples // (2 * count)
-        return cls(digest.hexdigest()[:32], tuple(map(_probe, [] if first is None else first.locators(rows))))
+        files = [] if first is None else first.locators(probed_rows(len(catalog)))
+        return cls(digest.hexdigest()[:32], tuple(probes_of(files)))
 
     def matches(self, other: "Fingerprint") -> bool:
         agreements = [a == b for a, b in zip(self.probes, other.probes, strict=False) if a and b]
         return self.digest == other.digest and (any(agreements) or not agreements)
+
+
+def probed_rows(samples: int) -> Rows:
+    count = min(_PROBES, samples)
+    return (2 * np.arange(count) + 1) * samples // (2 * count)
+
+
+def probes_of(files: Sequence[Locator]) -> list[str]:
+    """Equal on two hosts that see the same files."""
+    return list(map(_probe, files))
 
 
 def _probe(file: Locator) -> str:

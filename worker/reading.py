@@ -6,7 +6,7 @@ import time
 import zlib
 
 from feedline.core.errors import BadSample, DataError, shown, shown_bytes
-from feedline.core.files import ABSENT, Home, Locator, edition
+from feedline.core.files import ABSENT, Home, Locator, could_be_copies, edition
 
 MAX_FILE_BYTES = 1 << 30
 _TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
@@ -19,6 +19,21 @@ _NO_FILE = {
     errno.ELOOP: "is a symbolic link that leads to itself",
     errno.EISDIR: "is a folder, not an image",
 }
+_copies: dict[tuple[bytes, int], int] | None = None
+
+
+def accept_copies() -> None:
+    """For a worker on another host than the index: an archive of the right size counts as the one that was indexed,
+    until it changes.
+    """
+    global _copies
+    _copies = {}
+
+
+def _is_unchanged(archive: Home, found: int) -> bool:
+    if _copies is None or not could_be_copies(archive.edition, found):
+        return found == archive.edition
+    return _copies.setdefault((archive.path, archive.edition), found) == found
 
 
 def stamp_of(path: bytes) -> int | None:
@@ -90,7 +105,7 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
     finally:
         os.close(fd)
-    is_same = (edition(status) == archive.edition) if archive.edition else (zlib.crc32(data) == file.checksum)
+    is_same = _is_unchanged(archive, edition(status)) if archive.edition else zlib.crc32(data) == file.checksum
     if not is_same:  # The offset may now be another sample's.
         raise DataError(f"{shown(archive.origin)} has changed since it was indexed. Load or serve it again.")
     if len(data) < file.length:
