@@ -1,68 +1,109 @@
 """The daemon process: a loader and this host's supervisor. Run as a module, it is the one behind `load()`."""
 
 import contextlib
+import dataclasses
 import logging
 import os
-import resource
 import select
-import signal
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
-from feedline.core import children, machine, packing, shm, sockets
+from feedline.core import addresses, children, handshake, keys, machine, packing, shm, sockets, transforms, versions
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError
+from feedline.core.keys import Key, Pair
+from feedline.loader.access import Access
+from feedline.loader.budget import Budget
 from feedline.loader.scheduler import Scheduler
-from feedline.loader.server import serve
+from feedline.loader.server import Server
+from feedline.worker.post import Outlets, Post
+from feedline.worker.ray.launcher import Cluster, Launcher
 from feedline.worker.sizing import Crew
 from feedline.worker.supervisor import supervising
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-
-class _Stop(BaseException):
-    """Unwinds the daemon from wherever it is, a long indexing included."""
-
-
-def _stop(*_: object) -> None:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
-    raise _Stop
+@dataclasses.dataclass(frozen=True)
+class Network:
+    address: str
+    outlets: Outlets
+    key: Key | None = None
+    cluster: Cluster | None = None
+    metrics: str | None = None
 
 
 def run(
-    address: str,
+    network: Network,
     index: Callable[[], Mapping[str, Catalog]],
     crew: Crew,
-    transforms: Collection[str],
     on_ready: Callable[[str], None] | None = None,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Serves until a signal or `until()`. It listens and starts its workers first, and indexes meanwhile."""
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
-            signal.signal(number, _stop)
-    # Our threads then wait for a running one's turn to end when they wake, and so handle several messages at once.
-    # The workers inherit this, and never interrupt the trainer. It does not lower anybody's share of the CPUs.
-    with contextlib.suppress(AttributeError, OSError):
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    # Each client takes a descriptor here, and each of its slots one in a worker, which inherits the limit.
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with (
-        contextlib.suppress(_Stop),
-        sockets.Context() as context,
-        sockets.listening(context, address) as (router, address),
-        supervising(address, crew),
-    ):
-        scheduler = Scheduler(index(), address, crew.workers, machine.usable_memory(), transforms)
+    """Serves until a signal or `until()`. It listens and starts its workers first, and indexes meanwhile.
+
+    With `on_ready` it is a shared daemon.
+    """
+    children.prepare_for_workers()
+    with children.until_signalled(), sockets.Context() as context, contextlib.ExitStack() as stack:
+        doors = _Doors(context, stack, network)
+        if network.metrics:
+            from feedline._metrics import exporting
+            from feedline.client.status import fetch_status
+
+            url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(doors.own)))
+            logging.getLogger("feedline").info("Metrics are at %s", url)
+        stack.enter_context(supervising(Post(doors.own, network.outlets), crew))
+        launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), crew.transforms)
+        if launcher:
+            stack.callback(launcher.close)
+        expected, budget = 1 if launcher else crew.workers, Budget(machine.usable_memory(), on_ready is not None)
+        names = transforms.names_in(crew.transforms)
+        scheduler = Scheduler(
+            index(), doors.main, expected, budget, names, lambda: versions.of_this_host(crew.transforms)
+        )
+        server, roster = Server(doors.router, scheduler, doors.access), scheduler.roster
+
+        def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
+            def check() -> bool:
+                if launcher and (reason := launcher.check(has_workers=bool(len(roster)))):
+                    roster.cannot_start = reason
+                return is_over()
+
+            return check
+
         if on_ready is not None:
-            roster = scheduler.roster
-            serve(router, scheduler, lambda: len(roster) >= crew.workers or bool(roster.cannot_start))
+            server.run(watching(lambda: len(roster) >= expected or bool(roster.cannot_start)))
             if roster.cannot_start:
                 raise ServiceError(roster.cannot_start)
-            on_ready(address)
-        serve(router, scheduler, until)
+            on_ready(doors.main)
+        server.run(watching(until))
+
+
+class _Doors:
+    """The addresses of the loader's one socket, and the keys that each takes."""
+
+    def __init__(self, context: sockets.Context, stack: contextlib.ExitStack, network: Network) -> None:
+        self._stack, self._key = stack, network.key
+        if network.cluster and addresses.is_local(network.address) and not self._key:
+            pair = Pair.new()
+            self._key = Key(pair, pair.public)
+        self.access = Access(self._key) if self._key else None
+        if self.access:
+            stack.enter_context(handshake.admitting(context, self.access.is_listed))
+        self.router = stack.enter_context(sockets.router(context))
+        self.main = self._listen(network.address, network.key)
+        self.own = self._listen(addresses.private_address(), None) if network.key else addresses.reachable(self.main)
+        """For this user's own processes, which then need no key."""
+
+    def _listen(self, address: str, key: Key | None) -> str:
+        return self._stack.enter_context(sockets.listening(self.router, address, key.pair if key else None))
+
+    def for_ray(self) -> tuple[str, Key | None]:
+        """Where nodes connect, and the key that is made for them."""
+        address = self._listen("tcp://0.0.0.0:0", self._key) if addresses.is_local(self.main) else self.main
+        if not (self._key and self.access):
+            return address, None
+        pair = Pair.new()
+        self.access.grant(pair.public, keys.Holder("Ray", keys.WORKER))
+        return address, Key(pair, self._key.pair.public)
 
 
 def _serve_parent() -> None:
@@ -79,11 +120,13 @@ def _serve_parent() -> None:
         while not indexed.poll(1000) and not orphaned():
             pass
         if orphaned() or not os.read(settings["indexed"], 1):
-            raise _Stop
+            raise children.Stop
         return {settings["name"]: packing.unpacked(shm.Mapping([settings["table"]], populate=False).array())}
 
     logging.basicConfig(format="feedline: %(message)s")
-    run(settings["address"], table_from_parent, Crew(**settings["crew"]), settings["transforms"], until=orphaned)
+    cluster = settings["cluster"] and Cluster(**settings["cluster"])
+    network = Network(settings["address"], Outlets.beside(settings["address"]), cluster=cluster)
+    run(network, table_from_parent, Crew(**settings["crew"]), until=orphaned)
 
 
 if __name__ == "__main__":

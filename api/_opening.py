@@ -8,12 +8,13 @@ from feedline import sources
 from feedline._private_daemon import PrivateDaemon
 from feedline.client.feed import Feed
 from feedline.client.stream import Stream
-from feedline.core import addresses, machine
+from feedline.core import addresses, keys, machine
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.spec import Spec, spec_from
 from feedline.core.table import Table
 from feedline.worker.cache.budget import cache_budget
+from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew, pool_size
 
 _SECONDS_TO_FIND_A_DAEMON = 5.0
@@ -32,6 +33,7 @@ def load(
     workers: int | None = None,
     threads: int | None = None,
     cache: int | str | None = None,
+    ray: str | bool | None = None,
     **options: Any,
 ) -> Stream:
     """Streams a source through a daemon of the stream's own.
@@ -43,17 +45,24 @@ def load(
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
     by default a quarter of what is free.
 
+    With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those three
+    are for each node.
+
     The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
-    return Stream(private_feed(source, spec, workers, threads, cache, format))
+    return Stream(private_feed(source, spec, workers, threads, cache, format, ray))
 
 
-def connect(address: str | None = None, dataset: str | None = None, **options: Any) -> Stream:
+def connect(
+    address: str | None = None, dataset: str | None = None, *, key: str | os.PathLike[str] | None = None, **options: Any
+) -> Stream:
     """Streams a dataset from a running `feedline serve`.
 
-    Leave out `address` for the default one, and `dataset` if only one is served. The options are the fields of
-    `feedline.Spec`, of which `batch_size` is required.
+    Leave out `address` for the default one, and `dataset` if only one is served. `key` is a client's file from
+    `feedline keys`, or its folder; for a TCP address, the default is the environment's FEEDLINE_KEY.
+
+    The options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     spec = _stream_spec(options)
     if callable(spec.transform):
@@ -65,7 +74,8 @@ def connect(address: str | None = None, dataset: str | None = None, **options: A
         raise OptionError(f'dataset must be a name that "feedline serve" printed; got {dataset!r:.200}.')
     # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
     seconds = spec.timeout if "timeout" in options else _SECONDS_TO_FIND_A_DAEMON
-    return Stream(Feed(addresses.checked_address(address), dataset, spec, seconds))
+    address = addresses.checked_address(address)
+    return Stream(Feed(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)))
 
 
 def private_feed(
@@ -75,14 +85,17 @@ def private_feed(
     threads: int | None,
     cache: object = None,
     format: str | None = None,
+    ray: object = None,
 ) -> Feed:
     if isinstance(spec.transform, str):
         raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
-    ranks = machine.local_ranks()
-    crew = Crew(
-        *pool_size(workers, threads, max(1, machine.usable_cpus() // ranks), fewest=1), cache_budget(cache, ranks)
-    )
-    daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform)
+    if ray is None or ray is False:
+        ranks, cluster = machine.local_ranks(), None
+        cpus = max(1, machine.usable_cpus() // ranks)
+        crew = Crew(*pool_size(workers, threads, cpus, fewest=1), cache_budget(cache, ranks))
+    else:
+        crew, cluster = Crew(0, 1, 0), Cluster.checked(ray, workers, threads, cache)
+    daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform, cluster)
     try:
         catalog = sources.index(source, format)
         if not len(catalog):

@@ -12,6 +12,7 @@ import warnings
 from feedline.core import addresses, children, packing, shm, sockets, transforms
 from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineWarning, ServiceError
+from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew
 
 _QUICK_DEATHS = 3
@@ -21,10 +22,14 @@ _QUICK_SECONDS = 2.0
 class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
-    def __init__(self, name: str, crew: Crew, transform: transforms.Transform | None) -> None:
+    def __init__(self, name: str, crew: Crew, transform: transforms.Transform | None, cluster: Cluster | None) -> None:
         self.address = addresses.private_address()
         named = {} if transform is None else {transforms.name_of(transform): transform}
-        self._settings: dict[str, object] = {"address": self.address, "name": name, "transforms": list(named)}
+        self._settings: dict[str, object] = {
+            "address": self.address,
+            "name": name,
+            "cluster": cluster and vars(cluster),
+        }
         self._files = contextlib.ExitStack()
         self._quick_deaths = 0
         try:

@@ -18,15 +18,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.client.finishing import Finisher
 from feedline.client.link import NUDGE_SECONDS, Daemon
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
 from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
-from feedline.core import addresses, fields, shm
+from feedline.core import fields, shm
 from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
-from feedline.core.messages import HELD_BATCHES, Failed, Gone, Opened, Ready, Want
+from feedline.core.keys import Key
+from feedline.core.messages import Failed, Gone, Opened, Ready, Want
 from feedline.core.spec import MAX_PREFETCH, Spec
 
 Batch = dict[str, NDArray[Any]]
@@ -54,10 +56,11 @@ class Feed:
         spec: Spec,
         seconds_to_appear: float,
         daemon: Daemon | None = None,
+        key: Key | None = None,
     ) -> None:
         self.address, self.spec = address, spec
         self.transport: str | None = None
-        self._resources = resources = Resources(address, dataset, spec, daemon)
+        self._resources = resources = Resources(address, key, dataset, spec, daemon)
         self._link, self._poller, self._pickup = resources.link, resources.poller, resources.pickup
         weakref.finalize(self, resources.close)
         self._ranges: Iterator[Range] = iter(())
@@ -68,6 +71,7 @@ class Feed:
         """Filled by finalizers, in whatever thread drops a batch."""
         self._held: set[int] = set()
         self._said_it_is_slower = False
+        self._finisher = Finisher(spec)
         self.timer = Timer()
         try:
             self.about = self._link.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
@@ -108,7 +112,7 @@ class Feed:
     def catalog(self) -> Catalog:
         with self.turn():
             self._check_open()
-            return fetch_catalog(self.address, self.about, self.spec.timeout, self._link.revive)
+            return fetch_catalog(self.address, self._link.key, self.about, self.spec.timeout, self._link.revive)
 
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         resources = self._resources
@@ -153,15 +157,18 @@ class Feed:
         assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
         self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
         root = result.array() if isinstance(result, shm.Mapping) else result
-        copying = peek or (isinstance(result, shm.Mapping) and len(self._held) >= HELD_BATCHES)
+        copying = peek or (isinstance(result, shm.Mapping) and len(self._held) >= ready.holdable)
         if isinstance(result, shm.Mapping) and not copying:
             weakref.finalize(root, self._finished.append, request.number).atexit = False
             self._held.add(request.number)
             self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
         batch = {field[0]: root for field in ready.fields[:1]} | fields.arrays(ready.columns)
         for field in ready.fields:
+            if field[0] in ready.unscaled:
+                batch[field[0]] = self._finisher.normalized(fields.view(root, field))
+                continue
             # Trainers collect labels and the like, which must not keep the images alive.
-            is_small = field is not ready.fields[0] and fields.size(field) < _SMALL_BYTES
+            is_small = (field is not ready.fields[0] or bool(ready.unscaled)) and fields.size(field) < _SMALL_BYTES
             batch[field[0]] = fields.view(root, field).copy() if copying or is_small else fields.view(root, field)
         return batch
 
@@ -173,7 +180,7 @@ class Feed:
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
-        waited = 0.0
+        waited, made = 0.0, None
         while True:
             self._check_open()
             if not (self._window and isinstance(self._window[0].result, shm.Mapping)):
@@ -182,22 +189,29 @@ class Feed:
                 return self._window[0]
             before, now = now, time.monotonic()
             # A long gap means that this process was suspended, which is not the daemon's fault.
-            waited = 0.0 if self._link.progress >= before else waited + min(now - before, 4 * NUDGE_SECONDS)
+            waited += min(now - before, 4 * NUDGE_SECONDS)
+            if self._link.progress >= before and not made:  # Making it once more, on another host, is no progress.
+                waited = 0.0
+            made = (self._window[0].ready if self._window else None) or (made if self._link.is_open else None)
             if waited > self.spec.timeout + NUDGE_SECONDS:
-                raise self._timed_out()
+                raise self._timed_out(made)
             self._ask()
             if not self._link.is_open or now - started >= NUDGE_SECONDS:
-                self._link.nudge()
+                self._link.nudge(behind=self._pickup.behind())
+                self._pickup.ask_the_silent_again()
             if not self._link.is_open:
                 self._forget_session()  # A dead daemon's memory must not wait for its restart.
             self.timer.lap(TRANSPORT)
             self._poller.poll(int(NUDGE_SECONDS * 1000))
             self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
 
-    def _timed_out(self) -> ServiceError:
+    def _timed_out(self, made: Ready | None) -> ServiceError:
         reason = self._link.holdup()
-        if self._link.is_open and (ready := self._window[0].ready):
-            reason = f"Worker {ready.pid} does not hand over its pixels. Check that {ready.address} can be reached."
+        if made and self._link.is_answering:
+            reason = (
+                f"Worker {made.pid} does not hand over its pixels. Check that {self._pickup.address_of(made)} can be "
+                "reached, or give it another with --advertise."
+            )
         return ServiceError(
             f"No progress for {self.spec.timeout:g} s from the daemon at {self._link.address}. {reason}"
         )
@@ -217,10 +231,12 @@ class Feed:
                 self._asked[request.number] = request
                 ranges.append((request.number, *request.range))
         if ranges or finished:
-            self._link.send(Want(self._link.session, ranges, finished, self.timer.unreported()))
+            self._link.send(Want(self._link.session, ranges, finished, self.timer.unreported(), self._pickup.behind()))
 
     def _withdraw(self, request: _Request) -> None:
         """Frees whatever the request holds. If it is still in the window, it is asked for again."""
+        if request.ready and request.result is None:
+            self._pickup.cancel(request.ready)
         if self._asked.pop(request.number, None):
             self._finished.append(request.number)
         request.number, request.ready, request.result = 0, None, None
@@ -237,13 +253,17 @@ class Feed:
                         self._withdraw(request)
             elif isinstance(message, Opened):
                 self._forget_session()
-        for number, pixels in self._pickup.arrivals(self._size_awaited):
-            if self._size_awaited(number):
+                self._credit, window = message.credit, list(self._window)  # It may be less than the last session's.
+                if surplus := [request.range for request in window[self._credit :]]:
+                    self._window = collections.deque(window[: self._credit])
+                    self._ranges = itertools.chain(surplus, self._ranges)
+        for number, pixels in self._pickup.arrivals():
+            if number in self._asked:
                 if pixels is None:
                     self._withdraw(self._asked[number])
                 else:
                     self._asked[number].result = pixels
-                    self._say_if_slower()
+                    self._say_if_slower(self._asked[number].ready)
 
     def _note(self, request: _Request, message: Ready | Failed) -> None:
         if isinstance(message, Failed):
@@ -259,10 +279,6 @@ class Feed:
         else:
             self._pickup.fetch(message)
 
-    def _size_awaited(self, number: int) -> int:
-        request = self._asked.get(number)
-        return fields.extent(request.ready.fields) if request and request.ready and request.result is None else 0
-
     def _forget_session(self) -> None:
         """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
         self._pickup.forget()
@@ -270,8 +286,8 @@ class Feed:
         for request in self._window:
             self._withdraw(request)
 
-    def _say_if_slower(self) -> None:
-        if self.spec.transport == "auto" and not self._said_it_is_slower and addresses.is_local(self._link.address):
+    def _say_if_slower(self, ready: Ready | None) -> None:
+        if self.spec.transport == "auto" and not self._said_it_is_slower and ready and self._pickup.is_local(ready):
             self._said_it_is_slower = True
             warnings.warn(
                 f"Batches arrive as ZeroMQ frames, which is slower than shared memory ({self._pickup.obstacle}). "

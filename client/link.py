@@ -1,6 +1,7 @@
 """A session with the loader, opened again whenever the loader has forgotten it or been restarted."""
 
 import dataclasses
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -8,12 +9,14 @@ from typing import Protocol
 
 import zmq
 
-from feedline.core import sockets, subsets, wire
+from feedline.core import handshake, machine, sockets, subsets, wire
 from feedline.core.errors import DataError, ServiceError, error_named, shown
 from feedline.core.fingerprint import Fingerprint
+from feedline.core.keys import Key
 from feedline.core.messages import (
     PART_BYTES,
     AskRows,
+    Behind,
     Bye,
     Open,
     Opened,
@@ -27,6 +30,8 @@ from feedline.core.messages import (
 from feedline.core.spec import Spec
 
 NUDGE_SECONDS = 0.25
+_REDIAL_SECONDS = 5.0
+_PROCESS = secrets.token_hex(4)
 
 
 class Daemon(Protocol):
@@ -60,12 +65,21 @@ def reply_from(address: str, frame: bytes) -> object:
 
 class Link:
     def __init__(
-        self, context: sockets.Context, address: str, dataset: str | None, spec: Spec, daemon: Daemon | None
+        self,
+        context: sockets.Context,
+        address: str,
+        key: Key | None,
+        pixel_key: str,
+        dataset: str | None,
+        spec: Spec,
+        daemon: Daemon | None,
     ) -> None:
         self.address, self._dataset, self._daemon = address, dataset, daemon
         self._rows, self._mask_length = subsets.for_upload(spec.subset)
         self._spec = (dataclasses.replace(spec, subset=None) if self._rows else spec).to_json()
-        self.socket = sockets.dial(context, address, immediate=True)
+        self.key, self._pixel_key = key, pixel_key
+        self.socket = sockets.dial(context, address, key, immediate=True)
+        self._keys_checked = self._dialled = time.monotonic()
         self.about: Opened | None = None
         """The first answer, which all later ones must agree with."""
         self.progress = 0.0
@@ -90,6 +104,7 @@ class Link:
                 list(self.messages())
             elif time.monotonic() - started > (seconds_to_answer if present else seconds_to_appear):
                 if not present:
+                    handshake.check(self.address, self.key)
                     raise no_daemon(self.address)
                 raise ServiceError(
                     f"The daemon at {self.address} has not answered in {seconds_to_answer:g} s. If it is still "
@@ -101,16 +116,33 @@ class Link:
         if not sockets.send(self.socket, message):
             self.start_over()  # The connection broke, and a session belongs to its connection.
 
-    def nudge(self, at_once: bool = False) -> None:
+    def nudge(self, at_once: bool = False, behind: Behind | None = None) -> None:
         """Call often while waiting. It is how a lost session comes to light."""
         if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
             return
         self.revive()
         if self.is_open:
-            self.send(Poll(self.session))
+            self.send(Poll(self.session, behind or []))
         else:
-            self.send(Open(self.session, self._dataset, self._spec, len(self._rows) // 8, self._mask_length))
+            subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
+            self.send(Open(self.session, self._dataset, self._spec, *subset, *who, self._pixel_key))
+            self._check_keys()
         self._nudged = time.monotonic()
+
+    def _check_keys(self) -> None:
+        if (
+            self._daemon
+            or self.socket.poll(0, zmq.POLLOUT)
+            or time.monotonic() - self._keys_checked < 2 * NUDGE_SECONDS
+        ):
+            return
+        try:
+            handshake.check(self.address, self.key)
+        finally:
+            self._keys_checked = time.monotonic()
+        if self._keys_checked - self._dialled > _REDIAL_SECONDS:
+            sockets.dial_again(self.socket, self.address)
+            self._dialled = self._keys_checked
 
     def revive(self) -> None:
         if self._daemon:
@@ -118,8 +150,8 @@ class Link:
 
     def messages(self) -> Iterator[object]:
         """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
-        for frames in sockets.arrivals(self.socket, most=4096):
-            message = reply_from(self.address, frames[0])
+        for data in sockets.arrivals(self.socket, most=4096):
+            message = reply_from(self.address, data)
             if isinstance(message, Ping) or getattr(message, "session", None) != self.session:
                 continue
             if isinstance(message, Unknown):
@@ -148,9 +180,13 @@ class Link:
             )
         self.about, self._dataset, self.is_open, self._waiting = first, first.dataset, True, None
 
+    @property
+    def is_answering(self) -> bool:
+        return self.is_open and self._waiting is not None and time.monotonic() - self._heard < 8 * NUDGE_SECONDS
+
     def holdup(self) -> str:
         """Why nothing arrives, as far as the loader has said."""
-        if self.is_open and self._waiting and time.monotonic() - self._heard < 8 * NUDGE_SECONDS:
+        if self._waiting and self.is_answering:
             return self._waiting.reason
         return "It does not answer. Check that it is running, or raise timeout to wait longer for a restart."
 

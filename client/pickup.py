@@ -1,22 +1,42 @@
 """Getting an announced batch's pixels from its worker: by mapping its slot, or else as frames."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import dataclasses
+import time
+from collections.abc import Iterator
 
 import numpy as np
 import zmq
 from numpy.typing import NDArray
 
-from feedline.core import addresses, shm, sockets, wire
-from feedline.core.messages import Fetch, Pixels, Ready
+from feedline.client.buffers import Buffers
+from feedline.core import addresses, fields, shm, sockets, wire
+from feedline.core.keys import Key, Pair
+from feedline.core.messages import Behind, Fetch, Pixels, Ready
+
+_BEHIND_SECONDS = 0.1
+_FIRST_PATIENCE = 3.0
+
+
+@dataclasses.dataclass
+class _Line:
+    """The connection to one worker."""
+
+    socket: sockets.Socket
+    awaited: dict[int, tuple[Ready, float]] = dataclasses.field(default_factory=dict)
+    """By request, with the time of asking; the oldest first."""
+    heard: float = 0.0
+    patience: float = _FIRST_PATIENCE
 
 
 class Pickup:
-    def __init__(self, context: sockets.Context, poller: zmq.Poller, loader_address: str) -> None:
-        self._context, self._poller, self._loader_address = context, poller, loader_address
+    def __init__(self, context: sockets.Context, poller: zmq.Poller, loader_address: str, pair: Pair) -> None:
+        self._context, self._poller, self._loader_address, self._pair = context, poller, loader_address, pair
         self._mappings: dict[str, dict[str, shm.Mapping]] = {}
         """By worker and slot. They are kept, since mapping a slot anew costs more than filling it."""
-        self._sockets: dict[str, sockets.Socket] = {}
+        self._lines: dict[str, _Line] = {}
+        self._busy: dict[str, _Line] = {}
+        self._buffers = Buffers(most_spare=16)
         self.obstacle = ""
         """Why shared memory last could not be used."""
 
@@ -26,7 +46,7 @@ class Pickup:
             del kept[closed]
         if ready.slot not in kept:
             if ready.fd is None:
-                self.obstacle = "the worker could not get any"
+                self.obstacle = "the worker could not get any, or is in another container"
                 return None
             try:
                 kept[ready.slot] = shm.attach(ready.pid, ready.fd, ready.slot)
@@ -35,40 +55,83 @@ class Pickup:
                 return None
         return kept[ready.slot]
 
-    def fetch(self, ready: Ready) -> None:
-        if ready.worker not in self._sockets:
-            address = addresses.reachable(ready.address, self._loader_address)
-            self._sockets[ready.worker] = sockets.dial(self._context, address)
-            self._poller.register(self._sockets[ready.worker], zmq.POLLIN)
-        sockets.send(self._sockets[ready.worker], Fetch(ready.request, ready.slot))
+    def address_of(self, ready: Ready) -> str:
+        return addresses.reachable(ready.address, self._loader_address)
 
-    def arrivals(self, size_of: Callable[[int], int]) -> Iterator[tuple[int, NDArray[np.uint8] | None]]:
+    def is_local(self, ready: Ready) -> bool:
+        return addresses.is_local(self.address_of(ready))
+
+    def fetch(self, ready: Ready) -> None:
+        if ready.worker not in self._lines:
+            self._lines[ready.worker] = _Line(self._dial(ready))
+        line = self._busy[ready.worker] = self._lines[ready.worker]
+        if not line.awaited:
+            line.heard = time.monotonic()
+        line.awaited[ready.request] = ready, time.monotonic()
+        sockets.send(line.socket, Fetch(ready.request, ready.slot))
+
+    def cancel(self, ready: Ready) -> None:
+        if line := self._lines.get(ready.worker):
+            line.awaited.pop(ready.request, None)
+
+    def _dial(self, ready: Ready) -> sockets.Socket:
+        made = sockets.dial(self._context, self.address_of(ready), Key(self._pair, ready.key) if ready.key else None)
+        self._poller.register(made, zmq.POLLIN)
+        return made
+
+    def _hang_up(self, line: _Line) -> None:
+        self._poller.unregister(line.socket)
+        line.socket.close()
+
+    def arrivals(self) -> Iterator[tuple[int, NDArray[np.uint8] | None]]:
         """Each answered request with its bytes, or None if the worker no longer had them."""
-        for source in list(self._sockets.values()):
+        readable = dict(self._poller.poll(0)) if self._lines else {}
+        for worker, line in list(self._lines.items()):
             with contextlib.suppress(zmq.Again):
-                while True:
-                    if answer := _receive(source, size_of):
+                while line.socket in readable:
+                    if answer := self._receive(line):
                         yield answer
+            if not line.awaited:
+                self._busy.pop(worker, None)
+
+    def _receive(self, line: _Line) -> tuple[int, NDArray[np.uint8] | None] | None:
+        header = None
+        with contextlib.suppress(wire.Malformed):
+            header = wire.decode(line.socket.recv(zmq.DONTWAIT))
+        line.heard = time.monotonic()
+        ready, _ = line.awaited.pop(header.request, (None, 0)) if isinstance(header, Pixels) else (None, 0)
+        # Our own buffer, since received frames are neither aligned nor contiguous.
+        pixels, filled = self._buffers.take(fields.extent(ready.fields) if ready else 0), 0
+        while line.socket.get(zmq.RCVMORE):
+            if filled < len(pixels):
+                filled += line.socket.recv_into(pixels.data[filled:])
+            else:
+                filled += len(line.socket.recv(copy=False))
+        return None if ready is None else (ready.request, pixels if filled == len(pixels) else None)
+
+    def behind(self) -> Behind:
+        now = time.monotonic()
+        oldest = {worker: next(iter(line.awaited.values()))[1] for worker, line in self._busy.items() if line.awaited}
+        return [(worker, now - asked) for worker, asked in oldest.items() if now - asked > _BEHIND_SECONDS]
+
+    def ask_the_silent_again(self) -> None:
+        """An answer is lost with its connection, and nothing shows that. The link may only be slow, so each try
+        gets longer.
+        """
+        for line in self._busy.values():
+            if line.awaited and time.monotonic() - line.heard > line.patience:
+                readies = [ready for ready, _ in line.awaited.values()]
+                self._hang_up(line)
+                line.socket, line.heard, line.patience = self._dial(readies[0]), time.monotonic(), 2 * line.patience
+                for ready in readies:
+                    sockets.send(line.socket, Fetch(ready.request, ready.slot))
 
     def forget(self, worker: str | None = None) -> None:
         """Lets go of one worker, or all. A batch that the trainer holds keeps its own mapping alive."""
-        for name in [worker] if worker else {*self._mappings, *self._sockets}:
+        for name in [worker] if worker else {*self._mappings, *self._lines}:
             self._mappings.pop(name, None)
-            if source := self._sockets.pop(name, None):
-                self._poller.unregister(source)
-                source.close()
-
-
-def _receive(source: sockets.Socket, size_of: Callable[[int], int]) -> tuple[int, NDArray[np.uint8] | None] | None:
-    header = None
-    with contextlib.suppress(wire.Malformed):
-        header = wire.decode(source.recv(zmq.DONTWAIT))
-    request = header.request if isinstance(header, Pixels) else None
-    # Our own buffer, since received frames are neither aligned nor contiguous.
-    pixels, filled = np.empty(0 if request is None else size_of(request), np.uint8), 0
-    while source.get(zmq.RCVMORE):
-        if filled < len(pixels):
-            filled += source.recv_into(pixels.data[filled:])
-        else:
-            filled += len(source.recv(copy=False))
-    return None if request is None else (request, pixels if 0 < filled == len(pixels) else None)
+            self._busy.pop(name, None)
+            if line := self._lines.pop(name, None):
+                self._hang_up(line)
+        if not worker:
+            self._buffers.clear()

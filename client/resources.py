@@ -8,16 +8,18 @@ import zmq
 from feedline.client.link import Daemon, Link
 from feedline.client.pickup import Pickup
 from feedline.core import sockets
+from feedline.core.keys import Key, Pair
 from feedline.core.spec import Spec
 
 
 class Resources:
-    def __init__(self, address: str, dataset: str | None, spec: Spec, daemon: Daemon | None) -> None:
+    def __init__(self, address: str, key: Key | None, dataset: str | None, spec: Spec, daemon: Daemon | None) -> None:
         self._context, self._daemon = sockets.Context(), daemon
-        self.link = Link(self._context, address, dataset, spec, daemon)
+        pair = Pair.new() if zmq.has("curve") else Pair("", "")
+        self.link = Link(self._context, address, key, pair.public, dataset, spec, daemon)
         self.poller = zmq.Poller()
         self.poller.register(self.link.socket, zmq.POLLIN)
-        self.pickup = Pickup(self._context, self.poller, address)
+        self.pickup = Pickup(self._context, self.poller, address, pair)
         self.pid, self.lock = os.getpid(), threading.RLock()
         self.in_use = False
         """Set by the holder of `lock` while it uses the sockets. It must then close them if `closing` is set."""

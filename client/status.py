@@ -5,14 +5,17 @@ from typing import Any
 
 import zmq
 
-from feedline.client.link import no_daemon, reply_from
-from feedline.core import sockets
+from feedline.client.link import NUDGE_SECONDS, no_daemon, reply_from
+from feedline.core import handshake, sockets
 from feedline.core.errors import ServiceError
+from feedline.core.keys import Key
 from feedline.core.messages import AskStatus, Status
 
 
-def fetch_status(address: str, seconds: float = 3.0) -> dict[str, Any]:
-    with sockets.Context() as context, sockets.dial(context, address, immediate=True) as loader:
+def fetch_status(address: str, seconds: float = 3.0, key: Key | None = None) -> dict[str, Any]:
+    with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
+        if not loader.poll(int(NUDGE_SECONDS * 1000), zmq.POLLOUT):
+            handshake.check(address, key)
         if not (loader.poll(int(seconds * 1000), zmq.POLLOUT) and sockets.send(loader, AskStatus())):
             raise no_daemon(address)
         reply = reply_from(address, loader.recv()) if loader.poll(int(seconds * 1000)) else None

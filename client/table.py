@@ -10,13 +10,14 @@ from feedline.core import packing, sockets
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, ServiceError, shown
 from feedline.core.fingerprint import Fingerprint
+from feedline.core.keys import Key
 from feedline.core.messages import AskTable, Opened, TablePart
 
 
-def fetch_catalog(address: str, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:
+def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:
     """Part by part on a connection of its own, so that it holds up nobody's batches."""
     data, filled, edition, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
-    with sockets.Context() as context, sockets.dial(context, address, immediate=True) as loader:
+    with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
         must_ask = True
         while edition is None or filled < len(data):
             if must_ask:

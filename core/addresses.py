@@ -1,5 +1,6 @@
 """Addresses: the default one, private ones, and checking what users type."""
 
+import contextlib
 import ipaddress
 import os
 import re
@@ -12,6 +13,7 @@ import tempfile
 from feedline.core.errors import OptionError, ServiceError, shown
 
 MAX_PATH_BYTES = 107 if sys.platform == "linux" else 103
+EVERYWHERE = ("0.0.0.0", "::")
 _TCP = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|\w[\w.-]*|\*):([0-9]{1,5}|\*)", re.ASCII)
 
 
@@ -93,14 +95,37 @@ def reachable(address: str, via: str = "tcp://127.0.0.1:0") -> str:
     """Where to connect to a socket that may be bound to every interface of the host in `via`."""
     if address.startswith("tcp://") and via.startswith("tcp://"):
         host, port = host_and_port(address)
-        if host in ("0.0.0.0", "::"):
+        if host in EVERYWHERE:
             return tcp_address(host_and_port(via)[0], port)
     return address
 
 
-def worker_address(loader: str, worker: str) -> str:
-    """Where a worker offers pixels: beside the loader's socket, so that whoever reaches one reaches both."""
-    if loader.startswith("tcp://"):
-        return tcp_address(host_and_port(loader)[0], 0)
-    beside = f"{loader}.w-{worker}"
-    return beside if len(os.fsencode(beside)) - len("ipc://") <= MAX_PATH_BYTES else private_address()
+def tcp_given(flag: str, text: str, default_host: str = "") -> str:
+    """For flags that take only TCP, and so also a bare HOST, HOST:PORT or, with `default_host`, PORT."""
+    bare = text.removeprefix("tcp://")
+    if default_host and re.fullmatch(r":?[0-9]+", bare):
+        bare = f"{default_host}:{bare.lstrip(':')}"
+    for spelled in (bare, f"{bare}:0", f"[{bare}]:0"):
+        if _TCP.fullmatch(f"tcp://{spelled}") and not bare.isdecimal():
+            with contextlib.suppress(OptionError):
+                return checked_address(f"tcp://{spelled}", listening=True)
+    raise OptionError(f'{flag} takes HOST or HOST:PORT, such as "10.0.0.7:5720"; got {text!r}.')
+
+
+def own_host_towards(address: str) -> str:
+    """The IP address that this host has on its way to a TCP address. Nothing is sent."""
+    host, port = host_and_port(numeric(address))
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect((host, port))
+        except OSError as error:
+            raise ServiceError(f"{address} cannot be reached: {error.strerror}. Check the address.") from None
+        return str(probe.getsockname()[0])
+
+
+def check_guarded(address: str, is_guarded: bool, what: str) -> None:
+    if not (is_guarded or is_local(address)):
+        raise OptionError(
+            f'Whoever can reach {address} could read {what}, with no key and no encryption. Pass --key, from "feedline '
+            'keys DIR"; bind to 127.0.0.1; or pass --insecure on a network that you trust.'
+        )

@@ -1,18 +1,21 @@
-"""Starting our own processes, and making sure that they end with their parent."""
+"""Starting our own processes, and making sure that they end with their parent or at a signal."""
 
+import contextlib
 import ctypes
 import faulthandler
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Our children parallelize by sample, so the libraries' own pools would only take memory and spin.
 _SINGLE_THREADED = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
@@ -31,6 +34,38 @@ def spawn(module: str, settings: Mapping[str, Any], fds: Sequence[int]) -> subpr
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
     command = [sys.executable, "-P", "-m", module, json.dumps({**settings, "parent": os.getpid()})]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+
+
+class Stop(BaseException):
+    """Unwinds a service from wherever it is, a long indexing included."""
+
+
+@contextlib.contextmanager
+def until_signalled() -> Iterator[None]:
+    """Ends quietly at SIGINT, SIGTERM or SIGHUP."""
+
+    def stop(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
+        raise Stop
+
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
+            signal.signal(number, stop)
+    with contextlib.suppress(Stop):
+        yield
+
+
+def prepare_for_workers() -> None:
+    """Settings of this process that its workers inherit."""
+    # Our threads then wait for a running one's turn to end when they wake, and so handle several messages at once,
+    # and never interrupt the trainer. It does not lower anybody's share of the CPUs.
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # Each client takes a descriptor in the loader, and each of its slots one in a worker.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 def fill_standard_descriptors() -> None:

@@ -47,6 +47,16 @@ def warn(text: str) -> None:
     warnings.warn(text, FeedlineWarning, stacklevel=level)
 
 
+class _Missing(OptionError, ImportError):
+    pass
+
+
+def missing(feature: str, package: str, cause: object = "it is not installed") -> OptionError:
+    return _Missing(
+        f"{feature} needs {package}, which cannot be imported ({cause}). Install it with: pip install {package}"
+    )
+
+
 def error_named(kind: str, text: str) -> FeedlineError:
     """The error that another process reported by its class name."""
     known = {error.__name__: error for error in (OptionError, MixedSizes, NoSuchColumn, DataError, ServiceError)}

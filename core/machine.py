@@ -2,9 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
+import hashlib
 import math
 import os
+import platform
 import resource
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,6 +57,16 @@ def local_ranks() -> int:
         if os.environ.get(name, "").isdecimal():
             return max(1, int(os.environ[name]))
     return 1
+
+
+@functools.cache
+def place() -> str:
+    """Equal for processes that can share memory: those in one container, or outside any on one host."""
+    marks = [platform.node()]
+    with contextlib.suppress(OSError):
+        marks = [(_ROOT / "proc/sys/kernel/random/boot_id").read_text()]
+        marks += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net")]
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
 
 
 def usable_memory() -> int:

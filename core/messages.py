@@ -8,7 +8,7 @@ from feedline.core.files import Listed
 from feedline.core.wire import message
 
 HELD_BATCHES = 8
-"""How many batches a trainer may hold in shared memory. Further ones are copied out."""
+"""How many batches a trainer may hold in shared memory, at most. Further ones are copied out."""
 FRAME_BYTES = 1 << 20
 """Pixels travel in frames of this size, which the allocator reuses; one large frame is three times slower."""
 
@@ -16,6 +16,12 @@ PART_BYTES = 1 << 19
 """A subset's rows and a table travel in parts of this size, so that no message holds up the loader."""
 Values = tuple[str, str, list[int], bytes]
 """A column's name, NumPy type, shape and bytes."""
+Behind = list[tuple[str, float]]
+"""Each worker whose pixels have been on their way for long, and for how many seconds."""
+Seen = list[tuple[int, int, str]]
+"""The column, the frame and the probe of each file that a worker on another host has failed on."""
+OWN_HOST = ""
+"""The daemon's own, which needs no `Join`."""
 
 # From a client to the loader.
 
@@ -28,6 +34,12 @@ class Open:
     rows: int = 0
     """How many there are in a subset that is an array, which the spec then leaves out."""
     mask_length: int = 0
+    place: str = ""
+    """Workers in the same one share memory with the client."""
+    process: str = ""
+    """Where there are no keys, turns go by this."""
+    key: str = ""
+    """A public key that is made for this stream. Workers that encrypt give its pixels to no other."""
 
 
 @message
@@ -52,11 +64,13 @@ class Want:
     """Requests that are no longer wanted, or whose memory the trainer has let go of."""
     seconds: list[float]
     """Since the last one, for each of the trainer's stages."""
+    behind: Behind
 
 
 @message
 class Poll:
     session: int
+    behind: Behind
 
 
 @message
@@ -109,10 +123,13 @@ class Ready:
     worker: str
     pid: int
     address: str
+    key: str
+    """Of the socket at `address`; empty if that does not encrypt."""
     slot: str
     fd: int | None
     slots: list[str]
     fields: list[Field]
+    unscaled: list[str]
     seconds: list[float]
     hits: int
     columns: list[Values]
@@ -121,6 +138,8 @@ class Ready:
     passed_over: int
     """How many of the rows drawn were bad. `bad` also has stand-ins that were."""
     credit: int
+    holdable: int
+    """Up to `HELD_BATCHES`, as memory allows."""
 
 
 @message
@@ -177,6 +196,8 @@ class Hello:
     pid: int
     threads: int
     address: str
+    key: str = ""
+    host: str = OWN_HOST
 
 
 @message
@@ -188,6 +209,8 @@ class Done:
     slots: list[str]
     """All that this worker still has for the session. The client unmaps any others."""
     fields: list[Field]
+    unscaled: list[str]
+    """The fields that are left for the client to normalize."""
     seconds: list[float]
     """For each of the workers' stages."""
     hits: int
@@ -199,6 +222,7 @@ class Spoiled:
     task: int
     bad: list[tuple[int, int, int, str]]
     """The row, the column and the frame of its file that is bad, and what is wrong with that."""
+    seen: Seen
 
 
 @message
@@ -206,6 +230,7 @@ class Broke:
     task: int
     kind: str
     text: str
+    seen: Seen
 
 
 # From the loader to a worker.
@@ -216,7 +241,12 @@ class Assign:
     task: int
     session: int
     spec: str
+    is_far: bool
+    """Whether the pixels will travel as frames."""
+    key: str
+    """From `Open`."""
     dataset: str
+    """Stands for its name and its content in the cache."""
     frame_count: int
     epoch: int
     rows: bytes
@@ -249,13 +279,42 @@ class Forget:
     session: int
 
 
-# From a supervisor to the loader.
+# Between a supervisor and the loader.
+
+
+@message
+class Join:
+    host: str
+    """New each time."""
+    name: str
+    place: str
+    versions: list[tuple[str, str]]
+    edition: int
+    """Of the `Look` that `probes` answers; 0 at first."""
+    probes: list[str]
+
+
+@message
+class Look:
+    edition: int
+    files: list[Listed]
+
+
+@message
+class Joined:
+    pass
+
+
+@message
+class Leave:
+    reason: str
 
 
 @message
 class Pulse:
     samples: list[tuple[str, int, int, int]]
     """Worker, task, row and seconds so far, for each sample in hand."""
+    host: str = OWN_HOST
 
 
 @message
@@ -272,6 +331,7 @@ class Lost:
 class CacheSize:
     used: int
     budget: int
+    host: str = OWN_HOST
 
 
 @message

@@ -101,3 +101,16 @@ def nameless_file(purpose: str) -> int:
     except (AttributeError, OSError):
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
+
+
+def file_of(purpose: str, data: bytes) -> int:
+    """A `nameless_file` with this content."""
+    fd = nameless_file(purpose)
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+    return fd
+
+
+def content(fd: int) -> bytes:
+    """Read by position, since every child shares the descriptor's own."""
+    return Mapping([fd]).array().tobytes()

@@ -14,39 +14,63 @@ import zmq
 
 from feedline.core import addresses, wire
 from feedline.core.errors import ServiceError
+from feedline.core.keys import Key, Pair
 
 Context = zmq.Context[zmq.Socket[bytes]]
 Socket = zmq.Socket[bytes]
 _QUEUED_FOR_A_PEER = 8192
+_DEAD_SECONDS = 10
 # pyzmq's own wrappers and enums take longer than the calls that they wrap.
-_send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send
+_send: Callable[..., object] = zmq.backend.Socket.send
 _NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
-def dial(context: Context, address: str, immediate: bool = False) -> Socket:
-    """A DEALER. Credit bounds its queues, so they have no high-water mark that could drop or block.
-
-    With `immediate` it takes messages only while a peer is there, so none is kept for a restarted one.
-    """
-    dealer = context.socket(zmq.DEALER)
-    dealer.linger, dealer.sndhwm, dealer.rcvhwm = 0, 0, 0
-    dealer.immediate, dealer.ipv6, dealer.reconnect_ivl = immediate, "[" in address, 20
-    dealer.connect(address)
-    return dealer
+def dealer(context: Context, address: str, key: Key | None = None) -> Socket:
+    """Not yet connected. Credit bounds its queues, so they have no high-water mark that could drop or block."""
+    made = context.socket(zmq.DEALER)
+    made.linger, made.sndhwm, made.rcvhwm, made.reconnect_ivl = 0, 0, 0, 20
+    _set_up_tcp(made, address)
+    if key:
+        made.curve_publickey, made.curve_secretkey, made.curve_serverkey = map(str.encode, key.as_list())
+    return made
 
 
-def send(dealer: Socket, message: object) -> bool:
+def dial(context: Context, address: str, key: Key | None = None, immediate: bool = False) -> Socket:
+    """With `immediate` it takes messages only while a peer is there, so none is kept for a restarted one."""
+    made = dealer(context, address, key)
+    made.immediate = immediate
+    made.connect(address)
+    return made
+
+
+def dial_again(end: Socket, address: str) -> None:
+    """ZeroMQ gives a connection up for good once a handshake has been refused."""
+    with contextlib.suppress(zmq.ZMQError):
+        end.disconnect(address)
+    end.connect(address)
+
+
+def _set_up_tcp(end: Socket, address: str) -> None:
+    """A host that loses power or its link closes nothing, and the kernel's own patience is a quarter of an hour."""
+    if address.startswith("tcp://"):
+        end.ipv6 = "[" in address
+        end.tcp_keepalive, end.tcp_keepalive_idle, end.tcp_keepalive_intvl = 1, _DEAD_SECONDS, _DEAD_SECONDS // 2
+        end.connect_timeout, end.reconnect_ivl_max = 2500, 250
+        if not addresses.is_local(address):  # It would also end the connections of a process that is suspended.
+            end.tcp_maxrt = 1000 * _DEAD_SECONDS
+
+
+def send(end: Socket, message: object) -> bool:
     """Whether the message could be queued."""
     try:
-        _send(dealer, wire.encode(message), _NOW)
+        _send(end, wire.encode(message), _NOW)
     except zmq.Again:
         return False
     return True
 
 
-def send_to(router: Socket, peer: bytes, message: object) -> bool:
+def send_to(router: Socket, peer: bytes, data: bytes | zmq.Frame) -> bool:
     """False if the peer is gone, or so far behind that its queue is full."""
-    data = wire.encode(message)
     try:
         _send(router, peer, _MORE_NOW)
         _send(router, data, _NOW)
@@ -55,44 +79,70 @@ def send_to(router: Socket, peer: bytes, message: object) -> bool:
     return True
 
 
-def arrivals(source: Socket, most: int = 256) -> Iterator[list[bytes]]:
-    """The frames of each message that is already here, up to a count so that a flood starves nothing else."""
+def arrivals(source: Socket, most: int = 256) -> Iterator[bytes]:
+    """Each message that a DEALER has already, up to a count so that a flood starves nothing else."""
     for _ in range(most):
         try:
-            frame = source.recv(_NOW, False)
+            yield source.recv(_NOW)
         except zmq.Again:
             return
-        frames = [frame.bytes]
+
+
+def requests(router: Socket, with_keys: bool, most: int = 256) -> Iterator[tuple[bytes, str, bytes]]:
+    """The same for a ROUTER, with the peer and its public key if it has one. Several frames count as an empty one."""
+    for _ in range(most):
+        try:
+            peer = router.recv(_NOW)
+        except zmq.Again:
+            return
+        frame, key = router.recv(_NOW, False), ""
+        data = b"" if frame.more else frame.bytes
+        if with_keys:
+            with contextlib.suppress(zmq.ZMQError):
+                key = str(frame.get("User-Id"))
         while frame.more:
-            frame = source.recv(_NOW, False)
-            frames.append(frame.bytes)
-        yield frames
+            frame = router.recv(_NOW, False)
+        yield peer, "" if key == "anonymous" else key, data
+
+
+def router(context: Context) -> Socket:
+    """Sending to a peer that is gone or full fails."""
+    made = context.socket(zmq.ROUTER)
+    made.linger, made.router_mandatory, made.backlog = 0, True, 1024
+    made.maxmsgsize, made.sndhwm, made.rcvhwm = wire.MAX_REQUEST_BYTES, _QUEUED_FOR_A_PEER, 64
+    return made
 
 
 @contextlib.contextmanager
-def listening(context: Context, address: str) -> Iterator[tuple[Socket, str]]:
-    """A ROUTER and the address that it got. Sending to a peer that is gone or full raises."""
-    with context.socket(zmq.ROUTER) as router, contextlib.ExitStack() as cleanup:
-        router.linger, router.router_mandatory, router.ipv6 = 0, True, "[" in address
-        router.maxmsgsize, router.sndhwm, router.rcvhwm = wire.MAX_REQUEST_BYTES, _QUEUED_FOR_A_PEER, 64
-        router.backlog = 1024
+def listening(end: Socket, address: str, pair: Pair | None = None, flag: str = "--bind") -> Iterator[str]:
+    """The address that a ROUTER got. It may listen at several, each of which keeps the options that it began with.
+
+    With `pair`, peers are admitted only within `handshake.admitting`.
+    """
+    _set_up_tcp(end, address)
+    if pair:
+        end.curve_secretkey, end.zap_domain, end.zap_enforce_domain = pair.secret.encode(), b"feedline", True
+    if pair or end.mechanism == zmq.CURVE:
+        end.curve_server = pair is not None
+    with contextlib.ExitStack() as cleanup:
         try:
+            end.use_fd = -1
             if path := addresses.socket_file(address):
                 # ZeroMQ's own bind would delete whatever is at the path, so it gets a finished socket.
-                router.use_fd = _listen_at(path)
+                end.use_fd = _listen_at(path)
                 cleanup.callback(_remove_if_same, path, os.stat(path).st_ino)
             elif address.startswith("ipc://@"):
-                router.set(zmq.IPC_FILTER_UID, os.geteuid())  # An abstract socket has no file mode to guard it.
-            router.bind(address)
+                end.set(zmq.IPC_FILTER_UID, os.geteuid())  # An abstract socket has no file mode to guard it.
+            end.bind(address)
         except (OSError, zmq.ZMQError) as error:
             if error.errno == errno.EADDRINUSE:
                 raise ServiceError(
                     f'{address} is already in use. If by a Feedline daemon, "feedline status {address}" shows it. '
-                    "Stop that, or choose another address with --bind."
+                    f"Stop that, or choose another address with {flag}."
                 ) from None
             cause = os.strerror(error.errno or 0)
-            raise ServiceError(f"Cannot listen at {address}: {cause}. Choose another with --bind.") from None
-        yield router, router.get_string(zmq.LAST_ENDPOINT) if address.startswith("tcp://") else address
+            raise ServiceError(f"Cannot listen at {address}: {cause}. Choose another with {flag}.") from None
+        yield end.get_string(zmq.LAST_ENDPOINT) if address.startswith("tcp://") else address
 
 
 def remove_if_stale(path: str) -> None:

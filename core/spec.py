@@ -134,8 +134,10 @@ class Spec:
 def _check_names(options: Mapping[str, Any]) -> None:
     names = [option.name for option in dataclasses.fields(Spec)]
     for name in options:
-        if name in ("workers", "threads", "cache"):
+        if name in ("workers", "threads", "cache", "ray"):
             raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{name}".')
+        if name == "key":
+            raise OptionError("key belongs to connect(). The daemon behind load() admits only its own user.")
         if name == "format":
             raise OptionError('format belongs to the source: give it to load(), or "feedline serve --format".')
         if name not in names:

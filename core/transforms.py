@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-import importlib
+import hashlib
+import importlib.util
 import io
 import json
 import marshal
@@ -11,6 +12,8 @@ import sys
 import sysconfig
 import types
 from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,18 +40,13 @@ def parcel(transforms: Mapping[str, Transform | str]) -> int:
     pickles = {name: b"" if isinstance(each, str) else _pickled(each) for name, each in transforms.items()}
     entries = [(name, each if isinstance(each, str) else len(pickles[name])) for name, each in transforms.items()]
     paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-    fd = shm.nameless_file("transforms")
-    with open(fd, "wb", closefd=False) as file:
-        file.write(json.dumps([paths, entries]).encode() + b"\n" + b"".join(pickles.values()))
-    return fd
+    return shm.file_of("transforms", json.dumps([paths, entries]).encode() + b"\n" + b"".join(pickles.values()))
 
 
 def unpacked(fd: int) -> dict[str, Transform]:
     import cloudpickle
 
-    # Read by position, since every worker shares the descriptor's own.
-    header, _, pickles = shm.Mapping([fd]).array().tobytes().partition(b"\n")
-    paths, entries = json.loads(header)
+    paths, entries, pickles = _opened(fd)
     sys.path[:] = dict.fromkeys([*paths, *sys.path])  # The transform's imports must find what they do in the parent.
     transforms = {}
     for name, entry in entries:
@@ -60,6 +58,39 @@ def unpacked(fd: int) -> dict[str, Transform]:
         else:
             transforms[name], pickles = cloudpickle.loads(pickles[:entry]), pickles[entry:]
     return transforms  # type: ignore[return-value]
+
+
+def names_in(fd: int | None) -> list[str]:
+    return [] if fd is None else [name for name, _ in _opened(fd)[1]]
+
+
+def _opened(fd: int) -> tuple[list[str], list[tuple[str, str | int]], bytes]:
+    """The parent's `sys.path`, each name with its import path or the length of its pickle, and the pickles."""
+    header, _, pickles = shm.content(fd).partition(b"\n")
+    paths, entries = json.loads(header)
+    return paths, entries, pickles
+
+
+def origins(fd: int) -> dict[str, str]:
+    """For each transform in a parcel, a text that is equal on hosts that would run the same code. None is run."""
+    paths, entries, pickles = _opened(fd)
+    found = {}
+    for name, entry in entries:
+        code = _source(entry.partition(":")[0], paths) if isinstance(entry, str) else pickles
+        digest = "no source" if code is None else f"source {hashlib.sha256(code).hexdigest()[:8]}"
+        found[name] = f"{entry} with {digest}" if isinstance(entry, str) else digest
+    return found
+
+
+def _source(module: str, paths: list[str]) -> bytes | None:
+    top, *rest = module.split(".")
+    with contextlib.suppress(OSError, ValueError, ImportError):
+        spec = PathFinder.find_spec(top, paths) or importlib.util.find_spec(top)
+        for name in rest:
+            spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+        if spec and spec.origin:
+            return Path(spec.origin).read_bytes()
+    return None
 
 
 def _pickled(transform: Transform) -> bytes:

@@ -17,7 +17,7 @@ from feedline.core.augment.crops import CenterCrop, RandomResizedCrop, Window
 from feedline.core.augment.draws import drawn, shares
 from feedline.core.augment.flip import HorizontalFlip
 from feedline.core.errors import OptionError
-from feedline.core.scaling import centre_and_spread
+from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import Spec, channels, pixel_type
 from feedline.imaging import augmenting, kernels
 from feedline.imaging.opencv import opencv
@@ -206,11 +206,7 @@ class Renderer:
         scaling = self._scaling
         if self.spec.normalize == "max":
             scaling = np.array([0] * 3 + [max(1, levels.max())] * 3, np.float32)
-        if depth != 3 and len({*scaling[:3]}) + len({*scaling[3:]}) > 2:
-            raise OptionError(
-                f"normalize={self.spec.normalize!r} is for three channels, and the transform returned {depth}. "
-                "Return the image as (height, width, channels), or pass one mean and std."
-            )
+        check_channels(self.spec.normalize, scaling, depth)
         if depth not in (1, 3):  # With one scaling for all, it can pass for one long grey row.
             levels = np.ascontiguousarray(levels.transpose(2, 0, 1) if self._planar else levels).reshape(1, -1, 1)
             height, width, depth = levels.shape

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.core.augment.imitation import Wobble
 from feedline.core.errors import MixedSizes
-from feedline.core.scaling import centre_and_spread
+from feedline.core.scaling import centre_and_spread, is_uniform
 from feedline.core.spec import Spec, pixel_type
 from feedline.imaging.rendering import Draws, Image, Renderer, Shaped
 
@@ -36,8 +36,7 @@ class Stacker:
         self.renderer = Renderer(spec)
         """For each frame."""
         self._levels = None
-        scaling = centre_and_spread(spec.normalize)
-        if spec.normalize and spec.layout == "HWC" and (scaling == scaling[:, :1]).all():
+        if spec.normalize and spec.layout == "HWC" and is_uniform(centre_and_spread(spec.normalize)):
             # Bytes are woven far faster than floats, and with one scaling for all, they can be normalized afterwards.
             self._levels = Stacker(dataclasses.replace(spec, normalize=None, dtype="float32"))
 

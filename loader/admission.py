@@ -11,6 +11,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.core.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.core.spec import MAX_BATCH_SIZE, Spec
+from feedline.loader.budget import Budget
 from feedline.loader.datasets import Dataset, Portion
 from feedline.loader.selection import checked_rows
 
@@ -25,9 +26,11 @@ class _Upload:
 
 
 class Admission:
-    def __init__(self, catalogs: Mapping[str, Catalog], address: str, memory: int, transforms: Collection[str]) -> None:
+    def __init__(
+        self, catalogs: Mapping[str, Catalog], address: str, budget: Budget, transforms: Collection[str]
+    ) -> None:
         self.datasets = {name: Dataset(name, catalog) for name, catalog in catalogs.items()}
-        self._address, self._most_rows, self._transforms = address, memory // _MEMORY_PER_ROW, transforms
+        self._address, self._budget, self._transforms = address, budget, transforms
         self._uploads: dict[bytes, _Upload] = {}
         self._edition = secrets.randbits(63)
 
@@ -35,9 +38,10 @@ class Admission:
         """How many bytes of the subset have come, or None once nothing is lacking."""
         if not request.rows:
             return None
-        if request.rows > self._most_rows:
+        if request.rows > self._budget.memory // _MEMORY_PER_ROW:
             raise OptionError(f"subset has {request.rows:,} rows, too many for this host's memory. Use weights.")
         if peer not in self._uploads or self._uploads[peer].request != request:
+            self._budget.need(peer, 8 * request.rows)
             self._uploads[peer] = _Upload(request, now)
         received = len(self._uploads[peer].data)
         return received if received < 8 * request.rows else None
@@ -52,7 +56,9 @@ class Admission:
         return upload.request
 
     def expire(self, before: float) -> None:
-        self._uploads = {peer: upload for peer, upload in self._uploads.items() if upload.heard >= before}
+        for peer in [peer for peer, upload in self._uploads.items() if upload.heard < before]:
+            del self._uploads[peer]
+            self._budget.release(peer)
 
     def admit(self, peer: bytes, request: Open) -> tuple[Dataset, Portion]:
         upload = self._uploads.pop(peer, None)

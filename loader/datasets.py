@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,10 @@ from feedline.loader.timeline import Timeline
 
 class Dataset:
     def __init__(self, name: str, catalog: Catalog) -> None:
-        self.name, self.catalog, self.fingerprint = name, catalog, str(Fingerprint.of(catalog))
+        fingerprint = Fingerprint.of(catalog)
+        self.name, self.catalog, self.fingerprint, self.probes = name, catalog, str(fingerprint), fingerprint.probes
+        self.identity = hashlib.sha256(ascii((name, self.fingerprint)).encode()).hexdigest()[:24]
+        """Other hosts keep their caches when the daemon is restarted, and the name may then stand for other data."""
         self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
         self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
 
@@ -60,6 +64,9 @@ class Portion:
         self.timeline = None
         if spec.stack > 1 or spec.transitions:
             self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
+        parts = [self.selection] + [self.timeline] * (rows is not None and self.timeline is not None)
+        self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
+        """What it keeps of its own."""
 
 
 def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:

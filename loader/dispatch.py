@@ -3,10 +3,12 @@
 import itertools
 import logging
 
-from feedline.core.errors import DataError, ServiceError
-from feedline.core.messages import Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
-from feedline.loader.roster import Roster, Worker
+from feedline.core.errors import DataError, OptionError, ServiceError
+from feedline.core.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
+from feedline.loader.placement import Placement
+from feedline.loader.roster import Host, Roster, Worker
 from feedline.loader.sessions import Session, Task
+from feedline.loader.turns import Turns
 
 Outbox = list[tuple[bytes, object]]
 _log = logging.getLogger("feedline")
@@ -16,11 +18,13 @@ _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 
 
 class Dispatcher:
-    def __init__(self, outbox: Outbox, memory: int) -> None:
+    def __init__(self, outbox: Outbox, expected_workers: int) -> None:
         self.roster = Roster()
-        self._outbox, self._memory = outbox, memory
-        self._turns: dict[Session, None] = {}
-        """The sessions with queued tasks, the next to be served first."""
+        self.placement = Placement(self.roster)
+        self._outbox, self.expected_workers = outbox, expected_workers
+        self.active = 0
+        """How many sessions have lately asked for something."""
+        self._turns = Turns()
         self._parked: dict[Task, tuple[str, float]] = {}
         """Tasks that wait for the replacement in a seat, and until when."""
         self._stalled: dict[Worker, float] = {}
@@ -28,7 +32,7 @@ class Dispatcher:
 
     def enqueue(self, task: Task, first: bool = False) -> None:
         (task.session.queue.appendleft if first else task.session.queue.append)(task)
-        self._turns.setdefault(task.session)
+        self._turns.add(task.session)
 
     def withdraw(self, task: Task) -> None:
         """The client has finished with the task, in whatever state it is."""
@@ -38,10 +42,12 @@ class Dispatcher:
             task.session.deferred.remove(task)
         elif self._parked.pop(task, None) is None and not task.settled:
             task.session.queue.remove(task)
+            if not task.session.queue:
+                self._turns.remove(task.session)
         self._settle(task)
 
     def _take_back(self, task: Task, worker: Worker) -> None:
-        if worker.tasks.pop(task.number, None) is None:
+        if worker.give_up(task.number) is None:
             worker.dropped.append(task.number)
         elif worker in self.roster:
             self._outbox.append((worker.peer, Drop([task.number])))
@@ -61,35 +67,55 @@ class Dispatcher:
 
     def forget(self, session: Session) -> None:
         """Withdraws all of a session's tasks without a `Drop`, which would let a held slot be reused."""
-        self._turns.pop(session, None)
+        self._turns.remove(session)
+        self.placement.heavy.discard(session)
         for task in session.tasks.values():
             self._parked.pop(task, None)
             if task.worker:
-                task.worker.tasks.pop(task.number, None)
+                task.worker.give_up(task.number)
         session.tasks.clear()
         session.queue.clear()
         session.deferred.clear()
         self._outbox += [(worker.peer, Forget(session.number)) for worker in self.roster]
 
-    def deal(self) -> None:
-        """Gives queued tasks to free workers, one session after the other."""
-        roster = self.roster
-        broken = bool(roster.cannot_start) and not len(roster)
-        while self._turns and ((worker := roster.least_busy()) or broken):
-            session = next(iter(self._turns))
-            del self._turns[session]
-            if session.queue:
-                task = session.queue.popleft()
-                if worker:
-                    self._assign(task, worker)
-                else:
-                    self._fail(task, ServiceError.__name__, roster.cannot_start)
-            if session.queue:
-                self._turns[session] = None
+    def deal(self, now: float) -> None:
+        """Gives queued tasks to free workers, in turn."""
+        roster, placement = self.roster, self.placement
+        while self._turns:
+            broken, free = bool(roster.cannot_start) and not len(roster), placement.least_busy(now)
+            for session in self._turns if free or broken or placement.heavy else ():
+                if (worker := placement.for_session(session, free, now)) or broken:
+                    break
+            else:
+                return
+            task = session.queue.popleft()
+            self._turns.served(session)
+            if worker:
+                self._assign(task, worker, now)
+            else:
+                self._fail(task, ServiceError.__name__, roster.cannot_start)
 
-    def _assign(self, task: Task, worker: Worker) -> None:
+    def move_late_tasks(self, now: float) -> None:
+        for task, slow, idle in self.placement.late(now):
+            self._take_back(task, slow)
+            self._assign(task, idle, now)
+            self.roster.moved += 1
+
+    def recall(self, session: Session, host: Host) -> None:
+        """Queues again what that host is making for the session."""
+        for task in reversed(session.tasks.values()):
+            if task.worker and task.worker.host is host and not task.settled:
+                self._take_back(task, task.worker)
+                self.enqueue(task, first=True)
+
+    def grant(self, session: Session) -> None:
+        """Among many streams, each gets credit for twice its share of the workers."""
+        workers = max(self.expected_workers, len(self.roster))
+        session.grant(min(workers, max(2, -(-2 * workers // max(1, self.active)))))
+
+    def _assign(self, task: Task, worker: Worker, now: float) -> None:
         try:
-            assignment = task.assignment()
+            assignment = task.assignment(worker.host.place)
         except DataError as error:
             self._fail(task, DataError.__name__, str(error))
             return
@@ -100,7 +126,7 @@ class Dispatcher:
                 self._take_back(task, task.worker)
             task.session.deferred.append(task)
             return
-        task.worker, worker.tasks[task.number] = worker, task
+        self.placement.give(task, worker, now)
         assignment.dropped, worker.dropped = worker.dropped, []
         self._outbox.append((worker.peer, assignment))
 
@@ -108,45 +134,62 @@ class Dispatcher:
         self._settle(task)
         self._outbox.append((task.session.peer, Failed(task.session.token, task.request, kind, text)))
 
-    def welcome(self, peer: bytes, hello: Hello) -> None:
+    def welcome(self, peer: bytes, hello: Hello, now: float) -> None:
         worker = self.roster.add(peer, hello)
         for task in [task for task, (seat, _) in self._parked.items() if seat == hello.seat]:
             del self._parked[task]
-            self._assign(task, worker)
+            self._assign(task, worker, now)
 
     def take_report(self, worker: Worker, report: Done | Spoiled | Broke, now: float) -> None:
         """A report on a task that has been withdrawn or moved is ignored; so is a second one."""
-        task = worker.tasks.pop(report.task, None)
+        task = worker.give_up(report.task)
         worker.is_stalled = False
         if task is None:
             return
         if isinstance(report, Done):
             self._announce(task, worker, report, now)
         elif isinstance(report, Broke):
-            self._fail(task, report.kind, report.text)
+            where = "" if worker.host.id == OWN_HOST else f" (on {worker.host.name})"
+            self._fail(task, report.kind, report.text + where)
         else:
             # Back to the same worker, which still has the good samples.
             rows = set(task.rows.tolist())
             task.bad.update((row, (source, frame, why)) for row, source, frame, why in report.bad if row in rows)
-            self._assign(task, worker)
+            self._assign(task, worker, now)
 
     def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, hello = task.session, worker.hello
-        self._settle(task)
-        worker.batches += 1
         session.note(done, len(task.rows), now)
-        self.roster.samples += len(task.rows)
-        self.roster.hits += done.hits
-        bad = [(row, task.sentence(row)) for row in task.bad]
-        where = hello.worker, hello.pid, hello.address, done.slot, done.fd, done.slots, done.fields
-        credit = session.credit(len(self.roster), self._memory)
+        self.roster.count(worker, done, len(task.rows))
+        self.placement.note(task, worker, done, now)
+        try:
+            self.grant(session)  # Only now may the size of a batch be known.
+        except OptionError as error:
+            self._take_back(task, worker)
+            self._fail(task, OptionError.__name__, str(error))
+            return
+        self._settle(task)
         ready = Ready(
-            session.token, task.request, *where, done.seconds, done.hits, task.columns, bad, task.passed_over, credit
+            session.token,
+            task.request,
+            *(hello.worker, hello.pid, hello.address, hello.key),
+            done.slot,
+            done.fd,
+            done.slots,
+            done.fields,
+            done.unscaled,
+            done.seconds,
+            done.hits,
+            task.columns,
+            [(row, task.sentence(row)) for row in task.bad],
+            task.passed_over,
+            session.credit,
+            session.holdable,
         )
         self._outbox.append((session.peer, ready))
 
     def take_pulse(self, pulse: Pulse, now: float) -> None:
-        workers = {worker.hello.worker: worker for worker in self.roster}
+        workers = {worker.hello.worker: worker for worker in self.roster} if pulse.samples else {}
         for name, number, row, seconds in pulse.samples:
             if (worker := workers.get(name)) is None:
                 continue
@@ -162,7 +205,8 @@ class Dispatcher:
                 doing, causes = "reading or decoding", "that file and its disk"
                 if task.session.spec.transform is not None:
                     doing, causes = "reading, decoding or transforming", "the transform, that file and its disk"
-                task.holdup = f"A worker is stuck {doing} {task.path(row)}. Check {causes}, or raise timeout."
+                stuck = "A worker" if worker.host.id == OWN_HOST else worker.name
+                task.holdup = f"{stuck} is stuck {doing} {task.path(row)}. Check {causes}, or raise timeout."
 
     def _relieve(self, worker: Worker, in_hand: set[int], now: float) -> None:
         """Moves what a worker has not begun, so that one trainer's slow file holds up no other's batch."""
@@ -172,8 +216,7 @@ class Dispatcher:
             self.enqueue(task, first=True)
 
     def lose(self, worker: Worker, lost: Lost, now: float) -> None:
-        self.roster.remove(worker, lost.how)
-        _log.warning("%s Its work has been moved.", self.roster.last_loss)
+        self.roster.remove(worker)
         for task in reversed(worker.tasks.values()):
             task.worker = None
             rows = [row for number, row in lost.samples if number == task.number and row in task.rows]
@@ -205,6 +248,7 @@ class Dispatcher:
         return False
 
     def tick(self, now: float) -> None:
+        self.placement.tick(now)
         for worker in self.roster:
             if worker.dropped:
                 self._outbox.append((worker.peer, Drop(worker.dropped)))

@@ -1,66 +1,104 @@
-"""The workers that the loader knows, and whose turn it is."""
+"""The hosts and workers that the loader knows, and what they have done."""
 
+import collections
 import dataclasses
+import platform
 from collections.abc import Iterator
 
-from feedline.core.messages import CacheSize, Hello
-from feedline.loader.sessions import LIGHT_TASKS_PER_WORKER, Task
+from feedline.core import machine
+from feedline.core.diagnosis import WORKER_STAGES
+from feedline.core.messages import OWN_HOST, CacheSize, Done, Hello
+from feedline.loader.sessions import Task
 
-# One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
-# Light tasks take less time than a round trip, so more of them wait.
-_TASKS_PER_WORKER, _LIGHT_TASK = 2, 2 / LIGHT_TASKS_PER_WORKER
+
+@dataclasses.dataclass(eq=False)
+class Host:
+    id: str
+    name: str
+    place: str
+    peer: bytes = b""
+    """Its supervisor."""
+    cache: CacheSize = dataclasses.field(default_factory=lambda: CacheSize(0, 0))
+    workers: int = 0
+    silent_ticks: int = 0
 
 
 @dataclasses.dataclass(eq=False)
 class Worker:
     peer: bytes
     hello: Hello
+    host: Host
     tasks: dict[int, Task] = dataclasses.field(default_factory=dict)
     """Assigned, and not yet reported on."""
+    load: int = 0
+    """The sum of their weights."""
     dropped: list[int] = dataclasses.field(default_factory=list)
     """Tasks whose slots are free, which it has yet to be told."""
     batches: int = 0
+    reported: float = 0.0
     unreachable_since: float | None = None
     is_stalled: bool = False
     """Whether work that it is given now could end up waiting behind a stuck sample."""
+    strikes: int = 0
+    """How often in a row its work had to be moved to a faster host."""
+    struck: float = 0.0
+    rests_until: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return f"Worker {self.hello.pid}" + ("" if self.host.id == OWN_HOST else f" on {self.host.name}")
+
+    def is_usable(self, now: float) -> bool:
+        return self.unreachable_since is None and not self.is_stalled and now >= self.rests_until
+
+    def take(self, task: Task) -> None:
+        task.worker, self.tasks[task.number] = self, task
+        self.load += task.weight
+
+    def give_up(self, number: int) -> Task | None:
+        if task := self.tasks.pop(number, None):
+            self.load -= task.weight
+        return task
 
 
 class Roster:
     def __init__(self) -> None:
-        self._by_peer: dict[bytes, Worker] = {}
-        self.lost = self.samples = self.hits = 0
-        self.cache = CacheSize(0, 0)
+        self.workers: dict[bytes, Worker] = {}
+        self.hosts = {OWN_HOST: Host(OWN_HOST, platform.node(), machine.place())}
+        self.lost = self.batches = self.samples = self.hits = self.moved = 0
+        self.seconds = [0.0] * len(WORKER_STAGES)
+        self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
+        """The latest hosts, each with the reason."""
         self.last_loss = ""
         self.cannot_start = ""
 
     def __iter__(self) -> Iterator[Worker]:
-        return iter(list(self._by_peer.values()))
+        return iter(list(self.workers.values()))
 
     def __len__(self) -> int:
-        return len(self._by_peer)
+        return len(self.workers)
 
     def __contains__(self, worker: Worker) -> bool:
-        return self._by_peer.get(worker.peer) is worker
+        return self.workers.get(worker.peer) is worker
 
-    def at(self, peer: bytes) -> Worker | None:
-        return self._by_peer.get(peer)
+    def named(self, name: str) -> Worker | None:
+        return next((worker for worker in self.workers.values() if worker.hello.worker == name), None)
 
     def add(self, peer: bytes, hello: Hello) -> Worker:
         self.cannot_start = ""
-        return self._by_peer.setdefault(peer, Worker(peer, hello))
+        if peer not in self.workers:
+            self.workers[peer] = Worker(peer, hello, self.hosts[hello.host])
+            self.hosts[hello.host].workers += 1
+        return self.workers[peer]
 
-    def remove(self, worker: Worker, how: str) -> None:
-        del self._by_peer[worker.peer]
-        self.lost += 1
-        self.last_loss = f"Worker {worker.hello.pid} {how}."
+    def remove(self, worker: Worker) -> None:
+        del self.workers[worker.peer]
+        worker.host.workers -= 1
 
-    def least_busy(self) -> Worker | None:
-        """A worker that has room for another task, if any has."""
-        best, fewest = None, _TASKS_PER_WORKER - 0.01
-        for worker in self._by_peer.values():
-            load = sum([_LIGHT_TASK if task.session.is_light else 1 for task in worker.tasks.values()])
-            if load < fewest and worker.unreachable_since is None and not worker.is_stalled:
-                best, fewest = worker, load
-                if not fewest:
-                    break
-        return best
+    def count(self, worker: Worker, done: Done, samples: int) -> None:
+        worker.batches += 1
+        self.batches += 1
+        self.samples += samples
+        self.hits += done.hits
+        for stage, seconds in zip(range(len(WORKER_STAGES)), done.seconds, strict=False):
+            self.seconds[stage] += seconds

@@ -9,45 +9,74 @@ import zmq
 
 from feedline.core import sockets, wire
 from feedline.core.errors import ServiceError
-from feedline.core.messages import Refused
+from feedline.core.messages import Opened, Refused, Status, TablePart
+from feedline.loader.access import Access
 from feedline.loader.dispatch import Outbox
 from feedline.loader.scheduler import Scheduler
 
 _log = logging.getLogger("feedline")
-_TICK_SECONDS = 1.0
+_TICK_SECONDS, _GLANCE_SECONDS = 1.0, 0.02
+_MAY_BE_LARGE = (Opened, Status, TablePart)
+_LARGE_BYTES, _MOST_UNREAD = 4096, 4
 
 
-def serve(router: sockets.Socket, scheduler: Scheduler, until: Callable[[], bool]) -> None:
-    """Runs until `until()` is true, which is asked at least once a second."""
-    next_tick = time.monotonic() + _TICK_SECONDS
-    poller = zmq.Poller()
-    poller.register(router, zmq.POLLIN)
-    while not until():
-        if poller.poll(max(0, int((next_tick - time.monotonic()) * 1000)) + 1):
-            for peer, *frames in sockets.arrivals(router):
-                _send(router, scheduler, _answer(scheduler, peer, frames))
-        if (now := time.monotonic()) >= next_tick:
-            _send(router, scheduler, scheduler.tick(now))
-            next_tick = now + _TICK_SECONDS
+class Server:
+    def __init__(self, router: sockets.Socket, scheduler: Scheduler, access: Access | None = None) -> None:
+        self._router, self._scheduler, self._access = router, scheduler, access
+        self._unread: dict[bytes, list[zmq.MessageTracker]] = {}
+        """Large replies that are still in a peer's queue, whose limit counts messages and not bytes."""
 
+    def run(self, until: Callable[[], bool]) -> None:
+        """`until` is asked at least once a second."""
+        scheduler, poller = self._scheduler, zmq.Poller()
+        poller.register(self._router, zmq.POLLIN)
+        now = next_glance = time.monotonic()
+        next_tick = now + _TICK_SECONDS
+        while not until():
+            due = min(next_tick, next_glance) if scheduler.is_racing else next_tick
+            if poller.poll(max(0, int((due - now) * 1000)) + 1):
+                for peer, key, data in sockets.requests(self._router, self._access is not None):
+                    self._send(self._answer(peer, key, data))
+            now = time.monotonic()
+            if now >= next_glance and scheduler.is_racing:
+                self._send(scheduler.glance(now))
+                next_glance = now + _GLANCE_SECONDS
+            if now >= next_tick:
+                self._tick(now)
+                next_tick = now + _TICK_SECONDS
 
-def _answer(scheduler: Scheduler, peer: bytes, frames: list[bytes]) -> Outbox:
-    try:
-        if len(frames) != 1:
-            raise wire.Malformed("it is not one frame")
-        return scheduler.handle(peer, wire.decode(frames[0]), time.monotonic())
-    except wire.Malformed as error:
-        text = f"The daemon refused a message: {error}."
-    except Exception as error:
-        # Other trainers depend on this process, so not even a fault of ours may end it.
-        _log.exception("A message could not be handled.")
-        text = f"The daemon failed on a message with {error!r}. Its log has the details."
-    return [(peer, Refused(ServiceError.__name__, text))]
+    def _tick(self, now: float) -> None:
+        self._send(self._scheduler.tick(now))
+        self._unread = {peer: sent for peer, sent in self._unread.items() if not all(each.done for each in sent)}
+        if self._access:
+            self._access.refresh()
 
+    def _answer(self, peer: bytes, key: str, data: bytes) -> Outbox:
+        try:
+            message = wire.decode(data)
+            if key and self._access:
+                self._access.check(key, message)
+            return self._scheduler.handle(peer, message, time.monotonic(), key)
+        except wire.Malformed as error:
+            text = f"The daemon refused a message: {error}."
+        except ServiceError as error:
+            text = str(error)
+        except Exception as error:
+            # Other trainers depend on this process, so not even a fault of ours may end it.
+            _log.exception("A message could not be handled.")
+            text = f"The daemon failed on a message with {error!r}. Its log has the details."
+        return [(peer, Refused(ServiceError.__name__, text))]
 
-def _send(router: sockets.Socket, scheduler: Scheduler, outbox: Outbox) -> None:
-    pending = collections.deque(outbox)
-    while pending:
-        peer, message = pending.popleft()
-        if not sockets.send_to(router, peer, message):
-            pending += scheduler.unreachable(peer, time.monotonic())
+    def _send(self, outbox: Outbox) -> None:
+        pending = collections.deque(outbox)
+        while pending:
+            peer, message = pending.popleft()
+            data: bytes | zmq.Frame = wire.encode(message)
+            if isinstance(message, _MAY_BE_LARGE) and len(data) > _LARGE_BYTES:
+                unread = self._unread[peer] = [each for each in self._unread.get(peer, ()) if not each.done]
+                if len(unread) >= _MOST_UNREAD:
+                    continue  # Whoever still wants it asks again.
+                data = zmq.Frame(data, track=True, copy=False)
+                unread.append(zmq.MessageTracker(data))
+            if not sockets.send_to(self._router, peer, data):
+                pending += self._scheduler.unreachable(peer, time.monotonic())

@@ -5,26 +5,48 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from feedline.core import fields
+from feedline.core import fields, machine
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.messages import Assign, Done, Values
+from feedline.core.messages import HELD_BATCHES, Assign, Done, Open, Values
 from feedline.core.spec import MAX_PREFETCH, errors_allowed, known_sample_bytes
+from feedline.loader.budget import Budget
 from feedline.loader.datasets import Dataset, Portion
 from feedline.loader.timeline import BLANK
 
 if TYPE_CHECKING:
-    from feedline.loader.roster import Worker
+    from feedline.loader.roster import Host, Worker
 
 FIRST_PATIENCE = 8
 LIGHT_TASKS_PER_WORKER = 8
 _LIGHT_BYTES = 16 << 20
+_CREDIT_FOR_AN_UNKNOWN_SIZE = 6
 
 
 class Session:
-    def __init__(self, number: int, peer: bytes, token: int, dataset: Dataset, portion: Portion, now: float) -> None:
+    def __init__(
+        self,
+        number: int,
+        peer: bytes,
+        key: str,
+        request: Open,
+        dataset: Dataset,
+        portion: Portion,
+        budget: Budget,
+        now: float,
+    ) -> None:
         self.portion, spec = portion, portion.spec
-        self.number, self.peer, self.token, self.dataset, self.spec = number, peer, token, dataset, spec
+        self.number, self.peer, self.token, self.dataset, self.spec = number, peer, request.session, dataset, spec
+        self.client, self.place, self.pixel_key = key or request.process[:32], request.place[:32], request.key[:40]
+        self._budget = budget
+        self.credit = self.holdable = self._most_credit = self._most_holdable = 0
+        self._granted_for: tuple[int, int] | None = None
+        self.pace: dict[Host, float] = {}
+        """The seconds that each has lately taken for a batch."""
+        self.behind: set[Host] = set()
+        """Those whose pixels are slow to reach the trainer."""
+        self.shunned: dict[Host, tuple[float, float]] = {}
+        """Those whose pixels did not reach it at all: until when, and for how long."""
         self.spec_json = spec.to_json()
         self.tasks: dict[int, Task] = {}
         """By request, until the client has finished with it."""
@@ -52,11 +74,33 @@ class Session:
         self.batch_bytes = max(self.batch_bytes, fields.extent(done.fields))
         self.is_light = done.hits == samples and self.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
 
-    def credit(self, workers: int, memory: int) -> int:
-        """As many batches as the workers take at once, and some for those that finish early."""
-        fitting = memory // 8 // max(1, self.batch_bytes)
+    def grant(self, workers: int) -> None:
+        """Sets the credit: as many batches as the workers take at once, and some for those that finish early.
+
+        Raises `OptionError` if there is no memory for the least that would do.
+        """
         wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if self.is_light else 2 * workers + 2
-        return self.spec.prefetch or max(4, min(wanted, fitting, MAX_PREFETCH))
+        if not (self.batches or self.batch_bytes):
+            wanted = min(wanted, _CREDIT_FOR_AN_UNKNOWN_SIZE)
+        if self._granted_for == (wanted, self.batch_bytes):
+            return
+        budget, size, own = self._budget, max(1, self.batch_bytes), self.portion.bytes
+        least = self.spec.prefetch or 4
+        machine.check_room(size, least, budget.memory)
+        budget.need(self.peer, own + size * (least + 1))
+        most = self.spec.prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
+        fitting = (budget.wish(self.peer, own + size * (most + HELD_BATCHES)) - own) // size
+        self.credit = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.
+        self.holdable = min(HELD_BATCHES, fitting - self.credit)
+        self._most_credit, self._most_holdable = (
+            max(self._most_credit, self.credit),
+            max(self._most_holdable, self.holdable),
+        )
+        self._granted_for = wanted, self.batch_bytes
+
+    @property
+    def most_tasks(self) -> int:
+        return self._most_credit + self._most_holdable + 2
 
 
 class Task:
@@ -64,12 +108,14 @@ class Task:
 
     def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
         self.number, self.session, self.request = number, session, request
-        self._range = epoch, start, stop
+        self._epoch, self.start, self._stop = epoch, start, stop
         self.rows = self._keys = np.empty(0, np.int64)
         self.bad: dict[int, tuple[int, int, str]] = {}
         """By row: the column and the frame of its file that is bad, and how."""
         self.columns: list[Values] = []
         self.worker: Worker | None = None
+        self.weight, self.since, self.was_moved = 0, 0.0, False
+        """Its share of that worker's load, and when it was assigned."""
         self.settled = False
         """Whether the client has been told the result."""
         self.alone = False
@@ -78,10 +124,10 @@ class Task:
         self.seen: set[int] = set()
         self.holdup = ""
 
-    def assignment(self) -> Assign:
-        """Chooses the rows. Raises `DataError` if the bad samples known so far end the task."""
-        session, (epoch, start, stop) = self.session, self._range
-        self.rows, self._keys = session.portion.selection.at(epoch, start, stop)
+    def assignment(self, place: str) -> Assign:
+        """For a worker in this place. Raises `DataError` if the bad samples known so far end the task."""
+        session, epoch = self.session, self._epoch
+        self.rows, self._keys = session.portion.selection.at(epoch, self.start, self._stop)
         if self.bad or session.crashers:
             kept = self._without_bad(list(zip(self.rows.tolist(), self._keys.tolist(), strict=True)))
             self.rows, self._keys = np.array(kept, np.int64).T
@@ -96,7 +142,9 @@ class Task:
             self.number,
             session.number,
             session.spec_json,
-            session.dataset.name,
+            place != session.place or session.spec.transport == "frames",
+            session.pixel_key,
+            session.dataset.identity,
             session.dataset.frame_count,
             epoch,
             self.rows.tobytes(),

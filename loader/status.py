@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from feedline.core.diagnosis import WORKER_STAGES
+from feedline.core.messages import OWN_HOST
 from feedline.loader.datasets import Dataset
 from feedline.loader.roster import Roster
 from feedline.loader.sessions import Session
@@ -26,6 +28,8 @@ def report(
         "workers": [
             {
                 "pid": worker.hello.pid,
+                "host": worker.host.name,
+                "address": worker.hello.address,
                 "threads": worker.hello.threads,
                 "tasks": len(worker.tasks),
                 "batches": worker.batches,
@@ -33,9 +37,21 @@ def report(
             for worker in roster
         ],
         "workers_lost": roster.lost,
+        "hosts": [
+            {"name": host.name, "place": host.place, "workers": host.workers, "cache_bytes": host.cache.used}
+            for host in roster.hosts.values()
+            if host.workers or host.id != OWN_HOST
+        ],
+        "turned_away": [{"host": name, "reason": reason} for name, reason in roster.turned_away],
+        "totals": {
+            "batches": roster.batches,
+            "samples": roster.samples,
+            "batches_moved": roster.moved,
+            "stage_seconds": dict(zip(WORKER_STAGES, roster.seconds, strict=True)),
+        },
         "cache": {
-            "bytes": roster.cache.used,
-            "budget": roster.cache.budget,
+            "bytes": sum(host.cache.used for host in roster.hosts.values()),
+            "budget": sum(host.cache.budget for host in roster.hosts.values()),
             "hits": roster.hits,
             "misses": roster.samples - roster.hits,
             "hit_rate": round(roster.hits / max(1, roster.samples), 4),
@@ -47,6 +63,7 @@ def report(
 def _client(session: Session, now: float) -> dict[str, Any]:
     then, samples_then = session.history[0]
     return {
+        "stream": session.number,
         "dataset": session.dataset.name,
         "batch_size": session.spec.batch_size,
         "rank": session.spec.rank,
@@ -66,7 +83,9 @@ def holdup(address: str, roster: Roster, session: Session) -> str:
     for task in session.tasks.values():
         if task.holdup and not task.settled:
             return task.holdup
-    if not len(roster) and not roster.lost:
-        return "It has no workers. Start it with --workers 1 or more."
+    if not len(roster) and roster.turned_away:
+        return "It has no workers, and has turned the host {} away. {}".format(*roster.turned_away[-1])
+    if not len(roster) and not roster.last_loss:
+        return f'It has no workers. Start it with --workers 1 or more, or run "feedline worker {address}".'
     cause = roster.last_loss or "Its workers are busy or do not answer."
     return f'{cause} See "feedline status {address}", or raise timeout.'

@@ -6,21 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.errors import OptionError
-
-
-class _Missing(OptionError, ImportError):
-    pass
+from feedline.core.errors import OptionError, missing
 
 
 def required(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        name = module.partition(".")[0]
-        raise _Missing(
-            f"This needs {name}, which cannot be imported ({error}). Install it with: pip install {name}"
-        ) from None
+        raise missing("This", module.partition(".")[0], error) from None
 
 
 def numbers(name: str, value: Any) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import sys
 import traceback
 
 from feedline.core import children
+from feedline.core.errors import ServiceError
 from feedline.imaging import opencv
 
 _KERNELS = ("feedline.imaging.kernels", "feedline.imaging.baseline.scan")
@@ -32,8 +33,9 @@ def main() -> None:
         gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
         work(settings)
-    except BaseException:
-        os.write(settings["last_words"], traceback.format_exc()[-3000:].encode(errors="replace"))
+    except BaseException as error:
+        words = str(error) if isinstance(error, ServiceError) else traceback.format_exc()
+        os.write(settings["last_words"], words[-3000:].encode(errors="replace"))
         os._exit(1)
 
 

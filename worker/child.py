@@ -1,6 +1,7 @@
 """One worker process as its supervisor sees it, and the judgement of its health."""
 
 import contextlib
+import json
 import os
 import secrets
 import signal
@@ -10,6 +11,7 @@ import subprocess
 from feedline.core import addresses, children, shm, sockets
 from feedline.core.messages import Lost
 from feedline.worker.board import Board, InHand
+from feedline.worker.post import Post
 from feedline.worker.sizing import Crew
 
 # Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
@@ -20,9 +22,10 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signa
 
 
 class Child:
-    def __init__(self, address: str, seat: str, number: int, crew: Crew) -> None:
+    def __init__(self, post: Post, seat: str, number: int, crew: Crew) -> None:
         self.name = secrets.token_hex(4)
-        self._socket_file = addresses.socket_file(addresses.worker_address(address, self.name))
+        outlet, advertised = post.outlets.of(number, self.name)
+        self._socket_file = addresses.socket_file(outlet)
         with contextlib.ExitStack() as cleanup:
             board = shm.nameless_file("board")
             cleanup.callback(os.close, board)
@@ -38,7 +41,13 @@ class Child:
             cleanup.callback(theirs.close)
             fds = {"board": board, "last_words": writer, "transforms": crew.transforms}
             fds["keeper"] = theirs.fileno() if crew.cache else None
-            settings = {"number": number, "address": address, "name": self.name, "seat": seat, "threads": crew.threads}
+            fds["key"] = None
+            if post.key:  # Settings are arguments, which every user can see.
+                fds["key"] = key = shm.file_of("key", json.dumps(post.key.as_list()).encode())
+                cleanup.callback(os.close, key)
+            settings = {"number": number, "name": self.name, "seat": seat, "threads": crew.threads}
+            settings |= {"address": post.loader, "host": post.host, "era": post.era}
+            settings |= {"outlet": outlet, "advertised": advertised, "encrypts": post.outlets.encrypt}
             self.process = children.spawn(
                 "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
             )

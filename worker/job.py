@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from feedline.core import fields, hashing, transforms
 from feedline.core.diagnosis import AUGMENT, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
-from feedline.core.messages import Assign, Broke, Done, Spoiled
+from feedline.core.fingerprint import probes_of
+from feedline.core.messages import Assign, Broke, Done, Seen, Spoiled
 from feedline.imaging.decoding import Decoder
 from feedline.imaging.rendering import Draws, Image
 from feedline.worker.assembly import Assembly, Form
@@ -31,6 +32,7 @@ class Job:
         """`first_try` is the same task before the loader took its bad samples out; its good ones are kept."""
         self.assign, self._order, self._frames = assign, order, Frames(assign, order)
         self.cancelled = False
+        self.fetches = 0
         self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
         self._bad: dict[int, str] = {}
         self._errors: dict[int, FeedlineError] = {}
@@ -207,23 +209,29 @@ class Job:
         """Whether making more samples is pointless. All before a failed one are under way, so the first is known."""
         return self.cancelled or bool(self._errors)
 
-    def outcome(self) -> Done | Spoiled | Broke:
+    def outcome(self, with_probes: bool) -> Done | Spoiled | Broke:
         """The report, once every thread has finished. It depends on no thread's timing."""
         task, assembly = self.assign.task, self.assembly
         error = self._errors[min(self._errors)] if self._errors else assembly.mismatch(self._path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
         if error is not None and not (bad_comes_first and self._order.spec.on_error == "raise"):
-            return Broke(task, type(error).__name__, str(error))
+            return Broke(task, type(error).__name__, str(error), self._seen(sorted(self._errors)[:with_probes]))
         if self._bad:
-            bad = sorted(self._bad.items())[:_BAD_PER_MESSAGE]
-            files = ((self.rows[position], *self._file_of(position), why) for position, why in bad)
-            return Spoiled(task, [(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files])
+            bad = sorted(self._bad)[:_BAD_PER_MESSAGE]
+            files = ((self.rows[position], *self._file_of(position), self._bad[position]) for position in bad)
+            listed = [(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files]
+            return Spoiled(task, listed, self._seen(bad if with_probes else []))
         assert assembly.slot is not None
         seconds = [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
-        hits = self._made - len(self._missed)
-        return Done(
-            task, assembly.slot.name, assembly.slot.fd, assembly.slots.names(), assembly.fields(), seconds, hits
-        )
+        where = assembly.slot.name, assembly.slot.fd, assembly.slots.names(), assembly.fields()
+        return Done(task, *where, self._order.unscaled, seconds, self._made - len(self._missed))
+
+    def _seen(self, positions: list[int]) -> Seen:
+        files = [self._file_of(position) for position in positions if self._order.sources]
+        probes = probes_of([self._frames.files[source][at] for source, at in files])
+        return [
+            (source, self._frames.numbers.item(at), probe) for (source, at), probe in zip(files, probes, strict=True)
+        ]
 
 
 def _explained(error: Exception, path: str) -> FeedlineError:

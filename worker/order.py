@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 
+from feedline.core import scaling
 from feedline.core.messages import Assign
 from feedline.core.spec import Spec
 from feedline.core.views import sources_of, views_of
@@ -24,8 +25,10 @@ class Source:
 
 
 class Order:
-    def __init__(self, spec: Spec, transform: Seeded | None) -> None:
-        self.spec, self.transform, self.slots = spec, transform, Slots(spec.transport == "auto")
+    def __init__(self, spec: Spec, transform: Seeded | None, is_far: bool) -> None:
+        if sends_levels := is_far and scaling.can_wait(spec):  # A quarter of the bytes.
+            spec = dataclasses.replace(spec, normalize=None, dtype="float32")
+        self.spec, self.transform, self.slots = spec, transform, Slots(shared=not is_far)
         self.stacker, self.mask_renderer = Stacker(spec), MaskRenderer(spec)
         self.renderer, self.draws = self.stacker.renderer, Renderer(spec).draws
         self.is_stacked = spec.stack > 1 or spec.transitions or self.stacker.changes_single_frames
@@ -37,6 +40,7 @@ class Order:
         self.views = [(view, read.index((view.column, view.mask is not None))) for view in views]
         """Each with the number of its source."""
         self.pictures = [view.key for view in views if view.mask is None]
+        self.unscaled = [start + key for start, _ in self.parts for key in self.pictures if sends_levels]
         self.is_fused = self.renderer.is_fused and len(self.pictures) == len(views)
         self.independent_draws = 1 + max((view.repeat for view in views), default=0)
 

@@ -4,10 +4,13 @@ import collections
 import os
 import queue
 import threading
+import time
 
 from feedline.imaging.decoding import Decoder
 from feedline.worker.board import Board
 from feedline.worker.job import Job
+
+_FIRST_TURN, _LATER_TURNS = 0.25, 0.01
 
 
 class Pool:
@@ -21,6 +24,8 @@ class Pool:
         self._shares_back: collections.deque[Job] = collections.deque()
         self._copies: list[Job] = []
         self._decoder = Decoder()
+        self._is_contested = False
+        self._long: set[Job] = set()
         self.fd, self._wake = os.pipe()
         """Readable when `finished` may have something."""
         for thread in range(threads):
@@ -40,15 +45,18 @@ class Pool:
         """
         if is_woken:
             os.read(self.fd, 4096)
-        jobs = [self._do_share(job, 0, self._decoder) for job in self._copies]
-        self._copies.clear()
+        jobs, self._copies = self._copies, []
+        for job in jobs:
+            self._do_share(job, 0, self._decoder)
         while self._shares_back:
             job = self._shares_back.popleft()
             self._shares_out[job] -= 1
             if not self._shares_out[job]:
                 del self._shares_out[job]
+                self._long.discard(job)
                 jobs.append(job)
         self._start_waiting()
+        self._is_contested = len({job.assign.session for job in self._shares_out}) > 1
         return jobs
 
     def _start_waiting(self) -> None:
@@ -63,15 +71,27 @@ class Pool:
     def _work(self, thread: int) -> None:
         decoder = Decoder()
         while True:
-            # No name holds the job between turns, so an idle thread keeps no slot alive.
-            self._shares_back.append(self._do_share(self._shares.get(), thread, decoder))
-            os.write(self._wake, b"!")
+            self._take_a_turn(thread, decoder)  # No name holds the job between turns, so no idle thread keeps a slot.
 
-    def _do_share(self, job: Job, thread: int, decoder: Decoder) -> Job:
-        assign, watch = job.assign, job.start_watch()
+    def _take_a_turn(self, thread: int, decoder: Decoder) -> None:
+        job = self._shares.get()
+        if self._do_share(job, thread, decoder, may_yield=True):
+            self._shares_back.append(job)
+            os.write(self._wake, b"!")
+        else:
+            self._shares.put(job)
+
+    def _do_share(self, job: Job, thread: int, decoder: Decoder, may_yield: bool = False) -> bool:
+        """False if it has given way to another stream's job, so that a huge batch holds up nobody else."""
+        assign, watch, is_done = job.assign, job.start_watch(), True
+        turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
             self._board.begin(thread, assign.task, job.rows[position], assign.patience)
             job.make(position, decoder, watch)
+            if self._is_contested and may_yield and time.perf_counter() > turn_ends:
+                self._long.add(job)
+                is_done = False
+                break
         self._board.rest(thread)
         watch.stop()
-        return job
+        return is_done

@@ -9,11 +9,13 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from typing import Protocol
 
-from feedline.core import addresses, sockets
+from feedline.core import sockets
 from feedline.core.messages import CacheSize, CannotStart, Lost, Pulse
 from feedline.worker.cache.keeper import Keeper
 from feedline.worker.child import Child
+from feedline.worker.post import Post
 from feedline.worker.sizing import Crew
 
 _FAILED_STARTS = 3
@@ -29,14 +31,14 @@ class _Seat:
 
 
 @contextlib.contextmanager
-def supervising(address: str, crew: Crew) -> Iterator[None]:
-    """Runs the supervisor in a thread, whose end is also that of every worker."""
+def supervising(post: Post, crew: Crew) -> Iterator[None]:
+    """Runs the daemon's own supervisor in a thread, whose end is also that of every worker."""
     stop_reader, stop_writer = os.pipe()
 
     def run() -> None:
         try:
-            with sockets.Context() as context, sockets.dial(context, addresses.reachable(address)) as loader:
-                _Supervisor(address, crew, loader).run(stop_reader)
+            with sockets.Context() as context, sockets.dial(context, post.loader) as loader:
+                Supervisor(post, crew, Keeper(crew.cache, crew.workers), loader).run(_Own(loader), stop_reader)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -51,25 +53,53 @@ def supervising(address: str, crew: Crew) -> Iterator[None]:
         os.close(stop_reader)
 
 
-class _Supervisor:
-    def __init__(self, address: str, crew: Crew, loader: sockets.Socket) -> None:
-        self._address, self._crew, self._loader = address, crew, loader
-        self._keeper = Keeper(crew.cache, crew.workers)
+class Bond(Protocol):
+    """What ties a supervisor to its loader."""
+
+    def holds(self, pulse: Pulse) -> bool:
+        """Called once a second. Passes the pulse on, and reads the replies."""
+
+    def cannot_start(self, reason: str) -> None: ...
+
+
+@dataclasses.dataclass
+class _Own:
+    loader: sockets.Socket
+
+    def holds(self, pulse: Pulse) -> bool:
+        if pulse.samples:
+            sockets.send(self.loader, pulse)
+        for _ in sockets.arrivals(self.loader):
+            pass  # The loader has no orders for us, but a reply must not pile up.
+        return True
+
+    def cannot_start(self, reason: str) -> None:
+        sockets.send(self.loader, CannotStart(reason))
+
+
+class Supervisor:
+    def __init__(self, post: Post, crew: Crew, keeper: Keeper, loader: sockets.Socket) -> None:
+        self._post, self._crew, self._keeper, self._loader = post, crew, keeper, loader
         self._seats = [_Seat() for _ in range(crew.workers)]
         self._dying: list[Child] = []
+        self._cannot_start = ""
 
-    def run(self, stop: int) -> None:
+    def run(self, bond: Bond, stop: int | None = None) -> None:
+        """Until the bond breaks or `stop` is readable. No worker outlasts it."""
         next_check, reported = time.monotonic() + 1, None
         try:
             while True:
                 self._fill_seats()
+                if self._cannot_start:
+                    bond.cannot_start(self._cannot_start)
+                    self._cannot_start = ""
                 by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
                 lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
                 if reported != self._keeper.used:
                     reported = self._keeper.used
-                    sockets.send(self._loader, CacheSize(reported, self._keeper.budget))
+                    sockets.send(self._loader, CacheSize(reported, self._keeper.budget, self._post.host))
                 poller = select.poll()
-                for fd in (stop, *lines, *by_fd):
+                for fd in (*([] if stop is None else [stop]), *lines, *by_fd):
                     poller.register(fd, select.POLLIN)
                 for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
                     if fd == stop:
@@ -79,12 +109,14 @@ class _Supervisor:
                     elif child := by_fd[fd].child:
                         self._vacate(by_fd[fd], child, child.obituary())
                 if time.monotonic() >= next_check:
-                    self._check()
+                    if not bond.holds(self._check()):
+                        return
                     next_check = time.monotonic() + 1
         finally:
             children = [seat.child for seat in self._seats if seat.child]
             for child in children:
                 child.kill()
+                self._keeper.forget(child.cache_line)
             deadline = time.monotonic() + 2
             for child in children + self._dying:
                 child.reap(max(0.0, deadline - time.monotonic()))
@@ -93,11 +125,11 @@ class _Supervisor:
         for number, seat in enumerate(self._seats):
             if seat.child is None and time.monotonic() >= seat.not_before:
                 try:
-                    seat.child = Child(self._address, seat.name, number, self._crew)
+                    seat.child = Child(self._post, seat.name, number, self._crew)
                 except OSError as error:
                     self._failed_to_start(seat, f"could not be started: {error}")
 
-    def _check(self) -> None:
+    def _check(self) -> Pulse:
         self._dying = [child for child in self._dying if not child.reap()]
         samples = []
         for seat in self._seats:
@@ -106,10 +138,7 @@ class _Supervisor:
                     self._vacate(seat, child, lost)
                 else:
                     samples += [(child.name, sample.task, sample.row, age) for sample, age in child.ages.items()]
-        if samples:
-            sockets.send(self._loader, Pulse(samples))
-        for _ in sockets.arrivals(self._loader):
-            pass  # The loader has no orders for us, but a reply must not pile up.
+        return Pulse(samples, self._post.host)
 
     def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
         child.kill()
@@ -126,4 +155,7 @@ class _Supervisor:
         seat.failed_starts += 1
         if seat.failed_starts >= _FAILED_STARTS:
             seat.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
-            sockets.send(self._loader, CannotStart(how))
+            self._cannot_start = (
+                f"Feedline's workers cannot start. The last one {how.strip()}\n"
+                'Check the installation with "pip check", and the limits on memory and processes.'
+            )

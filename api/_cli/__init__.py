@@ -9,9 +9,11 @@ from feedline._cli.bench import bench
 from feedline._cli.check import check
 from feedline._cli.demo import demo
 from feedline._cli.dump import dump
+from feedline._cli.keys import keys
 from feedline._cli.preview import preview
 from feedline._cli.serve import serve
 from feedline._cli.status import status
+from feedline._cli.worker import worker
 from feedline.core.errors import FeedlineError
 
 
@@ -31,7 +33,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, check, demo, dump, preview, serve, status],
+    commands=[bench, check, demo, dump, keys, preview, serve, status, worker],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="feedline", prog_name="feedline")

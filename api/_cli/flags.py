@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-from feedline.core import augment, checks
+from feedline.core import augment, checks, keys
 from feedline.core.augment.base import Augmentation
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
@@ -23,6 +23,9 @@ from feedline.sources.detection import FORMATS
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+key_flag = click.option(
+    "--key", metavar="PATH", help=f'A file or folder from "feedline keys". For TCP, by default ${keys.VARIABLE}.'
+)
 format_flag = click.option("--format", type=click.Choice(list(FORMATS)), help="By default, it is detected.")
 
 

@@ -1,6 +1,5 @@
 """`feedline serve`."""
 
-import dataclasses
 import logging
 import os
 import re
@@ -8,12 +7,14 @@ import re
 import click
 
 from feedline import sources
-from feedline._cli import display
-from feedline._cli.flags import format_flag, import_path, pool_flags
-from feedline.core import addresses, children, transforms
+from feedline._cli import display, service
+from feedline._cli.flags import format_flag, key_flag, pool_flags
+from feedline.core import addresses, children, keys
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError, shown, shown_bytes
+from feedline.core.errors import OptionError, shown
 from feedline.worker.cache.budget import cache_budget
+from feedline.worker.post import Outlets
+from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew, pool_size
 
 
@@ -22,14 +23,15 @@ from feedline.worker.sizing import Crew, pool_size
 @click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
 @format_flag
 @pool_flags
+@key_flag
 @click.option(
-    "--transform",
-    "named_transforms",
-    metavar="NAME=MODULE:FUNCTION",
-    multiple=True,
-    help="A transform that clients may name.",
+    "--worker-bind",
+    metavar="HOST[:PORT]",
+    help="Where trainers fetch this host's pixels; each worker takes the next port. By default, any beside --bind.",
 )
-@click.option("--insecure", is_flag=True, help="Listen beyond this host, where anyone can read the data.")
+@service.flags
+@click.option("--ray", metavar="ADDRESS", help="Run the workers on each node of this Ray cluster, or of auto.")
+@click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics over HTTP.")
 def serve(
     named_sources: tuple[str, ...],
     bind: str | None,
@@ -37,26 +39,30 @@ def serve(
     workers: int | None,
     threads: int | None,
     cache: str | None,
+    key: str | None,
+    worker_bind: str | None,
+    advertise: str | None,
     named_transforms: tuple[str, ...],
     insecure: bool,
+    ray: str | None,
+    metrics: str | None,
 ) -> None:
     """Serve folders, manifests, recordings or shards to any number of trainers."""
     from feedline import _daemon
 
     children.fill_standard_descriptors()
-    workers, threads = pool_size(workers, threads)
-    crew = Crew(workers, threads, cache_budget(cache))
-    functions = dict(map(_named_transform, named_transforms))
-    if len(functions) < len(named_transforms):
-        raise OptionError("Two transforms have the same name. Give each its own.")
-    if functions:
-        crew = dataclasses.replace(crew, transforms=transforms.parcel(functions))
+    cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache)
+    if cluster and (worker_bind or advertise):
+        raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
+    sizes = (0, 1, 0) if cluster else (*pool_size(workers, threads), cache_budget(cache))
+    crew = Crew(*sizes, service.parcel_of(named_transforms))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
-    if not (insecure or addresses.is_local(address)):
-        raise OptionError(
-            f"Whoever can reach {address} could read the data, with no key and no encryption. Bind to 127.0.0.1, "
-            "or pass --insecure on a network that you trust."
-        )
+    own = keys.given(key, address, keys.LOADER)
+    outlets = Outlets.beside(address, own is not None).changed("--worker-bind", worker_bind, advertise, crew.workers)
+    if metrics is not None:
+        metrics = addresses.numeric(addresses.tcp_given("--metrics", metrics.removeprefix("http://"), "127.0.0.1"))
+    for each, what in ((address, "the data"), (outlets.bind, "the pixels"), (metrics or address, "the metrics")):
+        addresses.check_guarded(each, insecure or own is not None, what)
     by_name = _by_name(named_sources)
     served: list[str] = []
 
@@ -66,18 +72,12 @@ def serve(
         return tables
 
     def announce(bound: str) -> None:
-        settings = f"workers={workers}, threads={threads}, cache={shown_bytes(crew.cache)}"
+        settings = f"Ray at {ray}" if cluster else service.described(crew)
         click.echo(f"Serving {', '.join(served)} with {settings}: ready at {bound}")
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _daemon.run(address, index, crew, list(functions), announce)
-
-
-def _named_transform(argument: str) -> tuple[str, str]:
-    name, equals, path = argument.partition("=")
-    if not (name and equals):
-        raise OptionError(f"--transform takes NAME=module:function; got {argument!r}.")
-    return name, import_path(path)
+    service.start_log()
+    _daemon.run(_daemon.Network(address, outlets, own, cluster, metrics), index, crew, announce)
+    logging.getLogger("feedline").info("Stopped.")
 
 
 def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:

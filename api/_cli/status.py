@@ -8,28 +8,34 @@ from typing import Any
 import click
 
 from feedline._cli.display import print_table
-from feedline._cli.flags import json_flag
+from feedline._cli.flags import json_flag, key_flag
 from feedline.client.status import fetch_status
-from feedline.core import addresses
+from feedline.core import addresses, keys, machine
 from feedline.core.errors import shown, shown_bytes
 
 
 @click.command()
 @click.argument("address", required=False)
+@key_flag
 @json_flag
 @click.option("--watch", is_flag=True, help="Show it again every second, until Ctrl-C. JSON is then one line each.")
-def status(address: str | None, as_json: bool, watch: bool) -> None:
+@click.option("--here", is_flag=True, help="Exit with 1 unless this host has a worker in it: a health check.")
+def status(address: str | None, key: str | None, as_json: bool, watch: bool, here: bool) -> None:
     """Show a daemon's datasets, workers, cache and clients, and what limits each client."""
     address = addresses.checked_address(address)
+    own = keys.given(key, address, keys.CLIENT, keys.WORKER, keys.LOADER)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            report = fetch_status(address)
+            report = fetch_status(address, key=own)
             if as_json:
                 click.echo(json.dumps(report, indent=None if watch else 2))
             else:
                 if watch:
                     click.clear()
                 _print(report)
+            if here and not any(host["workers"] for host in report["hosts"] if host["place"] == machine.place()):
+                click.echo("This host has no worker in the daemon.", err=True)
+                raise SystemExit(1)
             if not watch:
                 return
             time.sleep(1)
@@ -46,9 +52,14 @@ def _print(report: dict[str, Any]) -> None:
     )
     click.echo()
     print_table(
-        ["worker", "threads", "tasks", "batches"],
-        [(str(each["pid"]), each["threads"], each["tasks"], each["batches"]) for each in report["workers"]],
+        ["worker", "host", "threads", "tasks", "batches"],
+        [
+            (str(each["pid"]), each["host"], each["threads"], each["tasks"], each["batches"])
+            for each in report["workers"]
+        ],
     )
+    for each in report["turned_away"]:
+        click.echo(f"Turned away: {each['host']}. {each['reason']}")
     click.echo()
     if not report["clients"]:
         click.echo("No clients.")

@@ -115,16 +115,16 @@ def test_nonsense_is_refused_and_the_daemon_serves_on(serve, pets):
             return reply
 
         assert "msgpack" in answer(b"\xc1").text
-        assert "one frame" in answer(b"", b"", b"").text
+        assert "msgpack" in answer(b"", b"", b"").text
         assert "version 99" in answer(msgpack.packb([99, "Poll", 1])).text
         assert "do not fit" in answer(msgpack.packb([1, "Want", 1, "all", []])).text
         assert "takes no Gone" in answer(m.Gone(1, "")).text
         assert "not the JSON" in answer(m.Open(1, None, "{")).text
-        assert answer(m.Want(1, [(1, 0, 0, 4)], [], [])) == m.Unknown(1)
+        assert answer(m.Want(1, [(1, 0, 0, 4)], [], [], [])) == m.Unknown(1)
         assert answer(m.Open(1, None, spec)).samples == 50
         for start, stop in ((4, 4), (48, 52), (0, 5)):
-            assert "no batch" in answer(m.Want(1, [(1, 0, start, stop)], [], [])).text
-        assert "credit" in answer(m.Want(1, [(i, 0, 0, 4) for i in range(5000)], [], [])).text
+            assert "no batch" in answer(m.Want(1, [(1, 0, start, stop)], [], [], [])).text
+        assert "credit" in answer(m.Want(1, [(i, 0, 0, 4) for i in range(5000)], [], [], [])).text
         with raw.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             raw.send(bytes(wire.MAX_REQUEST_BYTES + 1))
             assert monitor.poll(30_000)

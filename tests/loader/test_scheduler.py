@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from feedline import Spec
 from feedline.core import messages as m
+from feedline.loader.budget import Budget
 from feedline.loader.scheduler import IDLE_SECONDS, Scheduler
 from feedline.sources import index
 
@@ -33,7 +34,7 @@ class Client:
         self.world.post(self.peer, m.Open(self.token, None, self.spec))
 
     def nudge(self):
-        self.world.post(self.peer, m.Poll(self.token) if self.is_open else m.Open(self.token, None, self.spec))
+        self.world.post(self.peer, m.Poll(self.token, []) if self.is_open else m.Open(self.token, None, self.spec))
 
     def receive(self, message):
         assert not isinstance(message, m.Refused | m.Failed), message
@@ -57,7 +58,7 @@ class Client:
         ranges = [(next(self.numbers), 0, s, s + BATCH) for s in missing[: CREDIT - len(self.asked)]]
         if self.is_open and (ranges or finished):
             self.asked |= {number: start for number, _, start, _ in ranges}
-            self.world.post(self.peer, m.Want(self.token, ranges, finished, []))
+            self.world.post(self.peer, m.Want(self.token, ranges, finished, [], []))
 
 
 class Worker:
@@ -95,10 +96,10 @@ class Worker:
             return self.world.kill(self, "crashed", [(task.task, row) for row in innocent + crashers[:1]])
         del self.queue[task.task]
         if bad := [(row, 0, row, "is bad") for row in rows if row in self.world.bad]:
-            return self.world.post(self.peer, m.Spoiled(task.task, bad))
+            return self.world.post(self.peer, m.Spoiled(task.task, bad, []))
         slot = (self.free[task.session] or [f"slot {next(self.world.numbers)}"]).pop()
         self.world.slots[slot], self.done[task.task] = rows, (task.session, slot)
-        self.world.post(self.peer, m.Done(task.task, slot, 3, [slot], [], [], 0))
+        self.world.post(self.peer, m.Done(task.task, slot, 3, [slot], [], [], [], 0))
 
 
 class World:
@@ -108,7 +109,7 @@ class World:
         self.bad, self.crashers, self.deaths = set(bad), set(crashers), 0
         self.now, self.numbers, self.slots = 0.0, itertools.count(), {}
         self.inbound, self.outbound = collections.defaultdict(list), collections.defaultdict(list)
-        self.scheduler = Scheduler(TABLES, "ipc://@none", 2, 1 << 30)
+        self.scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
         self.workers = [Worker(self, seat) for seat in "ab"]
         self.clients = [Client(self, b"client %d" % i, "skip") for i in range(2)]
 
@@ -170,7 +171,7 @@ class World:
         elif event == "restart":
             self.inbound.clear()
             self.outbound.clear()
-            self.scheduler = Scheduler(TABLES, "ipc://@none", 2, 1 << 30)
+            self.scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
             self.workers = [Worker(self, seat) for seat in "ab"]
 
     def settle(self):
@@ -220,21 +221,21 @@ def test_only_the_sample_that_crashes_workers_is_blamed_and_it_costs_three_tries
 
 
 def test_sessions_take_turns():
-    scheduler = Scheduler(TABLES, "ipc://@none", 1, 1 << 30)
+    scheduler = Scheduler(TABLES, "ipc://@none", 1, Budget(1 << 30, True))
     for peer, count in ((b"greedy", 20), (b"modest", 2)):
-        scheduler.handle(peer, m.Open(1, None, Spec(batch_size=1).to_json()), 0)
-        scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], [], []), 0)
+        scheduler.handle(peer, m.Open(1, None, Spec(batch_size=1, prefetch=20).to_json()), 0)
+        scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], [], [], []), 0)
     first, second = (task for _, task in scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, "ipc://@none"), 0))
     assert first.session != second.session
 
 
 def test_two_tasks_that_each_hold_the_others_suspect_do_not_wait_for_each_other():
-    scheduler = Scheduler(TABLES, "ipc://@none", 2, 1 << 30)
+    scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
     scheduler.handle(b"client", m.Open(1, None, Spec(batch_size=2, shuffle=False).to_json()), 0)
     scheduler.handle(b"a", m.Hello("a", "a", 1, 1, ""), 0)
     scheduler.handle(b"b", m.Hello("b", "b", 1, 1, ""), 0)
-    assigned = scheduler.handle(b"client", m.Want(1, [(1, 0, 0, 2), (2, 1, 0, 2)], [], []), 0)
+    assigned = scheduler.handle(b"client", m.Want(1, [(1, 0, 0, 2), (2, 1, 0, 2)], [], [], []), 0)
     for row, (peer, task) in enumerate(assigned):
         scheduler.handle(b"supervisor", m.Lost(peer.decode(), "stuck", "stuck", [(task.task, row)]), 0)
     scheduler.handle(b"c", m.Hello("c", "a", 1, 1, ""), 0)
-    assert sum(isinstance(message, m.Assign) for _, message in scheduler.handle(b"client", m.Poll(1), 0)) == 2
+    assert sum(isinstance(message, m.Assign) for _, message in scheduler.handle(b"client", m.Poll(1, []), 0)) == 2

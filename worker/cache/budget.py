@@ -12,7 +12,7 @@ def cache_budget(cache: object, sharers: int = 1) -> int:
     """In bytes. By default, daemons that know of each other share a quarter of the memory that is free now."""
     if cache is None:
         return machine.available_memory() // 4 // sharers
-    budget = checks.checked("cache", cache, _byte_count)
+    budget = checks.checked("cache", cache, byte_count)
     if budget > machine.usable_memory():
         raise OptionError(
             f"cache={cache!r} is more than this host's {shown_bytes(machine.usable_memory())} of memory. "
@@ -21,7 +21,7 @@ def cache_budget(cache: object, sharers: int = 1) -> int:
     return budget
 
 
-def _byte_count(value: object) -> int:
+def byte_count(value: object) -> int:
     match = None if isinstance(value, bool) else _SIZE.fullmatch(str(value))
     if match is None or (not match[2] and float(match[1]) % 1):
         raise checks.Invalid('a number of bytes, a size such as "8GB" or "512MiB", or 0 for none')

@@ -1,0 +1,61 @@
+"""Who may say what to a loader that has keys."""
+
+import logging
+import os
+from pathlib import Path
+
+from feedline.core import keys
+from feedline.core import messages as m
+from feedline.core.errors import OptionError, ServiceError, shown
+
+_log = logging.getLogger("feedline")
+_MAY_SEND: dict[str, set[type]] = {
+    keys.CLIENT: {m.Open, m.SomeRows, m.AskTable, m.Want, m.Poll, m.Bye, m.AskStatus},
+    keys.WORKER: {
+        *(m.Hello, m.Done, m.Spoiled, m.Broke, m.Ping, m.AskStatus),
+        *(m.Join, m.Leave, m.Pulse, m.Lost, m.CacheSize, m.CannotStart),
+    },
+    keys.LOADER: {m.AskStatus},
+}
+
+
+class Access:
+    def __init__(self, key: keys.Key) -> None:
+        """A key from a file admits the public ones beside it, for as long as they lie there."""
+        self._folder = Path(key.path).parent if key.path else None
+        self._granted = {key.pair.public: keys.Holder(keys.LOADER, keys.LOADER)}
+        self._listed: dict[str, keys.Holder] = {}
+        self._read: dict[tuple[Path, int], tuple[str, keys.Holder] | None] = {}
+        self.refresh()
+
+    def grant(self, public: str, holder: keys.Holder) -> None:
+        self._granted[public] = holder
+
+    def refresh(self) -> None:
+        read = {}
+        for path in sorted(self._folder.glob("[!.]*.pub")) if self._folder else ():
+            try:
+                edition = path, os.stat(path).st_ctime_ns
+            except OSError:
+                continue
+            try:
+                read[edition] = self._read[edition] if edition in self._read else keys.read_public(path)
+            except OptionError as error:
+                read[edition] = None
+                _log.warning("%s It is not admitted.", error)
+        self._read, self._listed = read, dict(filter(None, read.values()))
+
+    def is_listed(self, public: str) -> bool:
+        """For the thread that answers handshakes. A key may have been made a moment ago."""
+        if public not in self._listed and public not in self._granted:
+            self.refresh()
+        return public in self._listed or public in self._granted
+
+    def check(self, public: str, message: object) -> None:
+        holder = self._listed.get(public) or self._granted.get(public)
+        if holder is None:
+            raise ServiceError("The daemon no longer admits this key. Put its .pub file beside the daemon's own key.")
+        if type(message) not in _MAY_SEND[holder.role]:
+            raise ServiceError(
+                f"The key {shown(holder.name)} is a {holder.role}'s, and may send no {type(message).__name__}."
+            )

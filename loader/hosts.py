@@ -1,0 +1,138 @@
+"""Supervisors and their workers, as they come and go."""
+
+import logging
+from collections.abc import Callable
+
+from feedline.core.errors import ServiceError, shown
+from feedline.core.messages import (
+    OWN_HOST,
+    Broke,
+    CacheSize,
+    CannotStart,
+    Done,
+    Hello,
+    Join,
+    Joined,
+    Leave,
+    Lost,
+    Ping,
+    Pulse,
+    Refused,
+    Spoiled,
+    Unknown,
+)
+from feedline.loader.dispatch import Dispatcher, Outbox
+from feedline.loader.roster import Host, Worker
+from feedline.loader.vetting import Vetting
+
+_log = logging.getLogger("feedline")
+# A supervisor's report says which sample was in hand, so it is worth a short wait.
+_SECONDS_FOR_A_REPORT = 3.0
+# Counted in ticks, so that a loader that was itself held up does not find every host silent.
+_SILENT_TICKS = 5
+
+
+class Hosts:
+    def __init__(
+        self, outbox: Outbox, dispatcher: Dispatcher, vetting: Vetting, on_gone: Callable[[Worker], None]
+    ) -> None:
+        self._outbox, self._dispatcher, self._vetting, self._on_gone = outbox, dispatcher, vetting, on_gone
+        self._roster = dispatcher.roster
+
+    def handle(self, peer: bytes, message: object, now: float) -> None:
+        roster = self._roster
+        match message:
+            case Done() | Spoiled() | Broke() | Ping():
+                if (worker := roster.workers.get(peer)) is None:
+                    self._outbox.append((peer, Unknown(0)))
+                elif not isinstance(message, Ping):
+                    self._take_report(worker, message, now)
+            case Hello() | Pulse() | CacheSize() if message.host not in roster.hosts:
+                self._outbox.append((peer, Unknown(0)))
+            case Hello():
+                self._dispatcher.welcome(peer, message, now)
+            case Pulse():
+                roster.hosts[message.host].silent_ticks = 0
+                self._dispatcher.take_pulse(message, now)
+            case CacheSize():
+                roster.hosts[message.host].cache = message
+            case Lost():
+                if worker := roster.named(message.worker):
+                    self._lose(worker, message, now)
+            case CannotStart():
+                roster.cannot_start = message.reason
+            case Join():
+                self._join(peer, message)
+            case Leave():
+                if host := self._at(peer):
+                    self._remove(host, f"has left: {shown(message.reason[:500])}", now, is_lost=False)
+            case _:
+                raise ServiceError(f"A loader takes no {type(message).__name__} message.")
+
+    def _at(self, peer: bytes) -> Host | None:
+        return next((host for host in self._roster.hosts.values() if host.peer == peer), None)
+
+    def _join(self, peer: bytes, join: Join) -> None:
+        name, has_looked = shown(join.name[:100]), join.edition == self._vetting.edition
+        if join.host in self._roster.hosts:
+            self._outbox.append((peer, Joined()))
+        elif reason := self._vetting.against_versions(join) or (has_looked and self._vetting.against_data(join)):
+            self._turn_away(peer, name, reason)
+        elif not has_looked:
+            self._outbox.append((peer, self._vetting.look()))
+        else:
+            self._roster.hosts[join.host] = Host(join.host, name, join.place, peer)
+            self._outbox.append((peer, Joined()))
+            _log.info("The host %s has joined.", name)
+
+    def _turn_away(self, peer: bytes, name: str, reason: str) -> None:
+        _log.warning("The host %s is turned away. %s", name, reason)
+        self._roster.turned_away.append((name, reason))
+        self._outbox.append((peer, Refused(ServiceError.__name__, f"The daemon has turned this host away. {reason}")))
+
+    def _take_report(self, worker: Worker, report: Done | Spoiled | Broke, now: float) -> None:
+        host, task = worker.host, worker.tasks.get(report.task)
+        seen = [] if isinstance(report, Done) or host.id == OWN_HOST else report.seen
+        if task and seen and (reason := self._vetting.against_failure(task, seen)):
+            self._turn_away(host.peer, host.name, reason)
+            self._remove(host, "was turned away", now, is_lost=False)
+        else:
+            self._dispatcher.take_report(worker, report, now)
+
+    def unreachable(self, peer: bytes, now: float) -> None:
+        if (worker := self._roster.workers.get(peer)) and worker.unreachable_since is None:
+            worker.unreachable_since = now
+        elif host := self._at(peer):
+            self._remove(host, "has lost its connection", now)
+
+    def tick(self, now: float) -> None:
+        for host in [host for host in self._roster.hosts.values() if host.id != OWN_HOST]:
+            host.silent_ticks += 1
+            if host.silent_ticks > _SILENT_TICKS:
+                self._remove(host, f"has been silent for {_SILENT_TICKS} s", now)
+            else:
+                self._outbox.append((host.peer, Ping()))
+        for worker in self._roster:
+            if worker.unreachable_since is None:
+                if worker.tasks:
+                    self._outbox.append((worker.peer, Ping()))
+            elif now - worker.unreachable_since > _SECONDS_FOR_A_REPORT:
+                self._lose(worker, Lost(worker.hello.worker, "killed", "lost its connection", []), now)
+                self._outbox.append((worker.peer, Unknown(0)))
+
+    def _remove(self, host: Host, how: str, now: float, is_lost: bool = True) -> None:
+        del self._roster.hosts[host.id]
+        self._roster.last_loss = f"The host {host.name} {how}."
+        self._roster.lost += host.workers * is_lost
+        _log.log(logging.WARNING if is_lost else logging.INFO, "%s Its work has been moved.", self._roster.last_loss)
+        for worker in self._roster:
+            if worker.host is host:
+                self._dispatcher.lose(worker, Lost(worker.hello.worker, "killed", how, []), now)
+                self._on_gone(worker)
+
+    def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
+        self._roster.lost += 1
+        self._roster.last_loss = f"{worker.name} {lost.how}."
+        _log.warning("%s Its work has been moved.", self._roster.last_loss)
+        self._dispatcher.lose(worker, lost, now)
+        self._on_gone(worker)

@@ -1,0 +1,154 @@
+"""Which worker gets a task. Batches are delivered in order, so one late worker or link would hold up all the rest."""
+
+from collections.abc import Collection, Iterator
+
+from feedline.core.messages import Behind, Done
+from feedline.loader.roster import Host, Roster, Worker
+from feedline.loader.sessions import LIGHT_TASKS_PER_WORKER, Session, Task
+
+# One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
+# Light tasks take less time than a round trip, so more of them wait.
+_FULL, _ORDINARY, _LIGHT = LIGHT_TASKS_PER_WORKER, LIGHT_TASKS_PER_WORKER // 2, 1
+_HEAVY_SECONDS = 1.0
+_LATE, _KEEPING_UP = 3.0, 1.5
+"""As multiples of the time that another host takes. A task may first have waited for one other."""
+_NEVER_LATE_SECONDS, _LATE_FOR_AN_UNTRIED_HOST = 0.05, 1.0
+_LONGEST_REST = 30.0
+_UNREACHABLE_SECONDS, _FIRST_SHUN, _LONGEST_SHUN = 2.0, 10.0, 300.0
+_MOST_HOMES = 1 << 16
+
+
+class Placement:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self.heavy: set[Session] = set()
+        """Their batches take so long that others must not wait for them. They do not count towards a worker's load,
+        and the worker shares its time out.
+        """
+        self._homes: dict[tuple[str, str, int], Host] = {}
+        """Where each batch of an unshuffled stream was first made, and so is cached. A shuffled batch is spread
+        over all hosts' caches, and no choice of one gains much.
+        """
+
+    def least_busy(self, now: float, avoided: Collection[Host] = (), full: int = _FULL) -> Worker | None:
+        """A worker that has room for another task, if any has. One that was late has room for only one."""
+        best = None
+        for worker in self._roster.workers.values():
+            if worker.load < full:
+                load = worker.load + _ORDINARY if worker.strikes else worker.load
+                if load < full and worker.is_usable(now) and worker.host not in avoided:
+                    best, full = worker, load
+                    if not load:
+                        break
+        return best
+
+    def for_session(self, session: Session, least_busy: Worker | None, now: float) -> Worker | None:
+        """For its next task."""
+        avoided = self._avoided(session, now) if session.behind or session.shunned else ()
+        if session in self.heavy:
+            own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._roster}
+            fitting = [
+                w for w in own if own[w] < (1 if w.strikes else 2) and w.is_usable(now) and w.host not in avoided
+            ]
+            return min(fitting, key=lambda worker: (own[worker], len(worker.tasks)), default=None)
+        if least_busy and self._homes and (home := self._homes.get(_batch_of(session.queue[0]))):
+            others = [host for host in self._roster.hosts.values() if host is not home or host in avoided]
+            if at_home := self.least_busy(now, others, 2 * _FULL):
+                return at_home
+        return self.least_busy(now, avoided) if least_busy and least_busy.host in avoided else least_busy
+
+    def _avoided(self, session: Session, now: float) -> set[Host]:
+        """Never all of them."""
+        hosts = {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
+        shunned = {host for host, (until, _) in session.shunned.items() if now < until}
+        return next((avoided for avoided in (shunned | session.behind, shunned) if hosts - avoided), set())
+
+    def give(self, task: Task, worker: Worker, now: float) -> None:
+        task.weight = 0 if task.session in self.heavy else _LIGHT if task.session.is_light else _ORDINARY
+        task.since = now
+        worker.take(task)
+
+    def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
+        session, host = task.session, worker.host
+        if session in self.heavy and sum(done.seconds) < _HEAVY_SECONDS / 2 * worker.hello.threads:
+            self.heavy.remove(session)
+        seconds, worker.reported = now - max(task.since, worker.reported), now
+        if len(self._roster.hosts) == 1:
+            worker.strikes = 0
+            return
+        session.pace[host] = (3 * session.pace.get(host, seconds) + seconds) / 4
+        if worker.strikes:
+            worker.strikes = int(
+                seconds
+                > max(
+                    _KEEPING_UP * min(pace for each, pace in session.pace.items() if each.workers),
+                    _NEVER_LATE_SECONDS / _LATE,
+                )
+            )
+        if not session.spec.shuffle and session.spec.weights is None and host.cache.budget:
+            if len(self._homes) >= _MOST_HOMES:
+                self._homes.clear()
+            home = self._homes.get(batch := _batch_of(task))
+            if home is None or not home.workers or done.hits == len(task.rows):
+                self._homes[batch] = host
+
+    def late(self, now: float) -> Iterator[tuple[Task, Worker, Worker]]:
+        """Tasks that an idle worker of another host would have finished long ago, from and to whom they should go.
+
+        Each moves once at most, since it may be the task that is slow.
+        """
+        idle: dict[Host, list[Worker]] = {}
+        for worker in self._roster:
+            if not worker.tasks and not worker.strikes and worker.is_usable(now):
+                idle.setdefault(worker.host, []).append(worker)
+        for worker in self._roster if idle else ():
+            for task in list(worker.tasks.values()):
+                if now - task.since > _NEVER_LATE_SECONDS and not (task.was_moved or task.alone):
+                    session = task.session
+                    for host in idle.keys() - {worker.host} - self._avoided(session, now):
+                        pace = session.pace.get(host)
+                        if idle[host] and now - task.since > (_LATE * pace if pace else _LATE_FOR_AN_UNTRIED_HOST):
+                            if pace and task.since >= worker.struck:
+                                _strike(worker, now)
+                            task.was_moved = True
+                            yield task, worker, idle[host].pop()
+                            break
+
+    def take_behind(self, session: Session, behind: Behind, now: float) -> list[Host]:
+        """Hosts that are behind get no more of the session's work. Returns those to give up waiting for."""
+        seconds: dict[Host, float] = {}
+        workers = {worker.hello.worker: worker for worker in self._roster} if behind else {}
+        for name, waited in behind:
+            if worker := workers.get(name):
+                seconds[worker.host] = max(waited, seconds.get(worker.host, 0))
+        session.behind = set(seconds)
+        given_up = [host for host, waited in seconds.items() if waited > _UNREACHABLE_SECONDS]
+        if not given_up or not session.behind <= self._avoided(session, now):
+            return []
+        for host in given_up:
+            until, last = session.shunned.get(host, (0, 0))
+            if now >= until:
+                rest = min(2 * last or _FIRST_SHUN, _LONGEST_SHUN)
+                session.shunned[host] = now + rest, rest
+        return given_up
+
+    def tick(self, now: float) -> None:
+        for worker in self._roster:
+            for task in worker.tasks.values():
+                if task.weight and now - max(task.since, worker.reported) > _HEAVY_SECONDS:
+                    self.heavy.add(task.session)
+                    worker.load, task.weight = worker.load - task.weight, 0
+        if not any(worker.is_usable(now) for worker in self._roster):
+            for worker in self._roster:
+                worker.rests_until = 0
+
+
+def _batch_of(task: Task) -> tuple[str, str, int]:
+    session = task.session
+    return "" if session.spec.shuffle else session.dataset.name, session.portion.selection.digest, task.start
+
+
+def _strike(worker: Worker, now: float) -> None:
+    worker.strikes, worker.struck = worker.strikes + 1, now
+    if worker.strikes > 1:
+        worker.rests_until = now + min(2.0 ** min(worker.strikes - 1, 8), _LONGEST_REST)

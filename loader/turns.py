@@ -1,0 +1,35 @@
+"""Whose task comes next: clients take turns, and so do the streams of each. Opening more gains a client nothing."""
+
+from collections.abc import Iterator
+
+from feedline.loader.sessions import Session
+
+
+class Turns:
+    """The sessions with queued tasks."""
+
+    def __init__(self) -> None:
+        self._by_client: dict[str, dict[Session, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_client)
+
+    def __iter__(self) -> Iterator[Session]:
+        """The next to be served comes first."""
+        for sessions in self._by_client.values():
+            yield from sessions
+
+    def add(self, session: Session) -> None:
+        self._by_client.setdefault(session.client, {}).setdefault(session)
+
+    def remove(self, session: Session) -> None:
+        sessions = self._by_client.get(session.client, {})
+        sessions.pop(session, None)
+        if not sessions:
+            self._by_client.pop(session.client, None)
+
+    def served(self, session: Session) -> None:
+        self._by_client[session.client] = self._by_client.pop(session.client)
+        self.remove(session)
+        if session.queue:
+            self.add(session)
