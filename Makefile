@@ -11,9 +11,12 @@ demo: install
 	$(BIN)/feedline demo
 
 # The fault tests mostly wait, so more processes than cores still pay. The tests start hundreds of interpreters, which
-# must not each compile our modules or start a pool of threads.
+# must not each compile our modules and kernels, or start a pool of threads.
+test: export PYTHONDONTWRITEBYTECODE :=
+test: export OPENBLAS_NUM_THREADS := 1
 test: install
-	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	@printf 'import feedline.%s\n' $(subst /,.,$(KERNELS:.py=)) | xargs -P 2 -I {} $(BIN)/python -P -c {}
+	$(BIN)/pytest -n 4 --dist worksteal -m "not slow" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -45,4 +48,4 @@ benchmark:
 	.venv-peers/bin/python -m benchmarks.compare $(ARGS)
 
 clean:
-	rm -rf $(VENV) .venv-peers build dist *.egg-info
+	rm -rf $(VENV) .venv-peers .venv-programs build dist *.egg-info

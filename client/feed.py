@@ -183,14 +183,15 @@ class Feed:
         waited, made = 0.0, None
         while True:
             self._check_open()
-            if not (self._window and isinstance(self._window[0].result, shm.Mapping)):
+            if self._pickup.is_fetching or not (self._window and isinstance(self._window[0].result, shm.Mapping)):
                 self._receive()
             if self._window and self._window[0].result is not None:
                 return self._window[0]
             before, now = now, time.monotonic()
             # A long gap means that this process was suspended, which is not the daemon's fault.
             waited += min(now - before, 4 * NUDGE_SECONDS)
-            if self._link.progress >= before and not made:  # Making it once more, on another host, is no progress.
+            # Once it is made, only its own pixels count: making it again on another host gets nowhere.
+            if (self._pickup.heard_from(made) if made else self._link.progress) >= before:
                 waited = 0.0
             made = (self._window[0].ready if self._window else None) or (made if self._link.is_open else None)
             if waited > self.spec.timeout + NUDGE_SECONDS:

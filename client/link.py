@@ -125,7 +125,9 @@ class Link:
             self.send(Poll(self.session, behind or []))
         else:
             subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
-            self.send(Open(self.session, self._dataset, self._spec, *subset, *who, self._pixel_key))
+            self.send(
+                Open(self.session, self._dataset, self._spec, *subset, *who, self._pixel_key, self.about is not None)
+            )
             self._check_keys()
         self._nudged = time.monotonic()
 

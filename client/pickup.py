@@ -19,13 +19,24 @@ _FIRST_PATIENCE = 3.0
 
 
 @dataclasses.dataclass
+class _Awaited:
+    ready: Ready
+    asked: float
+    pixels: NDArray[np.uint8] | None = None
+    filled: int = 0
+
+
+@dataclasses.dataclass
 class _Line:
     """The connection to one worker."""
 
     socket: sockets.Socket
-    awaited: dict[int, tuple[Ready, float]] = dataclasses.field(default_factory=dict)
-    """By request, with the time of asking; the oldest first."""
+    awaited: dict[int, _Awaited] = dataclasses.field(default_factory=dict)
+    """By request, the oldest first."""
     heard: float = 0.0
+    """Or began to wait."""
+    came: float = 0.0
+    dialled: float = 0.0
     patience: float = _FIRST_PATIENCE
 
 
@@ -55,6 +66,11 @@ class Pickup:
                 return None
         return kept[ready.slot]
 
+    @property
+    def is_fetching(self) -> bool:
+        """Whether any worker's pixels come as frames."""
+        return bool(self._lines)
+
     def address_of(self, ready: Ready) -> str:
         return addresses.reachable(ready.address, self._loader_address)
 
@@ -67,8 +83,12 @@ class Pickup:
         line = self._busy[ready.worker] = self._lines[ready.worker]
         if not line.awaited:
             line.heard = time.monotonic()
-        line.awaited[ready.request] = ready, time.monotonic()
+        line.awaited[ready.request] = _Awaited(ready, time.monotonic())
         sockets.send(line.socket, Fetch(ready.request, ready.slot))
+
+    def heard_from(self, ready: Ready) -> float:
+        """When pixels last came from its worker."""
+        return self._lines[ready.worker].came if ready.worker in self._lines else 0.0
 
     def cancel(self, ready: Ready) -> None:
         if line := self._lines.get(ready.worker):
@@ -99,30 +119,37 @@ class Pickup:
         with contextlib.suppress(wire.Malformed):
             header = wire.decode(line.socket.recv(zmq.DONTWAIT))
         line.heard = time.monotonic()
-        ready, _ = line.awaited.pop(header.request, (None, 0)) if isinstance(header, Pixels) else (None, 0)
-        # Our own buffer, since received frames are neither aligned nor contiguous.
-        pixels, filled = self._buffers.take(fields.extent(ready.fields) if ready else 0), 0
+        awaited = line.awaited.get(header.request) if isinstance(header, Pixels) else None
+        has_pixels = line.socket.get(zmq.RCVMORE)
+        if header and awaited and has_pixels and header.start == awaited.filled:
+            if awaited.pixels is None:  # Our own buffer, since received frames are neither aligned nor contiguous.
+                awaited.pixels = self._buffers.take(fields.extent(awaited.ready.fields))
+            line.came = line.heard
+            awaited.filled += line.socket.recv_into(awaited.pixels.data[awaited.filled :])
         while line.socket.get(zmq.RCVMORE):
-            if filled < len(pixels):
-                filled += line.socket.recv_into(pixels.data[filled:])
-            else:
-                filled += len(line.socket.recv(copy=False))
-        return None if ready is None else (ready.request, pixels if filled == len(pixels) else None)
+            line.socket.recv(copy=False)
+        if awaited is None or (has_pixels and (awaited.pixels is None or awaited.filled < len(awaited.pixels))):
+            return None
+        del line.awaited[awaited.ready.request]
+        is_whole = awaited.pixels is not None and awaited.filled == len(awaited.pixels)
+        return awaited.ready.request, awaited.pixels if is_whole else None
 
     def behind(self) -> Behind:
-        now = time.monotonic()
-        oldest = {worker: next(iter(line.awaited.values()))[1] for worker, line in self._busy.items() if line.awaited}
-        return [(worker, now - asked) for worker, asked in oldest.items() if now - asked > _BEHIND_SECONDS]
+        now, behind = time.monotonic(), []
+        for worker, line in self._busy.items():
+            if line.awaited and (waited := now - next(iter(line.awaited.values())).asked) > _BEHIND_SECONDS:
+                behind.append((worker, waited, now - line.heard))
+        return behind
 
     def ask_the_silent_again(self) -> None:
         """An answer is lost with its connection, and nothing shows that. The link may only be slow, so each try
         gets longer.
         """
         for line in self._busy.values():
-            if line.awaited and time.monotonic() - line.heard > line.patience:
-                readies = [ready for ready, _ in line.awaited.values()]
+            if line.awaited and time.monotonic() - max(line.heard, line.dialled) > line.patience:
+                readies = [each.ready for each in line.awaited.values()]
                 self._hang_up(line)
-                line.socket, line.heard, line.patience = self._dial(readies[0]), time.monotonic(), 2 * line.patience
+                line.socket, line.dialled, line.patience = self._dial(readies[0]), time.monotonic(), 2 * line.patience
                 for ready in readies:
                     sockets.send(line.socket, Fetch(ready.request, ready.slot))
 

@@ -34,6 +34,10 @@ class MixedSizes(OptionError):
     """The images of one batch differ in size, and there is no `size` to bring them to."""
 
 
+class NoRoom(OptionError):
+    """The daemon's other streams leave too little memory."""
+
+
 class NoSuchColumn(OptionError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # A KeyError would put it in quotes.
@@ -59,7 +63,7 @@ def missing(feature: str, package: str, cause: object = "it is not installed") -
 
 def error_named(kind: str, text: str) -> FeedlineError:
     """The error that another process reported by its class name."""
-    known = {error.__name__: error for error in (OptionError, MixedSizes, NoSuchColumn, DataError, ServiceError)}
+    known = {error.__name__: error for error in (OptionError, MixedSizes, NoRoom, NoSuchColumn, DataError)}
     return known.get(kind, ServiceError)(text)
 
 

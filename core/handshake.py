@@ -34,7 +34,7 @@ def admitting(context: sockets.Context, is_listed: Callable[[str], bool]) -> Ite
             return is_listed(key.decode())
 
     authenticator = ThreadAuthenticator(context, log=logging.getLogger("zmq.auth"))
-    authenticator.configure_curve_callback(credentials_provider=List())
+    authenticator.configure_curve_callback(sockets.ZAP_DOMAIN, List())
     authenticator.start()
     try:
         yield

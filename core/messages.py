@@ -16,8 +16,8 @@ PART_BYTES = 1 << 19
 """A subset's rows and a table travel in parts of this size, so that no message holds up the loader."""
 Values = tuple[str, str, list[int], bytes]
 """A column's name, NumPy type, shape and bytes."""
-Behind = list[tuple[str, float]]
-"""Each worker whose pixels have been on their way for long, and for how many seconds."""
+Behind = list[tuple[str, float, float]]
+"""Each worker whose pixels have been on their way for long: for how many seconds, and for how many none have come."""
 Seen = list[tuple[int, int, str]]
 """The column, the frame and the probe of each file that a worker on another host has failed on."""
 OWN_HOST = ""
@@ -40,6 +40,7 @@ class Open:
     """Where there are no keys, turns go by this."""
     key: str = ""
     """A public key that is made for this stream. Workers that encrypt give its pixels to no other."""
+    is_resumed: bool = False
 
 
 @message
@@ -288,6 +289,7 @@ class Join:
     """New each time."""
     name: str
     place: str
+    memory: int
     versions: list[tuple[str, str]]
     edition: int
     """Of the `Look` that `probes` answers; 0 at first."""
@@ -350,6 +352,10 @@ class Fetch:
 
 @message
 class Pixels:
-    """Followed by the batch's bytes as raw frames, or by none if the slot is gone."""
+    """Followed by a raw frame with the next of the batch's bytes, or by none if the slot is gone.
+
+    A message arrives whole or not at all, so with one for each frame, a slow link can be told from a dead one.
+    """
 
     request: int
+    start: int

@@ -20,6 +20,7 @@ Context = zmq.Context[zmq.Socket[bytes]]
 Socket = zmq.Socket[bytes]
 _QUEUED_FOR_A_PEER = 8192
 _DEAD_SECONDS = 10
+ZAP_DOMAIN = "feedline"
 # pyzmq's own wrappers and enums take longer than the calls that they wrap.
 _send: Callable[..., object] = zmq.backend.Socket.send
 _NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
@@ -121,7 +122,7 @@ def listening(end: Socket, address: str, pair: Pair | None = None, flag: str = "
     """
     _set_up_tcp(end, address)
     if pair:
-        end.curve_secretkey, end.zap_domain, end.zap_enforce_domain = pair.secret.encode(), b"feedline", True
+        end.curve_secretkey, end.zap_domain, end.zap_enforce_domain = pair.secret.encode(), ZAP_DOMAIN.encode(), True
     if pair or end.mechanism == zmq.CURVE:
         end.curve_server = pair is not None
     with contextlib.ExitStack() as cleanup:

@@ -38,7 +38,7 @@ class Admission:
         """How many bytes of the subset have come, or None once nothing is lacking."""
         if not request.rows:
             return None
-        if request.rows > self._budget.memory // _MEMORY_PER_ROW:
+        if request.rows > self._budget.own_memory // _MEMORY_PER_ROW:
             raise OptionError(f"subset has {request.rows:,} rows, too many for this host's memory. Use weights.")
         if peer not in self._uploads or self._uploads[peer].request != request:
             self._budget.need(peer, 8 * request.rows)

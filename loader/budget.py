@@ -1,31 +1,32 @@
 """The memory that all streams take together: their batches, and what the loader keeps for their subsets."""
 
-from feedline.core.errors import OptionError, shown_bytes
+from feedline.core.errors import NoRoom, shown_bytes
 
 
 class Budget:
-    """Half of the host's. A grant stands until it is released, since a client may not have heard otherwise."""
+    """Half of all hosts'. A grant stands until it is released, since a client may not have heard otherwise."""
 
     def __init__(self, memory: int, is_shared: bool) -> None:
-        self.memory, self._pool, self._is_shared = memory, memory // 2, is_shared
+        self.own_memory = self.memory = memory
+        self._is_shared = is_shared
         self._granted: dict[bytes, int] = {}
         self._total = 0
 
     def need(self, peer: bytes, size: int) -> None:
         """On a shared daemon, each gets at most half of what the others leave, so that some is always left."""
         held = self._granted.get(peer, 0)
-        room = (self._pool - self._total + held) // (2 if self._is_shared else 1)
+        room = max(0, self.memory // 2 - self._total + held) // (2 if self._is_shared else 1)
         if size > max(held, room):
-            raise OptionError(
+            raise NoRoom(
                 f"This stream needs {shown_bytes(size)}, and the daemon can spare {shown_bytes(max(held, room))} of "
-                f"its host's {shown_bytes(self.memory)}. Lower batch_size, size or prefetch, or close other streams."
+                f"its hosts' {shown_bytes(self.memory)}. Lower batch_size, size or prefetch, or close other streams."
             )
         self._grow(peer, size)
 
     def wish(self, peer: bytes, size: int) -> int:
         """What the peer then has. Wishes are met only from the first half, which keeps the other for needs."""
         held = self._granted.get(peer, 0)
-        return self._grow(peer, min(size, held + self._pool // 2 - self._total))
+        return self._grow(peer, min(size, held + self.memory // 4 - self._total))
 
     def _grow(self, peer: bytes, size: int) -> int:
         held = self._granted.get(peer, 0)

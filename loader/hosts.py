@@ -21,6 +21,7 @@ from feedline.core.messages import (
     Spoiled,
     Unknown,
 )
+from feedline.loader.budget import Budget
 from feedline.loader.dispatch import Dispatcher, Outbox
 from feedline.loader.roster import Host, Worker
 from feedline.loader.vetting import Vetting
@@ -34,10 +35,15 @@ _SILENT_TICKS = 5
 
 class Hosts:
     def __init__(
-        self, outbox: Outbox, dispatcher: Dispatcher, vetting: Vetting, on_gone: Callable[[Worker], None]
+        self,
+        outbox: Outbox,
+        dispatcher: Dispatcher,
+        vetting: Vetting,
+        budget: Budget,
+        on_gone: Callable[[Worker], None],
     ) -> None:
         self._outbox, self._dispatcher, self._vetting, self._on_gone = outbox, dispatcher, vetting, on_gone
-        self._roster = dispatcher.roster
+        self._roster, self._budget = dispatcher.roster, budget
 
     def handle(self, peer: bytes, message: object, now: float) -> None:
         roster = self._roster
@@ -81,7 +87,8 @@ class Hosts:
         elif not has_looked:
             self._outbox.append((peer, self._vetting.look()))
         else:
-            self._roster.hosts[join.host] = Host(join.host, name, join.place, peer)
+            self._roster.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
+            self._budget.memory += join.memory
             self._outbox.append((peer, Joined()))
             _log.info("The host %s has joined.", name)
 
@@ -122,6 +129,7 @@ class Hosts:
 
     def _remove(self, host: Host, how: str, now: float, is_lost: bool = True) -> None:
         del self._roster.hosts[host.id]
+        self._budget.memory -= host.memory
         self._roster.last_loss = f"The host {host.name} {how}."
         self._roster.lost += host.workers * is_lost
         _log.log(logging.WARNING if is_lost else logging.INFO, "%s Its work has been moved.", self._roster.last_loss)

@@ -14,7 +14,6 @@ _LATE, _KEEPING_UP = 3.0, 1.5
 """As multiples of the time that another host takes. A task may first have waited for one other."""
 _NEVER_LATE_SECONDS, _LATE_FOR_AN_UNTRIED_HOST = 0.05, 1.0
 _LONGEST_REST = 30.0
-_UNREACHABLE_SECONDS, _FIRST_SHUN, _LONGEST_SHUN = 2.0, 10.0, 300.0
 _MOST_HOMES = 1 << 16
 
 
@@ -44,7 +43,7 @@ class Placement:
 
     def for_session(self, session: Session, least_busy: Worker | None, now: float) -> Worker | None:
         """For its next task."""
-        avoided = self._avoided(session, now) if session.behind or session.shunned else ()
+        avoided = self._avoided(session, now)
         if session in self.heavy:
             own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._roster}
             fitting = [
@@ -58,15 +57,18 @@ class Placement:
         return self.least_busy(now, avoided) if least_busy and least_busy.host in avoided else least_busy
 
     def _avoided(self, session: Session, now: float) -> set[Host]:
-        """Never all of them."""
-        hosts = {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
-        shunned = {host for host, (until, _) in session.shunned.items() if now < until}
-        return next((avoided for avoided in (shunned | session.behind, shunned) if hosts - avoided), set())
+        return session.links.avoided(self._usable_hosts(now), now) if session.links else set()
+
+    def _usable_hosts(self, now: float) -> set[Host]:
+        return {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
 
     def give(self, task: Task, worker: Worker, now: float) -> None:
         task.weight = 0 if task.session in self.heavy else _LIGHT if task.session.is_light else _ORDINARY
         task.since = now
         worker.take(task)
+        task.session.links.used(worker.host, now)
+        if len(self._roster.hosts) > 1:  # Idle workers take turns, which spreads the buffers over the hosts.
+            self._roster.workers[worker.peer] = self._roster.workers.pop(worker.peer)
 
     def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, host = task.session, worker.host
@@ -105,7 +107,7 @@ class Placement:
             for task in list(worker.tasks.values()):
                 if now - task.since > _NEVER_LATE_SECONDS and not (task.was_moved or task.alone):
                     session = task.session
-                    for host in idle.keys() - {worker.host} - self._avoided(session, now):
+                    for host in [each for each in idle if each is not worker.host and not session.links.is_slow(each)]:
                         pace = session.pace.get(host)
                         if idle[host] and now - task.since > (_LATE * pace if pace else _LATE_FOR_AN_UNTRIED_HOST):
                             if pace and task.since >= worker.struck:
@@ -115,22 +117,19 @@ class Placement:
                             break
 
     def take_behind(self, session: Session, behind: Behind, now: float) -> list[Host]:
-        """Hosts that are behind get no more of the session's work. Returns those to give up waiting for."""
-        seconds: dict[Host, float] = {}
-        workers = {worker.hello.worker: worker for worker in self._roster} if behind else {}
-        for name, waited in behind:
+        """Returns the hosts whose pixels are to be made again elsewhere."""
+        workers = {worker.hello.worker: worker for worker in self._roster}
+        late: dict[Host, tuple[float, float]] = {}
+        for name, waited, silent in behind:
             if worker := workers.get(name):
-                seconds[worker.host] = max(waited, seconds.get(worker.host, 0))
-        session.behind = set(seconds)
-        given_up = [host for host, waited in seconds.items() if waited > _UNREACHABLE_SECONDS]
-        if not given_up or not session.behind <= self._avoided(session, now):
-            return []
-        for host in given_up:
-            until, last = session.shunned.get(host, (0, 0))
-            if now >= until:
-                rest = min(2 * last or _FIRST_SHUN, _LONGEST_SHUN)
-                session.shunned[host] = now + rest, rest
-        return given_up
+                before = late.get(worker.host, (waited, silent))
+                late[worker.host] = max(waited, before[0]), min(silent, before[1])
+        is_one_idle = any(not w.tasks and w.host not in late and w.is_usable(now) for w in workers.values())
+        for host, (waited, _) in late.items():
+            batches = sum(task.worker is not None and task.worker.host is host for task in session.tasks.values())
+            session.links.is_behind(host, waited, batches, is_one_idle, now)
+        hosts = self._usable_hosts(now)
+        return [host for host, (_, silent) in late.items() if session.links.give_up(host, silent, hosts, now)]
 
     def tick(self, now: float) -> None:
         for worker in self._roster:

@@ -18,6 +18,7 @@ class Host:
     place: str
     peer: bytes = b""
     """Its supervisor."""
+    memory: int = 0
     cache: CacheSize = dataclasses.field(default_factory=lambda: CacheSize(0, 0))
     workers: int = 0
     silent_ticks: int = 0

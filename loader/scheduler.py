@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from feedline.core.catalog import Catalog
 from feedline.core.diagnosis import WORKER_STAGES
-from feedline.core.errors import FeedlineError, ServiceError, shown
+from feedline.core.errors import FeedlineError, NoRoom, ServiceError, shown
 from feedline.core.messages import (
     AskRows,
     AskStatus,
@@ -57,7 +57,9 @@ class Scheduler:
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers)
         self.roster = self._dispatcher.roster
-        self._hosts = Hosts(self._outbox, self._dispatcher, Vetting(self._admission.datasets, versions), self._say_gone)
+        self._hosts = Hosts(
+            self._outbox, self._dispatcher, Vetting(self._admission.datasets, versions), budget, self._say_gone
+        )
         self._numbers = itertools.count(1)
         self._sessions: dict[bytes, Session] = {}
 
@@ -76,6 +78,7 @@ class Scheduler:
                 self._forget(session)
                 self._outbox.append((session.peer, Unknown(session.token)))
             else:
+                session.links.tick(now)
                 session.history.append((now, session.samples))
                 self._outbox.append((session.peer, Ping()))
         self._dispatcher.active = sum(now - each.heard < _ACTIVE_SECONDS for each in self._sessions.values())
@@ -139,10 +142,13 @@ class Scheduler:
                 dataset, portion = self._admission.admit(peer, request)
                 session = Session(next(self._numbers), peer, key, request, dataset, portion, self._budget, now)
                 self._dispatcher.grant(session)
-            except BaseException:
+            except BaseException as error:
                 self._budget.release(peer)
+                if isinstance(error, NoRoom) and request.is_resumed:
+                    return  # It asks again. After a restart, the hosts with the memory may not be back yet.
                 raise
             self._sessions[peer] = session
+            self._dispatcher.active += 1
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
         dataset, selection = session.dataset, session.portion.selection
         about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
@@ -158,7 +164,7 @@ class Scheduler:
         if isinstance(message, Bye):
             self._forget(session)
             return
-        if message.behind or session.behind:
+        if message.behind and len(self.roster.hosts) > 1:
             self._take_behind(session, message.behind, now)
         if isinstance(message, Want):
             session.ledger.add(len(WORKER_STAGES), message.seconds, now)

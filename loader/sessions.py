@@ -12,6 +12,7 @@ from feedline.core.messages import HELD_BATCHES, Assign, Done, Open, Values
 from feedline.core.spec import MAX_PREFETCH, errors_allowed, known_sample_bytes
 from feedline.loader.budget import Budget
 from feedline.loader.datasets import Dataset, Portion
+from feedline.loader.links import Links
 from feedline.loader.timeline import BLANK
 
 if TYPE_CHECKING:
@@ -43,10 +44,7 @@ class Session:
         self._granted_for: tuple[int, int] | None = None
         self.pace: dict[Host, float] = {}
         """The seconds that each has lately taken for a batch."""
-        self.behind: set[Host] = set()
-        """Those whose pixels are slow to reach the trainer."""
-        self.shunned: dict[Host, tuple[float, float]] = {}
-        """Those whose pixels did not reach it at all: until when, and for how long."""
+        self.links: Links[Host] = Links()
         self.spec_json = spec.to_json()
         self.tasks: dict[int, Task] = {}
         """By request, until the client has finished with it."""

@@ -34,7 +34,7 @@ def report(
                 "tasks": len(worker.tasks),
                 "batches": worker.batches,
             }
-            for worker in roster
+            for worker in sorted(roster, key=lambda worker: (worker.host.name, worker.hello.pid))
         ],
         "workers_lost": roster.lost,
         "hosts": [

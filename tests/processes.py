@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import pytest
 
 import feedline
 from feedline.client.status import fetch_status
+from feedline.core.keys import given
 
 COMMAND = [sys.executable, "-P", "-m", "feedline"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and memfd")
@@ -80,33 +82,40 @@ def isolated(*flags):
     pytest.skip(f"this user cannot run: {' '.join(command)}")
 
 
-class Daemon:
-    """`feedline serve`, once it has said that it is ready."""
+class Service:
+    """One of our commands that runs on, once it has printed a line with this word."""
 
-    def __init__(self, *arguments, **keywords):
-        self.process = subprocess.Popen(
-            [*COMMAND, "serve", *map(str, arguments)], stdout=subprocess.PIPE, text=True, **keywords
-        )
+    def __init__(self, word, *arguments, prefix=(), **keywords):
+        command = [*prefix, *COMMAND, *map(str, arguments)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **keywords)
         self.line = self.process.stdout.readline()
-        assert "ready" in self.line
-        self.address = self.line.split()[-1]
+        assert word in self.line
+
+    def stop(self):
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            self.process.wait(20)
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+
+
+class Daemon(Service):
+    """`feedline serve`. `keys` is a folder of them."""
+
+    def __init__(self, *arguments, keys=None, **keywords):
+        super().__init__("ready", "serve", *arguments, *(["--key", keys] if keys else []), **keywords)
+        self.address, self.keys = self.line.split()[-1], keys
 
     def connect(self, dataset=None, **options):
-        return feedline.connect(self.address, dataset, **options)
+        return feedline.connect(self.address, dataset, **{"key": self.keys} | options)
 
     def status(self):
-        return fetch_status(self.address, 30)
+        return fetch_status(self.address, 30, self.keys and given(self.keys, self.address, "loader"))
 
     def worker_pids(self):
         return [worker["pid"] for worker in self.status()["workers"]]
 
     def wait_until_idle(self):
         wait_until(lambda: not any(client["pending"] for client in self.status()["clients"]))
-
-    def stop(self):
-        self.process.terminate()
-        try:
-            self.process.wait(20)
-        finally:
-            self.process.kill()
-            self.process.stdout.close()

@@ -46,3 +46,12 @@ def test_a_state_of_version_1_goes_on_with_the_samples_that_were_next(tmp_path, 
     with feedline.load(tmp_path, batch_size=10, seed=7, workers=1) as stream:
         stream.load_state_dict(json.loads((STORED / f"state-1-of-{samples}.json").read_text()))
         assert (stream.epoch, rows([next(iter(stream))])) == (3, next_rows)
+
+
+def test_keys_of_version_1(serve, pets, tmp_path):
+    """They were made for this test, and guard nothing."""
+    for file in (STORED / "keys-1").iterdir():
+        (tmp_path / file.name).touch(0o600)
+        (tmp_path / file.name).write_bytes(file.read_bytes())
+    with serve(pets.folder, "--workers", 0, keys=tmp_path).connect(batch_size=8) as stream:
+        assert stream.classes == ["cat", "dog"]

@@ -41,7 +41,7 @@ def work_for(
     with sockets.Context() as context:
         while True:
             with sockets.dial(context, address, key, immediate=True) as loader:
-                join = Join(secrets.token_hex(8), platform.node(), machine.place(), own, 0, [])
+                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.usable_memory(), own, 0, [])
                 to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
                 _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:

@@ -25,16 +25,25 @@ class Outlet:
         for peer, key, data in sockets.requests(self.socket, with_keys=bool(self.key)):
             with contextlib.suppress(wire.Malformed, zmq.ZMQError):
                 if isinstance(fetch := wire.decode(data), Fetch):
-                    frames: list[bytes | memoryview] = [peer, wire.encode(Pixels(fetch.request))]
-                    for job in jobs:
-                        if (slot := job.assembly.slot) and slot.name == fetch.slot and self._may_have(key, job):
-                            job.fetches += 1
-                            pixels = slot.bytes[: fields.extent(job.assembly.fields())].data
-                            frames += [pixels[at : at + FRAME_BYTES] for at in range(0, len(pixels), FRAME_BYTES)]
-                    self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
+                    self._answer(peer, fetch, next((job for job in jobs if self._may_have(key, fetch, job)), None))
 
-    def _may_have(self, key: str, job: Job) -> bool:
-        return job.fetches < _MOST_FETCHES and (not self.key or key == job.assign.key)
+    def _answer(self, peer: bytes, fetch: Fetch, job: Job | None) -> None:
+        if job is None or job.assembly.slot is None:
+            sockets.send_to(self.socket, peer, wire.encode(Pixels(fetch.request, 0)))
+            return
+        job.fetches += 1
+        pixels = job.assembly.slot.bytes[: fields.extent(job.assembly.fields())].data
+        for at in range(0, len(pixels), FRAME_BYTES):
+            frames: list[bytes | memoryview] = [
+                peer,
+                wire.encode(Pixels(fetch.request, at)),
+                pixels[at : at + FRAME_BYTES],
+            ]
+            self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
+
+    def _may_have(self, key: str, fetch: Fetch, job: Job) -> bool:
+        is_it = job.assembly.slot is not None and job.assembly.slot.name == fetch.slot
+        return is_it and job.fetches < _MOST_FETCHES and (not self.key or key == job.assign.key)
 
 
 @contextlib.contextmanager

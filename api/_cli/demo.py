@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline import _opening
 from feedline._cli import display
+from feedline.core.errors import OptionError, shown
 
 _COLORS = {"blue": (40, 90, 220), "green": (50, 190, 80), "red": (220, 50, 40)}
 _IMAGES, _EPOCHS = 768, 10
@@ -21,8 +22,12 @@ _CODE = """\
 
 
 @click.command()
-def demo() -> None:
+@click.option("--save", metavar="DIR", help="Only write the images, into this new or empty folder.")
+def demo(save: str | None) -> None:
     """Make a small image set, start a daemon, consume it from a loop and print the rate."""
+    if save is not None:
+        _save(Path(save))
+        return
     with tempfile.TemporaryDirectory(prefix="feedline-demo-") as folder:
         _draw_images(Path(folder))
         click.echo(f"Made {_IMAGES} JPEGs of 160×320 in {len(_COLORS)} class folders. Running:\n\n{_CODE}")
@@ -45,6 +50,17 @@ def demo() -> None:
     )
     click.echo(f"{stats['cache_hits'] / stats['samples']:.0%} of them came from the cache that the first epoch filled.")
     click.echo('\nFor the rate on your own data, run "feedline bench FOLDER".')
+
+
+def _save(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise OSError(0, "it is not empty")
+        _draw_images(folder)
+    except OSError as error:
+        raise OptionError(f"Cannot save images in {shown(folder)}: {error.strerror}. Name a new folder.") from None
+    click.echo(f"Made {_IMAGES} JPEGs in {len(_COLORS)} class folders in {shown(folder)}.")
 
 
 def _draw_images(folder: Path) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-_DECIMALS = {"": 0, "MB": 0}
+_DECIMALS = {"": 0, "MB": 0, "%": 0, "/s": 0}
 
 
 @dataclass(frozen=True)

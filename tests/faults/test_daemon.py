@@ -142,7 +142,7 @@ def test_nonsense_at_a_workers_socket_gets_no_pixels(serve, pets, short_folder):
         raw.connect(f"ipc://{outlet}")
         for frames in ([b""], [b"\xc1", b"x"], [wire.encode(m.Ping())], [wire.encode(m.Fetch(1, "a guess"))]):
             raw.send_multipart(frames)
-        assert raw.recv_multipart() == [wire.encode(m.Pixels(1))]
+        assert raw.recv_multipart() == [wire.encode(m.Pixels(1, 0))]
         assert len(rows(stream)) == 50
     assert daemon.status()["workers_lost"] == 0
 
