@@ -10,6 +10,8 @@ from feedline.core import scaling
 from feedline.core.spec import Spec, pixel_type
 
 _VALUES_AT_ONCE = 1 << 16  # As float32, they stay in the processor's second cache between the steps.
+_LONGEST_ROW = 1 << 14
+_Parts = list[tuple[NDArray[Any], NDArray[Any]]]
 
 
 class Finisher:
@@ -24,42 +26,37 @@ class Finisher:
             self._spec.normalize, self._scaling, levels.shape[1 if is_planar else 3] // self._spec.stack
         )
         out = self.buffers.take(levels.size * self._dtype.itemsize).view(self._dtype).reshape(levels.shape)
-        # Rows of values, and for each the channel of every value in it, as a cycle.
-        if scaling.is_uniform(self._scaling):
-            length, cycle = levels[0].size, [np.array(0)]
-        elif is_planar:
-            length, cycle = levels[0, 0].size, list(map(np.array, range(3)))
+        # The batch is taken as rows. `cycle` has the channels of a row's values, for as many rows as differ in them.
+        cycle = [np.array(0)]
+        if is_planar:
+            length = levels[0, 0].size
+            cycle = cycle if scaling.is_uniform(self._scaling) else list(map(np.array, range(3)))
         else:
-            length, cycle = levels[0, 0].size, [np.arange(levels[0, 0].size) % 3]
-        shape, rows = (-1, len(cycle), length), max(1, _VALUES_AT_ONCE // length)
-        source, target = levels.reshape(shape), out.reshape(shape)
-        scratch = np.empty((rows, length), np.float32 if self._dtype == np.float32 else np.intp)
-        steps = self._in_single if self._dtype == np.float32 else self._by_table
+            height, length = len(levels[0]), levels[0, 0].size  # NumPy has a cost for each row, so they are joined.
+            length *= max(each for each in range(1, max(1, _LONGEST_ROW // length) + 1) if height % each == 0)
+            cycle = cycle if scaling.is_uniform(self._scaling) else [np.arange(length) % 3]
+        source, target = (each.reshape(-1, len(cycle), length) for each in (levels, out))
+        step = max(1, _VALUES_AT_ONCE // length)
+        parts = [slice(start, start + step) for start in range(0, len(source), step)]
+        finish = self._in_single if self._dtype == np.float32 else self._by_table
         for phase, channels in enumerate(cycle):
-            steps(source[:, phase], channels, scratch, target[:, phase])
+            finish([(source[part, phase], target[part, phase]) for part in parts], channels)
         return out
 
-    def _in_single(
-        self, source: NDArray[Any], channels: NDArray[Any], scratch: NDArray[Any], target: NDArray[Any]
-    ) -> None:
+    def _in_single(self, parts: _Parts, channels: NDArray[Any]) -> None:
         centre, spread = self._scaling[0][channels], self._scaling[1][channels]
         is_centred = bool(np.any(centre))
-        for start in range(0, len(source), len(scratch)):
-            part = slice(start, start + len(scratch))
-            values = scratch[: len(source[part])]
-            values[...] = source[part]
+        for levels, values in parts:
+            values[...] = levels
             if is_centred:
                 values -= centre
-            np.divide(values, spread, out=target[part])
+            values /= spread
 
-    def _by_table(
-        self, source: NDArray[Any], channels: NDArray[Any], scratch: NDArray[Any], target: NDArray[Any]
-    ) -> None:
+    def _by_table(self, parts: _Parts, channels: NDArray[Any]) -> None:
         """NumPy converts to float16 several times slower than it looks a value up."""
         centre, spread = self._scaling[:, :, None]
         with np.errstate(over="ignore"):
             table = ((np.arange(256, dtype=np.float32) - centre) / spread).astype(self._dtype).ravel()
-        for start in range(0, len(source), len(scratch)):
-            part = slice(start, start + len(scratch))
-            places = np.add(source[part], 256 * channels, out=scratch[: len(source[part])], dtype=np.intp)
-            table.take(places, out=target[part], mode="wrap")
+        starts = np.array(256 * channels, np.uint16, ndmin=1)
+        for levels, values in parts:
+            table.take(levels + starts if starts.any() else levels, out=values, mode="wrap")
