@@ -5,6 +5,8 @@ import sys
 import warnings
 from collections.abc import Collection
 
+from feedline.core import urls
+
 
 class FeedlineError(Exception):
     """The base of every error that Feedline raises."""
@@ -28,6 +30,10 @@ class FeedlineWarning(UserWarning):
 
 class BadSample(DataError):
     """A missing file or bad content: all that `on_error` may pass over. The text continues the file's name."""
+
+
+class Unavailable(DataError):
+    """Storage cannot be used at all just now, whichever object is asked for."""
 
 
 class MixedSizes(OptionError):
@@ -74,13 +80,17 @@ def too_many_errors(allowed: int, example: str) -> DataError:
     )
 
 
+def has_changed(archive: bytes) -> DataError:
+    return DataError(f"{shown(archive)} has changed since it was indexed. Load or serve it again.")
+
+
 def shown(path: str | bytes | os.PathLike[str]) -> str:
-    """A name that is safe to print: control characters and undecodable bytes appear as escapes."""
+    """A name that is safe to print: control characters and undecodable bytes appear as escapes, and secrets not."""
     try:
         text = os.fsencode(path).decode(errors="backslashreplace")
     except UnicodeEncodeError:
         text = str(path)
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in urls.redacted(text))
 
 
 def listed(things: Collection[object], most: int = 20) -> str:

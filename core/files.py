@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import urls
+from feedline.core.errors import shown_bytes
 from feedline.core.texts import Rows, Texts, decoded, encoded
 
 EXTENSIONS = (
@@ -19,6 +21,8 @@ WHOLE_FILE, ABSENT = -1, -2
 """In place of a length."""
 UNCHECKED = -1
 """In place of a checksum."""
+MAX_FILE_BYTES = 1 << 30
+TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
 _GROUP = 1 << 16
 _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
@@ -27,7 +31,7 @@ Listed = tuple[list[tuple[bytes, bytes, int, bytes]], bytes, bytes]
 
 
 def has_image_extension(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
+    return (urls.without_query(name) if "?" in name else name).lower().endswith(EXTENSIONS)
 
 
 def edition(status: os.stat_result) -> int:
@@ -41,7 +45,7 @@ def could_be_copies(one: int, other: int) -> bool:
 
 
 class Home(NamedTuple):
-    """The folder that names are relative to, or the archive that they are members of."""
+    """The folder that names are relative to, or the archive that they are members of. Either may be a URL."""
 
     path: bytes
     origin: bytes = b""
@@ -64,6 +68,10 @@ class Locator(NamedTuple):
     def path(self) -> bytes:
         return self.archive.path if self.archive else self.name
 
+    @property
+    def is_remote(self) -> bool:
+        return urls.is_url(os.fsdecode(self.path))
+
 
 @dataclasses.dataclass(frozen=True)
 class Files:
@@ -84,8 +92,13 @@ class Files:
         """Raises `ValueError` if one cannot be a file's."""
         # Names are kept relative to the folder that they share, so a dataset is the same wherever it is mounted.
         first = min(paths, default="") or min(filter(None, paths), default="")
-        shared = os.path.commonprefix([first, max(paths, default="")])  # noqa: RUF071 (cut back to a slash below)
+        last = max(paths, default="")
+        if urls.unwrapped(first) != first:
+            return cls.of_paths(list(map(urls.unwrapped, paths)))
+        shared = urls.without_query(os.path.commonprefix([first, last]))  # noqa: RUF071 (cut back to a slash below)
         shared = shared[: shared.rfind("/") + 1]
+        if len(shared) < len(urls.split(first)[0]):  # URLs that share no bucket or host stay whole.
+            shared = ""
 
         def groups() -> Iterator[list[str]]:
             cut = len(shared)
@@ -97,7 +110,7 @@ class Files:
         if not can_be_a_name(shared + "/"):
             raise ValueError("it holds a zero byte")
         root = os.path.expanduser(shared)
-        home = Home(os.fsencode(root if os.path.isabs(root) else os.path.join(os.getcwd(), root)))
+        home = Home(os.fsencode(root if os.path.isabs(root) or urls.is_url(root) else os.path.join(os.getcwd(), root)))
         return cls((home,), Texts.of(groups()), is_loose=True)
 
     @classmethod
@@ -133,7 +146,19 @@ class Files:
         return located(self.listed(rows)) if len(rows) else []
 
     def path(self, row: int) -> bytes:
-        return self.locators(np.array([row]))[0].name
+        """To show, and so without the secrets that a URL may have."""
+        return os.fsencode(urls.redacted(os.fsdecode(self.locators(np.array([row]))[0].name)))
+
+    @property
+    def digest(self) -> str:
+        """Of the names. In a list of web addresses, escapes and signatures do not make the data another."""
+        if not self._is_list_on_the_web:
+            return self.names.digest
+        return Texts.of(list(map(_on_disk, decoded(block))) for block in self.names.blocks()).digest
+
+    @property
+    def _is_list_on_the_web(self) -> bool:
+        return self.is_loose and all(urls.is_web(os.fsdecode(home.path)) for home in self.homes)
 
     def tolist(self) -> list[str]:
         groups = (np.arange(start, min(start + _GROUP, len(self))) for start in range(0, len(self), _GROUP))
@@ -146,12 +171,27 @@ class Files:
             return
         rows = np.arange(len(self)) if rows is None else rows
         for start in range(0, len(rows), _GROUP):
-            paths = (os.path.normpath(each.name) for each in self.locators(rows[start : start + _GROUP]))
-            yield [b"/".join(path.rsplit(b"/", 2)[-2:]) for path in paths]
+            paths = [each.name for each in self.locators(rows[start : start + _GROUP])]
+            if self._is_list_on_the_web:
+                paths = [encoded(_on_disk(path)) for path in decoded(paths)]
+            yield [b"/".join(os.path.normpath(path).rsplit(b"/", 2)[-2:]) for path in paths]
+
+
+def _on_disk(part: str) -> str:
+    return urls.name_on_disk(part).replace("\0", "%00")
 
 
 def located(listed: Listed) -> list[Locator]:
     """A row whose cell was empty gets an empty name."""
+    files = _in_their_homes(listed)
+    if b"://" in listed[1]:  # A name that is a URL stands for itself, as one that starts with a slash does.
+        for at, name in enumerate(decoded(listed[1].split(b"\0"))):
+            if urls.is_url(name) and not files[at].archive:
+                files[at] = Locator(encoded(urls.unwrapped(name)))
+    return files
+
+
+def _in_their_homes(listed: Listed) -> list[Locator]:
     homes, names = [Home(*home) for home in listed[0]], listed[1].split(b"\0")
     starts = [os.path.join(home.origin or home.path, b"") for home in homes]
     if not listed[2]:
@@ -165,6 +205,11 @@ def located(listed: Listed) -> list[Locator]:
         else Locator(starts[home] + name, homes[home], offset, length, checksum)
         for name, (home, offset, length, checksum) in zip(names, places, strict=True)
     ]
+
+
+def has_urls(listed: Listed) -> bool:
+    """False only if all are on a disk."""
+    return b"://" in listed[1] or any(b"://" in home[0] for home in listed[0])
 
 
 def is_pinned(listed: Listed) -> bool:

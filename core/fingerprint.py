@@ -11,10 +11,11 @@ from typing import Self
 import numpy as np
 
 from feedline.core.catalog import Catalog
-from feedline.core.files import Files, Locator
+from feedline.core.files import Locator
 from feedline.core.texts import Rows
 
 _PROBES, _PROBE_BYTES = 64, 4096
+_NOTHING = b"", 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +39,14 @@ class Fingerprint:
     def of(cls, catalog: Catalog) -> Self:
         """Saved states hold this, so it must stay the same for the same data in every release."""
         first = catalog.first if catalog.images else None
-        digest = hashlib.sha256(b"" if first is None else first.names.digest.encode())
+        digest = hashlib.sha256(b"" if first is None else first.digest.encode())
         for name, column in sorted(catalog.columns.items()):
             if column is not first:
                 digest.update(name.encode(errors="surrogatepass") + b"\0")
                 if isinstance(column, np.ndarray):
                     digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
                 else:
-                    digest.update((column.names if isinstance(column, Files) else column).digest.encode())
+                    digest.update(column.digest.encode())
         files = [] if first is None else first.locators(probed_rows(len(catalog)))
         return cls(digest.hexdigest()[:32], tuple(probes_of(files)))
 
@@ -61,17 +62,30 @@ def probed_rows(samples: int) -> Rows:
 
 def probes_of(files: Sequence[Locator]) -> list[str]:
     """Equal on two hosts that see the same files."""
-    return list(map(_probe, files))
+    middles = dict.fromkeys(files, _NOTHING)
+    if remote := [file for file in files if file.is_remote]:
+        from feedline.core.storage import probing
+
+        middles |= {file: found for file, found in zip(remote, probing.middles(remote, _span), strict=True) if found}
+    return [_checksum(*(middles[file] if file.is_remote else _middle(file))) for file in files]
 
 
-def _probe(file: Locator) -> str:
-    """A checksum of the file's middle; nothing if it has no content to read."""
+def _checksum(middle: bytes, size: int) -> str:
+    """Nothing for a file that has no content to read."""
+    return hashlib.sha256(middle + b"%d" % size).hexdigest()[:6] if size else ""
+
+
+def _span(size: int) -> tuple[int, int]:
+    length = min(size, _PROBE_BYTES)
+    return (size - length) // 2, length
+
+
+def _middle(file: Locator) -> tuple[bytes, int]:
     with contextlib.suppress(OSError):
         status = os.stat(file.path)
         size = file.length if file.archive else status.st_size
         if stat.S_ISREG(status.st_mode) and size > 0:
             with open(file.path, "rb", buffering=0) as opened:
-                length = min(size, _PROBE_BYTES)
-                middle = os.pread(opened.fileno(), length, file.offset + (size - length) // 2)
-            return hashlib.sha256(middle + b"%d" % size).hexdigest()[:6]
-    return ""
+                start, length = _span(size)
+                return os.pread(opened.fileno(), length, file.offset + start), size
+    return _NOTHING

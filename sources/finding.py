@@ -7,8 +7,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from feedline.core import urls
 from feedline.core.files import Files, has_image_extension
-from feedline.sources import cells, text
+from feedline.sources import cells, filesystem, text
 
 _MOST_FOLDERS = 20_000
 _PROBES = 64
@@ -26,6 +27,14 @@ def files(name: str, written: Sequence[str], root: str, where: cells.Where) -> F
     # `texts` has the words for a zero byte.
     paths = _Finder(root).mended(paths) if len(paths) == len(written) else list(written)
     return Files.under(root, cells.texts(name, paths, where))
+
+
+def by_url(name: str, written: Sequence[str], root: str, where: cells.Where) -> Files:
+    """A column that is all URLs is like a list of them: its data stays the same when it moves to another bucket."""
+    if all(map(urls.is_url, filter(None, written))):
+        with contextlib.suppress(ValueError):  # `files` has the words for a zero byte.
+            return Files.of_paths(list(written))
+    return files(name, written, root, where)
 
 
 def by_base_name(name: str, written: Sequence[str], root: str, folder: str, where: cells.Where) -> Files:
@@ -58,8 +67,11 @@ class _Finder:
         folders = {path[:cut] for path, cut in zip(paths, parts, strict=True)}
         # Listing folders costs far less than looking for each file, unless nearly each has its own.
         probes = (os.path.join(self._root, path) for path in paths[:: len(paths) // _PROBES + 1])
-        if len(folders) > _MOST_FOLDERS and all(map(os.path.lexists, probes)):
+        is_remote = urls.is_url(self._root)
+        if len(folders) > _MOST_FOLDERS and (is_remote or all(map(os.path.lexists, probes))):
             return paths
+        if is_remote:
+            filesystem.survey().glance(filter(None, map(self._url_of, folders)))
         real = {folder: self.folder(folder) for folder in folders}
         # Two folders on another machine are never one here.
         claims = collections.Counter(here for _, here in {(_folded(there), here) for there, here in real.items()})
@@ -75,8 +87,16 @@ class _Finder:
         if folder not in self._entries:
             self._entries[folder] = set()
             with contextlib.suppress(OSError, ValueError):
-                self._entries[folder] = set(os.listdir(os.path.join(self._root, folder) or "."))
+                if url := self._url_of(folder):
+                    self._entries[folder] = filesystem.survey().names(url)
+                else:
+                    self._entries[folder] = set(os.listdir(os.path.join(self._root, folder) or "."))
         return self._entries[folder]
+
+    def _url_of(self, folder: str) -> str | None:
+        """Of a folder below a manifest that is at a URL itself. A cell that is a whole URL is taken as written."""
+        path = os.path.join(self._root, folder)
+        return path if urls.is_url(path) and "://" not in folder else None
 
     def entry(self, folder: str, name: str) -> str | None:
         """It may differ in letter case or accents' encoding, or have an image's extension that was left out."""
@@ -106,7 +126,8 @@ class _Finder:
         return below
 
     def _exists(self, folder: str) -> bool:
-        return os.path.isdir(os.path.join(self._root, folder))
+        url = self._url_of(folder)
+        return filesystem.survey().has_names(url) if url else os.path.isdir(os.path.join(self._root, folder))
 
 
 def _unique(names: list[tuple[str, str]]) -> dict[str, str | None]:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from feedline.core import urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown, warn
-from feedline.core.files import EXTENSIONS, Files
+from feedline.core.files import EXTENSIONS, Files, has_image_extension
 from feedline.core.texts import Texts
+from feedline.sources import filesystem
 from feedline.sources.paths import is_hidden
 
 
@@ -19,7 +21,7 @@ class NoImages(DataError):
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
-    root = os.path.realpath(path)
+    root = filesystem.real(path)
     folders, loose = listing(root)
     classes = [name for name in folders if not _leads_back(root, name)]
     counts = [0] * len(classes)
@@ -53,6 +55,9 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
 
 def entries(folder: str, most: int | None = None) -> list[str]:
     """The names of whatever is not hidden, in no order."""
+    if urls.is_url(folder):
+        names = itertools.chain(*filesystem.survey().listing(folder))
+        return list(itertools.islice(itertools.filterfalse(is_hidden, names), most))
     try:
         with os.scandir(folder) as found:
             return list(itertools.islice((entry.name for entry in found if not is_hidden(entry.name)), most))
@@ -81,6 +86,10 @@ def _unlistable(folder: str, error: OSError) -> DataError:
 
 def listing(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's subfolders and of its images."""
+    if urls.is_url(folder):
+        found = filesystem.survey().listing(folder)
+        visible = itertools.filterfalse(is_hidden, found.folders)
+        return sorted(visible), sorted(name for name in found.files if name[0] != "." and has_image_extension(name))
     folders, images = [], []
     try:
         with os.scandir(folder) as entries:
@@ -103,10 +112,10 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
 
 def walk(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
     """Each folder from `start` down, as a relative prefix, with its images. It follows links, but not in a loop."""
-    pending: list[tuple[str, tuple[str, ...]]] = [(start, (os.path.realpath(root),))]
+    pending: list[tuple[str, tuple[str, ...]]] = [(start, (filesystem.real(root),))]
     while pending:
         below, above = pending.pop()
-        real = os.path.realpath(os.path.join(root, below))
+        real = filesystem.real(os.path.join(root, below))
         if not below or not any(_contains(real, folder) for folder in above):
             folders, images = listing(real)
             yield below, images
@@ -118,4 +127,4 @@ def _contains(outer: str, inner: str) -> bool:
 
 
 def _leads_back(root: str, name: str) -> bool:
-    return _contains(os.path.realpath(os.path.join(root, name)), root)
+    return _contains(filesystem.real(os.path.join(root, name)), root)

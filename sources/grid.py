@@ -6,10 +6,10 @@ import dataclasses
 import functools
 import io
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from feedline.core import urls
 from feedline.core.errors import DataError, shown
 from feedline.core.files import EXTENSIONS, has_image_extension
 from feedline.sources import cells, headers
@@ -41,7 +41,7 @@ class Grid:
 
 def read(path: str, text: str, width: int | None = None, mend: Mend | None = None) -> Grid:
     """`width` is the number of columns if there is no header; by default, as many as the first row has."""
-    folder, start = os.path.dirname(path), text[: 1 << 17]
+    folder, start = urls.folder_of(path), text[: 1 << 17]
     start = start if len(start) == len(text) else start[: start.rfind("\n") + 1]
     separator = max([*_SEPARATORS, SPACE], key=lambda each: _fitness(_first_rows(start, each), each, folder))
     if separator == SPACE:

@@ -3,22 +3,25 @@
 import os
 import re
 
+from feedline.core import urls
 from feedline.core.errors import shown, warn
 from feedline.core.files import has_image_extension
-from feedline.sources import cells
+from feedline.sources import cells, filesystem
 
 IMAGE_NAMES = re.compile(
     r"(image|img|file|photo|picture|frame)s?[ _-]?(path|name|file|filename|id)?s?|(rel(ative)?|full)?[ _-]?paths?|fname"
 )
 LABEL_NAMES = ("label", "labels", "class", "class_name", "class name", "category", "target")
 _LIKE_A_PATH = re.compile(r"\\|\w\.(?!csv|tsv|txt|xls)[a-z]{3,4}$", re.IGNORECASE)
+_USUAL_ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPEG")
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
 
 
 def exists(cell: str, folder: str) -> bool:
     path = os.path.join(folder, cell.replace("\\", "/"))
-    return bool(cell) and any(os.path.isfile(path + ending) for ending in ("", ".jpg", ".png", ".jpeg", ".JPEG"))
+    is_file = filesystem.survey().is_listed_as_a_file if urls.is_url(path) else os.path.isfile
+    return bool(cell) and "://" not in cell and any(is_file(path + ending) for ending in _USUAL_ENDINGS)
 
 
 def names_an_image(cell: str, folder: str) -> bool:
@@ -27,7 +30,7 @@ def names_an_image(cell: str, folder: str) -> bool:
 
 def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[str] | None, int | None]:
     """The header, if there is one, and how many rows come before the data; None if no row names an image."""
-    rows, folder = [row for _, row in lines], os.path.dirname(path)
+    rows, folder = [row for _, row in lines], urls.folder_of(path)
     data = next((at for at, row in enumerate(rows) if any(map(has_image_extension, row))), None)
     least = min(2, max((sum(map(bool, row)) for row in rows[data or 0 :]), default=0))
     for at, row in enumerate(rows[:data]):

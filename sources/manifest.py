@@ -1,33 +1,33 @@
 """A list of images with their labels: CSV, TSV, JSON Lines, or `path label` lines."""
 
 import collections
-import os
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.core import urls
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
 from feedline.core.texts import Texts
-from feedline.sources import cells, finding, grid, headers, records, text
+from feedline.sources import cells, filesystem, finding, grid, headers, records, text
 
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson")
 _PROBES = 32
 
 
 def is_named_so(path: str) -> bool:
-    return path.lower().endswith(ENDINGS) and os.path.isfile(path)
+    return urls.without_query(path).lower().endswith(ENDINGS) and filesystem.is_file(path)
 
 
 def recognizes(path: str) -> bool:
-    return is_named_so(path) or (os.path.isfile(path) and "\0" not in text.read(path, 4096))
+    return is_named_so(path) or (filesystem.is_file(path) and "\0" not in text.read(path, 4096))
 
 
 def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
-    content, root = text.read(path), os.path.realpath(os.path.dirname(path))
+    content, root = text.read(path), filesystem.real(urls.folder_of(path))
     if records.is_json(content) or (content.strip() and path.lower().endswith((".jsonl", ".ndjson"))):
         values, lines = records.read(path, content)
         sheet = grid.Grid(path, list(values), [], lines)
@@ -55,7 +55,8 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
             f"{sheet.where(paths[images[0]].index(''))} names no image in {names[images[0]]!r}. Fill it in, or "
             "remove the row."
         )
-    made: dict[str, Column] = {names[at]: finding.files(names[at], paths[at], root, sheet.where) for at in images}
+    find = finding.by_url if urls.is_url(paths[images[0]][0]) else finding.files
+    made: dict[str, Column] = {names[at]: find(names[at], paths[at], root, sheet.where) for at in images}
     if has_image_extension(paths[images[0]][0]) and not headers.names_an_image(last := paths[images[0]][-1], root):
         warn(f"{sheet.where(-1)} is taken as a sample, though {last[:60]!r} is no image. If it is a total, remove it.")
     label = next((name for name in headers.LABEL_NAMES if name in names and name not in made), None)

@@ -8,6 +8,7 @@ from typing import Any
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError
 from feedline.core.files import Files, can_be_a_name, has_image_extension
+from feedline.sources import filesystem
 
 
 def is_hidden(name: str) -> bool:
@@ -15,7 +16,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_image_file(path: str) -> bool:
-    return has_image_extension(path) and os.path.isfile(path)
+    return has_image_extension(path) and filesystem.is_file(path)
 
 
 def read(texts: list[Any]) -> Catalog:

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from feedline.core import urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
 from feedline.core.files import Files
 from feedline.core.texts import Texts
-from feedline.sources import folder
+from feedline.sources import filesystem, folder
 
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}", re.ASCII)
@@ -17,7 +18,7 @@ _MOST_SPELLINGS = 10_000_000
 
 
 def has_wildcard(path: str) -> bool:
-    return _WILDCARD.search(path) is not None
+    return _WILDCARD.search(urls.split(urls.without_query(path))[1]) is not None
 
 
 def is_pattern(path: str) -> bool:
@@ -40,33 +41,59 @@ def spelled_out(pattern: str) -> list[str]:
 
 def images(pattern: str, on_found: Callable[[int], None]) -> Catalog | None:
     # Names are relative to the part with no wildcard, which stays the same when more files come to match.
-    fixed = re.split(r"[*?[{]", pattern)[0]
-    fixed = re.sub("/+", "/", fixed[: fixed.rfind("/") + 1])
+    fixed = _fixed_folder(pattern)
     found: set[str] = set()
     for matches in _matches_of(pattern, lambda path: folder.listing(path)[1]):
         found.update(match[len(fixed) :] for match in matches)
         on_found(len(matches))
     if not found:
         return None
-    root = fixed if os.path.isabs(fixed) else os.path.join(os.getcwd(), fixed)
+    root = fixed if os.path.isabs(fixed) or urls.is_url(fixed) else os.path.join(os.getcwd(), fixed)
     return Catalog({"image": Files.under(root, Texts.of([sorted(found)]))})
+
+
+def _fixed_folder(pattern: str) -> str:
+    root, rest = urls.split(pattern)
+    if "{" in root:  # Several buckets or hosts share no folder.
+        return ""
+    fixed = re.split(r"[*?[{]", rest)[0]
+    return _tidied(root + fixed[: fixed.rfind("/") + 1])
+
+
+def _tidied(path: str) -> str:
+    """Without doubled slashes."""
+    plain = urls.without_query(path)
+    root, rest = urls.split(plain)
+    return root + re.sub("/+", "/", rest.lstrip("/") if root else rest) + path[len(plain) :]
 
 
 def others(pattern: str) -> list[str]:
     """Files of any kind, and folders."""
     found = {match for matches in _matches_of(pattern.rstrip("/"), folder.entries) for match in matches}
-    return sorted(filter(os.path.isdir, found) if pattern.endswith("/") else found)
+    return sorted(filter(filesystem.is_folder, found) if pattern.endswith("/") else found)
 
 
 def _matches_of(pattern: str, candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    for each in spelled_out(pattern):
-        parts = [part for part in each.split("/") if part] + ([""] if each.endswith("/") else [])
+    spellings = spelled_out(pattern)
+    if urls.is_url(pattern):
+        _list_ahead(list(map(_tidied, filter(has_wildcard, spellings))))
+    for each in spellings:
+        root, rest = urls.split(each)
+        parts = [part for part in rest.split("/") if part] + ([""] if each.endswith("/") else [])
         if parts[-1:] == ["**"]:
             parts.append("*")
         if not has_wildcard(each):
-            yield [re.sub("/+", "/", each)]  # Named outright, so it is not passed over if it is missing.
+            yield [_tidied(each)]  # Named outright, so it is not passed over if it is missing.
         else:
-            yield from _matches("/" if os.path.isabs(each) else "", parts, candidates)
+            yield from _matches(root or "/" * os.path.isabs(each), parts, candidates)
+
+
+def _list_ahead(globs: list[str]) -> None:
+    """Matching goes folder by folder, which must not take a request for each."""
+    starts = {glob: _fixed_folder(glob) for glob in globs}
+    deep = {start for glob, start in starts.items() if "/" in glob[len(start) :] or glob.endswith("**")}
+    filesystem.expect(deep, deep=True)
+    filesystem.expect(starts.values(), deep=False)
 
 
 def _matches(prefix: str, parts: list[str], candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
@@ -75,9 +102,9 @@ def _matches(prefix: str, parts: list[str], candidates: Callable[[str], list[str
     if part == "**":
         for below, _ in folder.walk(prefix or ".", ""):
             yield from _matches(prefix + below, rest, candidates)
-    elif rest and (not has_wildcard(part) or os.path.isdir(prefix + part)):
+    elif rest and (not has_wildcard(part) or filesystem.is_folder(prefix + part)):
         yield from _matches(f"{prefix}{part}/", rest, candidates)
-    elif not os.path.isdir(prefix or "."):
+    elif not filesystem.is_folder(prefix or "."):
         return
     elif rest:
         for name in fnmatch.filter(folder.listing(prefix or ".")[0], part):

@@ -15,7 +15,7 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import UNCHECKED, Files, Home, edition
 from feedline.core.texts import Texts
-from feedline.sources import cells, folder, joining, shards, tar, unpacking, unpickling
+from feedline.sources import cells, filesystem, folder, joining, shards, tar, unpacking, unpickling
 
 ENDINGS = (".pkl", ".pickle")
 _CHUNK = re.compile(r"(.*run_process_\d+_run_\d+)_steps_(\d+)\.\w+", re.DOTALL)
@@ -39,14 +39,14 @@ def is_named_so(name: str) -> bool:
 
 
 def recognizes(path: str) -> bool:
-    if os.path.isdir(path):
+    if filesystem.is_folder(path):
         return any(name.startswith("run_process_") and is_named_so(name) for name in folder.entries(path, 256))
     return is_named_so(path)
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     if unpacking.is_tar(path):
-        return of_members(path, *shards.listing(path), on_found)
+        return of_members(path, *shards.listing(path)[:2], on_found)
     return of_files(
         list(filter(is_named_so, folder.all_files(path))) if os.path.isdir(path) else [path], on_found, path
     )

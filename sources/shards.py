@@ -3,29 +3,32 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
 
 import numpy as np
 
+from feedline.core import urls
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import ABSENT, EXTENSIONS, UNCHECKED, Files, Home, edition, has_image_extension
 from feedline.core.texts import Texts
-from feedline.sources import cells, tar, unpacking
+from feedline.sources import cells, filesystem, remote_tar, tar, unpacking
 
 _MOST_COLUMNS = 64
-_LONGEST_LABEL = 1000
 _NO_DATA = re.compile(r"(^|/)(\.|__\w+__(/|$)|__MACOSX/)")
 Sample = tuple[str, dict[str, tar.Member]]
 """The name that its members share, and each by the rest of its name in lower case."""
 
 
-def listing(path: str) -> tuple[str, list[tar.Member]]:
-    """The plain tar to read, and its members."""
+def listing(path: str) -> tuple[str, list[tar.Member], tar.Labels]:
+    """The plain tar to read, its members, and those of their labels that have been read with them."""
     plain = unpacking.plain_tar(path)
     try:
-        with open(plain, "rb") as file:
-            return plain, [member for member in tar.members(file, path) if _is_data(member[0])]
+        if urls.is_url(plain):
+            members, labels = remote_tar.contents(plain)
+        else:
+            with open(plain, "rb") as file:
+                members, labels = tar.members(file, path), {}
+        return plain, [member for member in members if _is_data(member[0])], labels
     except OSError as error:
         raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
 
@@ -38,7 +41,9 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     return of_members(path, *listing(path), on_found)
 
 
-def of_members(path: str, plain: str, members: list[tar.Member], on_found: Callable[[int], None]) -> Catalog:
+def of_members(
+    path: str, plain: str, members: list[tar.Member], labels: tar.Labels, on_found: Callable[[int], None]
+) -> Catalog:
     everything = list(_samples(members))
     kinds = [kind for kind in {k: 0 for _, parts in everything for k in parts} if f".{kind}".endswith(EXTENSIONS)]
     if not kinds or len(kinds) > _MOST_COLUMNS:
@@ -52,13 +57,21 @@ def of_members(path: str, plain: str, members: list[tar.Member], on_found: Calla
     if len(samples) < len(everything):
         strays = [key for key, parts in everything if image_kinds.isdisjoint(parts)]
         warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
-    with open(plain, "rb") as file:
-        home = Home(
-            os.fsencode(os.path.abspath(plain)), os.fsencode(os.path.abspath(path)), edition(os.fstat(file.fileno()))
-        )
+    with filesystem.binary(plain) as file:
+        is_remote = urls.is_url(plain)
+        current = filesystem.survey().head(plain).edition if is_remote else edition(os.fstat(file.fileno()))
+        origin = urls.redacted(filesystem.absolute(path)).removesuffix("?***")
+        home = Home(os.fsencode(filesystem.absolute(plain)), os.fsencode(origin), current)
+
+        def content(offset: int, length: int) -> bytes:
+            if not is_remote:
+                return os.pread(file.fileno(), length, offset)
+            file.seek(offset)
+            return labels[offset] if offset in labels else file.read(length)
+
         columns: dict[str, Column] = {name: _files(home, samples, own) for name, own in _groups(kinds, samples).items()}
         if any("cls" in parts for _, parts in samples):
-            columns["label"] = _labels(path, file, samples)
+            columns["label"] = _labels(origin if is_remote else path, content, samples)
     on_found(len(samples))
     return Catalog.of(columns)
 
@@ -119,14 +132,14 @@ def _files(home: Home, samples: list[Sample], kinds: list[str]) -> Files:
     return Files((home,), Texts.of([[name for name, _, _ in found]]), places, aliases=aliases)
 
 
-def _labels(path: str, file: BinaryIO, samples: list[Sample]) -> Column:
+def _labels(path: str, content: Callable[[int, int], bytes], samples: list[Sample]) -> Column:
     def where(row: int) -> str:
         return shown(f"{path}/{samples[row][0]}.cls")
 
     labels: list[str] = []
     for _, parts in samples:
         _, offset, length = parts.get("cls", ("", 0, 0))
-        data = os.pread(file.fileno(), max(0, min(length, _LONGEST_LABEL)), offset)
+        data = content(offset, max(0, min(length, tar.LONGEST_LABEL)))
         if not (label := data.decode("utf-8-sig", "surrogateescape").strip()):
             raise DataError(f"{where(len(labels))} is missing or empty, and other samples have a label. Add it.")
         labels.append(label)

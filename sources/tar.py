@@ -15,6 +15,9 @@ _HEADER = struct.Struct("100s24x12s12x8sc188xB166x")
 _LONGEST_EXTRA = 1 << 20
 Member = tuple[str, int, int]
 """Name, offset and length."""
+Labels = dict[int, bytes]
+"""The start of each `.cls` member, by its offset."""
+LONGEST_LABEL = 1000
 
 
 def _number(field: bytes) -> int:
@@ -33,9 +36,12 @@ def is_header(block: bytes) -> bool:
         return False
 
 
-def members(file: BinaryIO, origin: str) -> list[Member]:
-    """The files in order. A link counts as the file that it leads to, or has a negative length if there is none."""
-    names, offsets, lengths, links = _entries(file, origin)
+def members(file: BinaryIO, origin: str, labels: Labels | None = None) -> list[Member]:
+    """The files in order. A link counts as the file that it leads to, or has a negative length if there is none.
+
+    `labels` is filled on the way, for a file that is costly to go back in.
+    """
+    names, offsets, lengths, links = _entries(file, origin, labels)
     found = list(zip(map(_plain, decoded(names)), offsets, lengths, strict=True))
     places = {name: (offset, length) for name, offset, length in found} if links else {}
     for at, target in links.items():
@@ -47,10 +53,12 @@ def _plain(name: str) -> str:
     return posixpath.normpath(name).lstrip("/") if "/" in name else name
 
 
-def _entries(file: BinaryIO, origin: str) -> tuple[list[bytes], list[int], list[int], dict[int, bytes]]:
+def _entries(
+    file: BinaryIO, origin: str, labels: Labels | None
+) -> tuple[list[bytes], list[int], list[int], dict[int, bytes]]:
     """Names, offsets and lengths, and where each link among them leads."""
     names, offsets, lengths, links = list[bytes](), list[int](), list[int](), dict[int, bytes]()
-    size, at, extra = os.fstat(file.fileno()).st_size, 0, dict[bytes, bytes]()
+    size, at, extra = file.seek(0, os.SEEK_END), 0, dict[bytes, bytes]()
     try:
         while True:
             file.seek(at)
@@ -78,6 +86,8 @@ def _entries(file: BinaryIO, origin: str) -> tuple[list[bytes], list[int], list[
                     names.append(name)
                     offsets.append(at + _BLOCK)
                     lengths.append(-1 if kind in b"12" else length)
+                    if labels is not None and name[-4:].lower() == b".cls":
+                        labels[at + _BLOCK] = file.read(min(length, LONGEST_LABEL))
                 extra.clear()
             at += (length + 2 * _BLOCK - 1) & -_BLOCK
     except (ValueError, struct.error):

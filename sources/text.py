@@ -2,7 +2,9 @@
 
 import codecs
 
+from feedline.core import urls
 from feedline.core.errors import DataError, shown
+from feedline.sources import filesystem
 from feedline.sources.opening import opened
 
 _MARKS = {
@@ -21,7 +23,7 @@ def from_windows(escaped: str) -> str:
 
 def read(path: str, most_bytes: int = -1) -> str:
     """Lines end in a line feed. With `most_bytes`, only the start."""
-    with opened(path) as file:
+    with filesystem.binary(path) if urls.is_url(path) else opened(path) as file:
         data = file.read(most_bytes)
     try:
         text = data.decode(_encoding(data), "strict")

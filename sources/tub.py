@@ -13,7 +13,7 @@ from feedline.core import hashing
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
-from feedline.sources import cells, finding, folder, records, text
+from feedline.sources import cells, filesystem, finding, folder, records, text
 
 _CAMERA = "cam/image_array"
 _RECORD, _CATALOG = re.compile(r"record_(\d+)\.json", re.ASCII), re.compile(r"catalog_(\d+)\.catalog", re.ASCII)
@@ -32,10 +32,12 @@ class _Tub:
 
 def recognizes(path: str) -> bool:
     root = _root(path)
-    if os.path.isfile(manifest := os.path.join(root, "manifest.json")):
+    if not filesystem.is_folder(root or "."):
+        return False
+    if filesystem.is_file(manifest := os.path.join(root, "manifest.json")):
         start = text.read(manifest, 1 << 16)
         return bool(re.match(r'\s*\[\s*"', start)) and "image_array" in start
-    if os.path.isfile(meta := os.path.join(root, "meta.json")):
+    if filesystem.is_file(meta := os.path.join(root, "meta.json")):
         return bool(re.search(r"image_array", text.read(meta, 1 << 16)))
     return False
 

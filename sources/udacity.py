@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
-from feedline.sources import cells, finding, grid, manifest, text
+from feedline.sources import cells, filesystem, finding, grid, manifest, text
 
 _LOG = "driving_log.csv"
 _CAMERAS = ("center", "left", "right")
@@ -28,8 +28,8 @@ _GAP_MS = 1000
 
 
 def recognizes(path: str) -> bool:
-    if os.path.isdir(path):
-        return any(os.path.isfile(os.path.join(path, name)) for name in (_LOG, _LOG.upper(), "Driving_Log.csv"))
+    if filesystem.is_folder(path):
+        return any(filesystem.is_file(os.path.join(path, name)) for name in (_LOG, _LOG.upper(), "Driving_Log.csv"))
     if not manifest.is_named_so(path):
         return False
     start = text.read(path, 4096)

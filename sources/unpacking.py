@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from feedline.core import urls
 from feedline.core.errors import DataError, shown
-from feedline.core.files import edition
-from feedline.sources import tar
+from feedline.sources import filesystem, tar
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 _TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -34,10 +34,14 @@ _CHUNK = 4 << 20
 _SECONDS_STALLED = 60
 
 
+class NoRoom(DataError):
+    """The cache folder cannot be written."""
+
+
 def _start(path: str) -> bytes:
     with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
+        if filesystem.is_file(path):
+            with filesystem.binary(path) as file:
                 return file.read(512)
     return b""
 
@@ -48,15 +52,15 @@ def _opener(path: str) -> Callable[..., Any] | None:
 
 
 def is_named_as_tar(name: str) -> bool:
-    return name.lower().endswith(_TAR_ENDINGS)
+    return urls.without_query(name).lower().endswith(_TAR_ENDINGS)
 
 
 def is_tar(path: str) -> bool:
     if is_named_as_tar(path):
-        return os.path.isfile(path)
+        return filesystem.is_file(path)
     with contextlib.suppress(OSError, *_DAMAGE):
         if opener := _opener(path):
-            with opener(path) as file:
+            with filesystem.binary(path) as packed, opener(packed) as file:
                 return tar.is_header(file.read(512))
     return tar.is_header(_start(path))
 
@@ -66,12 +70,14 @@ def is_zip(path: str) -> bool:
 
 
 def plain_tar(path: str) -> str:
-    """The archive itself unless it is compressed."""
+    """The archive itself unless it is compressed, or on a server that cannot send a part of it."""
     opener = _opener(path)
+    if opener is None and urls.is_url(path) and not filesystem.survey().head(path).has_ranges:
+        opener = contextlib.nullcontext
 
     def fill(target: Path, tick: Callable[[], None]) -> None:
         assert opener is not None
-        with opener(path) as source:
+        with filesystem.binary(path) as packed, opener(packed) as source:
             _copy(source, target, -1, tick)
 
     return path if opener is None else once(path, "tar", fill)
@@ -80,7 +86,7 @@ def plain_tar(path: str) -> str:
 def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
     def fill(target: Path, tick: Callable[[], None]) -> None:
         target.mkdir()
-        with open(plain, "rb") as source:
+        with filesystem.binary(plain) as source:
             for name, offset, length in members:
                 if length >= 0 and (file := _below(target, name)):
                     source.seek(offset)
@@ -91,7 +97,7 @@ def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
 
 def files_of_zip(path: str) -> str:
     def fill(target: Path, tick: Callable[[], None]) -> None:
-        with zipfile.ZipFile(path) as archive:
+        with filesystem.binary(path) as packed, zipfile.ZipFile(packed) as archive:
             if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
                 raise DataError(f"{shown(path)} is a workbook or a document. Save its sheet as CSV, and load that.")
             target.mkdir()
@@ -126,9 +132,9 @@ def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None],
     With `as_latest`, each edition's result takes over one name, which never leads nowhere.
     """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
-    home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:24]
+    home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(filesystem.real(path))).hexdigest()[:24]
     try:
-        current = f"{edition(os.stat(path)):x}-"
+        current = f"{filesystem.edition(path):x}-"
         result, partial = home / (current + kind), home / "partial"
         if not result.exists():
             home.mkdir(parents=True, exist_ok=True)
@@ -147,7 +153,7 @@ def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None],
                         _remove(partial)
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.errno:
-            raise DataError(
+            raise NoRoom(
                 f"{shown(path)} cannot be unpacked into {shown(home)}: {error.strerror}. Set XDG_CACHE_HOME to a "
                 "folder with room, or unpack it yourself."
             ) from None

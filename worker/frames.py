@@ -1,12 +1,13 @@
 """The stored images that one task needs, from the cache or from their files."""
 
 import functools
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
-from feedline.core.files import Locator, is_pinned, located
+from feedline.core.files import Locator, has_urls, is_pinned, located
 from feedline.core.messages import Assign
 from feedline.imaging import masks
 from feedline.imaging.decoding import Decoder
@@ -14,6 +15,9 @@ from feedline.imaging.rendering import Draws, Image
 from feedline.worker import reading
 from feedline.worker.order import Order
 from feedline.worker.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from feedline.worker.remote_frames import RemoteFrames
 
 Cached = list[tuple[Image, NDArray[np.int64]]]
 """For each source, its first frame and every frame's distance from that."""
@@ -25,6 +29,11 @@ class Frames:
         self.numbers = np.frombuffer(assign.frames or assign.rows, np.int64)
         # Each stream checks each cached file once, unless the index has a checksum of it.
         self._streams = [0 if is_pinned(listed) else assign.session for listed in assign.files]
+        self._remote: RemoteFrames | None = None
+        if any(map(has_urls, assign.files)):
+            from feedline.worker import remote_frames
+
+            self._remote = remote_frames.RemoteFrames(assign, order, self.numbers, self._streams)
 
     @functools.cached_property
     def files(self) -> list[list[Locator]]:
@@ -40,7 +49,12 @@ class Frames:
 
     def cached(self, source: int, at: int, watch: Stopwatch) -> Image | None:
         shelf = self._order.sources[source].shelf
-        image = shelf.get(self.numbers.item(at), self._streams[source], self.files[source][at].path) if shelf else None
+        if not shelf:
+            return None
+        if self._remote:
+            image = self._remote.cached(shelf, source, at, self.files[source][at], watch)
+        else:
+            image = shelf.get(self.numbers.item(at), self._streams[source], self.files[source][at].path)
         if image is not None:
             watch.lap(CACHE)
         return image
@@ -53,7 +67,8 @@ class Frames:
         With `draws`, only their crop is needed. The image is valid until the decoder's next.
         """
         renderer, shelf = self._order.sources[source].renderer, self._order.sources[source].shelf
-        data, stamp = reading.read(self.files[source][at])
+        file = self.files[source][at]
+        data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
         watch.lap(READ)
         if not shelf or shelf.is_full:
             stamp = None

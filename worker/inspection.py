@@ -8,14 +8,14 @@ import multiprocessing
 import os
 import stat
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import joblib
 import numpy as np
 
 from feedline.core import children
-from feedline.core.errors import BadSample, DataError
+from feedline.core.errors import BadSample, DataError, Unavailable
 from feedline.core.files import Files, Locator
 from feedline.imaging.decoding import Decoder
 from feedline.worker.reading import read
@@ -85,16 +85,27 @@ def _prepare_process() -> None:
     children.hush_decoders()
 
 
+def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple[bytes, int | None]]:
+    if not any(file.is_remote for file in files):
+        return lambda _, file: read(file)
+    from feedline.worker.lookahead import Lookahead, Need
+
+    return Lookahead(map(Need, rows, files), {}).read
+
+
 def _inspect_files(rows: range, files: list[Locator]) -> Report:
     decoder, findings, sizes = Decoder(), [], collections.Counter[tuple[int, int]]()
+    content_of = _reader(rows, files)
     for row, file in zip(rows, files, strict=True):
         try:
             with contextlib.suppress(OSError):  # `read` has the words for these.
                 if stat.S_ISFIFO(os.stat(file.path).st_mode):
                     raise BadSample("is a named pipe, not a file")
-            decoder.decode(read(file)[0])
+            decoder.decode(content_of(row, file)[0])
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
+        except Unavailable:
+            raise  # It says nothing about this file, and would be said of every other, slowly.
         except DataError as error:
             findings.append(Finding(row, "bad", f"could not be read: {getattr(error.__cause__, 'strerror', error)}"))
         except MemoryError:

@@ -5,11 +5,9 @@ import os
 import time
 import zlib
 
-from feedline.core.errors import BadSample, DataError, shown, shown_bytes
-from feedline.core.files import ABSENT, Home, Locator, could_be_copies, edition
+from feedline.core.errors import BadSample, DataError, has_changed, shown
+from feedline.core.files import ABSENT, MAX_FILE_BYTES, TOO_LARGE, Home, Locator, could_be_copies, edition
 
-MAX_FILE_BYTES = 1 << 30
-_TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
 _RETRY_SECONDS = (0.05, 0.3, 1.5)
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _NO_FILE = {
@@ -90,7 +88,7 @@ def _read_once(path: bytes) -> tuple[bytes, int | None]:
                 if not (more := os.read(fd, 1 << 20)):
                     return bytes(grown), None
                 grown += more
-        raise BadSample(_TOO_LARGE)
+        raise BadSample(TOO_LARGE)
     finally:
         os.close(fd)
 
@@ -99,7 +97,7 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
     if file.length == ABSENT:
         raise BadSample("does not exist")
     if file.length > MAX_FILE_BYTES:
-        raise BadSample(_TOO_LARGE)
+        raise BadSample(TOO_LARGE)
     fd = os.open(archive.path, os.O_RDONLY | os.O_NOCTTY)
     try:
         data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
@@ -107,7 +105,7 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         os.close(fd)
     is_same = _is_unchanged(archive, edition(status)) if archive.edition else zlib.crc32(data) == file.checksum
     if not is_same:  # The offset may now be another sample's.
-        raise DataError(f"{shown(archive.origin)} has changed since it was indexed. Load or serve it again.")
+        raise has_changed(archive.origin)
     if len(data) < file.length:
         raise OSError(errno.EIO, os.strerror(errno.EIO))
     return archive.header + data, _stamp(status) if archive.edition else 0

@@ -7,6 +7,7 @@ import socket
 import struct
 import threading
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,13 +82,20 @@ class Shelf:
         self.is_full = False
         """Set when the keeper refuses. Clear it to have `put` ask again."""
 
-    def get(self, row: int, stream: int, path: bytes) -> Image | None:
+    def standing(self, row: int, stream: int) -> tuple[bool, int | None]:
+        """Whether `get` would give it with no look at its file, and the stamp that it is stored with, if it is."""
+        at = self._index.item(row)
+        return (self._words[at + _CHECKED] >= stream, self._words[at + _STAMP]) if at else (False, None)
+
+    def get(
+        self, row: int, stream: int, path: bytes, stamp_of: Callable[[bytes], int | None] = reading.stamp_of
+    ) -> Image | None:
         words = self._words
         at = self._index.item(row)
         if not at:
             return None
         if words[at + _CHECKED] < stream:
-            if reading.stamp_of(path) != words[at + _STAMP]:
+            if stamp_of(path) != words[at + _STAMP]:
                 self._index[row] = 0
                 self._shelves.tell("stale", self._key, self._pixels(at).size)
                 return None

@@ -1,0 +1,53 @@
+"""What storage can answer, whatever its protocol."""
+
+import hashlib
+from typing import NamedTuple
+
+from feedline.core import urls
+from feedline.core.errors import BadSample, DataError, shown
+
+Span = tuple[int, int] | None
+"""An offset and a length above 0, or None for a whole object."""
+
+
+class Reply(NamedTuple):
+    data: bytes
+    size: int
+    """Of the whole object; -1 if the server does not say."""
+    version: str
+    """An ETag or a time; empty if the server gives neither."""
+    has_ranges: bool = True
+
+    @property
+    def edition(self) -> int:
+        """Above 0, the same in every process, and another once the object has been written again."""
+        return stamp_of(f"{self.size} {self.version}".encode(errors="replace"))
+
+
+def stamp_of(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8]) >> 1 | 1
+
+
+class Missing(BadSample):
+    def __init__(self, text: str = "does not exist") -> None:
+        super().__init__(text)
+
+
+class Denied(DataError):
+    """This one request is not allowed, though others may be."""
+
+
+class Hiccup(Exception):
+    """A failure that may pass: throttling, a server's error, a reset or a short body."""
+
+
+def may_pass(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def denied(url: str, why: str, remedy: str) -> Denied:
+    return Denied(f"Access to {shown(url)} is denied ({urls.scrubbed(why, url)}). {remedy}")
+
+
+def described(error: BaseException) -> str:
+    return str(error).strip().rstrip(".")[:300] or type(error).__name__

@@ -1,0 +1,78 @@
+"""Telling URLs from paths, and taking them apart. It imports nothing that local data would have to pay for."""
+
+import os
+import posixpath
+import re
+from urllib.parse import unquote
+
+_ROOT = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://[^/?]*/?", re.ASCII)
+_WEB = ("http://", "https://")
+_ON_THIS_HOST = re.compile(r"(?:file|local)://(?:localhost(?=/))?")
+_PASSWORD = re.compile(r"(?<=://)([^/:\s]*:)?[^/\s]*@")
+_QUERY = re.compile(r"(://[^?]*)\?(?=[^/\s]*=)\S*|(https?://[^?]*)\?\S*")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _ROOT.match(path) is not None
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(_WEB)
+
+
+def split(path: str) -> tuple[str, str]:
+    """The protocol with the host or bucket and a slash, and the rest. A path is all rest."""
+    found = _ROOT.match(path) if "://" in path else None
+    if found is None:
+        return "", path
+    return found[0] if found[0].endswith("/") else found[0] + "/", path[found.end() :]
+
+
+def without_query(path: str) -> str:
+    """Only the web has queries. Elsewhere a question mark is a wildcard, or part of a name."""
+    return path.partition("?")[0] if is_web(path) else path
+
+
+def name_on_disk(part: str) -> str:
+    """What a web server's file is called, given a part of its URL."""
+    return unquote(part.partition("?")[0], errors="surrogateescape")
+
+
+def folder_of(path: str) -> str:
+    root, rest = split(without_query(path))
+    return root + os.path.dirname(rest)
+
+
+def resolved(url: str) -> str:
+    """Without `.` and `..`, which a disk understands and a bucket does not."""
+    if "./" not in url:
+        return url
+    plain = without_query(url)
+    root, rest = split(plain)
+    if {".", ".."}.isdisjoint(rest.split("/")):
+        return url
+    rest = posixpath.normpath("/" + rest)[1:]
+    return root + rest + "/" * (bool(rest) and plain.endswith("/")) + url[len(plain) :]
+
+
+def unwrapped(path: str) -> str:
+    """A `file://` URL as its path. Browsers escape characters in those, and fsspec does not."""
+    if not (found := _ON_THIS_HOST.match(path)):
+        return path
+    path = path[found.end() :]
+    return unquote(path, errors="surrogateescape") if "%" in path and not os.path.lexists(path) else path
+
+
+def redacted(text: str) -> str:
+    """Without the password or the query of a URL in it, since a signed query is as good as a password."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1\2?***", _PASSWORD.sub(r"\1***@", text))
+
+
+def scrubbed(message: str, url: str) -> str:
+    """A library's message about this URL, which may quote its secrets apart from the rest."""
+    login, query = _PASSWORD.search(url), url[len(without_query(url)) + 1 :]
+    for secret in filter(None, [login and login[0].partition(":")[2][:-1], query]):
+        message = message.replace(secret, "***")
+    return redacted(message)

@@ -1,0 +1,120 @@
+"""The web, file:// and fsspec's other file systems."""
+
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+
+import feedline
+from feedline import sources
+from tests.pictures import picture, write, write_set
+from tests.processes import cli, output_of, python
+from tests.storage.comparing import epoch, facts, shard
+from tests.storage.servers import Web
+
+pytestmark = pytest.mark.extras
+# It stands for one that is a single connection, as FTP's is, and breaks at its first read of each file.
+SYNCHRONOUS = """
+    import os, threading
+    import fsspec
+
+    class OneAtATime(fsspec.AbstractFileSystem):
+        protocol, tried = "plain", set()
+
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.busy = threading.Lock()
+
+        def info(self, path):
+            status, kind = os.stat(path), "directory" if os.path.isdir(path) else "file"
+            return {"name": path, "size": status.st_size, "mtime": status.st_mtime_ns, "type": kind}
+
+        def ls(self, path, detail):
+            return [self.info(f"{path}/{name}") for name in os.listdir(path)]
+
+        def cat_file(self, path, start=None, end=None):
+            with open(path, "rb") as file:
+                if not self.busy.acquire(blocking=False):
+                    raise PermissionError("two calls on one connection")
+                data = file.read()[start:end]
+            if path not in self.tried:
+                self.tried.add(path)
+                raise EOFError
+            self.busy.release()
+            return data
+
+    fsspec.register_implementation("plain", OneAtATime, clobber=True)
+"""
+
+
+@pytest.fixture
+def data(tmp_path):
+    pytest.importorskip("s3fs")  # It brings fsspec and aiohttp.
+    folder = tmp_path / "my data"
+    paths = write_set(folder / "v1.0", 8) + [write(folder / f"v1.0/é f/{n}.jpg", picture(9)) for n in ("1%", "a#b+c")]
+    (folder / "all.csv").write_text("".join(f"{path.relative_to(folder)},{i % 2}\n" for i, path in enumerate(paths)))
+    for i in range(2):
+        shard(folder / f"shards/{i}.tar", range(5 * i, 5 * i + 5), 250_000)
+    return folder
+
+
+ENDINGS = ("v1.0", "v1.0/*/*.jpg", "all.csv", "shards", "shards/{0..1}.tar")
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_web_server(tmp_path, data, has_ranges):
+    with Web(tmp_path, has_ranges) as web:
+        for ending in ENDINGS:
+            assert facts(f"{web.url}/my%20data/{ending}") == facts(data / ending), ending
+        tables = [
+            [feedline.index(f"{at}/{name}") for name in ("all.csv", "shards")] for at in (web.url + "/my data", data)
+        ]
+        assert epoch(tables[0]) == epoch(tables[1])
+        web.has_indexes = False
+        assert facts(f"{web.url}/my data/all.csv") == facts(data / "all.csv")
+
+
+def test_https(data, certificate):
+    with Web(data, tls=certificate[1]) as web:
+        pytest.raises(feedline.DataError, feedline.index, web.url + "/all.csv").match("trusted.*SSL_CERT_FILE")
+        code = "import os, sys; os.environ['SSL_CERT_FILE'] = sys.argv[2]; import feedline as f; print(len(f.index(sys.argv[1])))"
+        assert output_of(python(code, web.url + "/shards/0.tar", certificate[0])) == 5
+
+
+def test_secrets_are_sent_and_never_shown(tmp_path, data):
+    query, login = "?Expires=1&Signature=s3cr3t%2F+/x", "Basic " + base64.b64encode(b"me:s3cr3t").decode()
+    paths = sorted((data / "v1.0").rglob("*.jpg"))
+    with Web(data) as web:
+        web.admits = lambda handler: handler.path.endswith(query) and handler.headers["Authorization"] == login
+        root = web.url.replace("://", "://me:s3cr3t@")
+        urls = [f"{root}/{quote(str(path.relative_to(data)))}{query}" for path in paths]
+        assert facts(urls) == facts(paths)
+        assert facts(f"{root}/shards/{{0..1}}.tar{query}") == facts(data / "shards")
+        (tmp_path / "urls.csv").write_text(f"path\n{urls[0]}\n{root}/gone.jpg{query}\n{urls[1]}-expired\n")
+        said = [cli("check", tmp_path / "urls.csv", "--json").stdout, sources.name_of(root), sources.name_of(urls[0])]
+        assert [bad["index"] for bad in json.loads(said[0])["bad"]] == [1, 2]
+        said.append(str(pytest.raises(feedline.DataError, epoch, [f"{root}/gone.jpg{query}"]).value))
+        for source in (
+            f"{root}/gone.tar{query}",
+            f"{root}/all.csv{query}-expired",
+            "http://me:s3cr3t@127.0.0.1:x/a.csv",
+        ):
+            said.append(str(pytest.raises(feedline.DataError, feedline.index, source).value))
+    assert not [text for text in said if "s3cr3t" in text]
+
+
+def test_a_synchronous_file_system(data, in_children, tmp_path):
+    in_children(SYNCHRONOUS)
+    exec((tmp_path / "site/sitecustomize.py").read_text(), {})
+    for ending in ENDINGS:
+        assert facts(f"plain://{data}/{ending}") == facts(data / ending), ending
+    tables = [[feedline.index(f"{at}/{name}") for name in ("all.csv", "shards")] for at in (f"plain://{data}", data)]
+    assert epoch(tables[0]) == epoch(tables[1])
+
+
+def test_file_urls_are_paths(data):
+    for source in (f"file://{data}/v1.0", (data / "v1.0").as_uri(), f"file://localhost{data}/v1.0"):
+        assert feedline.index(source)["image"].tolist() == feedline.index(data / "v1.0")["image"].tolist()
+    paths = sorted(data.rglob("*.jpg"))
+    assert facts([path.as_uri() for path in paths]) == facts(paths)
