@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from feedline.core.errors import BadSample, FeedlineError
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
 from feedline.core.storage.pacing import Pacer
-from feedline.core.storage.replies import Hiccup, Missing, Reply, Span, denied, described
+from feedline.core.storage.replies import CUT_SHORT, Hiccup, Missing, Reply, Span, denied, described
 from feedline.core.storage.store import Store
 
 T = TypeVar("T")
@@ -96,14 +96,14 @@ def _about(files: Any, path: str) -> Reply:
 def _part(files: Any, path: str, start: int, length: int) -> Reply:
     data, after = bytes(files.cat_file(path, start=start, end=start + length)), _about(files, path)
     if len(data) < min(length, after.size - start):
-        raise Hiccup("the reply was cut short")
+        raise Hiccup(CUT_SHORT)
     return after._replace(data=data)
 
 
 def _whole(files: Any, path: str, before: Reply) -> Reply:
     data = bytes(files.cat_file(path))
     if len(data) < before.size and len(data) < _about(files, path).size:
-        raise Hiccup("the reply was cut short")
+        raise Hiccup(CUT_SHORT)
     return before._replace(data=data)
 
 

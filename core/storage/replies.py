@@ -1,6 +1,8 @@
 """What storage can answer, whatever its protocol."""
 
 import hashlib
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from feedline.core import urls
@@ -8,6 +10,10 @@ from feedline.core.errors import BadSample, DataError, shown
 
 Span = tuple[int, int] | None
 """An offset and a length above 0, or None for a whole object."""
+CUT_SHORT = "the reply was cut short"
+STALLS_IN_ALL = 300
+"""As long as a reply may take, since a server that sends a byte now and then never stalls."""
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
 class Reply(NamedTuple):
@@ -39,6 +45,22 @@ class Denied(DataError):
 
 class Hiccup(Exception):
     """A failure that may pass: throttling, a server's error, a reset or a short body."""
+
+
+def range_of(span: tuple[int, int]) -> str:
+    return f"bytes={span[0]}-{span[0] + span[1] - 1}"
+
+
+def size_behind(headers: Mapping[str, str], span: tuple[int, int]) -> int:
+    """The size of the object, from the answer to a request for this part of it."""
+    given = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
+    if not given or int(given[1]) != span[0]:
+        raise Hiccup("the server sent another range than was asked for")
+    return int(given[2])
+
+
+def version_of(headers: Mapping[str, str]) -> str:
+    return headers.get("etag") or headers.get("last-modified", "")
 
 
 def may_pass(status: int) -> bool:

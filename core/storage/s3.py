@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import importlib
+import time
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from feedline.core import urls
 from feedline.core.errors import DataError, FeedlineError, Unavailable, shown
 from feedline.core.storage import transfer
 from feedline.core.storage.pacing import MOST_IN_FLIGHT, Pacer
-from feedline.core.storage.replies import Hiccup, Missing, Reply, Span, denied, described, may_pass
+from feedline.core.storage.replies import Hiccup, Missing, Reply, Span, denied, described, may_pass, range_of
 from feedline.core.storage.shortcut import Shortcut
 from feedline.core.storage.signing import Pattern
 from feedline.core.storage.store import LISTING_SLOWNESS, Store, TooMany
@@ -24,7 +25,7 @@ _CREDENTIALS = (
     "FSSPEC_S3='{\"anon\": true}'."
 )
 _FOLDERS_ON_A_PAGE = 10
-_SHORTCUT_REFUSALS = 3
+_SHORTCUT_REFUSALS, _SECONDS_WITHOUT_A_SHORTCUT = 3, 60
 _sent: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
 """The last GET that botocore has sent for this task."""
 
@@ -39,7 +40,7 @@ class S3Store(Store):
         self._files.retries = 1
         self._client: Any = None
         self._shortcut: Shortcut | None = None
-        self._refusals = 0
+        self._refusals, self._next_lesson = 0, 0.0
 
     async def open(self) -> None:
         with self._translating(self._root):
@@ -53,8 +54,10 @@ class S3Store(Store):
         self._files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
 
     async def close(self) -> None:
-        for each in filter(None, (self._shortcut, self._client)):
-            await each.close()
+        if self._shortcut:
+            self._shortcut.close()
+        if self._client:
+            await self._client.close()
 
     async def read(self, url: str, span: Span) -> Reply:
         key = url[len(self._root) :]
@@ -63,20 +66,33 @@ class S3Store(Store):
 
         async def attempt(stall: float) -> Reply:
             with self._translating(url):
-                shortcut = self._shortcut if self._refusals < _SHORTCUT_REFUSALS else None
+                shortcut = self._shortcut
                 if shortcut and (reply := await shortcut.read(key, span, stall)):
                     self._refusals = 0
                     return reply
                 reply = await self._read_with_botocore(key, span, stall)
             if shortcut and reply.size:
-                self._refusals += 1
+                self._note_refusal(shortcut)
             return reply
 
         return await self._pacer.run(url, attempt)
 
+    def _note_refusal(self, shortcut: Shortcut) -> None:
+        """Botocore has got what the shortcut could not. If that goes on, each read takes two requests."""
+        self._refusals += 1
+        if self._refusals >= _SHORTCUT_REFUSALS and shortcut is self._shortcut:
+            shortcut.close()
+            self._shortcut, self._next_lesson = None, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+
+    def _learn(self, request: Any, key: str) -> None:
+        self._refusals, self._next_lesson = 0, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+        can_sign = self._credentials or "Authorization" not in request.headers
+        if can_sign and (pattern := Pattern.of(request, key)):
+            self._shortcut = Shortcut.beside(self._client, self._credentials, pattern)
+
     async def _read_with_botocore(self, key: str, span: Span, stall: float) -> Reply:
         try:
-            got = await self._call("get_object", stall, Key=key, **{"Range": transfer.range_of(span)} if span else {})
+            got = await self._call("get_object", stall, Key=key, **{"Range": range_of(span)} if span else {})
         except OSError as error:
             if _answer_behind(error)[0] == transfer.PAST_THE_END:
                 return Reply(b"", 0, "")
@@ -84,10 +100,8 @@ class S3Store(Store):
         with contextlib.closing(got["Body"]) as body:
             about = got["ResponseMetadata"]
             reply = await transfer.reply_of(about["HTTPStatusCode"], about["HTTPHeaders"], _Timed(body, stall), span)
-        if self._shortcut is None and (request := _sent.get()):
-            can_sign = self._credentials or "Authorization" not in request.headers
-            if can_sign and (pattern := Pattern.of(request, key)):
-                self._shortcut = Shortcut.beside(self._client, self._credentials, pattern)
+        if self._shortcut is None and time.monotonic() >= self._next_lesson and (request := _sent.get()):
+            self._learn(request, key)
         return reply
 
     async def _call(self, method: str, stall: float, **arguments: Any) -> Any:

@@ -6,23 +6,20 @@ import urllib.request
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from feedline.core.storage import transfer
-from feedline.core.storage.pacing import MOST_IN_FLIGHT
-from feedline.core.storage.replies import Missing, Reply, Span
+from feedline.core.files import MAX_FILE_BYTES
+from feedline.core.storage import replies
+from feedline.core.storage.connections import Connections
+from feedline.core.storage.replies import Hiccup, Missing, Reply, Span
 from feedline.core.storage.signing import Pattern
+
+_LONGEST_ERROR = 1 << 16
 
 
 class Shortcut:
     """It takes only plain answers. For any other, botocore makes the request again and has the last word."""
 
-    def __init__(self, pattern: Pattern, credentials: Any, trust: ssl.SSLContext | bool) -> None:
-        self._pattern, self._credentials = pattern, credentials
-        self._session = transfer.aiohttp.ClientSession(
-            connector=transfer.aiohttp.TCPConnector(limit=MOST_IN_FLIGHT, ssl=trust),
-            cookie_jar=transfer.aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept-Encoding",),
-        )
+    def __init__(self, pattern: Pattern, credentials: Any, tls: ssl.SSLContext | None) -> None:
+        self._pattern, self._credentials, self._connections = pattern, credentials, Connections(pattern.url, tls)
 
     @classmethod
     def beside(cls, client: Any, credentials: Any, pattern: Pattern) -> Self | None:
@@ -32,27 +29,46 @@ class Shortcut:
         verify = getattr(getattr(getattr(client, "_endpoint", None), "http_session", None), "_verify", None)
         if is_proxied or config.proxies or config.client_cert or verify is None:
             return None
-        if target.scheme != "https" or not verify:
-            return cls(pattern, credentials, bool(verify))
-        bundle = importlib.import_module("botocore.httpsession").get_cert_path(verify)
-        return cls(pattern, credentials, ssl.create_default_context(cafile=bundle))
+        return cls(pattern, credentials, _tls(verify) if target.scheme == "https" else None)
 
     async def read(self, key: str, span: Span, stall: float) -> Reply | None:
         # Asked each time, since that is when botocore renews those that are about to expire.
         keys = self._credentials and await self._credentials.get_frozen_credentials()
-        url, headers = self._pattern.request(key, keys)
+        path, headers = self._pattern.request(key, keys)
         if span:
-            headers["range"] = transfer.range_of(span)
-        options = {"headers": headers, "allow_redirects": False}
+            headers["range"] = replies.range_of(span)
         try:
-            async with transfer.getting(self._session, url, stall, options) as response:
-                if response.status in (200, 206):
-                    return await transfer.reply_of(response.status, response.headers, response.content, span)
-                if response.status == 404 and b"NoSuchKey" in await response.read():
-                    raise Missing
-                return None
-        except transfer.Untrusted:
+            answer = await self._connections.get(
+                path, headers, stall, span[1] + _LONGEST_ERROR if span else MAX_FILE_BYTES
+            )
+        except ssl.SSLCertVerificationError:
             return None
+        if answer is None:
+            return None
+        status, headers, body = answer
+        if replies.may_pass(status):
+            raise Hiccup(f"HTTP {status}")
+        if body is None:
+            return None
+        if status == 200 and not span and len(body) <= MAX_FILE_BYTES:
+            return Reply(body, len(body), replies.version_of(headers))
+        if status == 206 and span:
+            size = replies.size_behind(headers, span)
+            if len(body) != min(span[1], size - span[0]):
+                raise Hiccup(replies.CUT_SHORT)
+            return Reply(body, size, replies.version_of(headers))
+        if status == 404 and b"NoSuchKey" in body:
+            raise Missing
+        return None
 
-    async def close(self) -> None:
-        await self._session.close()
+    def close(self) -> None:
+        self._connections.close()
+
+
+def _tls(verify: bool | str) -> ssl.SSLContext:
+    """It trusts what botocore does: a bundle, its own, or anybody if the user has turned the check off."""
+    bundle = importlib.import_module("botocore.httpsession").get_cert_path(verify or True)
+    context = ssl.create_default_context(cafile=bundle)
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context

@@ -41,10 +41,10 @@ class Pattern:
         return cls(request.url.removesuffix(_escaped(key)), signed[1] if signed else None, extra)
 
     def request(self, key: str, keys: Any) -> tuple[str, dict[str, str]]:
-        """The URL and the headers. `keys` are botocore's frozen credentials."""
+        """The path and the headers. `keys` are botocore's frozen credentials."""
         key, headers = _escaped(key), self._headers.copy()
         if self._region is None:
-            return self.url + key, headers
+            return self._path + key, headers
         headers["x-amz-date"] = now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         if keys.token:
             headers["x-amz-security-token"] = keys.token
@@ -57,7 +57,7 @@ class Pattern:
         headers["authorization"] = (
             f"{_SCHEME} Credential={keys.access_key}/{scope}, SignedHeaders={listed}, Signature={signature}"
         )
-        return self.url + key, headers
+        return self._path + key, headers
 
 
 def _escaped(key: str) -> str:

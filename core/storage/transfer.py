@@ -3,32 +3,26 @@
 import contextlib
 import functools
 import importlib
-import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from feedline.core.errors import BadSample
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
+from feedline.core.storage import replies
 from feedline.core.storage.replies import Hiccup, Reply, Span, described, may_pass
 
 aiohttp: Any = importlib.import_module("aiohttp")
 _yarl: Any = importlib.import_module("yarl")
 PAST_THE_END = 416
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
-_STALLS_IN_ALL = 300  # A server that sends a byte now and then never stalls.
 
 
 class Untrusted(Exception):
     """The server's certificate was not accepted."""
 
 
-def range_of(span: tuple[int, int]) -> str:
-    return f"bytes={span[0]}-{span[0] + span[1] - 1}"
-
-
 @functools.lru_cache(8)
 def _limits(stall: float) -> Any:
-    return aiohttp.ClientTimeout(total=_STALLS_IN_ALL * stall, connect=stall, sock_read=stall)
+    return aiohttp.ClientTimeout(total=replies.STALLS_IN_ALL * stall, connect=stall, sock_read=stall)
 
 
 @contextlib.asynccontextmanager
@@ -44,14 +38,14 @@ async def getting(session: Any, url: str, stall: float, options: Mapping[str, An
     except aiohttp.ClientSSLError as error:
         raise Untrusted(described(error)) from None
     except aiohttp.ClientPayloadError:
-        raise Hiccup("the reply was cut short") from None
+        raise Hiccup(replies.CUT_SHORT) from None
     except (aiohttp.ClientError, OSError) as error:
         raise Hiccup(described(error)) from None
 
 
 async def reply_of(status: int, headers: Mapping[str, str], body: Any, span: Span) -> Reply:
     """`headers` are in lower case or in any, and `body` has a `read` that takes a number of bytes."""
-    version = headers.get("etag") or headers.get("last-modified", "")
+    version = replies.version_of(headers)
     if status == PAST_THE_END:
         return Reply(b"", 0, version)
     length = -1 if "content-encoding" in headers else int(headers.get("content-length", -1))
@@ -64,10 +58,8 @@ async def reply_of(status: int, headers: Mapping[str, str], body: Any, span: Spa
     if status != 206:  # The server has ignored the range.
         data = await _taken(body, length, start + wanted)
         return Reply(data[start:], len(data) if len(data) < start + wanted else length, version, has_ranges=False)
-    given = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
-    if not given or int(given[1]) != start:
-        raise Hiccup("the server sent another range than was asked for")
-    return Reply(await _taken(body, int(given[2]) - start, wanted), int(given[2]), version)
+    size = replies.size_behind(headers, span)
+    return Reply(await _taken(body, size - start, wanted), size, version)
 
 
 async def _taken(body: Any, promised: int, most: int) -> bytes:
@@ -76,5 +68,5 @@ async def _taken(body: Any, promised: int, most: int) -> bytes:
         chunks.append(chunk)
         count += len(chunk)
     if count < min(promised, most):
-        raise Hiccup("the reply was cut short")
+        raise Hiccup(replies.CUT_SHORT)
     return b"".join(chunks)

@@ -11,7 +11,7 @@ from feedline.core import urls
 from feedline.core.errors import DataError, shown
 from feedline.core.storage import transfer
 from feedline.core.storage.pacing import Pacer
-from feedline.core.storage.replies import Missing, Reply, Span, denied, described
+from feedline.core.storage.replies import Missing, Reply, Span, denied, described, range_of
 from feedline.core.storage.store import LISTING_SLOWNESS, Store
 
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
@@ -34,7 +34,7 @@ class WebStore(Store):
     @contextlib.asynccontextmanager
     async def _getting(self, url: str, span: Span, stall: float) -> AsyncIterator[Any]:
         headers = {**self._files.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        headers |= {"Range": transfer.range_of(span)} if span else {}
+        headers |= {"Range": range_of(span)} if span else {}
         options = self._files.kwargs | {"headers": headers}
         try:
             async with transfer.getting(self._session, _escaped(url), stall, options) as response:

@@ -119,7 +119,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         self.server.requests.append(request)
         fault = self.server.fault(request)
         if isinstance(fault, tuple):
-            return self._send(fault[0], [], f"<Error><Code>{fault[1]}</Code><Message>No</Message></Error>".encode())
+            return self._refuse(*fault)
         self.close_connection = bool(fault)
         if fault == "stall":
             self.server.released.wait()
@@ -129,6 +129,14 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         else:
             status, headers, body = self.server.moto.request("GET", self.path, None, {"Range": span} if span else {})
             self._send(status, headers, body, len(body) // 2 if fault == "short" else None)
+
+    def _refuse(self, status, code):
+        """In chunks, as Amazon does."""
+        body = f"<Error><Code>{code}</Code><Message>No</Message></Error>".encode()
+        self.send_response_only(status)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
 
     def _send(self, status, headers, body, cut=None):
         self.send_response_only(status)

@@ -75,11 +75,12 @@ def test_a_web_server(tmp_path, data, has_ranges):
         assert facts(f"{web.url}/my data/all.csv") == facts(data / "all.csv")
 
 
-def test_https(data, certificate):
+def test_https(data, certificate, monkeypatch):
     with Web(data, tls=certificate[1]) as web:
         pytest.raises(feedline.DataError, feedline.index, web.url + "/all.csv").match("trusted.*SSL_CERT_FILE")
-        code = "import os, sys; os.environ['SSL_CERT_FILE'] = sys.argv[2]; import feedline as f; print(len(f.index(sys.argv[1])))"
-        assert output_of(python(code, web.url + "/shards/0.tar", certificate[0])) == 5
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))  # aiohttp reads it when it is imported.
+        code = "import feedline, sys; print(len(feedline.index(sys.argv[1])))"
+        assert output_of(python(code, web.url + "/shards/0.tar")) == 5
 
 
 def test_secrets_are_sent_and_never_shown(tmp_path, data):

@@ -67,7 +67,7 @@ def test_lists_and_columns_of_urls(pets, pets_url, proxy, moto):
 
 MANIFESTS = {
     "plain.csv": "path,label,angle\ncat/0000.jpg,cat,0.5\n./dog/0001.jpg,dog,2\n",
-    "mended.csv": "Title\ndate;file;class\n1/2/2020;CAT\\0000.JPG;a\n1/3/2020;dog/0003;b\n1/4/2020;D:\\x\\dog\\0001.jpg;b\n",
+    "mended.csv": "Title\nday;file;class\n1/2/20;CAT\\0000.JPG;a\n1/3/20;dog/0003;b\n1/4/20;D:\\x\\dog\\0001.jpg;b\n",
     "bare.txt": "cat/0000 3\ndog/0001 4\n",
     "lists/up.jsonl": '{"image": "../cat/0002.jpg", "label": 1}\n{"image": "../cat/gone.jpg", "label": 0}\n',
 }
