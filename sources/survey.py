@@ -49,7 +49,8 @@ class Survey:
     def kind(self, url: str) -> Literal["file", "folder"] | None:
         """None also for what is denied, since a policy may allow a folder and not the object of that name."""
         url = urls.resolved(url)
-        may_be_a_folder, may_be_a_file = url == urls.without_query(url), not url.endswith("/")
+        may_be_a_folder = url == urls.without_query(url)
+        may_be_a_file = bool(urls.split(url)[1]) and not url.endswith("/")
         if may_be_a_folder and (known := self._as_listed(url)) != "unknown":
             return known
         is_named_as_a_file = "." in url.rpartition("/")[2]

@@ -119,3 +119,22 @@ def test_file_urls_are_paths(data):
         assert feedline.index(source)["image"].tolist() == feedline.index(data / "v1.0")["image"].tolist()
     paths = sorted(data.rglob("*.jpg"))
     assert facts([path.as_uri() for path in paths]) == facts(paths)
+
+
+def test_a_whole_host_or_bucket_is_a_folder(pets, moto, proxy):
+    moto.put("all.pets")
+    assert facts(moto.upload(pets.folder, "all.pets")) == facts(pets.folder)
+    with Web(pets.folder) as web:
+        assert facts(web.url) == facts(pets.folder)
+
+
+def test_an_asynchronous_file_system_that_feedline_knows_nothing_of(data, upload):
+    import fsspec
+    import s3fs
+
+    fsspec.register_implementation(
+        "other", type("Other", (s3fs.S3FileSystem,), {"protocol": "other", "__module__": __name__}), clobber=True
+    )
+    url = upload(data).replace("s3://", "other://")
+    for ending in ("v1.0", "all.csv", "shards"):
+        assert facts(f"{url}/{ending}") == facts(data / ending), ending
