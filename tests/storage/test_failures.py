@@ -171,3 +171,8 @@ def test_tls_is_checked_against_the_bundle_that_aws_is_given(pets, pets_url, mot
         monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate[0]))
         assert probed(pets, pets_url)
         assert not proxy.requests[-1].is_from_botocore
+
+
+def test_the_patience_is_checked(proxy, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_STORAGE_SECONDS", "soon")
+    pytest.raises(feedline.OptionError, feedline.index, "s3://data/a").match("FEEDLINE_STORAGE_SECONDS must be")

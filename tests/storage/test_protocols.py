@@ -128,7 +128,7 @@ def test_a_whole_host_or_bucket_is_a_folder(pets, moto, proxy):
         assert facts(web.url) == facts(pets.folder)
 
 
-def test_an_asynchronous_file_system_that_feedline_knows_nothing_of(data, upload):
+def test_an_asynchronous_file_system_that_feedline_knows_nothing_of(data, upload, moto, monkeypatch):
     import fsspec
     import s3fs
 
@@ -136,5 +136,6 @@ def test_an_asynchronous_file_system_that_feedline_knows_nothing_of(data, upload
         "other", type("Other", (s3fs.S3FileSystem,), {"protocol": "other", "__module__": __name__}), clobber=True
     )
     url = upload(data).replace("s3://", "other://")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{moto.port}")  # The proxy takes only GETs.
     for ending in ("v1.0", "all.csv", "shards"):
         assert facts(f"{url}/{ending}") == facts(data / ending), ending

@@ -32,8 +32,3 @@ def test_a_missing_extra_gives_its_install_command(in_children, url, command):
 )
 def test_what_is_shown_of_a_url(text, safe):
     assert shown(text) == safe == shown(safe)
-
-
-def test_the_patience_is_checked(monkeypatch):
-    monkeypatch.setenv("FEEDLINE_STORAGE_SECONDS", "soon")
-    assert "FEEDLINE_STORAGE_SECONDS must be a number" in cli("check", "s3://data/a").stderr
