@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,15 @@ def until_signalled() -> Iterator[None]:
             signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
         raise Stop
 
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """An exception cannot leave a destructor, and the signal may have come during one."""
+        if lost.exc_type is not Stop:
+            sys.__unraisablehook__(lost)
+            return
+        signal.signal(signal.SIGTERM, stop)
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+
+    sys.unraisablehook = stop_again
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
             signal.signal(number, stop)

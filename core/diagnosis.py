@@ -58,8 +58,8 @@ def _verdict(seconds: dict[str, float]) -> tuple[str | None, str]:
         )
     if (share := seconds["disk"] / working) > 0.5:
         return "disk", (
-            f"The disk is the limit: {waits}, and waiting for files is {share:.0%} of the work. Raise threads, or give "
-            "the cache room."
+            f"The disk is the limit: {waits}, and waiting for files is {share:.0%} of the work. Give the cache room, "
+            "or raise threads; for object storage, raise workers or batch_size."
         )
     stage = max(WORKER_STAGES[READ:], key=seconds.__getitem__)
     share, remedy = seconds[stage] / working, _REMEDIES.get(stage, "Add CPUs.")

@@ -49,6 +49,12 @@ class Vetting:
             own = dataset.catalog.first.locators(probed_rows(len(dataset.catalog)))
             self._probes = dict(zip(own, dataset.probes, strict=True)) | self._probes
             files += own
+        # Probing again would hold up the loader for long if the store is down.
+        by_url = {file: probe for file, probe in zip(files, join.probes, strict=True) if file.is_remote}
+        if not any(by_url.values()) and (file := next(filter(self._probes.get, by_url), None)):
+            return (
+                f"This host cannot read {shown(file.path)}. Give it the daemon's libraries, endpoint and credentials."
+            )
         return self._against(files, join.probes)
 
     def against_failure(self, task: Task, seen: Seen) -> str:

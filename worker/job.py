@@ -228,6 +228,8 @@ class Job:
 
     def _seen(self, positions: list[int]) -> Seen:
         files = [self._file_of(position) for position in positions if self._order.sources]
+        # Every host sees the same at a URL, and asking again would hold up the loader.
+        files = [(source, at) for source, at in files if not self._frames.files[source][at].is_remote]
         probes = probes_of([self._frames.files[source][at] for source, at in files])
         return [
             (source, self._frames.numbers.item(at), probe) for (source, at), probe in zip(files, probes, strict=True)

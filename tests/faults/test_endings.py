@@ -151,3 +151,20 @@ def test_closing_from_a_signal_handler_and_exiting_beside_a_prefetching_thread_a
     address = serve(pets.folder, "--workers", 0).address
     done = subprocess.run(python(code, address), capture_output=True, text=True, timeout=100)
     assert (done.returncode, done.stderr) == (0, "") and "stream is closed" in done.stdout
+
+
+def test_a_signal_that_comes_during_a_destructor_is_not_lost():
+    code = """
+        import signal, time
+        from feedline.core.children import until_signalled
+
+        class Frame:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+
+        with until_signalled():
+            Frame()
+            time.sleep(1000)
+    """
+    done = subprocess.run(python(code), capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, "")
