@@ -1,8 +1,8 @@
 FROM python:3.12-slim AS build
-# Such as s3,metrics. See setup.cfg.
-ARG EXTRAS=metrics
+# Such as s3. See setup.cfg.
+ARG EXTRAS
 COPY . /source
-RUN python -m venv /opt/feedline && /opt/feedline/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
+RUN python -m venv /opt/feedline && /opt/feedline/bin/pip install --no-cache-dir "/source[metrics${EXTRAS:+,$EXTRAS}]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/feedline /opt/feedline

@@ -50,15 +50,14 @@ def run(
 
             url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(doors.own)))
             logging.getLogger("feedline").info("Metrics are at %s", url)
-        stack.enter_context(supervising(Post(doors.own, network.outlets), crew))
+        sources = versions.of_sources(crew.transforms)
+        stack.enter_context(supervising(Post(doors.own, network.outlets, sources), crew))
         launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), crew.transforms)
         if launcher:
             stack.callback(launcher.close)
         expected, budget = 1 if launcher else crew.workers, Budget(machine.usable_memory(), on_ready is not None)
         names = transforms.names_in(crew.transforms)
-        scheduler = Scheduler(
-            index(), doors.main, expected, budget, names, lambda: versions.of_this_host(crew.transforms)
-        )
+        scheduler = Scheduler(index(), doors.main, expected, budget, names, lambda: versions.with_libraries(sources))
         server, roster = Server(doors.router, scheduler, doors.access), scheduler.roster
 
         def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:

@@ -31,7 +31,15 @@ FIELDS = [("image", "|u1", [BATCH, 3, 224, 224], 0)]
 class Host:
     def __init__(self, socket: sockets.Socket) -> None:
         self.socket, self.id = socket, secrets.token_hex(8)
-        join = m.Join(self.id, self.id, self.id, HOST_MEMORY, list(versions.of_this_host(None).items()), 0, [])
+        join = m.Join(
+            self.id,
+            self.id,
+            self.id,
+            (self.id, HOST_MEMORY, HOST_MEMORY),
+            list(versions.with_libraries(versions.of_sources(None)).items()),
+            0,
+            [],
+        )
         sockets.send(socket, join)
         join.edition, join.probes = wire.decode(socket.recv()).edition, [""] * 64  # The files exist nowhere.
         sockets.send(socket, join)

@@ -34,6 +34,7 @@ from feedline.core.spec import MAX_PREFETCH, Spec
 Batch = dict[str, NDArray[Any]]
 _Result = TypeVar("_Result")
 _SMALL_BYTES = 1 << 16
+_REMAKES = 3
 _LARGEST_LOT, _SECONDS_FOR_A_LOT = 8, 0.01
 
 
@@ -180,7 +181,7 @@ class Feed:
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
-        waited, made = 0.0, None
+        waited, made = 0.0, list[Ready]()
         while True:
             self._check_open()
             if self._pickup.is_fetching or not (self._window and isinstance(self._window[0].result, shm.Mapping)):
@@ -190,12 +191,15 @@ class Feed:
             before, now = now, time.monotonic()
             # A long gap means that this process was suspended, which is not the daemon's fault.
             waited += min(now - before, 4 * NUDGE_SECONDS)
-            # Once it is made, only its own pixels count: making it again on another host gets nowhere.
-            if (self._pickup.heard_from(made) if made else self._link.progress) >= before:
+            # While it is on its way, only its own pixels count. Making it again and again gets nowhere either.
+            ready = self._window[0].ready if self._window else None
+            if ready and ready not in made:
+                made.append(ready)
+            blamed = ready or (made[-1] if len(made) > _REMAKES else None)
+            if (self._pickup.heard_from(blamed) if blamed else self._link.progress) >= before:
                 waited = 0.0
-            made = (self._window[0].ready if self._window else None) or (made if self._link.is_open else None)
             if waited > self.spec.timeout + NUDGE_SECONDS:
-                raise self._timed_out(made)
+                raise self._timed_out(blamed)
             self._ask()
             if not self._link.is_open or now - started >= NUDGE_SECONDS:
                 self._link.nudge(behind=self._pickup.behind())

@@ -47,6 +47,7 @@ class Pickup:
         """By worker and slot. They are kept, since mapping a slot anew costs more than filling it."""
         self._lines: dict[str, _Line] = {}
         self._busy: dict[str, _Line] = {}
+        self._dialled: set[sockets.Socket] = set()
         self._buffers = Buffers(most_spare=16)
         self.obstacle = ""
         """Why shared memory last could not be used."""
@@ -96,12 +97,15 @@ class Pickup:
 
     def _dial(self, ready: Ready) -> sockets.Socket:
         made = sockets.dial(self._context, self.address_of(ready), Key(self._pair, ready.key) if ready.key else None)
+        self._dialled.add(made)
         self._poller.register(made, zmq.POLLIN)
         return made
 
-    def _hang_up(self, line: _Line) -> None:
-        self._poller.unregister(line.socket)
-        line.socket.close()
+    def _hang_up(self, socket: sockets.Socket) -> None:
+        """Safe to repeat, since an interrupt can come between any two lines."""
+        self._poller.register(socket, 0)
+        socket.close()
+        self._dialled.discard(socket)
 
     def arrivals(self) -> Iterator[tuple[int, NDArray[np.uint8] | None]]:
         """Each answered request with its bytes, or None if the worker no longer had them."""
@@ -148,7 +152,7 @@ class Pickup:
         for line in self._busy.values():
             if line.awaited and time.monotonic() - max(line.heard, line.dialled) > line.patience:
                 readies = [each.ready for each in line.awaited.values()]
-                self._hang_up(line)
+                self._hang_up(line.socket)
                 line.socket, line.dialled, line.patience = self._dial(readies[0]), time.monotonic(), 2 * line.patience
                 for ready in readies:
                     sockets.send(line.socket, Fetch(ready.request, ready.slot))
@@ -159,6 +163,8 @@ class Pickup:
             self._mappings.pop(name, None)
             self._busy.pop(name, None)
             if line := self._lines.pop(name, None):
-                self._hang_up(line)
+                self._hang_up(line.socket)
         if not worker:
+            for socket in list(self._dialled):
+                self._hang_up(socket)
             self._buffers.clear()

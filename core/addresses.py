@@ -68,13 +68,21 @@ def tcp_address(host: str, port: int) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
+def is_ipv6(address: str) -> bool:
+    """Whether the host has no other kind of address."""
+    with contextlib.suppress(OSError, UnicodeError):
+        found = socket.getaddrinfo(host_and_port(address)[0], None, type=socket.SOCK_STREAM)
+        return all(family == socket.AF_INET6 for family, *_ in found)
+    return "[" in address
+
+
 def numeric(address: str) -> str:
     """The address with its host name resolved, as binding needs it."""
     if not address.startswith("tcp://"):
         return address
     host, port = host_and_port(address)
     try:
-        found = socket.getaddrinfo(host, port, socket.AF_INET6 if ":" in host else socket.AF_INET)
+        found = socket.getaddrinfo(host, port, socket.AF_INET6 if is_ipv6(address) else socket.AF_INET)
     except (OSError, UnicodeError):
         raise OptionError(f"The host in {address} is unknown. Use one of this host's IP addresses.") from None
     return tcp_address(str(found[0][4][0]), port)
@@ -123,9 +131,9 @@ def own_host_towards(address: str) -> str:
         return str(probe.getsockname()[0])
 
 
-def check_guarded(address: str, is_guarded: bool, what: str) -> None:
+def check_guarded(address: str, is_guarded: bool, what: str, where: str = "") -> None:
     if not (is_guarded or is_local(address)):
         raise OptionError(
-            f'Whoever can reach {address} could read {what}, with no key and no encryption. Pass --key, from "feedline '
-            'keys DIR"; bind to 127.0.0.1; or pass --insecure on a network that you trust.'
+            f"Whoever can reach {where or address} could read {what}, with no key and no encryption. "
+            'Pass --key, from "feedline keys DIR"; bind to 127.0.0.1; or pass --insecure on a network that you trust.'
         )

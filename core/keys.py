@@ -59,8 +59,12 @@ class Holder(NamedTuple):
 
 def given(key: object, address: str, *roles: str) -> Key | None:
     """The key that an option names, or for a TCP address the environment: a file, or the folder with the role's."""
-    if key is None and not (key := address.startswith("tcp://") and os.environ.get(VARIABLE)):
-        return None
+    if key is None:
+        try:
+            named = address.startswith("tcp://") and os.environ.get(VARIABLE)
+            return given(named, address, *roles) if named else None
+        except OptionError as error:
+            raise OptionError(f"{error} It comes from {VARIABLE}.") from None
     if not isinstance(key, str | os.PathLike) or not os.fsdecode(key).isprintable() or not os.fsdecode(key):
         raise OptionError(
             f"key must be the path of a file that {_MAKER} made, or of its folder; got a {type(key).__name__}."

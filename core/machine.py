@@ -15,6 +15,8 @@ from pathlib import Path
 from feedline.core.errors import OptionError, shown_bytes
 
 _ROOT = Path("/")
+Memory = tuple[str, int, int]
+"""Which machine this is, what it has, and how much of that this container may use."""
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
@@ -59,19 +61,32 @@ def local_ranks() -> int:
     return 1
 
 
+def _boot() -> str:
+    with contextlib.suppress(OSError):
+        return (_ROOT / "proc/sys/kernel/random/boot_id").read_text()
+    return platform.node()
+
+
+def memory() -> Memory:
+    return _boot(), _physical_memory(), usable_memory()
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @functools.cache
 def place() -> str:
     """Equal for processes that can share memory: those in one container, or outside any on one host."""
-    marks = [platform.node()]
+    marks = [_boot()]
     with contextlib.suppress(OSError):
-        marks = [(_ROOT / "proc/sys/kernel/random/boot_id").read_text()]
         marks += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net")]
     return hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
 
 
 def usable_memory() -> int:
     """Bytes of physical memory, or the cgroup's limit if that is lower."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [_physical_memory()]
     for folder in _cgroup_folders("memory"):
         limits += _numbers(folder, "memory.max") or _numbers(folder, "memory.limit_in_bytes")
     return min(limits)

@@ -5,6 +5,7 @@ A client numbers its requests. The loader turns each into a task, which it numbe
 
 from feedline.core.fields import Field
 from feedline.core.files import Listed
+from feedline.core.machine import Memory
 from feedline.core.wire import message
 
 HELD_BATCHES = 8
@@ -289,7 +290,7 @@ class Join:
     """New each time."""
     name: str
     place: str
-    memory: int
+    memory: Memory
     versions: list[tuple[str, str]]
     edition: int
     """Of the `Look` that `probes` answers; 0 at first."""
@@ -304,7 +305,8 @@ class Look:
 
 @message
 class Joined:
-    pass
+    accepts_copies: bool
+    """False if one of the daemon's own archives is no longer the one that it indexed."""
 
 
 @message

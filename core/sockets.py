@@ -54,7 +54,7 @@ def dial_again(end: Socket, address: str) -> None:
 def _set_up_tcp(end: Socket, address: str) -> None:
     """A host that loses power or its link closes nothing, and the kernel's own patience is a quarter of an hour."""
     if address.startswith("tcp://"):
-        end.ipv6 = "[" in address
+        end.ipv6 = addresses.is_ipv6(address)
         end.tcp_keepalive, end.tcp_keepalive_idle, end.tcp_keepalive_intvl = 1, _DEAD_SECONDS, _DEAD_SECONDS // 2
         end.connect_timeout, end.reconnect_ivl_max = 2500, 250
         if not addresses.is_local(address):  # It would also end the connections of a process that is suspended.

@@ -1,5 +1,6 @@
-"""All that decides a pixel besides the data and the spec. Hosts that work together must agree in it."""
+"""All that decides a pixel besides the data and the spec. Workers that serve one daemon must agree in it."""
 
+import contextlib
 import hashlib
 import importlib
 import platform
@@ -7,19 +8,24 @@ from pathlib import Path
 
 from feedline.core import transforms
 
-_PIXEL_CODE = ("imaging/**/*.py", "core/augment/*.py", "core/hashing.py", "core/scaling.py", "worker/seeding.py")
+_WORKERS_CODE = ("core", "imaging", "worker")
 
 
-def of_this_host(parcel: int | None) -> dict[str, str]:
-    """`parcel` has the transforms. This imports OpenCV, so it waits until a second host takes part."""
+def of_sources(parcel: int | None) -> dict[str, str]:
+    """Of the files as they are now, so a service takes these as it starts. `parcel` has the transforms."""
     code = hashlib.sha256()
-    for pattern in _PIXEL_CODE:
-        folder, _, rest = pattern.partition("/")
-        for file in sorted(Path(importlib.import_module(f"feedline.{folder}").__path__[0]).glob(rest)):
-            code.update(file.read_bytes())
-    versions = {"Feedline's pixel code": code.hexdigest()[:8], "the processor": platform.machine()}
+    for folder in _WORKERS_CODE:
+        for file in sorted(Path(importlib.import_module(f"feedline.{folder}").__path__[0]).rglob("*.py")):
+            with contextlib.suppress(OSError):
+                code.update(file.read_bytes())
+    origins = {} if parcel is None else transforms.origins(parcel)
+    return {"Feedline's code": code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
+
+
+def with_libraries(sources: dict[str, str]) -> dict[str, str]:
+    """This imports OpenCV, so it waits until a second host takes part."""
     libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg"}
-    if parcel is not None:
-        libraries["NumPy"] = "numpy"  # Its random generators may change from one release to the next.
-        versions |= {f"the transform {name}": origin for name, origin in transforms.origins(parcel).items()}
-    return versions | {name: importlib.import_module(module).__version__ for name, module in libraries.items()}
+    if len(sources) > 1:
+        libraries["NumPy"] = "numpy"  # A transform's random generator may change from one release to the next.
+    found = {name: importlib.import_module(module).__version__ for name, module in libraries.items()}
+    return sources | found | {"the processor": platform.machine()}

@@ -1,5 +1,8 @@
 """The memory that all streams take together: their batches, and what the loader keeps for their subsets."""
 
+from collections.abc import Iterable
+
+from feedline.core import machine
 from feedline.core.errors import NoRoom, shown_bytes
 
 
@@ -11,6 +14,13 @@ class Budget:
         self._is_shared = is_shared
         self._granted: dict[bytes, int] = {}
         self._total = 0
+
+    def count_in(self, others: Iterable[machine.Memory]) -> None:
+        """The other hosts, of which several may be containers on one machine."""
+        machines: dict[str, int] = {}
+        for name, physical, usable in ((*machine.memory()[:2], self.own_memory), *others):
+            machines[name] = min(machines.get(name, 0) + usable, max(physical, usable))
+        self.memory = sum(machines.values())
 
     def need(self, peer: bytes, size: int) -> None:
         """On a shared daemon, each gets at most half of what the others leave, so that some is always left."""

@@ -66,6 +66,8 @@ class Hosts:
                 if worker := roster.named(message.worker):
                     self._lose(worker, message, now)
             case CannotStart():
+                if len(roster) and message.reason != roster.cannot_start:  # No stream fails, so nothing else says it.
+                    _log.warning("%s", message.reason)
                 roster.cannot_start = message.reason
             case Join():
                 self._join(peer, message)
@@ -81,16 +83,19 @@ class Hosts:
     def _join(self, peer: bytes, join: Join) -> None:
         name, has_looked = shown(join.name[:100]), join.edition == self._vetting.edition
         if join.host in self._roster.hosts:
-            self._outbox.append((peer, Joined()))
+            self._outbox.append((peer, Joined(self._vetting.are_archives_as_indexed())))
         elif reason := self._vetting.against_versions(join) or (has_looked and self._vetting.against_data(join)):
             self._turn_away(peer, name, reason)
         elif not has_looked:
             self._outbox.append((peer, self._vetting.look()))
         else:
             self._roster.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
-            self._budget.memory += join.memory
-            self._outbox.append((peer, Joined()))
+            self._count_memory()
+            self._outbox.append((peer, Joined(self._vetting.are_archives_as_indexed())))
             _log.info("The host %s has joined.", name)
+
+    def _count_memory(self) -> None:
+        self._budget.count_in(host.memory for host in self._roster.hosts.values() if host.memory)
 
     def _turn_away(self, peer: bytes, name: str, reason: str) -> None:
         _log.warning("The host %s is turned away. %s", name, reason)
@@ -129,7 +134,7 @@ class Hosts:
 
     def _remove(self, host: Host, how: str, now: float, is_lost: bool = True) -> None:
         del self._roster.hosts[host.id]
-        self._budget.memory -= host.memory
+        self._count_memory()
         self._roster.last_loss = f"The host {host.name} {how}."
         self._roster.lost += host.workers * is_lost
         _log.log(logging.WARNING if is_lost else logging.INFO, "%s Its work has been moved.", self._roster.last_loss)

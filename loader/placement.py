@@ -15,6 +15,7 @@ _LATE, _KEEPING_UP = 3.0, 1.5
 _NEVER_LATE_SECONDS, _LATE_FOR_AN_UNTRIED_HOST = 0.05, 1.0
 _LONGEST_REST = 30.0
 _MOST_HOMES = 1 << 16
+_FULL_CACHE = 0.99
 
 
 class Placement:
@@ -91,8 +92,11 @@ class Placement:
             if len(self._homes) >= _MOST_HOMES:
                 self._homes.clear()
             home = self._homes.get(batch := _batch_of(task))
-            if home is None or not home.workers or done.hits == len(task.rows):
+            is_full = host.cache.used > _FULL_CACHE * host.cache.budget
+            if done.hits == len(task.rows) or not (is_full or (home and home.workers)):
                 self._homes[batch] = host
+            elif home is host:
+                del self._homes[batch]
 
     def late(self, now: float) -> Iterator[tuple[Task, Worker, Worker]]:
         """Tasks that an idle worker of another host would have finished long ago, from and to whom they should go.

@@ -18,7 +18,7 @@ class Host:
     place: str
     peer: bytes = b""
     """Its supervisor."""
-    memory: int = 0
+    memory: machine.Memory | None = None
     cache: CacheSize = dataclasses.field(default_factory=lambda: CacheSize(0, 0))
     workers: int = 0
     silent_ticks: int = 0

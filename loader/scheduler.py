@@ -135,10 +135,10 @@ class Scheduler:
                 raise ServiceError(f"The daemon already serves {MAX_SESSIONS:,} streams. Close some.")
             if key and sum(each.client == key for each in self._sessions.values()) >= MAX_SESSIONS_OF_A_KEY:
                 raise ServiceError(f"This key already has {MAX_SESSIONS_OF_A_KEY} streams. Close some, or use another.")
-            if (start := self._admission.lacking(peer, request, now)) is not None:
-                self._outbox.append((peer, AskRows(request.session, start)))
-                return
             try:
+                if (start := self._admission.lacking(peer, request, now)) is not None:
+                    self._outbox.append((peer, AskRows(request.session, start)))
+                    return
                 dataset, portion = self._admission.admit(peer, request)
                 session = Session(next(self._numbers), peer, key, request, dataset, portion, self._budget, now)
                 self._dispatcher.grant(session)

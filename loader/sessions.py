@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from feedline.core import fields, machine
+from feedline.core import fields
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
 from feedline.core.messages import HELD_BATCHES, Assign, Done, Open, Values
@@ -84,7 +84,6 @@ class Session:
             return
         budget, size, own = self._budget, max(1, self.batch_bytes), self.portion.bytes
         least = self.spec.prefetch or 4
-        machine.check_room(size, least, budget.memory)
         budget.need(self.peer, own + size * (least + 1))
         most = self.spec.prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
         fitting = (budget.wish(self.peer, own + size * (most + HELD_BATCHES)) - own) // size

@@ -1,13 +1,15 @@
 """Whether another host would make the very bytes that this one does."""
 
+import contextlib
 import functools
+import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from feedline.core.errors import shown
-from feedline.core.files import Locator
+from feedline.core.files import Locator, edition
 from feedline.core.fingerprint import probed_rows, probes_of
 from feedline.core.messages import Join, Look, Seen
 from feedline.loader.datasets import Dataset
@@ -28,6 +30,15 @@ class Vetting:
         return Look(
             self.edition, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
         )
+
+    def are_archives_as_indexed(self) -> bool:
+        """If not, a host that shares this one's storage would take the rewritten one for a copy."""
+        columns = [column for each in self._datasets for column in each.catalog.images.values()]
+        for home in {home for column in columns for home in column.homes if home.edition}:
+            with contextlib.suppress(OSError):  # As for a URL.
+                if edition(os.stat(home.path)) != home.edition:
+                    return False
+        return True
 
     def against_versions(self, join: Join) -> str:
         """The reason to turn it away, if there is one."""

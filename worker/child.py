@@ -47,6 +47,7 @@ class Child:
                 cleanup.callback(os.close, key)
             settings = {"number": number, "name": self.name, "seat": seat, "threads": crew.threads}
             settings |= {"address": post.loader, "host": post.host, "era": post.era}
+            settings |= {"sources": post.sources, "vetted": post.vetted}
             settings |= {"outlet": outlet, "advertised": advertised, "encrypts": post.outlets.encrypt}
             self.process = children.spawn(
                 "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]

@@ -36,29 +36,30 @@ def work_for(
     timeout: float | None = None,
 ) -> NoReturn:
     """`outlets` is asked once the daemon has answered, since it may need the route."""
-    keeper, own = Keeper(crew.cache, crew.workers), list(versions.of_this_host(crew.transforms).items())
+    keeper, sources = Keeper(crew.cache, crew.workers), versions.of_sources(crew.transforms)
+    own = list(versions.with_libraries(sources).items())
     era = 0
     with sockets.Context() as context:
         while True:
             with sockets.dial(context, address, key, immediate=True) as loader:
-                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.usable_memory(), own, 0, [])
+                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own, 0, [])
                 to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
-                _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
+                vetted = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:
-                    post = Post(address, outlets(), key, join.host, era)
+                    post = Post(address, outlets(), sources, key, join.host, era, vetted)
                     on_joined()
                     Supervisor(post, crew, keeper, loader).run(_Bond(loader, address))
                 except BaseException as error:
                     loader.linger = 500
-                    sockets.send(loader, Leave(str(error).partition("\n")[0] or "it was stopped"))
+                    sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
                     raise
             _log.warning("The daemon at %s no longer knows this host, or does not answer. Joining again.", address)
             era += 1
 
 
-def _join(
-    loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float
-) -> None:
+def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float) -> int:
+    """Gives `Post.vetted`."""
+    looked = 0
     started = dialled = time.monotonic()
     has_said_so = False
     while True:
@@ -67,11 +68,11 @@ def _join(
             handshake.check(address, key)
         elif loader.poll(1000):
             replies = [_decoded(address, data) for data in sockets.arrivals(loader)]
-            if any(isinstance(reply, Joined) for reply in replies):
-                return
+            if joined := [reply for reply in replies if isinstance(reply, Joined)]:
+                return looked if joined[0].accepts_copies else 0
             for look in replies:
                 if isinstance(look, Look) and look.edition != join.edition:
-                    join.edition = look.edition
+                    join.edition, looked = look.edition, time.time_ns()
                     join.probes = probes_of([file for listed in look.files for file in located(listed)])
             continue
         now, patience = time.monotonic(), to_answer if present else to_appear

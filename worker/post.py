@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import socket
 from typing import Self
 
 from feedline.core import addresses
@@ -49,13 +50,28 @@ class Outlets:
                 raise OptionError(f"Each of the {workers} workers takes the next port from {address}. Start lower.")
         return dataclasses.replace(self, bind=own, advertise=told or None)
 
+    def check_ports(self, flag: str, workers: int) -> None:
+        """Workers would find out only as they start, one by one."""
+        for number in range(workers) if self.bind.startswith("tcp://") else ():
+            host, port = addresses.host_and_port(address := _moved(self.bind, number))
+            with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                try:
+                    probe.bind((host, port))
+                except OSError as error:
+                    raise OptionError(
+                        f"A worker cannot listen at {address}: {error.strerror}. Change {flag}."
+                    ) from None
+
     def known_as(self, default: Self) -> Self:
-        """Workers that listen on every interface have to name one. Only the daemon's own share its address."""
+        """Workers that listen on every interface have to name one. On the daemon's host, trainers take its."""
+        if addresses.is_local(default.bind):
+            return self
         if self.advertise or not (
             self.bind.startswith("tcp://") and addresses.host_and_port(self.bind)[0] in addresses.EVERYWHERE
         ):
             return self
-        host = addresses.host_and_port(default.bind)[0] if default.bind.startswith("tcp://") else "127.0.0.1"
+        host = addresses.host_and_port(default.bind)[0]
         return dataclasses.replace(self, advertise=addresses.tcp_address(host, 0))
 
     def of(self, number: int, name: str) -> tuple[str, str | None]:
@@ -76,7 +92,11 @@ def _moved(address: str, number: int) -> str:
 class Post:
     loader: str
     outlets: Outlets
+    sources: dict[str, str]
+    """The versions that a worker must find when it starts."""
     key: Key | None = None
     host: str = OWN_HOST
     era: int = 0
     """How often the host has joined a daemon before."""
+    vetted: int = 0
+    """When its copies of archives were taken for the daemon's, in nanoseconds; 0 if they were not."""

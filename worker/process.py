@@ -8,7 +8,8 @@ from typing import Any
 
 import zmq
 
-from feedline.core import shm, sockets, transforms, wire
+from feedline.core import shm, sockets, transforms, versions, wire
+from feedline.core.errors import ServiceError
 from feedline.core.keys import Key
 from feedline.core.messages import OWN_HOST, Assign, Broke, Drop, Forget, Hello, Ping, Refused, Unknown
 from feedline.core.spec import Spec
@@ -31,8 +32,12 @@ def work(settings: Mapping[str, Any]) -> None:
     shelves = None if settings["keeper"] is None else Shelves(settings["keeper"], settings["number"])
     functions = {} if settings["transforms"] is None else transforms.unpacked(settings["transforms"])
     key = None if settings["key"] is None else Key.from_list(json.loads(shm.content(settings["key"])))
-    if is_remote:
-        reading.accept_copies()
+    reading.accept_copies(settings["vetted"])
+    if changed := sorted(settings["sources"].items() - versions.of_sources(settings["transforms"]).items()):
+        raise ServiceError(
+            f"It would make other batches: {changed[0][0]} has changed since its service was started. "
+            "Undo that, or restart the daemon and all worker hosts."
+        )
     with (
         sockets.Context() as context,
         offering(context, settings["outlet"], settings["advertised"], settings["encrypts"]) as outlet,

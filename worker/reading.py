@@ -17,21 +17,18 @@ _NO_FILE = {
     errno.ELOOP: "is a symbolic link that leads to itself",
     errno.EISDIR: "is a folder, not an image",
 }
-_copies: dict[tuple[bytes, int], int] | None = None
+_vetted = 0
 
 
-def accept_copies() -> None:
-    """For a worker on another host than the index: an archive of the right size counts as the one that was indexed,
-    until it changes.
-    """
-    global _copies
-    _copies = {}
+def accept_copies(vetted: int) -> None:
+    """An archive of the right size then counts as the one that was indexed, unless it has changed since that time."""
+    global _vetted
+    _vetted = vetted
 
 
-def _is_unchanged(archive: Home, found: int) -> bool:
-    if _copies is None or not could_be_copies(archive.edition, found):
-        return found == archive.edition
-    return _copies.setdefault((archive.path, archive.edition), found) == found
+def _is_unchanged(archive: Home, status: os.stat_result) -> bool:
+    found = edition(status)
+    return found == archive.edition or (status.st_ctime_ns < _vetted and could_be_copies(archive.edition, found))
 
 
 def stamp_of(path: bytes) -> int | None:
@@ -103,7 +100,7 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         data, status = os.pread(fd, file.length, file.offset), os.fstat(fd)
     finally:
         os.close(fd)
-    is_same = _is_unchanged(archive, edition(status)) if archive.edition else zlib.crc32(data) == file.checksum
+    is_same = _is_unchanged(archive, status) if archive.edition else zlib.crc32(data) == file.checksum
     if not is_same:  # The offset may now be another sample's.
         raise has_changed(archive.origin)
     if len(data) < file.length:

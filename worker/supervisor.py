@@ -155,7 +155,8 @@ class Supervisor:
         seat.failed_starts += 1
         if seat.failed_starts >= _FAILED_STARTS:
             seat.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
-            self._cannot_start = (
-                f"Feedline's workers cannot start. The last one {how.strip()}\n"
-                'Check the installation with "pip check", and the limits on memory and processes.'
-            )
+            self._cannot_start = f"Feedline's workers cannot start. The last one {how.strip()}"
+            if "Traceback" in how or "\n" not in how:  # Or else it has named a remedy itself.
+                self._cannot_start += (
+                    '\nCheck the installation with "pip check", and the limits on memory and processes.'
+                )

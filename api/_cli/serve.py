@@ -61,8 +61,14 @@ def serve(
     outlets = Outlets.beside(address, own is not None).changed("--worker-bind", worker_bind, advertise, crew.workers)
     if metrics is not None:
         metrics = addresses.numeric(addresses.tcp_given("--metrics", metrics.removeprefix("http://"), "127.0.0.1"))
-    for each, what in ((address, "the data"), (outlets.bind, "the pixels"), (metrics or address, "the metrics")):
+        if not (insecure or own or addresses.is_local(metrics)):
+            raise OptionError(
+                f"Whoever can reach {metrics} could read the metrics, which take no key. A daemon listens beyond "
+                "its host only with --key or --insecure."
+            )
+    for each, what in ((address, "the data"), (outlets.bind, "pixels")):
         addresses.check_guarded(each, insecure or own is not None, what)
+    outlets.check_ports("--worker-bind", crew.workers if worker_bind else 0)
     by_name = _by_name(named_sources)
     served: list[str] = []
 

@@ -23,7 +23,7 @@ from feedline.core.errors import shown, shown_bytes
 def status(address: str | None, key: str | None, as_json: bool, watch: bool, here: bool) -> None:
     """Show a daemon's datasets, workers, cache and clients, and what limits each client."""
     address = addresses.checked_address(address)
-    own = keys.given(key, address, keys.CLIENT, keys.WORKER, keys.LOADER)
+    own = keys.given(key, address, *keys.ROLES)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             report = fetch_status(address, key=own)

@@ -46,14 +46,15 @@ def worker(
 
     def checked(default: Outlets) -> Outlets:
         outlets = default.changed("--bind", bind, advertise, crew.workers)
-        addresses.check_guarded(outlets.bind, insecure or own is not None, "the pixels")
+        addresses.check_guarded(outlets.bind, insecure or own is not None, "pixels", "this host's workers")
         return outlets
 
     def outlets() -> Outlets:
         default = Outlets.towards(loader, encrypt=own is not None)
         return checked(default).known_as(default)
 
-    checked(Outlets.beside(loader))  # The route may not exist yet, and bad flags should not wait for it.
+    # The route may not exist yet, and bad flags should not wait for it.
+    checked(Outlets.beside(loader)).check_ports("--bind", crew.workers if bind else 0)
     service.start_log()
     children.prepare_for_workers()
     with children.until_signalled():

@@ -20,7 +20,8 @@ def scheduler(memory=64 * GB):
     return Scheduler(TABLES, "ipc://@none", 0, Budget(memory, is_shared=True))
 
 
-def join(loader, name, memory=0):
+def join(loader, name, memory=0, machine=None):
+    memory = machine or name, memory, memory
     [(_, look)] = loader.handle(name.encode(), m.Join(name, name, name, memory, [], 0, []), 0)
     loader.handle(name.encode(), m.Join(name, name, name, memory, [], look.edition, [""] * 64), 0)
 
@@ -211,3 +212,27 @@ def test_one_key_cannot_take_every_stream():
     replies = (opening(loader, b"%d" % each, "greedy", size=(1, 1))[0] for each in range(MAX_SESSIONS_OF_A_KEY + 5))
     assert collections.Counter(map(type, replies)) == {m.Opened: MAX_SESSIONS_OF_A_KEY, m.Refused: 5}
     assert isinstance(opening(loader, b"other", "modest")[0], m.Opened)
+
+
+def test_containers_share_their_machines_memory_and_a_grant_outlasts_its_host():
+    loader = scheduler(GB)
+    assert opening(loader, b"client", is_resumed=True) == []
+    for name in "abc":
+        join(loader, name, 16 * GB, "one machine")
+    assert isinstance(opening(loader, b"client", is_resumed=True)[0], m.Opened)
+    assert "of its hosts' 17 GB" in opening(loader, b"greedy", prefetch=100)[0].text
+    for name in (b"a", b"b", b"c"):
+        loader.handle(name, m.Leave(""), 0)
+    loader.handle(b"worker", m.Hello("w", "a", 1, 1, ""), 0)
+    [(_, task)] = loader.handle(b"client", m.Want(1, [(1, 0, 0, 100)], [], [], []), 0)
+    [(_, ready)] = loader.handle(b"worker", m.Done(task.task, "", None, [], [], [], [], 100), 0)
+    assert isinstance(ready, m.Ready)
+
+
+def test_a_host_that_has_cached_nothing_keeps_no_batch_from_a_new_one():
+    world = World()
+    world.host("a", 4, 0.05, cache=1)
+    world.rates(trainer := Trainer(world, shuffle=False), seconds=5)
+    world.host("b", 4, 0.05, cache=1)
+    world.rates(trainer, seconds=5)
+    assert world.rates(trainer, seconds=10)[0] >= 150

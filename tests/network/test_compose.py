@@ -46,7 +46,7 @@ def test_the_image_can_be_built_from_what_is_not_ignored(tmp_path):
         for path in ROOT.glob(line[1:]) if line.startswith("!") else ():
             (tmp_path / "source" / path.parent.relative_to(ROOT)).mkdir(parents=True, exist_ok=True)
             (shutil.copytree if path.is_dir() else shutil.copy)(path, tmp_path / "source" / path.relative_to(ROOT))
-    [extras] = re.findall(r"ARG EXTRAS=(.*)", (ROOT / "Dockerfile").read_text())
+    [extras] = re.findall(r"/source\[(\w+)", (ROOT / "Dockerfile").read_text())
     command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "built", f"./source[{extras}]"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "does not provide" not in done.stderr, done.stderr

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tarfile
+import time
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ from tests import pictures
 from tests.network.tap import Tap, free_port
 from tests.pictures import frozen
 from tests.processes import cli, is_running, linux_only, wait_until
+from tests.recordings import write_tar
 
 TCP = ("--bind", "tcp://127.0.0.1:0")
 OPTIONS = {"batch_size": 4, "size": (16, 16), "augment": [feedline.RandomResizedCrop()], "transport": "frames"}
@@ -186,6 +188,36 @@ def test_a_copy_of_a_shard_will_do(serve, join, pets, tmp_path):
         assert pictures.distance(stream.peek()["image"][3], pictures.opencv_rgb(pets.paths[3])) == 0
 
 
+@pytest.mark.parametrize("joins_first", [True, False])
+def test_a_shard_that_is_rewritten_on_shared_storage_does_not_pass_for_a_copy(serve, join, tmp_path, joins_first):
+    def write(seed):
+        write_tar(tmp_path / "0.tar", [("0.bmp", pictures.encoded(pictures.picture(seed), ".bmp"))])
+
+    write(0)
+    daemon = serve(tmp_path / "0.tar", *TCP, "--workers", 0)
+    for step in [lambda: join(daemon), lambda: time.sleep(0.02) or write(1)][:: 1 if joins_first else -1]:
+        step()
+    with (
+        daemon.connect(batch_size=1) as stream,
+        pytest.raises(feedline.DataError, match="changed since it was indexed"),
+    ):
+        stream.peek()
+
+
+def test_a_transform_that_is_edited_meanwhile_is_never_mixed_in(serve, pets, tmp_path):
+    (tmp_path / "edits.py").write_text("def keep(sample, rng):\n    return sample\n")
+    flag = "--transform", "keep=edits:keep"
+    daemon = serve(pets.folder, *TCP, "--workers", 1, *flag, cwd=tmp_path)
+    (tmp_path / "edits.py").write_text("def keep(sample, rng):\n    return sample | {'new': 1}\n")
+    assert "For the transform keep" in cli("worker", daemon.address, *flag, cwd=tmp_path).stderr
+    os.kill(daemon.worker_pids()[0], signal.SIGKILL)
+    with (
+        daemon.connect(batch_size=4, transform="keep") as stream,
+        pytest.raises(feedline.ServiceError, match="the transform keep has changed since"),
+    ):
+        stream.peek()
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -193,11 +225,12 @@ def test_a_copy_of_a_shard_will_do(serve, join, pets, tmp_path):
         (["--workers", "0"], "workers must be"),
         (["--bind", "5720"], "--bind takes HOST or HOST:PORT"),
         (["--bind", "127.0.0.1:65535", "--workers", "2"], "Start lower"),
+        (["--bind", "127.0.0.1:TAKEN"], "Address already in use. Change --bind"),
         (["--advertise", "0.0.0.0"], "a host that trainers can reach"),
         (["--advertise", "gateway:5720"], "Give --bind a port too"),
     ],
 )
 def test_worker_refuses_bad_arguments_without_a_traceback(arguments, words):
     with Tap() as nobody:
-        done = cli("worker", nobody.address, *arguments)
+        done = cli("worker", nobody.address, *(each.replace("TAKEN", str(nobody.port)) for each in arguments))
     assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
