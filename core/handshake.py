@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from feedline.core import addresses, keys, sockets
 from feedline.core.errors import ServiceError, shown
@@ -87,6 +86,8 @@ def _mechanism(address: str) -> bytes:
 
 
 def _handshake(address: str, key: keys.Key) -> int | None:
+    from zmq.utils.monitor import recv_monitor_message  # It brings asyncio too.
+
     with (
         sockets.Context() as context,
         sockets.dealer(context, address, key) as dealer,

@@ -42,6 +42,7 @@ def test_bench_times_the_given_options(pets):
     assert 50 * 8 * 9 * 3 < report["cache_bytes_needed"] < 4 * 50 * 8 * 9 * 3
 
 
+@pytest.mark.slow
 def test_bench_needs_no_flags_even_for_mixed_sizes(tmp_path):
     for side in (8, 9):
         pictures.write(tmp_path / f"{side}.jpg", pictures.picture(0, side, side))
@@ -70,6 +71,7 @@ def test_bad_arguments_give_no_traceback(arguments, words):
     assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_check_passes_a_good_folder_with_a_progress_bar(pets):
     assert cli("check", pets.folder, "--workers", 1).returncode == 0
     screen = at_a_terminal("check", pets.folder)
@@ -99,6 +101,7 @@ def test_check_lists_every_bad_and_suspect_file(tmp_path):
     assert "z\\xff[red]\\x1b.png is empty" in text and "33 samples: 4 bad, 1 suspect" in text
 
 
+@pytest.mark.slow
 def test_check_survives_and_names_a_file_that_crashes_or_hangs_the_decoder(tmp_path, in_children):
     paths = pictures.write_set(tmp_path / "set", 9, classes=())
     for row, word in ((2, b"CRASH"), (7, b"HANG")):

@@ -4,6 +4,7 @@ import json
 
 import cv2
 import numpy as np
+import pytest
 
 import feedline
 from tests.pictures import opencv_rgb, picture, write
@@ -36,6 +37,7 @@ def test_a_preview_has_the_first_batch_and_its_labels_from_flags_or_a_saved_spec
     assert refused.returncode == 2 and "folder that exists" in refused.stderr
 
 
+@pytest.mark.slow
 def test_names_and_labels_print_as_plain_text_and_sizes_may_differ(tmp_path):
     write(tmp_path / "set/[red]cat\x1b[2J/[bold]a\n:smile:.png", picture(0, 170, 200))
     write(tmp_path / "set/犬/b.png", picture(1, 900, 30))
@@ -49,6 +51,7 @@ def test_names_and_labels_print_as_plain_text_and_sizes_may_differ(tmp_path):
     assert not set(preview.stdout + preview.stderr + check.stdout) & {"\x1b", "\x07"}
 
 
+@pytest.mark.slow
 def test_check_summarizes_a_recording_and_reads_every_camera(tmp_path):
     write_udacity(tmp_path, [0, 70, 140, 5000, 5070])
     (gone := sorted(tmp_path.glob("IMG/right*"))[1]).unlink()

@@ -99,6 +99,7 @@ def test_a_missing_torch_gives_its_install_command(served):
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_kernel_compiles_with_no_cache_and_gives_the_same_bytes_on_a_plain_processor(tmp_path):
     code = """
         import json, zlib, numpy, feedline

@@ -89,6 +89,7 @@ def test_a_daemon_that_cannot_start_is_an_error(pets, in_children):
 
 @linux_only
 @pytest.mark.parametrize("transport", ["auto", "frames"])
+@pytest.mark.slow
 def test_a_trainer_that_pauses_is_forgotten_and_goes_on(serve, pets, undisturbed, in_children, transport):
     in_children("import feedline.loader.scheduler as scheduler; scheduler.IDLE_SECONDS = 1")
     daemon, held = serve(pets.folder, "--workers", 1), []
@@ -154,6 +155,7 @@ def test_a_request_for_absurd_memory_is_refused_at_the_call(served):
         assert [len(batch["index"]) for batch in stream] == [50]
 
 
+@pytest.mark.slow
 def test_absurd_memory_that_only_decoding_reveals_is_refused_before_it_is_allocated(tmp_path):
     path = pictures.write(tmp_path / "large.jpg", pictures.picture(0, 3000, 4000))
     with (

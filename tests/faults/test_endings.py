@@ -103,6 +103,7 @@ def test_a_dropped_stream_and_a_failed_load_leave_nothing(pets, tmp_path):
     assert psutil.Process().num_fds() <= descriptors
 
 
+@pytest.mark.slow
 def test_interrupts_at_any_moment_lose_and_repeat_nothing(served):
     code = """
         import signal, sys, feedline

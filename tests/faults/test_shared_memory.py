@@ -39,6 +39,7 @@ def test_a_dev_shm_of_64_mb_changes_nothing(pets, expected):
     ],
     ids=["absent", "full"],
 )
+@pytest.mark.slow
 def test_with_no_shared_memory_frames_are_used_and_it_is_said_once(pets, expected, in_children, fault):
     in_children(fault)
     digests, transport, [warning] = output_of(python(TRAINER, pets.folder))

@@ -64,6 +64,7 @@ def test_a_stopped_worker_is_replaced_and_waking_it_harms_nobody(serve, pets, un
     wait_until(lambda: not worker.is_running())
 
 
+@pytest.mark.slow
 def test_a_worker_stuck_on_one_read_is_replaced(serve, copy, undisturbed, disturbed):
     daemon = serve(copy, "--workers", 2, "--threads", 2)
     path, original = copy / "dog/0007.jpg", (copy / "dog/0007.jpg").rename(copy / "aside")
@@ -90,6 +91,7 @@ def test_a_read_that_never_ends_is_an_error_with_the_files_name_even_when_skippi
         list(stream)
 
 
+@pytest.mark.slow
 def test_a_slow_batch_that_keeps_advancing_is_no_timeout(pets, in_children):
     in_children("""
         import time, simplejpeg
@@ -129,6 +131,7 @@ def test_workers_that_cannot_start_say_why(serve, pets, in_children):
     assert done.returncode == 2 and "numba" in done.stderr and "ready" not in done.stdout
 
 
+@pytest.mark.slow
 def test_one_trainers_stuck_file_does_not_hold_up_another(serve, pets, copy):
     os.mkfifo(copy / "cat/0001.jpg")
     daemon = serve(f"stuck={copy}", pets.folder, "--workers", 2)
@@ -143,6 +146,7 @@ def test_one_trainers_stuck_file_does_not_hold_up_another(serve, pets, copy):
 
 
 @pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
+@pytest.mark.slow
 def test_prefetched_epochs_do_not_each_try_a_sample_that_crashes(serve, copy, in_children):
     in_children(CRASHING_DECODER)
     with open(copy / "dog/0007.jpg", "ab") as file:

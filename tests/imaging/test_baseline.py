@@ -152,6 +152,7 @@ def test_a_window_has_the_pixels_of_the_whole_and_a_flaw_outside_it_is_still_fou
         {"roi": (130, 20, 300, 60), "augment": [feedline.RandomResizedCrop(), feedline.CenterCrop(0.5)]},
     ],
 )
+@pytest.mark.slow
 def test_decoding_only_a_window_changes_no_byte_of_a_stream(tmp_path, options):
     for i in range(6):
         (tmp_path / f"{i}.jpg").write_bytes(data := jpeg(noise(i, 100, 600)))

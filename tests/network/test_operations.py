@@ -44,6 +44,7 @@ def test_metrics_that_cannot_be_served_are_an_error(serve, pets, in_children):
     assert "pip install prometheus-client" in cli("serve", pets.folder, "--metrics", 0).stderr
 
 
+@pytest.mark.slow
 def test_batches_that_take_an_hour_do_not_hold_up_another_stream(serve, pets, tmp_path):
     (tmp_path / "edits.py").write_text("import time\ndef slow(sample, rng):\n    time.sleep(0.04)\n    return sample\n")
     daemon = serve(pets.folder, "--workers", 1, "--transform", "slow=edits:slow", cwd=tmp_path)

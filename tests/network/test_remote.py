@@ -84,6 +84,7 @@ def test_a_host_keeps_its_cache_across_a_restart_and_serves_nothing_stale(serve,
     assert pictures.distance(batch["image"][3], pictures.opencv_rgb(paths[3])) == 0
 
 
+@pytest.mark.slow
 def test_a_worker_that_never_finishes_holds_up_nothing(serve, join, pets, expected, tmp_path):
     (tmp_path / "edits.py").write_text(
         "import os, time\ndef pause(sample, rng):\n    time.sleep(int(os.getenv('PAUSE', 0)))\n    return sample\n"
@@ -97,6 +98,7 @@ def test_a_worker_that_never_finishes_holds_up_nothing(serve, join, pets, expect
     assert made_by(daemon, slow) == 0 < daemon.status()["totals"]["batches_moved"]
 
 
+@pytest.mark.slow
 def test_a_host_that_the_trainer_cannot_reach_is_passed_over_or_else_named(serve, join, pets, expected):
     daemon = serve(pets.folder, *TCP, "--workers", 0)
     with Tap() as dead_end:
@@ -111,6 +113,7 @@ def test_a_host_that_the_trainer_cannot_reach_is_passed_over_or_else_named(serve
             assert take(endless(stream), 130) == expected
 
 
+@pytest.mark.slow
 def test_pixels_that_are_lost_with_their_connection_are_fetched_again(serve, pets, expected):
     with Tap() as tap:
         tap.target, tap.lose_after = free_port(), 20_000
@@ -133,6 +136,7 @@ def test_a_host_that_was_suspended_is_given_up_and_joins_again(serve, join, pets
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_host_that_would_give_other_bytes_is_turned_away_with_the_reason(serve, tmp_path, in_children):
     for name, seed in (("own", 0), ("same", 0), ("other", 100), ("edited", 0)):
         pictures.write_set(tmp_path / name, 6, seed=seed)
@@ -189,6 +193,7 @@ def test_a_copy_of_a_shard_will_do(serve, join, pets, tmp_path):
 
 
 @pytest.mark.parametrize("joins_first", [True, False])
+@pytest.mark.slow
 def test_a_shard_that_is_rewritten_on_shared_storage_does_not_pass_for_a_copy(serve, join, tmp_path, joins_first):
     def write(seed):
         write_tar(tmp_path / "0.tar", [("0.bmp", pictures.encoded(pictures.picture(seed), ".bmp"))])
@@ -204,6 +209,7 @@ def test_a_shard_that_is_rewritten_on_shared_storage_does_not_pass_for_a_copy(se
         stream.peek()
 
 
+@pytest.mark.slow
 def test_a_transform_that_is_edited_meanwhile_is_never_mixed_in(serve, pets, tmp_path):
     (tmp_path / "edits.py").write_text("def keep(sample, rng):\n    return sample\n")
     flag = "--transform", "keep=edits:keep"
