@@ -15,11 +15,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from feedline.client.finishing import Finisher
 from feedline.client.link import NUDGE_SECONDS, Daemon
+from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
 from feedline.client.table import fetch_catalog
@@ -44,7 +44,7 @@ class _Request:
     number: int = 0
     """0 while the loader has not been asked."""
     ready: Ready | None = None
-    result: shm.Mapping | NDArray[np.uint8] | Failed | None = None
+    result: shm.Mapping | Pieces | Failed | None = None
 
 
 class Feed:
@@ -155,29 +155,31 @@ class Feed:
 
     def _unpack(self, request: _Request, peek: bool) -> Batch:
         ready, result = request.ready, request.result
-        assert ready is not None and isinstance(result, shm.Mapping | np.ndarray)
+        assert ready is not None and isinstance(result, shm.Mapping | Pieces)
         self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
-        root = result.array() if isinstance(result, shm.Mapping) else result
-        copying = peek or (isinstance(result, shm.Mapping) and len(self._held) >= ready.holdable)
-        if isinstance(result, shm.Mapping) and not copying:
-            weakref.finalize(root, self._finished.append, request.number).atexit = False
-            self._held.add(request.number)
-            self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
-        batch = {field[0]: root for field in ready.fields[:1]} | fields.arrays(ready.columns)
-        for field in ready.fields:
-            if field[0] in ready.unscaled:
-                batch[field[0]] = self._finisher.normalized(fields.view(root, field))
-                continue
-            # Trainers collect labels and the like, which must not keep the images alive.
-            is_small = (field is not ready.fields[0] or bool(ready.unscaled)) and fields.size(field) < _SMALL_BYTES
-            batch[field[0]] = fields.view(root, field).copy() if copying or is_small else fields.view(root, field)
-        return batch
+        if isinstance(result, Pieces):
+            copied, normalized = self._finisher.copied, self._finisher.normalized
+            made = {
+                each[0]: (normalized if each[0] in ready.unscaled else copied)(result, each) for each in ready.fields
+            }
+        else:
+            root, copying, made = result.array(), peek or len(self._held) >= ready.holdable, {}
+            if not copying:
+                weakref.finalize(root, self._finished.append, request.number).atexit = False
+                self._held.add(request.number)
+                self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
+            for field in ready.fields:
+                # Trainers collect labels and the like, which must not keep the images alive.
+                is_small = field is not ready.fields[0] and fields.size(field) < _SMALL_BYTES
+                made[field[0]] = fields.view(root, field).copy() if copying or is_small else fields.view(root, field)
+        return dict(itertools.islice(made.items(), 1)) | fields.arrays(ready.columns) | made
 
     def close(self) -> None:
         self._resources.close()
         if self._link.socket.closed:
             self._window.clear()
             self._asked.clear()
+            self._finisher.buffers.clear()
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
@@ -276,7 +278,7 @@ class Feed:
             return
         request.ready, self._credit = message, max(1, message.credit)
         if not fields.extent(message.fields):  # All that a source with no images gives is in the message.
-            request.result = np.empty(0, np.uint8)
+            request.result = Pieces()
             return
         mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
         if mapping is not None and mapping.size >= fields.extent(message.fields):

@@ -5,12 +5,10 @@ import dataclasses
 import time
 from collections.abc import Iterator
 
-import numpy as np
 import zmq
-from numpy.typing import NDArray
 
-from feedline.client.buffers import Buffers
-from feedline.core import addresses, fields, shm, sockets, wire
+from feedline.client.pieces import Pieces
+from feedline.core import addresses, fields, machine, shm, sockets, wire
 from feedline.core.keys import Key, Pair
 from feedline.core.messages import Behind, Fetch, Pixels, Ready
 
@@ -22,8 +20,7 @@ _FIRST_PATIENCE = 3.0
 class _Awaited:
     ready: Ready
     asked: float
-    pixels: NDArray[np.uint8] | None = None
-    filled: int = 0
+    pixels: Pieces = dataclasses.field(default_factory=Pieces)
 
 
 @dataclasses.dataclass
@@ -48,7 +45,6 @@ class Pickup:
         self._lines: dict[str, _Line] = {}
         self._busy: dict[str, _Line] = {}
         self._dialled: set[sockets.Socket] = set()
-        self._buffers = Buffers(most_spare=16)
         self.obstacle = ""
         """Why shared memory last could not be used."""
 
@@ -96,6 +92,7 @@ class Pickup:
             line.awaited.pop(ready.request, None)
 
     def _dial(self, ready: Ready) -> sockets.Socket:
+        machine.keep_freed_memory()
         made = sockets.dial(self._context, self.address_of(ready), Key(self._pair, ready.key) if ready.key else None)
         self._dialled.add(made)
         self._poller.register(made, zmq.POLLIN)
@@ -107,7 +104,7 @@ class Pickup:
         socket.close()
         self._dialled.discard(socket)
 
-    def arrivals(self) -> Iterator[tuple[int, NDArray[np.uint8] | None]]:
+    def arrivals(self) -> Iterator[tuple[int, Pieces | None]]:
         """Each answered request with its bytes, or None if the worker no longer had them."""
         readable = dict(self._poller.poll(0)) if self._lines else {}
         for worker, line in list(self._lines.items()):
@@ -118,25 +115,25 @@ class Pickup:
             if not line.awaited:
                 self._busy.pop(worker, None)
 
-    def _receive(self, line: _Line) -> tuple[int, NDArray[np.uint8] | None] | None:
+    def _receive(self, line: _Line) -> tuple[int, Pieces | None] | None:
         header = None
         with contextlib.suppress(wire.Malformed):
             header = wire.decode(line.socket.recv(zmq.DONTWAIT))
         line.heard = time.monotonic()
         awaited = line.awaited.get(header.request) if isinstance(header, Pixels) else None
-        has_pixels = line.socket.get(zmq.RCVMORE)
-        if header and awaited and has_pixels and header.start == awaited.filled:
-            if awaited.pixels is None:  # Our own buffer, since received frames are neither aligned nor contiguous.
-                awaited.pixels = self._buffers.take(fields.extent(awaited.ready.fields))
-            line.came = line.heard
-            awaited.filled += line.socket.recv_into(awaited.pixels.data[awaited.filled :])
+        frames = []
         while line.socket.get(zmq.RCVMORE):
-            line.socket.recv(copy=False)
-        if awaited is None or (has_pixels and (awaited.pixels is None or awaited.filled < len(awaited.pixels))):
+            frames.append(line.socket.recv(copy=False))
+        if header is None or awaited is None:
             return None
-        del line.awaited[awaited.ready.request]
-        is_whole = awaited.pixels is not None and awaited.filled == len(awaited.pixels)
-        return awaited.ready.request, awaited.pixels if is_whole else None
+        size = fields.extent(awaited.ready.fields)
+        if frames and header.start == awaited.pixels.size:
+            line.came = line.heard
+            awaited.pixels.add(frames[0].buffer)
+        if frames and awaited.pixels.size < size:
+            return None
+        del line.awaited[header.request]
+        return header.request, awaited.pixels if awaited.pixels.size == size else None
 
     def behind(self) -> Behind:
         now, behind = time.monotonic(), []
@@ -167,4 +164,3 @@ class Pickup:
         if not worker:
             for socket in list(self._dialled):
                 self._hang_up(socket)
-            self._buffers.clear()

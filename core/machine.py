@@ -129,6 +129,16 @@ def return_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@functools.cache
+def keep_freed_memory() -> None:
+    """ZeroMQ allocates each frame anew, and glibc would hand the pages back between batches. Once it has freed one
+    large block, it keeps up to twice that.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(30 << 20))))
+
+
 def check_room(batch_bytes: int, prefetch: int, memory: int) -> None:
     """Refuses a stream whose batches in flight, and the one in use, would take over half of `memory`."""
     needed = batch_bytes * (prefetch + 1)

@@ -268,7 +268,7 @@ class Assign:
     patience: int
     """Seconds that one sample may take before the worker counts as stuck."""
     dropped: list[int]
-    """As in `Drop`. A slot is needed again only for another task, so that is when the worker hears of it."""
+    """As in `Drop`, which this saves."""
 
 
 @message

@@ -47,7 +47,8 @@ class Dispatcher:
         self._settle(task)
 
     def _take_back(self, task: Task, worker: Worker) -> None:
-        if worker.give_up(task.number) is None:
+        # A drop waits for the next assignment where messages are what counts; elsewhere its slot is worth more.
+        if worker.give_up(task.number) is None and (task.session.is_light or worker.host.id != OWN_HOST):
             worker.dropped.append(task.number)
         elif worker in self.roster:
             self._outbox.append((worker.peer, Drop([task.number])))

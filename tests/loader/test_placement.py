@@ -203,8 +203,8 @@ def test_a_size_that_shows_only_in_the_first_batch_counts_too():
     opening(loader, b"client", size=None)
     [(_, task)] = loader.handle(b"client", m.Want(1, [(1, 0, 0, 100)], [], [], []), 0)
     done = m.Done(task.task, "", None, [], [("image", "|u1", [GB], 0)], [], [], 0)
-    [(_, failed)] = loader.handle(b"worker", done, 0)
-    assert "This stream needs 5 GB" in failed.text and (b"worker", m.Drop([task.task])) in loader.tick(1)
+    [(_, drop), (_, failed)] = loader.handle(b"worker", done, 0)
+    assert "This stream needs 5 GB" in failed.text and drop == m.Drop([task.task])
 
 
 def test_one_key_cannot_take_every_stream():

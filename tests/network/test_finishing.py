@@ -26,7 +26,8 @@ def daemon(tmp_path_factory):
     root = tmp_path_factory.mktemp("finishing")
     (root / "edits.py").write_text(EDITS)
     for number in range(6):
-        pictures.write(root / f"noise/{number}.png", pictures.noise(number, 150, 170))
+        # A batch is over one frame long, and the frame ends within a row.
+        pictures.write(root / f"noise/{number}.bmp", pictures.noise(number, 300, 310))
     transforms = [f"--transform={name}=edits:{name}" for name in ("grey", "upside_down")]
     sources = root / "noise", write_log(root / "log", [4, 2])
     daemon = Daemon(*sources, "--bind", "tcp://127.0.0.1:0", "--workers", 1, *transforms, cwd=root)
@@ -38,7 +39,7 @@ def same(daemon, dataset, **options):
     results = []
     for transport, used in (("auto", "shared memory"), ("frames", "frames")):
         with daemon.connect(dataset, batch_size=4, transport=transport, **options) as stream:
-            batches = [batch for _ in range(3) for batch in stream]  # All are held, and none may be written again.
+            batches = [batch for _ in range(2) for batch in stream]  # All are held, and none may be written again.
             results.append([list(each.items()) for each in frozen(batches)])
             assert stream.stats()["transport"] == used
             assert all(array.flags.writeable and array.flags.aligned for array in batches[0].values())

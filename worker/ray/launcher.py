@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib.util
 import json
-import logging
 import os
 import re
 import subprocess
@@ -17,7 +16,6 @@ from feedline.core.keys import Key
 from feedline.worker.cache.budget import byte_count
 from feedline.worker.sizing import pool_size
 
-_log = logging.getLogger("feedline")
 _SECONDS_TO_START, _SECONDS_BETWEEN_TRIES = 120, 5
 
 
@@ -75,7 +73,9 @@ class Launcher:
             reason = f"{cluster} gives no workers. {words or f'Its driver {children.how_it_ended(status)}.'}"
             if not self._has_worked:
                 return reason
-            _log.warning("%s Trying again.", reason)
+            import logging  # Not at the top, since each trainer imports this module.
+
+            logging.getLogger("feedline").warning("%s Trying again.", reason)
         elif not self._has_worked and now - self._first_started > _SECONDS_TO_START:
             return (
                 f'{cluster} has given no workers in {_SECONDS_TO_START} s. Check it with "ray status", and that its '
