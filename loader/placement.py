@@ -81,13 +81,9 @@ class Placement:
             return
         session.pace[host] = (3 * session.pace.get(host, seconds) + seconds) / 4
         if worker.strikes:
-            worker.strikes = int(
-                seconds
-                > max(
-                    _KEEPING_UP * min(pace for each, pace in session.pace.items() if each.workers),
-                    _NEVER_LATE_SECONDS / _LATE,
-                )
-            )
+            best = min(pace for each, pace in session.pace.items() if each.workers)
+            keeps_up = seconds <= max(_KEEPING_UP * best, _NEVER_LATE_SECONDS / _LATE)
+            worker.strikes = 0 if keeps_up else 1
         if not session.spec.shuffle and session.spec.weights is None and host.cache.budget:
             if len(self._homes) >= _MOST_HOMES:
                 self._homes.clear()
