@@ -20,7 +20,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-_MAP_FIXED = 0x10
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
+HUGE_PAGE = 2 << 20
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
@@ -40,8 +42,9 @@ class Mapping:
         """Several files lie end to end, so all but the last must be whole pages long."""
         sizes = [os.fstat(fd).st_size for fd in fds]
         size = sum(sizes)
-        address = _map(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
+        reserved = _map(None, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
+        weakref.finalize(self, _libc.munmap, reserved, size + HUGE_PAGE).atexit = False
+        address = reserved + -reserved % HUGE_PAGE
         flags = mmap.MAP_SHARED | _MAP_FIXED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
         for at, fd, length in zip(itertools.accumulate(sizes, initial=address), fds, sizes, strict=False):
             _map(at, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd)
@@ -56,6 +59,17 @@ class Mapping:
     def array(self) -> NDArray[np.uint8]:
         """A new root array. Every view, slice and tensor made from it keeps this very object alive."""
         return np.asarray(self)
+
+
+def make_huge(unwritten: NDArray[np.uint8]) -> bool:
+    """Allocates the huge pages that lie wholly in this part of a `Mapping`, if Linux (6.1 or later) has them to give.
+
+    Small pages cost three times as much to fill, and shared memory gets no huge ones by default.
+    """
+    pages = unwritten[-unwritten.ctypes.data % HUGE_PAGE :]
+    pages = pages[: len(pages) & -HUGE_PAGE]
+    pages[::HUGE_PAGE] = 0  # Linux passes over those that are nothing but a hole.
+    return not len(pages) or not _libc.madvise(pages.ctypes.data, len(pages), _MADV_COLLAPSE)
 
 
 def new_name() -> str:

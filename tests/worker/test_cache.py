@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline.core import machine
+from feedline.core import machine, shm
 from feedline.worker.cache.budget import cache_budget
 from tests import pictures
 from tests.pictures import frozen, opencv_rgb
@@ -231,3 +231,32 @@ def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in
     with daemon.connect(batch_size=50, shuffle=False, prefetch=2) as stream:
         list(stream), list(stream)
     assert daemon.status()["cache"]["misses"] > 60 and resident(daemon) < 60 * RECORD
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_huge_pages_change_no_byte_and_keep_to_the_budget(serve, tmp_path, in_children, is_refused):
+    if is_refused:
+        in_children("from feedline.core import shm; shm._MADV_COLLAPSE = -1")
+    paths = [pictures.write(tmp_path / "set" / f"{i:03}.png", pictures.picture(i)) for i in range(200)]
+    settle(*paths)
+    options, budget = {"size": (500, 499), "normalize": None, **ONE_AT_A_TIME}, 130_000_000
+    daemon = serve(tmp_path / "set", "--workers", 2, "--threads", 2, "--cache", budget)
+    with daemon.connect(**options) as stream:
+        hits = [hits_in_an_epoch(stream) for _ in range(2)]
+        for batch in stream:
+            for image, row in zip(batch["image"], batch["index"], strict=True):
+                assert np.array_equal(image, feedline.preprocess(opencv_rgb(paths[row]), stream.spec))
+    assert hits[0] == 0 and hits[1] > 0.9 * budget / (500 * 499 * 3)
+    assert resident(daemon) <= budget + PAGES
+
+
+def test_only_whole_huge_pages_are_allocated():
+    with open(os.memfd_create("test"), "wb") as file:
+        file.truncate(4 * shm.HUGE_PAGE)
+        mapped = shm.Mapping([file.fileno()], populate=False).array()
+        assert mapped.ctypes.data % shm.HUGE_PAGE == 0
+        mapped[0] = mapped[-1] = 7
+        if not shm.make_huge(mapped[1:-1]):
+            pytest.skip("Linux has no huge pages to give")
+        assert mapped[0] == mapped[-1] == 7
+        assert 512 * os.fstat(file.fileno()).st_blocks >= 2 * shm.HUGE_PAGE

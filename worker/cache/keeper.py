@@ -4,9 +4,10 @@ import collections
 import contextlib
 import dataclasses
 import json
-import mmap
 import os
 import socket
+
+from feedline.core.shm import HUGE_PAGE
 
 MOST_STRIPES = 16
 _MOST_UNUSED = 32
@@ -29,7 +30,7 @@ class Keeper:
         self.budget = budget
         # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
         self._stripes = max(1, min(workers, MOST_STRIPES, budget // _SMALLEST_STRIPE))
-        self._stripe_bytes = (budget // self._stripes + mmap.PAGESIZE) & -mmap.PAGESIZE
+        self._stripe_bytes = (budget // self._stripes + HUGE_PAGE) & -HUGE_PAGE
         self._shelves: dict[str, _Shelf] = {}
         """The one that has been out of use longest comes first."""
 
@@ -90,6 +91,8 @@ class Keeper:
                 # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
                 length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
                 start = stripe * self._stripe_bytes + shelf.ends[stripe]
+                if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
+                    length -= (start + length) % HUGE_PAGE
                 shelf.ends[stripe] += length
                 return start, start + length
         return 0, 0

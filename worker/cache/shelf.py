@@ -79,6 +79,8 @@ class Shelf:
         self._words = self._bytes.data.cast("q")
         self._lock = threading.Lock()
         self._next = self._end = self._written = 0
+        self._gets_huge_pages = True
+        """Until the first refusal, since looking for them in fragmented memory takes time."""
         self.is_full = False
         """Set when the keeper refuses. Clear it to have `put` ask again."""
 
@@ -152,6 +154,7 @@ class Shelf:
                 if start == end:
                     self.is_full = True
                     return None
+                self._gets_huge_pages = self._gets_huge_pages and shm.make_huge(self._bytes[start:end])
                 continues = start == self._end and start % self._stripe_bytes
                 self._next, self._end = self._next if continues else start, end
             self._next += length
