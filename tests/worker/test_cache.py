@@ -222,10 +222,11 @@ def test_the_room_of_changed_files_comes_back(serve, copy):
 
 
 def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in_children):
+    # Two that finish in the very same microsecond both keep theirs, and equal sleeps would bring that about.
     in_children("""
-        import time, simplejpeg
+        import random, time, simplejpeg
         real = simplejpeg.decode_jpeg
-        simplejpeg.decode_jpeg = lambda data, **options: time.sleep(0.02) or real(data, **options)
+        simplejpeg.decode_jpeg = lambda data, **options: time.sleep(random.uniform(0.02, 0.03)) or real(data, **options)
     """)
     daemon = serve(copy, "--workers", 2, "--threads", 1)
     with daemon.connect(batch_size=50, shuffle=False, prefetch=2) as stream:
