@@ -1,12 +1,24 @@
 # docker compose up --build --scale worker=3
 # FEEDLINE_DATA=/path/to/class/folders serves those instead of the sample images.
+# FEEDLINE_SOURCE=s3://bucket/photos FEEDLINE_EXTRAS=s3 serves a URL, with the AWS variables below.
 name: feedline
 
 x-service: &service
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: ${FEEDLINE_EXTRAS:-}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+
+# Each is passed on only if it is set.
+x-storage: &storage
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
 
 x-check: &check
   interval: 5s
@@ -35,8 +47,9 @@ services:
 
   loader:
     <<: *service
-    command: [feedline, serve, images=/srv/data, --bind, "tcp://0.0.0.0:5710", --workers, "0", --metrics, "0.0.0.0:9710"]
+    command: [feedline, serve, "images=${FEEDLINE_SOURCE:-/srv/data}", --bind, "tcp://0.0.0.0:5710", --workers, "0", --metrics, "0.0.0.0:9710"]
     environment:
+      <<: *storage
       FEEDLINE_KEY: /srv/keys/loader
     volumes:
       - loader-keys:/srv/keys/loader:ro
@@ -55,6 +68,7 @@ services:
     # Containers on one machine each see all of it, so each is told its share.
     command: [feedline, worker, "tcp://loader:5710", --workers, "${FEEDLINE_WORKERS:-2}", --threads, "1", --cache, "${FEEDLINE_CACHE:-1GB}"]
     environment:
+      <<: *storage
       FEEDLINE_KEY: /srv/keys/worker
     volumes:
       - worker-keys:/srv/keys/worker:ro

@@ -47,6 +47,7 @@ def _families(report: Report) -> Iterator[Any]:
     yield _family("counter", "batches", "Batches made.", totals["batches"])
     yield _family("counter", "samples", "Samples made.", totals["samples"])
     yield _family("counter", "batches_moved", "Batches taken from a slow host.", totals["batches_moved"])
+    yield _family("counter", "batches_failed", "Batches that ended in an error.", totals["batches_failed"])
     yield _family("counter", "worker_seconds", "The workers' time.", totals["stage_seconds"], "stage")
     yield _family("counter", "workers_lost", "Workers that died or fell silent.", report["workers_lost"])
     yield _family("counter", "cache_hits", "Samples that came from a cache.", cache["hits"])

@@ -93,6 +93,11 @@ def shown(path: str | bytes | os.PathLike[str]) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in urls.redacted(text))
 
 
+def quoted(cell: str) -> str:
+    """The start of a cell, safe to print."""
+    return repr(urls.redacted(cell)[:60])
+
+
 def listed(things: Collection[object], most: int = 20) -> str:
     """Such as "a, b and c", safe to print."""
     words = [shown(str(thing)) for thing, _ in zip(things, range(most), strict=False)]

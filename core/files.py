@@ -97,7 +97,9 @@ class Files:
             return cls.of_paths(list(map(urls.unwrapped, paths)))
         shared = urls.without_query(os.path.commonprefix([first, last]))  # noqa: RUF071 (cut back to a slash below)
         shared = shared[: shared.rfind("/") + 1]
-        if len(shared) < len(urls.split(first)[0]):  # URLs that share no bucket or host stay whole.
+        # URLs stay whole if they share no bucket or host, or if a doubled slash, which counts in a key, would be lost.
+        bucket, doubled = urls.split(first)[0], shared + "/"
+        if len(shared) < len(bucket) or (bucket and any(path.startswith(doubled) for path in paths)):
             shared = ""
 
         def groups() -> Iterator[list[str]]:
@@ -151,14 +153,18 @@ class Files:
 
     @property
     def digest(self) -> str:
-        """Of the names. In a list of web addresses, escapes and signatures do not make the data another."""
-        if not self._is_list_on_the_web:
-            return self.names.digest
-        return Texts.of(list(map(_on_disk, decoded(block))) for block in self.names.blocks()).digest
+        """Of the names. On the web, escapes and signatures do not make the data another."""
+        return self._names_on_disk().digest
+
+    def _names_on_disk(self, rows: Rows | None = None) -> Texts:
+        names = self.names if rows is None else self.names.take(rows)
+        if not self._is_on_the_web:
+            return names
+        return Texts.of(list(map(_on_disk, decoded(block))) for block in names.blocks())
 
     @property
-    def _is_list_on_the_web(self) -> bool:
-        return self.is_loose and all(urls.is_web(os.fsdecode(home.path)) for home in self.homes)
+    def _is_on_the_web(self) -> bool:
+        return all(urls.is_web(os.fsdecode(home.path)) and not home.origin for home in self.homes)
 
     def tolist(self) -> list[str]:
         groups = (np.arange(start, min(start + _GROUP, len(self))) for start in range(0, len(self), _GROUP))
@@ -167,12 +173,12 @@ class Files:
     def lasting_names(self, rows: Rows | None = None) -> Iterator[list[bytes]]:
         """In groups, names that stay the same when the data is moved or added to."""
         if not self.is_loose:
-            yield from self.names.blocks() if rows is None else [self.names.at(rows)]
+            yield from self._names_on_disk(rows).blocks()
             return
         rows = np.arange(len(self)) if rows is None else rows
         for start in range(0, len(rows), _GROUP):
             paths = [each.name for each in self.locators(rows[start : start + _GROUP])]
-            if self._is_list_on_the_web:
+            if self._is_on_the_web:
                 paths = [encoded(_on_disk(path)) for path in decoded(paths)]
             yield [b"/".join(os.path.normpath(path).rsplit(b"/", 2)[-2:]) for path in paths]
 

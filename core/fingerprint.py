@@ -60,13 +60,14 @@ def probed_rows(samples: int) -> Rows:
     return (2 * np.arange(count) + 1) * samples // (2 * count)
 
 
-def probes_of(files: Sequence[Locator]) -> list[str]:
-    """Equal on two hosts that see the same files."""
+def probes_of(files: Sequence[Locator], troubles: list[BaseException] | None = None) -> list[str]:
+    """Equal on two hosts that see the same files. `troubles` gets the reasons why a store gave nothing."""
     middles = dict.fromkeys(files, _NOTHING)
     if remote := [file for file in files if file.is_remote]:
         from feedline.core.storage import probing
 
-        middles |= {file: found for file, found in zip(remote, probing.middles(remote, _span), strict=True) if found}
+        found = probing.middles(remote, _span, [] if troubles is None else troubles)
+        middles |= {file: middle for file, middle in zip(remote, found, strict=True) if middle}
     return [_checksum(*(middles[file] if file.is_remote else _middle(file))) for file in files]
 
 

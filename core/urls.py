@@ -8,7 +8,8 @@ from urllib.parse import unquote
 _ROOT = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://[^/?]*/?", re.ASCII)
 _WEB = ("http://", "https://")
 _ON_THIS_HOST = re.compile(r"(?:file|local)://(?:localhost(?=/))?")
-_PASSWORD = re.compile(r"(?<=://)([^/:\s]*:)?[^/\s]*@")
+# A password may hold a slash, as AWS's secrets do. What follows a host's port, or an ARN, is no password.
+_PASSWORD = re.compile(r"(?<=://)(?:(?!arn:)([^/:\s\[]*:)(?!\d+/)[^@\s]*@(?![^/\s]*@)|([^/:\s]*:)?[^/\s]*@)")
 _QUERY = re.compile(r"(://[^?]*)\?(?=[^/\s]*=)\S*|(https?://[^?]*)\?\S*")
 
 
@@ -36,6 +37,15 @@ def without_query(path: str) -> str:
 def name_on_disk(part: str) -> str:
     """What a web server's file is called, given a part of its URL."""
     return unquote(part.partition("?")[0], errors="surrogateescape")
+
+
+def name_on_the_web(name: str) -> str:
+    """The reverse. It escapes only what would be taken for an escape or a query; a request escapes the rest."""
+    return re.sub(r"%(?=[0-9A-Fa-f]{2})", "%25", name).replace("?", "%3F")
+
+
+def has_login(url: str) -> bool:
+    return _PASSWORD.match(url, url.find("://") + 3) is not None
 
 
 def folder_of(path: str) -> str:
@@ -67,7 +77,7 @@ def redacted(text: str) -> str:
     """Without the password or the query of a URL in it, since a signed query is as good as a password."""
     if "://" not in text:
         return text
-    return _QUERY.sub(r"\1\2?***", _PASSWORD.sub(r"\1***@", text))
+    return _QUERY.sub(r"\1\2?***", _PASSWORD.sub(r"\1\2***@", text))
 
 
 def scrubbed(message: str, url: str) -> str:

@@ -3,7 +3,8 @@
 import itertools
 import logging
 
-from feedline.core.errors import DataError, OptionError, ServiceError
+from feedline.core import urls
+from feedline.core.errors import DataError, OptionError, ServiceError, shown
 from feedline.core.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
 from feedline.loader.placement import Placement
 from feedline.loader.roster import Host, Roster, Worker
@@ -133,6 +134,10 @@ class Dispatcher:
 
     def _fail(self, task: Task, kind: str, text: str) -> None:
         self._settle(task)
+        self.roster.failed += 1
+        if not task.session.has_failed:  # The batches that were asked for ahead mostly fail alike.
+            task.session.has_failed = True
+            _log.info("A batch of stream %d has failed. %s", task.session.number, shown(text.partition("\n")[0]))
         self._outbox.append((task.session.peer, Failed(task.session.token, task.request, kind, text)))
 
     def welcome(self, peer: bytes, hello: Hello, now: float) -> None:
@@ -203,9 +208,10 @@ class Dispatcher:
                 task.seen.add(row)
                 task.session.progress += 1
             elif seconds:
-                doing, causes = "reading or decoding", "that file and its disk"
+                doing = "reading or decoding"
+                causes = "the store and the network" if urls.is_url(task.path(row)) else "that file and its disk"
                 if task.session.spec.transform is not None:
-                    doing, causes = "reading, decoding or transforming", "the transform, that file and its disk"
+                    doing, causes = "reading, decoding or transforming", f"the transform, {causes}"
                 stuck = "A worker" if worker.host.id == OWN_HOST else worker.name
                 task.holdup = f"{stuck} is stuck {doing} {task.path(row)}. Check {causes}, or raise timeout."
 

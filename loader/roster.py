@@ -66,7 +66,7 @@ class Roster:
     def __init__(self) -> None:
         self.workers: dict[bytes, Worker] = {}
         self.hosts = {OWN_HOST: Host(OWN_HOST, platform.node(), machine.place())}
-        self.lost = self.batches = self.samples = self.hits = self.moved = 0
+        self.lost = self.batches = self.samples = self.hits = self.moved = self.failed = 0
         self.seconds = [0.0] * len(WORKER_STAGES)
         self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
         """The latest hosts, each with the reason."""

@@ -206,7 +206,7 @@ class Scheduler:
         del self._sessions[session.peer]
         self._budget.release(session.peer)
         self._dispatcher.forget(session)
-        _log.info("Stream %d has ended after %s samples.", session.number, f"{session.samples:,}")
+        _log.info("Stream %d has ended; %s samples were made for it.", session.number, f"{session.samples:,}")
 
     def _say_gone(self, worker: Worker) -> None:
         self._outbox += [(peer, Gone(session.token, worker.hello.worker)) for peer, session in self._sessions.items()]

@@ -58,6 +58,7 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
+        self.has_failed = False
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.ledger = Ledger()
         self.is_light = False

@@ -18,6 +18,7 @@ def report(
     sessions: Mapping[bytes, Session],
     now: float,
 ) -> dict[str, Any]:
+    hosts = [host for host in roster.hosts.values() if host.workers or host.id != OWN_HOST]
     return {
         "address": address,
         "pid": os.getpid(),
@@ -39,19 +40,19 @@ def report(
         "workers_lost": roster.lost,
         "hosts": [
             {"name": host.name, "place": host.place, "workers": host.workers, "cache_bytes": host.cache.used}
-            for host in roster.hosts.values()
-            if host.workers or host.id != OWN_HOST
+            for host in hosts
         ],
         "turned_away": [{"host": name, "reason": reason} for name, reason in roster.turned_away],
         "totals": {
             "batches": roster.batches,
             "samples": roster.samples,
             "batches_moved": roster.moved,
+            "batches_failed": roster.failed,
             "stage_seconds": dict(zip(WORKER_STAGES, roster.seconds, strict=True)),
         },
         "cache": {
             "bytes": sum(host.cache.used for host in roster.hosts.values()),
-            "budget": sum(host.cache.budget for host in roster.hosts.values()),
+            "budget": sum(host.cache.budget for host in hosts),
             "hits": roster.hits,
             "misses": roster.samples - roster.hits,
             "hit_rate": round(roster.hits / max(1, roster.samples), 4),

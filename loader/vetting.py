@@ -59,13 +59,13 @@ class Vetting:
         for dataset in self._datasets:
             own = dataset.catalog.first.locators(probed_rows(len(dataset.catalog)))
             self._probes = dict(zip(own, dataset.probes, strict=True)) | self._probes
+            # Probing again would hold up the loader for long if the store is down.
+            theirs = zip(own, join.probes[len(files) :], strict=False)
+            by_url = {file: probe for file, probe in theirs if file.is_remote}
+            if not any(by_url.values()) and (file := next(filter(self._probes.get, by_url), None)):
+                remedy = "Give it the daemon's libraries, endpoint and credentials."
+                return f"This host cannot read {shown(file.path)}. {remedy}"
             files += own
-        # Probing again would hold up the loader for long if the store is down.
-        by_url = {file: probe for file, probe in zip(files, join.probes, strict=True) if file.is_remote}
-        if not any(by_url.values()) and (file := next(filter(self._probes.get, by_url), None)):
-            return (
-                f"This host cannot read {shown(file.path)}. Give it the daemon's libraries, endpoint and credentials."
-            )
         return self._against(files, join.probes)
 
     def against_failure(self, task: Task, seen: Seen) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.errors import DataError, warn
+from feedline.core.errors import DataError, quoted, warn
 from feedline.core.files import can_be_a_name
 from feedline.core.texts import Texts
 
@@ -71,11 +71,11 @@ def column(
         is_identifier = bool(_IDENTIFIER.search(name))
         if kind or (count >= others and not is_identifier):
             raise DataError(
-                f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, which is no number, and "
+                f"{where(cells.index(odd[0]))}: {name!r} is {quoted(odd[0])}, which is no number, and "
                 f"{'it must be one' if kind else 'most of that column is'}. Correct the cell."
             )
         if (1 if is_identifier else 9) * count >= others:
-            warn(f"{where(cells.index(odd[0]))}: {name!r} is {odd[0][:60]!r}, so its numbers are read as text too.")
+            warn(f"{where(cells.index(odd[0]))}: {name!r} is {quoted(odd[0])}, so its numbers are read as text too.")
         return texts(name, cells, where)
     values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
     if any(type(value) is int and abs(value) >= 2**63 for value in values.values()) and kind is None:
@@ -134,7 +134,7 @@ def texts(name: str, cells: Sequence[str], where: Where) -> Texts:
         return Texts.of([cells])
     except ValueError:
         row = next(row for row, cell in enumerate(cells) if cell and not can_be_a_name(cell))
-        raise DataError(f"{where(row)}: {name!r} is {cells[row][:60]!r}, which is damaged text. Correct it.") from None
+        raise DataError(f"{where(row)}: {name!r} is {quoted(cells[row])}, which is damaged text. Correct it.") from None
 
 
 def as_text(values: list[Any]) -> list[str]:

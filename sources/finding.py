@@ -63,6 +63,7 @@ class _Finder:
         self._folders = {"": "", "/": "/"}
 
     def mended(self, paths: list[str]) -> list[str]:
+        paths = list(map(self._as_on_disk, paths)) if urls.is_web(self._root) else paths
         parts = [path.rfind("/") + 1 for path in paths]
         folders = {path[:cut] for path, cut in zip(paths, parts, strict=True)}
         # Listing folders costs far less than looking for each file, unless nearly each has its own.
@@ -82,6 +83,14 @@ class _Finder:
                 folder = real[path[:cut]]
                 paths[row] = folder + (self.entry(folder, path[cut:]) or path[cut:])
         return paths
+
+    def _as_on_disk(self, path: str) -> str:
+        """What looks like an escape or a query is part of a name, if the server lists a file of that very name."""
+        if ("%" not in path and "?" not in path) or "://" in path:
+            return path
+        folder, slash, name = (escaped := urls.name_on_the_web(path)).rpartition("/")
+        may_list = len(self._entries) < _MOST_FOLDERS
+        return escaped if escaped != path and may_list and name in self.listing(folder + slash) else path
 
     def listing(self, folder: str) -> set[str]:
         if folder not in self._entries:
@@ -121,7 +130,7 @@ class _Finder:
 
     def _descended(self, parts: list[str]) -> str:
         below = ""
-        for part in parts:
+        for part in filter(None, parts) if urls.is_url(self._root) and parts[:1] != [""] else parts:
             below += ((part not in ("", ".", "..") and self.entry(below, part)) or part) + "/"
         return below
 

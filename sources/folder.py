@@ -44,6 +44,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
                 f'folders, and are left out. To load every image with no labels, use "{shown(path)}/**".'
             )
         labels = np.repeat(np.arange(len(classes), dtype=np.int64), counts)
+        classes = list(map(urls.name_on_disk, classes)) if urls.is_web(root) else classes
         return Catalog({"image": Files.under(root, names), "label": labels}, classes)
     if not loose:
         raise NoImages(
@@ -89,7 +90,9 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     if urls.is_url(folder):
         found = filesystem.survey().listing(folder)
         visible = itertools.filterfalse(is_hidden, found.folders)
-        return sorted(visible), sorted(name for name in found.files if name[0] != "." and has_image_extension(name))
+        pictures = (name for name in found.files if name[0] != "." and has_image_extension(name))
+        as_on_disk = urls.name_on_disk if urls.is_web(folder) else str
+        return sorted(visible, key=as_on_disk), sorted(pictures, key=as_on_disk)
     folders, images = [], []
     try:
         with os.scandir(folder) as entries:

@@ -9,7 +9,8 @@ from feedline.core.files import has_image_extension
 from feedline.sources import cells, filesystem
 
 IMAGE_NAMES = re.compile(
-    r"(image|img|file|photo|picture|frame)s?[ _-]?(path|name|file|filename|id)?s?|(rel(ative)?|full)?[ _-]?paths?|fname"
+    r"(image|img|file|photo|picture|frame)s?[ _-]?(path|name|file|filename|id)?s?|(rel(ative)?|full)?[ _-]?paths?"
+    r"|fname|((image|img|photo)[ _-]?)?ur[li]s?"
 )
 LABEL_NAMES = ("label", "labels", "class", "class_name", "class name", "category", "target")
 _LIKE_A_PATH = re.compile(r"\\|\w\.(?!csv|tsv|txt|xls)[a-z]{3,4}$", re.IGNORECASE)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core import urls
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.errors import DataError, listed, quoted, shown, warn
 from feedline.core.files import has_image_extension
 from feedline.core.texts import Texts
 from feedline.sources import cells, filesystem, finding, grid, headers, records, text
@@ -58,7 +58,7 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
     find = finding.by_url if urls.is_url(paths[images[0]][0]) else finding.files
     made: dict[str, Column] = {names[at]: find(names[at], paths[at], root, sheet.where) for at in images}
     if has_image_extension(paths[images[0]][0]) and not headers.names_an_image(last := paths[images[0]][-1], root):
-        warn(f"{sheet.where(-1)} is taken as a sample, though {last[:60]!r} is no image. If it is a total, remove it.")
+        warn(f"{sheet.where(-1)} is taken as a sample, though {quoted(last)} is no image. If it is a total, remove it.")
     label = next((name for name in headers.LABEL_NAMES if name in names and name not in made), None)
     for at, name in enumerate(names):
         if at not in images and (any(columns[at]) or not name.startswith("column")):

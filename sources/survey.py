@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 from feedline.core import urls
-from feedline.core.errors import DataError, shown
+from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.storage.access import Access
 from feedline.core.storage.replies import Denied, Missing, Reply, stamp_of
 from feedline.core.storage.store import TooMany, together
@@ -38,6 +38,8 @@ class Survey:
         self._glances: dict[str, set[str]] = {}
         self._heads: dict[str, Reply | None] = {}
         self._denials: dict[str, Denied] = {}
+        self._left_out: set[str] = set()
+        self._reported: set[str] = set()
 
     def close(self) -> None:
         self._access.close()
@@ -54,7 +56,7 @@ class Survey:
         if may_be_a_folder and (known := self._as_listed(url)) != "unknown":
             return known
         is_named_as_a_file = "." in url.rpartition("/")[2]
-        if may_be_a_file and is_named_as_a_file and self._head(url):
+        if may_be_a_file and is_named_as_a_file and (head := self._head(url)) and head.data:  # Not a folder's marker.
             return "file"
         if may_be_a_folder and self._is_folder(_slashed(url)):
             return "folder"
@@ -92,6 +94,12 @@ class Survey:
         if deep:
             self._for_each(self._walk, [each for each in slashed if not self._is_walked(each)])
         self._for_each(self._list, [each for each in slashed if each not in self._listings])
+        if left_out := sorted(self._left_out - self._reported):
+            self._reported.update(left_out)
+            warn(
+                f"Whatever lies under {listed(left_out, 3)} is left out, because of the doubled slash. Rename those "
+                "objects, or give a list of their URLs."
+            )
 
     def _is_walked(self, folder: str) -> bool:
         listing = self._listings.get(folder)
@@ -115,6 +123,7 @@ class Survey:
             cut = path.rfind("/") + 1
             if (below := path[:cut]) not in found:
                 if below.startswith("/") or "//" in below:  # No disk has a folder without a name.
+                    self._left_out.add(root + below[: ("/" + below).index("//") + 1])
                     continue
                 above = ""
                 for name in below[:-1].split("/"):

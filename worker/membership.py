@@ -11,7 +11,7 @@ from typing import NoReturn
 import zmq
 
 from feedline.core import handshake, machine, sockets, versions, wire
-from feedline.core.errors import ServiceError, error_named
+from feedline.core.errors import ServiceError, Unavailable, error_named
 from feedline.core.files import located
 from feedline.core.fingerprint import probes_of
 from feedline.core.keys import Key
@@ -73,7 +73,7 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
             for look in replies:
                 if isinstance(look, Look) and look.edition != join.edition:
                     join.edition, looked = look.edition, time.time_ns()
-                    join.probes = probes_of([file for listed in look.files for file in located(listed)])
+                    join.probes = _probes(look, to_appear)
             continue
         now, patience = time.monotonic(), to_answer if present else to_appear
         if now - started > patience:
@@ -87,6 +87,19 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
         if not present and now - dialled > _REDIAL_SECONDS:
             sockets.dial_again(loader, address)
             dialled = now
+
+
+def _probes(look: Look, patience: float) -> list[str]:
+    """It waits for a store that is down as it would for the daemon, which then judges whatever could be read."""
+    files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + patience
+    while True:
+        troubles: list[BaseException] = []
+        probes = probes_of(files, troubles)
+        if troubles:
+            _log.warning("%s", troubles[0])
+        if time.monotonic() > deadline or not any(isinstance(each, Unavailable) for each in troubles):
+            return probes
+        time.sleep(min(_REDIAL_SECONDS, patience))
 
 
 def _decoded(address: str, data: bytes) -> object:

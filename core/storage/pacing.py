@@ -80,5 +80,6 @@ class Pacer:
             pause, stall = min(2 * pause, _LONGEST_PAUSE), max(min(stall, left), shortest / 2)
         raise Unavailable(
             f"{shown(url)} could not be read in {tries} tries: {urls.scrubbed(why, url)}. Check the endpoint, the "
-            f"network and the store's limits, or set {_VARIABLE} above {self.seconds:g} to try for longer."
+            f"network and the store's limits, or set {_VARIABLE} above {self.seconds:g} to try for longer, within the "
+            "stream's timeout."
         )

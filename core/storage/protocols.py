@@ -23,6 +23,8 @@ def key_of(url: str) -> str:
 
 def store_for(url: str) -> Store:
     protocol, root = url.partition(":")[0], urls.split(url)[0]
+    if protocol in ("s3", "s3a") and urls.has_login(url):
+        raise DataError("An S3 URL cannot hold credentials. Put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
     try:
         fsspec: Any = importlib.import_module("fsspec")
         kind = fsspec.get_filesystem_class(protocol)

@@ -172,8 +172,10 @@ class S3Store(Store):
             return denied(url, f"{code}: {why}", remedy)
         if isinstance(error, _boto.NoCredentialsError | _boto.PartialCredentialsError):
             return Unavailable(f"There are no credentials to read {shown(url)} with ({why}). {_CREDENTIALS}")
-        if isinstance(error, _boto.SSLError) or "CERTIFICATE_VERIFY_FAILED" in f"{error} {error.__context__}":
+        if "CERTIFICATE_VERIFY_FAILED" in f"{error} {error.__context__}":
             return Unavailable(f"The certificate of the server of {shown(url)} is not trusted. Set AWS_CA_BUNDLE.")
+        if isinstance(error, _boto.SSLError):
+            return Unavailable(f"TLS with the server of {shown(url)} has failed ({why}). Check AWS_ENDPOINT_URL.")
         if isinstance(error, (*_BROKEN, ConnectionError)) or isinstance(error.__cause__, _BROKEN):
             return Hiccup(why)
         return Unavailable(f"Cannot read {shown(url)}: {why}. Check the URL, and the settings of AWS and fsspec.")

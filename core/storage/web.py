@@ -87,6 +87,5 @@ def _linked(folder: str, page: str) -> list[str]:
         path = urls.name_on_disk(link)
         name = path[len(start) :]
         if "?" not in link and path.startswith(start) and name and "/" not in name[:-1]:
-            # These two would be taken for an escape and a query when the name is asked for.
-            names.add(re.sub(r"%(?=[0-9A-Fa-f]{2})", "%25", name).replace("?", "%3F"))
+            names.add(urls.name_on_the_web(name))
     return list(names)

@@ -21,9 +21,9 @@ pytestmark = [
 
 
 def configured(**variables):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("FEEDLINE_")} | variables
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("FEEDLINE_", "AWS_"))}
     command = ["docker-compose", "config", "--format", "json"]
-    text = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=True).stdout
+    text = subprocess.check_output(command, cwd=ROOT, env=environment | variables, text=True)
     return json.loads(text.replace("$$", "$"))["services"]
 
 
@@ -39,6 +39,14 @@ def test_the_users_data_is_read_only_and_no_container_is_root():
     assert not {"ports", "container_name"} & services["worker"].keys(), "those would keep it from being scaled"
     owned = " ".join(re.findall(r"install -d -o feedline .*", dockerfile)).split()
     assert all(each["target"] in owned for _, each in mounts)
+
+
+def test_a_url_is_served_with_credentials_that_the_trainer_does_not_get():
+    services = configured(FEEDLINE_SOURCE="s3://bucket/photos", FEEDLINE_EXTRAS="s3", AWS_ACCESS_KEY_ID="mine")
+    assert "images=s3://bucket/photos" in services["loader"]["command"]
+    assert all(each["build"]["args"] == {"EXTRAS": "s3"} for each in services.values())
+    given = {name: each.get("environment", {}).get("AWS_ACCESS_KEY_ID") for name, each in services.items()}
+    assert given == {"setup": None, "loader": "mine", "worker": "mine", "trainer": None}
 
 
 def test_the_image_can_be_built_from_what_is_not_ignored(tmp_path):
@@ -62,7 +70,7 @@ def test_its_commands_train_a_model_with_two_workers(lan, tmp_path):
     def inside(name, command):
         """As the image would run it."""
         variables = {"PATH": path} | services[name.partition("-")[0]].get("environment", {})
-        return ["env", "--chdir=/srv", *(f"{key}={value}" for key, value in variables.items()), *command]
+        return ["env", "--chdir=/srv", *(f"{key}={value}" for key, value in variables.items() if value), *command]
 
     def start(name):
         host, service = hosts[name], services[name.partition("-")[0]]

@@ -32,8 +32,19 @@ def test_metrics_and_logs(serve, pets, keys):
     wait_until(lambda: not daemon.status()["clients"])
     daemon.process.terminate()
     log = re.findall(r"^\d{4}-\d\d-\d\d [\d:,]+ INFO (.*)", daemon.process.stderr.read(), re.MULTILINE)
-    assert log == ["Stream 1 of pets has opened.", "Stream 1 has ended after 55 samples.", "Stopped."]
+    assert log == ["Stream 1 of pets has opened.", "Stream 1 has ended; 55 samples were made for it.", "Stopped."]
     assert daemon.process.wait(30) == 0
+
+
+def test_a_failed_batch_is_counted_and_logged(serve, tmp_path):
+    (tmp_path / "list.txt").write_text("gone.jpg 0\nlost.jpg 1\n")
+    daemon = serve(tmp_path / "list.txt", "--workers", 1, stderr=subprocess.PIPE)
+    with daemon.connect(batch_size=1, shuffle=False) as stream, pytest.raises(feedline.DataError):
+        list(stream)
+    assert daemon.status()["totals"]["batches_failed"] >= 1
+    daemon.process.terminate()
+    [line] = [line for line in daemon.process.stderr if "has failed" in line]
+    assert "stream 1" in line and ".jpg does not exist" in line
 
 
 def test_metrics_that_cannot_be_served_are_an_error(serve, pets, in_children):

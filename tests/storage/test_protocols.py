@@ -8,6 +8,7 @@ import pytest
 
 import feedline
 from feedline import sources
+from feedline.core.errors import shown
 from tests.pictures import picture, write, write_set
 from tests.processes import cli, output_of, python
 from tests.storage.comparing import epoch, facts, shard
@@ -139,3 +140,36 @@ def test_an_asynchronous_file_system_that_feedline_knows_nothing_of(data, upload
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{moto.port}")  # The proxy takes only GETs.
     for ending in ("v1.0", "all.csv", "shards"):
         assert facts(f"{url}/{ending}") == facts(data / ending), ending
+
+
+def test_names_that_look_like_escapes_are_those_on_the_disk(tmp_path):
+    pytest.importorskip("s3fs")
+    names = ["a/p q.jpg", "a/p%20q.jpg", "a/p1.jpg", "a/p?.jpg", "b%20c/1.jpg"]
+    for seed, name in enumerate(names):
+        write(tmp_path / "set" / name, picture(seed))
+    (tmp_path / "all.csv").write_text("path\n" + "".join(f"set/{name}\n" for name in names))
+    with Web(tmp_path) as web:
+        for ending in ("set", "all.csv"):
+            assert facts(f"{web.url}/{ending}") == facts(tmp_path / ending), ending
+        assert epoch(f"{web.url}/all.csv") == epoch(tmp_path / "all.csv")
+
+
+@pytest.mark.parametrize("secret", ["s3cr3t", "a/s3cr3t", "/s3cr3t", "s3cr3t@x"])
+def test_credentials_in_an_s3_url_are_refused_and_not_shown(secret):
+    pytest.importorskip("s3fs")
+    error = pytest.raises(feedline.DataError, feedline.index, f"s3://me:{secret}@data/pets")
+    assert error.match("AWS_SECRET_ACCESS_KEY") and "s3cr3t" not in str(error.value)
+    assert shown(f"s3://me:{secret}@data/pets") == "s3://me:***@data/pets"
+    for harmless in ("http://host:80/a@2x.jpg", "http://[::1]:80/a@2x.jpg", "s3://arn:aws:s3:x:1:accesspoint/a@b"):
+        assert shown(harmless) == harmless
+
+
+def test_cells_that_are_quoted_keep_their_secrets(tmp_path):
+    url = "http://me:s3cr3t@127.0.0.1:1/get?sig=s3cr3t"
+    rows = "".join(f"{i}.jpg,{i}\n" for i in range(30))
+    (tmp_path / "last.csv").write_text(f"path,w\n{rows}{url},1\n")
+    (tmp_path / "swapped.csv").write_text(f"path,w\n{rows}a.jpg,{url}\n{rows}")
+    with pytest.warns(feedline.FeedlineWarning) as warned:
+        feedline.index(tmp_path / "last.csv")
+    error = pytest.raises(feedline.DataError, feedline.index, tmp_path / "swapped.csv").value
+    assert all("me:***@" in text and "s3cr3t" not in text for text in (str(warned[0].message), str(error)))

@@ -177,3 +177,28 @@ def test_the_commands(tmp_path, pets, upload, moto):
     moto.put(url[5:] + "/dog/cut.jpg", encoded(picture(0))[:700])
     report = json.loads(cli("check", url, "--json").stdout)
     assert (report["samples"], [bad["path"] for bad in report["bad"]]) == (51, [url + "/dog/cut.jpg"])
+
+
+def test_doubled_slashes_lose_and_swap_nothing_silently(moto, proxy):
+    keys = ["slashes/cat/1.jpg", "slashes/cat//1.jpg", "slashes//dog/3.jpg", "slashes/dog/4.jpg"]
+    for seed, key in enumerate(keys):
+        moto.put(f"data/{key}", encoded(picture(seed)))
+    with pytest.warns(feedline.FeedlineWarning, match="is left out") as warned:
+        assert len(feedline.index("s3://data/slashes")) == 2
+    assert all(
+        f"s3://data/{start} " in str([each.message for each in warned]) for start in ("slashes//", "slashes/cat//")
+    )
+    urls = [f"s3://data/{key}" for key in keys[:2]]
+    assert feedline.index(urls)["image"].tolist() == urls
+    moto.put("data/slashes/all.csv", b"path\ncat//1.jpg\ndog//4.jpg\n")
+    assert feedline.index("s3://data/slashes/all.csv")["image"].tolist() == [urls[1], f"s3://data/{keys[3]}"]
+
+
+def test_a_marker_with_a_dot_in_its_name_is_no_file(pets, moto, proxy):
+    moto.put("data/pets.v1")
+    assert facts(moto.upload(pets.folder, "data/pets.v1")) == facts(pets.folder)
+
+
+def test_a_column_named_url_needs_no_extensions(tmp_path):
+    (tmp_path / "all.csv").write_text("url,label\ns3://data/aaa,cat\ns3://data/bbb,dog\n")
+    assert feedline.index(tmp_path / "all.csv")["url"].tolist() == ["s3://data/aaa", "s3://data/bbb"]
