@@ -99,6 +99,16 @@ def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, li
 
 
 @step
+def _halve(upper: Pointer, stride: int, means: Pointer, line: Pointer, width: int) -> None:
+    """What the two blends give for exactly half the size, in far less time. It writes one byte too many."""
+    lower = pointer(upper, stride, np.uint8)
+    for i in range(6 * width - 3):
+        means[i] = (upper[i] + upper[i + 3] + lower[i] + lower[i + 3] + 2) >> 2
+    for x in range(width):
+        pointer(line, 3 * x, np.uint32)[0] = pointer(means, 6 * x, np.uint32)[0]
+
+
+@step
 def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) -> None:
     """One row in the output's colours and, if `planar`, one channel after the other."""
     if color >= LUMA:
@@ -240,7 +250,10 @@ def render(
         for ahead in range(2 if rows > height else 1):
             for i in range(0, columns * depth, 64):
                 prefetch(coming, ahead * stride + i)
-        if resizing:
+        if rows == 2 * height and columns == 2 * width:
+            _halve(levels, stride, pointer(row, 0, np.uint8), line, width)
+            levels = line
+        elif resizing:
             _blend_rows(
                 levels, stride, pointer(row_weights, 4 * _weights_of(y, down), np.float32), down, row, columns * 3
             )

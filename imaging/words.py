@@ -3,77 +3,30 @@
 These are generic LLVM vectors, which become whatever the host has. Nothing here checks bounds.
 """
 
-import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
 from feedline.imaging.lanes import shuffled
+from feedline.imaging.vectors import address_of, in_each_lane, vector_type
 
 LANES = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_I32, LANES)
-
-
-class _WordsType(types.Type):  # type: ignore[misc]
-    pass
-
-
-class _WordsModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, registry: Any, numba_type: Any) -> None:
-        super().__init__(registry, numba_type, _VECTOR)
-
-
-register_model(_WordsType)(_WordsModel)
-_WORDS = _WordsType(name="feedline_words")
-
-
-def _as_vector(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
-        return value
-    single = builder.insert_element(ir.Constant(_VECTOR, None), builder.trunc(value, _I32), _I32(0))
-    return shuffled(builder, single, single, [0] * LANES)
-
-
-def _define(function: Any, instruction: str) -> None:
-    """`words OP words` and `words OP number`."""
-    type_callable(function)(lambda _: lambda a, b: _WORDS if a == _WORDS else None)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        other = signature.args[1]
-        right = args[1] if other == _WORDS else context.cast(builder, args[1], other, types.int64)
-        return getattr(builder, instruction)(args[0], _as_vector(builder, right))
-
-    lower_builtin(function, _WordsType, types.Any)(emit)
-
-
-for _function, _instruction in {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.lshift: "shl",
-    operator.rshift: "ashr",
-    operator.or_: "or_",
-    operator.and_: "and_",
-}.items():
-    _define(_function, _instruction)
-
-
-def _address(builder: Any, pointer: Any, at: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer())
+_WORDS = vector_type("feedline_words", _VECTOR)
 
 
 def _store_narrowed(builder: Any, pointer_type: Any, pointer: Any, at: Any, vector: Any) -> None:
     kind = ir.VectorType(ir.IntType(pointer_type.dtype.bitwidth), vector.type.count)
     narrow = vector if vector.type == kind else builder.trunc(vector, kind)
-    builder.store(narrow, _address(builder, pointer, at, kind), align=1)
+    builder.store(narrow, address_of(builder, pointer, at, kind), align=1)
 
 
 def _all_lanes(_typing: Any, _value: Any) -> Any:
-    return _WORDS(types.int64), lambda _c, builder, _s, args: _as_vector(builder, args[0])
+    return _WORDS(types.int64), lambda _c, builder, _s, args: in_each_lane(builder, args[0], _VECTOR)
 
 
 def _load(_typing: Any, source: Any, _at: Any) -> Any:
@@ -81,7 +34,7 @@ def _load(_typing: Any, source: Any, _at: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         kind = ir.VectorType(ir.IntType(source.dtype.bitwidth), LANES)
-        narrow = builder.load(_address(builder, args[0], args[1], kind), align=1)
+        narrow = builder.load(address_of(builder, args[0], args[1], kind), align=1)
         return narrow if kind == _VECTOR else (builder.sext if source.dtype.signed else builder.zext)(narrow, _VECTOR)
 
     return _WORDS(source, types.intp), emit
@@ -102,17 +55,6 @@ def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> 
     return types.none(target, types.intp, _WORDS, _WORDS), emit
 
 
-def _store_triples(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
-    """`target[at:at + 48]` from the three low bytes of each lane."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        octets = builder.bitcast(args[2], ir.VectorType(_I8, 4 * LANES))
-        order = [4 * lane + byte for lane in range(LANES) for byte in range(3)]
-        _store_narrowed(builder, target, args[0], args[1], shuffled(builder, octets, octets, order))
-
-    return types.none(target, types.intp, _WORDS), emit
-
-
 def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any, _shift: Any) -> Any:
     """`target[at:at + 16] = words * factor + shift`, in float32."""
 
@@ -121,13 +63,13 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
         singles = (builder.insert_element(ir.Constant(kind, None), each, _I32(0)) for each in args[3:])
         factor, shift = (shuffled(builder, single, single, [0] * LANES) for single in singles)
         floats = builder.fadd(builder.fmul(builder.sitofp(args[2], kind), factor), shift)
-        builder.store(floats, _address(builder, args[0], args[1], kind), align=1)
+        builder.store(floats, address_of(builder, args[0], args[1], kind), align=1)
 
     return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
 
 
 def _store_past_the_caches(builder: Any, target: Any, at: Any, line: Any) -> None:
-    stored = builder.store(line, _address(builder, target, at, line.type), align=64)
+    stored = builder.store(line, address_of(builder, target, at, line.type), align=64)
     stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
 
@@ -135,7 +77,7 @@ def _stream_line(_typing: Any, source: Any, target: Any, _at: Any) -> Any:
     """Copies 64 bytes to the start of a cache line, past the caches. Follow the last one with `fence`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        line = builder.load(_address(builder, args[0], args[2], _VECTOR), align=1)
+        line = builder.load(address_of(builder, args[0], args[2], _VECTOR), align=1)
         _store_past_the_caches(builder, args[1], args[2], line)
 
     return types.none(source, target, types.intp), emit
@@ -146,7 +88,7 @@ def _stream_scaled(_typing: Any, _words: Any, centre: Any, spread: Any, target: 
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         kind = ir.VectorType(ir.FloatType(), LANES)
-        less, by = (builder.load(_address(builder, each, args[4], kind), align=1) for each in args[1:3])
+        less, by = (builder.load(address_of(builder, each, args[4], kind), align=1) for each in args[1:3])
         scaled = builder.fdiv(builder.fsub(builder.sitofp(args[0], kind), less), by)
         _store_past_the_caches(builder, args[3], args[4], scaled)
 
@@ -157,7 +99,7 @@ def _prefetch(_typing: Any, source: Any, _at: Any) -> Any:
     """Starts fetching the cache line of `source[at]`. Any address will do: it cannot fault."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        address = _address(builder, args[0], args[1], _I8)
+        address = address_of(builder, args[0], args[1], _I8)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
@@ -198,7 +140,7 @@ def _bits_at(_typing: Any, source: Any, _at: Any) -> Any:
     """The eight bytes from `source[at]`, the first of them highest."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.bswap(builder.load(_address(builder, args[0], args[1], _I64), align=1))
+        return builder.bswap(builder.load(address_of(builder, args[0], args[1], _I64), align=1))
 
     return types.uint64(source, types.intp), emit
 
@@ -208,8 +150,8 @@ def _copy_until_ff(_typing: Any, source: Any, _from: Any, target: Any, _to: Any)
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         kind = ir.VectorType(_I8, 32)
-        octets = builder.load(_address(builder, args[0], args[1], kind), align=1)
-        builder.store(octets, _address(builder, args[2], args[3], kind), align=1)
+        octets = builder.load(address_of(builder, args[0], args[1], kind), align=1)
+        builder.store(octets, address_of(builder, args[2], args[3], kind), align=1)
         found = builder.bitcast(builder.icmp_signed("==", octets, ir.Constant(kind, [-1] * 32)), _I32)
         return builder.zext(builder.cttz(found, ir.IntType(1)(0)), _I64)
 
@@ -220,7 +162,6 @@ all_lanes = intrinsic(_all_lanes)
 load = intrinsic(_load)
 store = intrinsic(_store)
 store_pairs = intrinsic(_store_pairs)
-store_triples = intrinsic(_store_triples)
 store_floats = intrinsic(_store_floats)
 stream_line = intrinsic(_stream_line)
 stream_scaled = intrinsic(_stream_scaled)

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from feedline.imaging.baseline import huffman, idct, ycbcr
 from feedline.imaging.compiling import BYTES, READ_BYTES, Pointer, int64, kernel, step
 from feedline.imaging.lanes import pointer
+from feedline.imaging.shorts import SHORT_LANES
 from feedline.imaging.words import LANES
 
 Bytes = NDArray[np.uint8]
-SPARE_OUTPUT_BYTES = 3 * LANES
+SPARE_OUTPUT_BYTES = 3 * SHORT_LANES
 _TILE_BYTES = 2 * idct.TILE_VALUES
 _TILE_WIDTH = 8 * LANES
 # The planes are rings of two rows of units, which is all that the chroma filter needs and stays in the cache.
@@ -52,7 +53,7 @@ def _write_row(planes: Pointer, stride: int, y: int, shape: tuple[int, ...], lin
     for c in range(components):
         row = _row_at(planes, c, near if c else y, stride)
         if c and across == 2:
-            wide, sums = pointer(lines, (c - 1) * stride, np.uint8), pointer(lines, 2 * stride, np.int32)
+            wide, sums = pointer(lines, (c - 1) * stride, np.uint8), pointer(lines, 2 * stride, np.int16)
             ycbcr.widen(row, _row_at(planes, c, far, stride), (width + 1) >> 1, down == 2, block > 1, sums, wide)
             row = wide
         luma, blue, red = row if c == 0 else luma, row if c == 1 else blue, row if c == 2 else red

@@ -5,6 +5,7 @@ import math
 import random
 
 import cv2
+import numba
 import numpy as np
 import pytest
 import simplejpeg
@@ -14,9 +15,11 @@ from PIL import Image
 
 import feedline
 from feedline.core.errors import BadSample
+from feedline.imaging.baseline import ycbcr
 from feedline.imaging.baseline.layout import layout
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import jpeg_header
+from feedline.imaging.lanes import pointer
 from tests.pictures import encoded, noise, opencv_rgb, picture
 
 FENCE = 4096
@@ -98,6 +101,19 @@ def test_whatever_it_takes_of_damaged_files_the_strict_library_takes_too_with_th
             least = {"min_height": pixels.shape[0], "min_width": pixels.shape[1]}
             assert np.array_equal(pixels, simplejpeg.decode_jpeg(data, strict=True, **least))
     assert 300 < taken < 3000
+
+
+def test_every_pair_of_chroma_levels_gives_libjpegs_colour():
+    @numba.njit
+    def convert(y, cb, cr, out):
+        planes = pointer(y, 0, np.uint8), pointer(cb, 0, np.uint8), pointer(cr, 0, np.uint8)
+        ycbcr.to_rgb(*planes, len(y), pointer(out, 0, np.uint8))
+
+    y, cb, cr = (each.ravel() for each in np.meshgrid([0, 128, 255], range(256), range(256)))
+    out = np.empty((len(y), 3), np.uint8)
+    convert(y.astype(np.uint8), cb.astype(np.uint8), cr.astype(np.uint8), out)
+    factors = np.array([[0, -22554, 116130], [91881, -46802, 0]])
+    assert np.array_equal(out, np.clip(y[:, None] + ((np.stack([cb, cr], 1) - 128) @ factors + 32768 >> 16), 0, 255))
 
 
 def test_every_truncation_is_declined():

@@ -42,6 +42,14 @@ def test_extreme_resizes_are_within_one_level_of_opencv(source, size):
     assert distance(feedline.preprocess(image, size=size, normalize=None), area(image, *size)) <= 1
 
 
+@given(sides, sides, st.sampled_from(["area", "linear"]))
+def test_half_the_size_is_the_rounded_mean_of_four(height, width, interpolation):
+    image = noise(height, 2 * height + 3, 2 * width + 3)
+    roi = 1, 2, 2 * width, 2 * height
+    ours = feedline.preprocess(image, roi=roi, size=(height, width), interpolation=interpolation, normalize=None)
+    assert np.array_equal(ours, (image[2:-1, 1:-2].reshape(height, 2, width, 2, 3).sum((1, 3)) + 2) // 4)
+
+
 @given(sides, sides, sides, sides, st.sampled_from([0, 1, 254, 255]))
 def test_a_flat_image_stays_exactly_flat(rows, columns, height, width, level):
     image = np.full((rows, columns, 3), level, np.uint8)
