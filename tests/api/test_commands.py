@@ -26,12 +26,14 @@ def at_a_terminal(*arguments):
     return screen.decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_demo_shows_progress_and_prints_a_rate():
     screen = at_a_terminal("demo")
     assert "Loading" in screen and "100%" in screen
     assert re.search(r"7,680 images in .*: [1-9][\d,]* images/s", screen)
 
 
+@pytest.mark.slow
 def test_bench_times_the_given_options(pets):
     flags = "--size 8x9 --roi 0,0,9,9 --normalize (0.5,0.2) --no-shuffle --batch-size 4 --workers 1 --threads 2"
     flags += " --augment CenterCrop(0.9),HorizontalFlip"
@@ -78,6 +80,7 @@ def test_check_passes_a_good_folder_with_a_progress_bar(pets):
     assert "Decoding" in screen and "50 samples: 0 bad, 0 suspect" in screen
 
 
+@pytest.mark.slow
 def test_check_lists_every_bad_and_suspect_file(tmp_path):
     paths = pictures.write_set(tmp_path, 30, classes=())
     whole = paths[0].read_bytes()

@@ -37,6 +37,7 @@ def test_stats_and_status_name_the_limit(serve, pets, in_children, limit, stage,
     assert client["bottleneck"] == limit or client["idle_seconds"] > 1
 
 
+@pytest.mark.slow
 def test_a_slow_trainer_is_named_and_watching_shows_it(serve, pets):
     daemon = serve(pets.folder, "--workers", 1)
     with daemon.connect(batch_size=10) as stream:

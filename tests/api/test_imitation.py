@@ -60,6 +60,7 @@ def test_the_recipe_with_its_mirrored_copies_and_its_live_twin(runs, size, gray,
     assert distance(np.concatenate(live), states[:LENGTH]) < 0.4 / 255
 
 
+@pytest.mark.slow
 def test_batches_are_full_and_endless_from_any_thread(runs):
     batches = batch_generator(runs, 3, "value_softmax", weight_runs=False, min_score=20, downsample=2, batch_size=50)
     with contextlib.closing(batches), concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -18,6 +18,7 @@ def shows(sheet, rgb):
     return np.array_equal(sheet[y : y + rgb.shape[0], x : x + rgb.shape[1]], rgb)
 
 
+@pytest.mark.slow
 def test_a_preview_has_the_first_batch_and_its_labels_from_flags_or_a_saved_spec(tmp_path):
     log = write_udacity(tmp_path / "log", range(0, 700, 70))
     flip = feedline.HorizontalFlip(negate=["steering"])

@@ -117,6 +117,7 @@ def test_the_kernel_compiles_with_no_cache_and_gives_the_same_bytes_on_a_plain_p
     assert json.dumps(output_of(python(code), env=os.environ | plain)) == json.dumps(output_of(python(code)))
 
 
+@pytest.mark.slow
 def test_closed_standard_streams_few_descriptors_and_a_disabled_jit(pets):
     code = """
         import os, resource, sys, warnings, feedline

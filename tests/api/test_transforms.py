@@ -54,6 +54,7 @@ def test_a_lambda_sees_uint8_between_colour_and_normalization_and_may_add_and_ch
         assert np.array_equal(batch["corner"], bgr[:, 0, 0]) and (batch["index"] == batch["mask"].T).all()
 
 
+@pytest.mark.slow
 def test_its_own_and_the_global_generators_give_the_same_bytes_with_any_pool(pets):
     def transform(sample, rng):
         import cv2
@@ -87,6 +88,7 @@ def test_albumentations_too(pets, monkeypatch):
     assert_reproducible_and_random(pets.folder, lambda sample, rng: pipeline(image=sample["image"]))
 
 
+@pytest.mark.slow
 def test_pipelines_with_generators_of_their_own_are_found_and_seeded_apart(pets):
     class Pipeline:
         def set_random_seed(self, seed):

@@ -28,6 +28,7 @@ KEEP_EVERYTHING = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("to", "transport"),
     [("numpy", "auto"), ("numpy", "frames"), pytest.param("torch", "auto", marks=pytest.mark.extras)],

@@ -58,6 +58,7 @@ def test_damaged_bytes_are_refused_or_are_a_valid_message(message, data):
     assert refused_or_faithful(bytes(damaged))
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(KINDS), st.lists(junk, max_size=5))
 def test_arbitrary_fields_are_refused_or_are_a_valid_message(kind, fields):

@@ -43,6 +43,7 @@ def test_a_trainer_carries_on_across_restarts(serve, pets, undisturbed, disturbe
     assert len(list(short_folder.glob("*/*"))) == 2, "stale sockets were left"
 
 
+@pytest.mark.slow
 def test_a_dataset_that_changed_during_a_restart_is_an_error_not_shifted_samples(serve, pets, tmp_path, undisturbed):
     folder = shutil.copytree(pets.folder, tmp_path / "pets")
     daemon, seen = serve(folder, "--workers", 1), []

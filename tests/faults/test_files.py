@@ -167,6 +167,7 @@ def claiming(side, kind):
     return data
 
 
+@pytest.mark.slow
 @linux_only
 def test_huge_images_are_refused_by_name_under_a_memory_cap_and_a_200_megapixel_one_loads(tmp_path):
     for kind in ("JPEG", "PNG", "BMP"):

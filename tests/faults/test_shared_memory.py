@@ -25,6 +25,7 @@ def expected(served):
         return [hashlib.sha1(batch["image"]).hexdigest() for _ in range(2) for batch in stream]
 
 
+@pytest.mark.slow
 def test_a_dev_shm_of_64_mb_changes_nothing(pets, expected):
     shrink = ["sh", "-c", 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "sh"]
     command = [*isolated("--mount"), *shrink, *python(TRAINER, pets.folder)]

@@ -102,6 +102,7 @@ def test_a_slow_batch_that_keeps_advancing_is_no_timeout(pets, in_children):
         assert len(stream.peek()["index"]) == 40
 
 
+@pytest.mark.slow
 def test_a_sample_that_crashes_its_worker_is_named_and_spares_the_other_worker(serve, copy, in_children):
     in_children(CRASHING_DECODER)
     with open(copy / "dog/0007.jpg", "ab") as file:

@@ -169,6 +169,7 @@ def test_an_unshuffled_batch_goes_back_to_the_host_that_has_it():
     assert trainer.hits >= 0.95 * (trainer.delivered - SAMPLES // BATCH)
 
 
+@pytest.mark.slow
 def test_more_streams_or_more_credit_gain_a_client_nothing():
     world = World()
     world.host("a", 2, 0.01)

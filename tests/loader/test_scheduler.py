@@ -199,6 +199,7 @@ events = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(events, min_size=40, max_size=250), st.sets(st.integers(0, SAMPLES - 1), max_size=5))
 def test_no_sequence_of_losses_and_duplicates_changes_what_clients_get(history, bad):

@@ -66,6 +66,7 @@ def test_a_key_changes_no_byte(keyed, served, monkeypatch):
             assert frozen(stream) == expected and len(stream.table) == 50
 
 
+@pytest.mark.slow
 def test_each_wrong_key_has_its_own_error_long_before_the_timeout(keyed, served, tmp_path):
     cli("keys", tmp_path / "other")
     shutil.copytree(keyed.keys, tmp_path / "copy")

@@ -42,6 +42,7 @@ def made_by(daemon, host):
     return sum(worker["batches"] for worker in daemon.status()["workers"] if worker["pid"] == host.worker)
 
 
+@pytest.mark.slow
 def test_hosts_come_and_go_in_mid_epoch(serve, join, pets, keys, expected):
     daemon = serve(pets.folder, *TCP, "--workers", 0, keys=keys)
     here = "status", daemon.address, "--key", keys / "worker.key", "--here"
@@ -163,6 +164,7 @@ def test_a_host_that_would_give_other_bytes_is_turned_away_with_the_reason(serve
         stream.peek()
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_file_that_only_one_host_lacks_is_not_skipped(serve, join, tmp_path):
     paths = pictures.write_set(tmp_path / "own", 256, height=8, width=8)

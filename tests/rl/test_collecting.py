@@ -109,6 +109,7 @@ def test_foveation_of_tensors_has_true_gradients_to_the_gaze():
     assert x.grad.isfinite().all() and x.grad.abs().min() > 0
 
 
+@pytest.mark.slow
 def test_the_gaze_recipe_on_real_games():
     inputs = []
 

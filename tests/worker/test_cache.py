@@ -234,6 +234,7 @@ def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in
     assert daemon.status()["cache"]["misses"] > 60 and resident(daemon) < 60 * RECORD
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_huge_pages_change_no_byte_and_keep_to_the_budget(serve, tmp_path, in_children, is_refused):
     if is_refused:
