@@ -154,13 +154,9 @@ class Files:
     @property
     def digest(self) -> str:
         """Of the names. On the web, escapes and signatures do not make the data another."""
-        return self._names_on_disk().digest
-
-    def _names_on_disk(self, rows: Rows | None = None) -> Texts:
-        names = self.names if rows is None else self.names.take(rows)
         if not self._is_on_the_web:
-            return names
-        return Texts.of(list(map(_on_disk, decoded(block))) for block in names.blocks())
+            return self.names.digest
+        return Texts.of(list(map(_on_disk, decoded(block))) for block in self.names.blocks()).digest
 
     @property
     def _is_on_the_web(self) -> bool:
@@ -173,14 +169,15 @@ class Files:
     def lasting_names(self, rows: Rows | None = None) -> Iterator[list[bytes]]:
         """In groups, names that stay the same when the data is moved or added to."""
         if not self.is_loose:
-            yield from self._names_on_disk(rows).blocks()
+            yield from map(self._as_on_disk, self.names.blocks() if rows is None else [self.names.at(rows)])
             return
         rows = np.arange(len(self)) if rows is None else rows
         for start in range(0, len(rows), _GROUP):
-            paths = [each.name for each in self.locators(rows[start : start + _GROUP])]
-            if self._is_on_the_web:
-                paths = [encoded(_on_disk(path)) for path in decoded(paths)]
+            paths = self._as_on_disk([each.name for each in self.locators(rows[start : start + _GROUP])])
             yield [b"/".join(os.path.normpath(path).rsplit(b"/", 2)[-2:]) for path in paths]
+
+    def _as_on_disk(self, names: list[bytes]) -> list[bytes]:
+        return [encoded(_on_disk(name)) for name in decoded(names)] if self._is_on_the_web else names
 
 
 def _on_disk(part: str) -> str:

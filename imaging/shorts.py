@@ -10,15 +10,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from feedline.imaging.lanes import shuffled
-from feedline.imaging.vectors import address_of, in_each_lane, vector_type
+from feedline.imaging.vectors import address_of, clipped, in_each_lane, vector_type
 
 SHORT_LANES = 32
 _I8, _I16, _I32 = (ir.VectorType(ir.IntType(bits), SHORT_LANES) for bits in (8, 16, 32))
 _SHORTS = vector_type("feedline_shorts", _I16)
-
-
-def _all(kind: Any, value: int) -> Any:
-    return ir.Constant(kind, [value] * kind.count)
 
 
 def _load_shorts(_typing: Any, source: Any, _at: Any) -> Any:
@@ -42,18 +38,10 @@ def _store_rgb(_typing: Any, target: Any, _at: Any, _red: Any, _green: Any, _blu
     """`target[at:at + 96]` from the three in turn, clipped to 0..255."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        planes = []
-        for plane in args[2:]:
-            for beyond, limit in (("<", _all(_I16, 0)), (">", _all(_I16, 255))):
-                plane = builder.select(builder.icmp_signed(beyond, plane, limit), limit, plane)
-            planes.append(builder.trunc(plane, _I8))
+        red, green, blue = (builder.trunc(clipped(builder, plane), _I8) for plane in args[2:])
         both = list(range(2 * SHORT_LANES))
-        red_and_green, blue = (
-            shuffled(builder, planes[0], planes[1], both),
-            shuffled(builder, planes[2], planes[2], both),
-        )
         order = [channel * SHORT_LANES + lane for lane in range(SHORT_LANES) for channel in range(3)]
-        pixels = shuffled(builder, red_and_green, blue, order)
+        pixels = shuffled(builder, shuffled(builder, red, green, both), shuffled(builder, blue, blue, both), order)
         builder.store(pixels, address_of(builder, args[0], args[1], pixels.type), align=1)
 
     return types.none(target, types.intp, _SHORTS, _SHORTS, _SHORTS), emit
@@ -65,7 +53,7 @@ def _high_half(_typing: Any, _shorts: Any, _factor: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         factor = in_each_lane(builder, args[1], _I16)
         product = builder.mul(builder.sext(args[0], _I32), builder.sext(factor, _I32))
-        return builder.trunc(builder.lshr(product, _all(_I32, 16)), _I16)
+        return builder.trunc(builder.lshr(product, ir.Constant(_I32, [16] * SHORT_LANES)), _I16)
 
     return _SHORTS(_SHORTS, types.int16), emit
 

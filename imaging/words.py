@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from feedline.imaging.lanes import shuffled
-from feedline.imaging.vectors import address_of, in_each_lane, vector_type
+from feedline.imaging.vectors import address_of, clipped, in_each_lane, vector_type
 
 LANES = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -60,8 +60,7 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         kind = ir.VectorType(ir.FloatType(), LANES)
-        singles = (builder.insert_element(ir.Constant(kind, None), each, _I32(0)) for each in args[3:])
-        factor, shift = (shuffled(builder, single, single, [0] * LANES) for single in singles)
+        factor, shift = (in_each_lane(builder, each, kind) for each in args[3:])
         floats = builder.fadd(builder.fmul(builder.sitofp(args[2], kind), factor), shift)
         builder.store(floats, address_of(builder, args[0], args[1], kind), align=1)
 
@@ -116,14 +115,7 @@ def _fence(_typing: Any) -> Any:
 
 def _to_level(_typing: Any, _words: Any) -> Any:
     """Clipped to 0..255."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        [words] = args
-        for beyond, limit in (("<", ir.Constant(_VECTOR, [0] * LANES)), (">", ir.Constant(_VECTOR, [255] * LANES))):
-            words = builder.select(builder.icmp_signed(beyond, words, limit), limit, words)
-        return words
-
-    return _WORDS(_WORDS), emit
+    return _WORDS(_WORDS), lambda _c, builder, _s, args: clipped(builder, args[0])
 
 
 def _leading_zeros(_typing: Any, _words: Any) -> Any:

@@ -252,7 +252,7 @@ def test_huge_pages_change_no_byte_and_keep_to_the_budget(serve, tmp_path, in_ch
     assert resident(daemon) <= budget + PAGES
 
 
-def test_only_whole_huge_pages_are_allocated():
+def test_huge_pages_are_allocated_and_their_neighbours_keep_their_bytes():
     with open(os.memfd_create("test"), "wb") as file:
         file.truncate(4 * shm.HUGE_PAGE)
         mapped = shm.Mapping([file.fileno()], populate=False).array()
