@@ -116,6 +116,7 @@ def test_mistakes(runs):
     pytest.raises(feedline.OptionError, make_state, frame(0, 0), []).match("deque")
 
 
+@pytest.mark.slow
 def test_the_sample_runs_give_what_the_original_program_does(real_data):
     expected, path = np.load(real_data / "episodes/runs_expected.npz"), real_data / "episodes/runs.tar.gz"
     both = lambda name: np.concatenate([expected[name], expected[f"flipped_{name}"]])

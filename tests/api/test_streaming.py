@@ -106,6 +106,7 @@ def test_mixed_sizes_need_a_size_or_batches_of_one(serve, tmp_path):
         list(stream)
 
 
+@pytest.mark.slow
 def test_real_photos_stream_within_one_level_of_opencv(real_data):
     paths = sorted((real_data / "photos").iterdir())
     with feedline.load(real_data / "photos", batch_size=64, size=(224, 224), normalize=None) as stream:

@@ -9,6 +9,7 @@ from PIL import Image
 
 import feedline
 from feedline import HorizontalFlip, Mask
+from tests.marks import slow
 from tests.pictures import encoded, frozen, opencv_rgb, write
 from tests.processes import Daemon
 
@@ -105,7 +106,9 @@ def test_fill_is_what_a_turn_brings_into_view(daemon):
     assert (turned[:, 0, 0] == 99).all() and set(np.unique(turned)) == {99, *CLASSES}
 
 
-@pytest.mark.parametrize("augment", [[], [HorizontalFlip(negate=[])], GEOMETRY[:2], [feedline.ColorJitter(0.5)]])
+@pytest.mark.parametrize(
+    "augment", [[], slow([HorizontalFlip(negate=[])]), GEOMETRY[:2], slow([feedline.ColorJitter(0.5)])]
+)
 def test_each_camera_is_what_it_would_be_alone_with_or_without_the_cache(daemon, root, augment):
     options = {"batch_size": 5, "size": (20, 30), "augment": augment}
     with feedline.load(root / "set.jsonl", images=["side", "main"], cache=0, workers=1, **options) as stream:

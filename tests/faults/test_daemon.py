@@ -14,6 +14,7 @@ import feedline
 from feedline.core import messages as m
 from feedline.core import wire
 from tests import pictures
+from tests.marks import slow
 from tests.pictures import frozen, rows
 from tests.processes import linux_only, running, slots_of, wait_until
 
@@ -23,7 +24,7 @@ def kill(daemon):
     daemon.process.wait()
 
 
-@pytest.mark.parametrize("transport", ["auto", "frames"])
+@pytest.mark.parametrize("transport", ["auto", slow("frames")])
 def test_a_trainer_carries_on_across_restarts(serve, pets, undisturbed, disturbed, short_folder, transport):
     daemons = [serve(pets.folder, "--workers", 1)]
 

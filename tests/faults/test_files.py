@@ -191,6 +191,7 @@ def test_huge_images_are_refused_by_name_under_a_memory_cap_and_a_200_megapixel_
 
 
 @pytest.mark.parametrize(("name", "count"), [("pngsuite", 161), ("exif", 8), ("jpeg_variants", 16)])
+@pytest.mark.slow
 def test_real_odd_files_decode_to_what_opencv_gives(real_data, name, count):
     paths = sorted(path for path in (real_data / name).iterdir() if path.suffix in (".png", ".jpg"))
     with feedline.load(real_data / name, batch_size=1, shuffle=False, normalize=None) as stream:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import feedline
+from tests.marks import slow
 from tests.pictures import rows
 from tests.processes import cli, wait_until
 
@@ -50,7 +51,7 @@ def test_killed_workers_are_replaced_and_change_no_byte(serve, pets, undisturbed
     assert daemon.status()["workers_lost"] == 4
 
 
-@pytest.mark.parametrize("transport", ["auto", "frames"])
+@pytest.mark.parametrize("transport", ["auto", slow("frames")])
 def test_a_stopped_worker_is_replaced_and_waking_it_harms_nobody(serve, pets, undisturbed, disturbed, transport):
     daemon = serve(pets.folder, "--workers", 1)
     worker = psutil.Process(daemon.worker_pids()[0])

@@ -20,6 +20,7 @@ from feedline.imaging.baseline.layout import layout
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import jpeg_header
 from feedline.imaging.lanes import pointer
+from tests.marks import slow
 from tests.pictures import encoded, noise, opencv_rgb, picture
 
 FENCE = 4096
@@ -82,7 +83,7 @@ def test_a_flawless_file_is_taken_and_gives_opencvs_pixels(
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-@pytest.mark.parametrize("restarts", [0, 2])
+@pytest.mark.parametrize("restarts", [slow(0), 2])
 def test_whatever_it_takes_of_damaged_files_the_strict_library_takes_too_with_the_same_pixels(sampling, restarts):
     rng, taken = random.Random(sampling), 0
     original = jpeg(picture(1, 37, 45) // 2 + noise(1, 37, 45) // 2, sampling, 60, bool(restarts), restarts)
@@ -129,6 +130,7 @@ def test_other_kinds_of_jpeg_are_declined(options):
     assert ours(file.getvalue()) is None
 
 
+@pytest.mark.slow
 def test_real_photos_and_frames_are_taken_and_give_opencvs_pixels(real_data):
     paths = [*(real_data / "photos").iterdir(), *(real_data / "drive/IMG").iterdir()]
     assert len(paths) == 1000

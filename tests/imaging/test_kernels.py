@@ -56,6 +56,7 @@ def test_a_flat_image_stays_exactly_flat(rows, columns, height, width, level):
     assert (feedline.preprocess(image, size=(height, width), normalize=None) == level).all()
 
 
+@pytest.mark.slow
 def test_real_photos_are_within_one_level_of_opencv(real_data):
     photos = sorted((real_data / "photos").iterdir())
     assert len(photos) == 250

@@ -6,6 +6,7 @@ import pytest
 import feedline
 from tests import pictures
 from tests.episodes import write_log
+from tests.marks import slow
 from tests.pictures import frozen
 from tests.processes import Daemon
 
@@ -46,7 +47,7 @@ def same(daemon, dataset, **options):
     return results[0] == results[1]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", slow("float16")])
 @pytest.mark.parametrize("layout", ["HWC", "CHW"])
 @pytest.mark.parametrize("normalize", SCALINGS, ids=str)
 def test_every_normalization(daemon, normalize, layout, dtype):

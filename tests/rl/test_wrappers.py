@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import check_env
 import feedline
 from feedline.rl import EventLogReader, FrameSkip, FrameStack, LazyFrames, Preprocess, Record
 from tests.episodes import Screen, frame, reward
+from tests.marks import slow
 from tests.pictures import distance, picture
 from tests.processes import output_of, python
 
@@ -32,7 +33,7 @@ WRAPPERS = {
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", WRAPPERS)
+@pytest.mark.parametrize("name", [name if name in ("compressed", "record") else slow(name) for name in WRAPPERS])
 def test_each_passes_the_checker_on_a_real_game_and_keeps_its_results_apart(name, tmp_path, monkeypatch):
     with WRAPPERS[name](pong(), tmp_path) as env:
         monkeypatch.setitem(env.metadata, "render_modes", ["rgb_array"])  # There is no screen here.
