@@ -137,6 +137,7 @@ def test_a_changed_file_is_not_served_stale_to_a_new_stream(serve, tmp_path):
         new.peek()
 
 
+@pytest.mark.slow
 def test_a_worker_killed_while_writing_does_not_poison_it(serve, copy, served, in_children, tmp_path):
     in_children(f"""
         import os
@@ -155,6 +156,27 @@ def test_a_worker_killed_while_writing_does_not_poison_it(serve, copy, served, i
         assert frozen(stream) + frozen(stream) == frozen(clean) + frozen(clean)
         assert hits_in_an_epoch(stream) == 50
     assert daemon.status()["workers_lost"] == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("request_name", ["open", "grant"])
+def test_a_worker_whose_keeper_is_gone_fails_no_batch(serve, copy, served, in_children, request_name):
+    """A killed supervisor's sockets close a moment before Linux kills its workers. Here that moment lasts."""
+    in_children(f"""
+        import os, socket
+        def send(line, data):
+            if data.startswith(b'["{request_name}"'):
+                near, far = socket.socketpair(type=socket.SOCK_DGRAM)
+                far.close()
+                os.dup2(near.fileno(), line.fileno())
+            return line.sendmsg([data])
+        socket.socket.send = send
+    """)
+    daemon = serve(copy, "--workers", 1)
+    with daemon.connect(**ONE_AT_A_TIME) as stream, served.connect(**ONE_AT_A_TIME) as clean:
+        assert frozen(stream) + frozen(stream) == frozen(clean) + frozen(clean)
+        assert stream.stats()["cache_hits"] == 0
+    assert daemon.status()["workers_lost"] == 0
 
 
 def test_the_default_fits_under_a_limit_on_address_space(copy):

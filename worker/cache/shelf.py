@@ -27,15 +27,15 @@ class Shelves:
     """The line to the keeper. A shelf counts as in use for as long as anything refers to it."""
 
     def __init__(self, fd: int, worker_number: int) -> None:
-        self.worker_number = worker_number
+        self._worker_number = worker_number
         self._keeper, self._lock = socket.socket(fileno=fd), threading.Lock()
         self._open: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
 
     def open(self, key: str, rows: int) -> "Shelf | None":
-        """None if there is no room, or no shared memory."""
+        """None if there is no room, no shared memory or no keeper."""
         shelf = self._open.get(key)
         if shelf is None:
-            [sent], fds = self.ask("open", key, rows)
+            [sent], fds = self._ask("open", key, rows) or ([0], [])
             if not sent:
                 return None
             try:
@@ -48,20 +48,31 @@ class Shelves:
                 weakref.finalize(shelf, self._close, key, fds)
         return shelf
 
-    def ask(self, *request: object) -> tuple[list[int], list[int]]:
-        with self._lock:
-            self._keeper.send(json.dumps(request).encode())
-            reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, MOST_STRIPES + 1)
-        return json.loads(reply), fds
+    def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
+        """The start and end of a stretch for up to this many records; it may be empty."""
+        (start, end), _ = self._ask("grant", key, self._worker_number, record_bytes, records) or ([0, 0], [])
+        return start, end
+
+    def _ask(self, *request: object) -> tuple[list[int], list[int]] | None:
+        """None if the keeper is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
+        with self._lock, contextlib.suppress(ConnectionError):
+            if self.tell(*request):
+                reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, MOST_STRIPES + 1)
+                return json.loads(reply), fds
+        return None
 
     def _close(self, key: str, fds: list[int]) -> None:
         for fd in fds:
             os.close(fd)
         self.tell("close", key)
 
-    def tell(self, *news: object) -> None:
-        with contextlib.suppress(OSError):
+    def tell(self, *news: object) -> bool:
+        """Whether it was sent."""
+        try:
             self._keeper.send(json.dumps(news).encode())
+        except OSError:
+            return False
+        return True
 
 
 class Shelf:
@@ -150,7 +161,7 @@ class Shelf:
         with self._lock:
             if self._next + length > self._end:
                 records = min(self._written // 4, _LARGEST_STRETCH) // length
-                start, end = self._shelves.ask("grant", self._key, self._shelves.worker_number, length, records)[0]
+                start, end = self._shelves.grant(self._key, length, records)
                 if start == end:
                     self.is_full = True
                     return None
