@@ -13,6 +13,7 @@ import sysconfig
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
@@ -58,7 +59,13 @@ def until_signalled() -> Iterator[None]:
         signal.signal(signal.SIGTERM, stop)
         threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
 
-    sys.unraisablehook = stop_again
+    def show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        """pyzmq's destructors first print what they cannot raise."""
+        if kind is not Stop:
+            shown_before(kind, error, traceback)
+
+    shown_before = sys.excepthook
+    sys.unraisablehook, sys.excepthook = stop_again, show
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
             signal.signal(number, stop)

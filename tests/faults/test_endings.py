@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import feedline
+from tests.marks import slow
 from tests.processes import is_running, linux_only, python, running, slots_of, wait_until
 
 pytestmark = linux_only
@@ -58,7 +59,7 @@ def trainer():
 
 @pytest.mark.parametrize(
     ("number", "how"),
-    [*((number, "plain") for number in SIGNALS), (signal.SIGKILL, "thread"), (signal.SIGKILL, "fork")],
+    [*((number, "plain") for number in SIGNALS), slow(signal.SIGKILL, "thread"), slow(signal.SIGKILL, "fork")],
 )
 def test_the_processes_of_load_end_with_the_trainer(trainer, pets, number, how):
     process = trainer(pets.folder, how)
@@ -154,17 +155,15 @@ def test_closing_from_a_signal_handler_and_exiting_beside_a_prefetching_thread_a
     assert (done.returncode, done.stderr) == (0, "") and "stream is closed" in done.stdout
 
 
-def test_a_signal_that_comes_during_a_destructor_is_not_lost():
+def test_a_signal_that_comes_during_a_destructor_is_neither_lost_nor_printed():
     code = """
-        import signal, time
+        import ctypes, functools, operator, signal, time, zmq
         from feedline.core.children import until_signalled
 
-        class Frame:
-            def __del__(self):
-                signal.raise_signal(signal.SIGTERM)
-
+        frames = [zmq.Frame(b"pixels", copy=True)]
         with until_signalled():
-            Frame()
+            # No Python runs between the two calls, so the frame's destructor is the first to notice the signal.
+            list(map(operator.call, [functools.partial(ctypes.CDLL(None)["raise"], signal.SIGTERM), frames.clear]))
             time.sleep(1000)
     """
     done = subprocess.run(python(code), capture_output=True, text=True, timeout=100)
