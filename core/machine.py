@@ -123,6 +123,14 @@ def no_collecting() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def starting_up() -> Iterator[None]:
+    """For the imports of a command. Their objects last, so the search for cycles leaves them out for good."""
+    with no_collecting():
+        yield
+        gc.freeze()
+
+
 def return_free_memory() -> None:
     """glibc keeps much of what indexing has freed, and a trainer would carry that for its whole run."""
     with contextlib.suppress(AttributeError):

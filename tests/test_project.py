@@ -62,7 +62,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
     assert all(getattr(feedline, name) for name in feedline.__all__)
     options = [option.name for option in dataclasses.fields(feedline.Spec)]
     methods = [name for name in (*vars(feedline.Stream), *vars(feedline.Table)) if not name.startswith("_")]
-    commands = [f"feedline {name}" for name in main.commands]
+    commands = [f"feedline {name}" for name in main.list_commands(None)]
     names = [*feedline.__all__, *feedline.compat.__all__, *feedline.rl.__all__, *options, *methods, *commands]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
 

@@ -1,20 +1,15 @@
 """The `feedline` command."""
 
+import pkgutil
 import warnings
 from typing import Any
 
 import click
 
-from feedline._cli.bench import bench
-from feedline._cli.check import check
-from feedline._cli.demo import demo
-from feedline._cli.dump import dump
-from feedline._cli.keys import keys
-from feedline._cli.preview import preview
-from feedline._cli.serve import serve
-from feedline._cli.status import status
-from feedline._cli.worker import worker
+from feedline.core import machine
 from feedline.core.errors import FeedlineError
+
+_NAMES = ("bench", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker")
 
 
 class _Failure(click.ClickException):
@@ -22,6 +17,17 @@ class _Failure(click.ClickException):
 
 
 class _Commands(click.Group):
+    """Imports only the one that is run: a health check calls `status` every few seconds."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_NAMES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        with machine.starting_up():
+            for each in [name] if name in _NAMES else _NAMES:  # For a mistyped one, click suggests among all.
+                self.add_command(pkgutil.resolve_name(f"{__name__}.{each}:{each}"))
+        return self.commands.get(name)
+
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
@@ -31,11 +37,7 @@ class _Commands(click.Group):
                 raise _Failure(str(error)) from None
 
 
-@click.group(
-    cls=_Commands,
-    commands=[bench, check, demo, dump, keys, preview, serve, status, worker],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="feedline", prog_name="feedline")
 def main() -> None:
     """Feedline feeds training loops. Start with "feedline demo"."""

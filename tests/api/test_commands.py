@@ -73,6 +73,22 @@ def test_bad_arguments_give_no_traceback(arguments, words):
     assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
 
 
+def test_help_lists_every_command_and_a_mistyped_one_is_an_error():
+    listed = re.findall(r"^  (\w+)  +\S", cli("--help").stdout, re.MULTILINE)
+    assert listed == ["bench", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker"]
+    done = cli("statsu")
+    assert done.returncode == 2 and "No such command 'statsu'" in done.stderr
+
+
+def test_status_starts_without_the_imaging_libraries():
+    """A health check runs it every few seconds."""
+    done = subprocess.run(
+        [*COMMAND, "status", "--help"], env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True
+    )
+    imported = set(re.findall(r"^import '([\w.]+)'", done.stderr, re.MULTILINE))
+    assert "feedline._cli.status" in imported and not imported & {"cv2", "numba", "feedline._cli.demo"}
+
+
 @pytest.mark.slow
 def test_check_passes_a_good_folder_with_a_progress_bar(pets):
     assert cli("check", pets.folder, "--workers", 1).returncode == 0
