@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import re
 import unicodedata
@@ -63,7 +64,7 @@ class _Finder:
         self._folders = {"": "", "/": "/"}
 
     def mended(self, paths: list[str]) -> list[str]:
-        paths = list(map(self._as_on_disk, paths)) if urls.is_web(self._root) else paths
+        paths = self._as_on_disk(paths) if urls.is_web(self._root) else paths
         parts = [path.rfind("/") + 1 for path in paths]
         folders = {path[:cut] for path, cut in zip(paths, parts, strict=True)}
         # Listing folders costs far less than looking for each file, unless nearly each has its own.
@@ -84,13 +85,19 @@ class _Finder:
                 paths[row] = folder + (self.entry(folder, path[cut:]) or path[cut:])
         return paths
 
-    def _as_on_disk(self, path: str) -> str:
+    def _as_on_disk(self, paths: list[str]) -> list[str]:
         """What looks like an escape or a query is part of a name, if the server lists a file of that very name."""
-        if ("%" not in path and "?" not in path) or "://" in path:
-            return path
-        folder, slash, name = (escaped := urls.name_on_the_web(path)).rpartition("/")
-        may_list = len(self._entries) < _MOST_FOLDERS
-        return escaped if escaped != path and may_list and name in self.listing(folder + slash) else path
+        doubtful = (path for path in paths if ("%" in path or "?" in path) and "://" not in path)
+        parts = {path: escaped.rpartition("/") for path in doubtful if (escaped := urls.name_on_the_web(path)) != path}
+        folders = dict.fromkeys(folder + slash for folder, slash, _ in parts.values())
+        listed = set(itertools.islice(folders, _MOST_FOLDERS))
+        filesystem.survey().glance(filter(None, map(self._url_of, listed)))
+        found = {
+            path: folder + slash + name
+            for path, (folder, slash, name) in parts.items()
+            if folder + slash in listed and name in self.listing(folder + slash)
+        }
+        return [found.get(path, path) for path in paths]
 
     def listing(self, folder: str) -> set[str]:
         if folder not in self._entries:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import re
+import threading
 from urllib.parse import quote
 
 import pytest
@@ -152,6 +154,18 @@ def test_names_that_look_like_escapes_are_those_on_the_disk(tmp_path):
         for ending in ("set", "all.csv"):
             assert facts(f"{web.url}/{ending}") == facts(tmp_path / ending), ending
         assert epoch(f"{web.url}/all.csv") == epoch(tmp_path / "all.csv")
+
+
+def test_the_folders_of_such_names_are_listed_side_by_side(tmp_path):
+    pytest.importorskip("s3fs")
+    names, all_asked = [f"f{folder}/p%20q.jpg" for folder in range(4)], threading.Barrier(4, timeout=20)
+    for name in names:
+        write(tmp_path / name, picture(0))
+    (tmp_path / "all.csv").write_text("path\n" + "\n".join(names))
+    with Web(tmp_path) as web:
+        web.admits = lambda handler: not re.fullmatch(r"/f\d/", handler.path) or all_asked.wait() >= 0
+        table = feedline.index(f"{web.url}/all.csv")
+        assert not all_asked.broken and epoch(table) == epoch(tmp_path / "all.csv")
 
 
 @pytest.mark.parametrize("secret", ["s3cr3t", "a/s3cr3t", "/s3cr3t", "s3cr3t@x"])
