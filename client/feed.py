@@ -24,7 +24,7 @@ from feedline.client.plan import Range
 from feedline.client.resources import Resources
 from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
-from feedline.core import fields, shm
+from feedline.core import addresses, fields, shm
 from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
 from feedline.core.keys import Key
@@ -215,10 +215,11 @@ class Feed:
     def _timed_out(self, made: Ready | None) -> ServiceError:
         reason = self._link.holdup()
         if made and self._link.is_answering:
-            reason = (
-                f"Worker {made.pid} does not hand over its pixels. Check that {self._pickup.address_of(made)} can be "
-                "reached, or give it another with --advertise."
-            )
+            address = self._pickup.address_of(made)
+            remedy = f"Check that {address} can be reached, or give it another with --advertise."
+            if self._pickup.is_local(made) and not addresses.is_local(self._link.address):
+                remedy = f"Only its own host can reach {address}. Start it with --bind 0.0.0.0."
+            reason = f"Worker {made.pid} does not hand over its pixels. {remedy}"
         return ServiceError(
             f"No progress for {self.spec.timeout:g} s from the daemon at {self._link.address}. {reason}"
         )

@@ -14,6 +14,7 @@ from feedline.core.errors import DataError, ServiceError, error_named, shown
 from feedline.core.fingerprint import Fingerprint
 from feedline.core.keys import Key
 from feedline.core.messages import (
+    ADDRESS,
     PART_BYTES,
     AskRows,
     Behind,
@@ -189,7 +190,7 @@ class Link:
     def holdup(self) -> str:
         """Why nothing arrives, as far as the loader has said."""
         if self._waiting and self.is_answering:
-            return self._waiting.reason
+            return self._waiting.reason.replace(ADDRESS, self.address)
         return "It does not answer. Check that it is running, or raise timeout to wait longer for a restart."
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from feedline.core.errors import OptionError, ServiceError, shown
 MAX_PATH_BYTES = 107 if sys.platform == "linux" else 103
 EVERYWHERE = ("0.0.0.0", "::")
 _TCP = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|\w[\w.-]*|\*):([0-9]{1,5}|\*)", re.ASCII)
+_PORT_ALONE = re.compile(r":?[0-9]+")
 
 
 def _own_folder() -> str:
@@ -111,10 +112,10 @@ def reachable(address: str, via: str = "tcp://127.0.0.1:0") -> str:
 def tcp_given(flag: str, text: str, default_host: str = "") -> str:
     """For flags that take only TCP, and so also a bare HOST, HOST:PORT or, with `default_host`, PORT."""
     bare = text.removeprefix("tcp://")
-    if default_host and re.fullmatch(r":?[0-9]+", bare):
+    if default_host and _PORT_ALONE.fullmatch(bare):
         bare = f"{default_host}:{bare.lstrip(':')}"
     for spelled in (bare, f"{bare}:0", f"[{bare}]:0"):
-        if _TCP.fullmatch(f"tcp://{spelled}") and not bare.isdecimal():
+        if _TCP.fullmatch(f"tcp://{spelled}") and not _PORT_ALONE.fullmatch(bare):
             with contextlib.suppress(OptionError):
                 return checked_address(f"tcp://{spelled}", listening=True)
     raise OptionError(f'{flag} takes HOST or HOST:PORT, such as "10.0.0.7:5720"; got {text!r}.')

@@ -55,9 +55,7 @@ def check(address: str, key: keys.Key | None) -> None:
     elif mechanism == b"CURVE":
         ending, path = _handshake(address, key), shown(key.path) or "this key"
         if ending == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
-            raise ServiceError(
-                f"{daemon} does not admit the key {path}. Put its .pub file beside the daemon's own key."
-            )
+            raise ServiceError(f"{daemon} does not admit the key {path}. {keys.HOW_TO_BE_ADMITTED}")
         # A daemon that stops in mid-handshake looks the same, once.
         if ending not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED) and _handshake(address, key) == ending:
             raise ServiceError(

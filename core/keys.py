@@ -18,6 +18,10 @@ from feedline.core.errors import OptionError, shown, warn
 
 FORMAT_VERSION = 1
 LOADER, WORKER, CLIENT = ROLES = ("loader", "worker", "client")
+HOW_TO_BE_ADMITTED = (
+    "Put its .pub file beside the daemon's own key, "
+    'or make a new key there with "feedline keys DIR --client NAME" or "--worker NAME".'
+)
 VARIABLE = "FEEDLINE_KEY"
 _MAKER = '"feedline keys"'
 _Z85 = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")

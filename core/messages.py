@@ -23,6 +23,8 @@ Seen = list[tuple[int, int, str]]
 """The column, the frame and the probe of each file that a worker on another host has failed on."""
 OWN_HOST = ""
 """The daemon's own, which needs no `Join`."""
+ADDRESS = "<the daemon's address>"
+"""In a reason for waiting. The client knows one that works from elsewhere, which 0.0.0.0 does not."""
 
 # From a client to the loader.
 

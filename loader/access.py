@@ -43,7 +43,9 @@ class Access:
             except OptionError as error:
                 read[edition] = None
                 _log.warning("%s It is not admitted.", error)
-        self._read, self._listed = read, dict(filter(None, read.values()))
+        before, self._read, self._listed = self._listed, read, dict(filter(None, read.values()))
+        for public in before.keys() - self._listed.keys():
+            _log.warning("The key %s is revoked: whoever holds it is now refused.", shown(before[public].name))
 
     def is_listed(self, public: str) -> bool:
         """For the thread that answers handshakes. A key may have been made a moment ago."""
@@ -54,7 +56,7 @@ class Access:
     def check(self, public: str, message: object) -> None:
         holder = self._listed.get(public) or self._granted.get(public)
         if holder is None:
-            raise ServiceError("The daemon no longer admits this key. Put its .pub file beside the daemon's own key.")
+            raise ServiceError(f"The daemon no longer admits this key. {keys.HOW_TO_BE_ADMITTED}")
         if type(message) not in _MAY_SEND[holder.role]:
             raise ServiceError(
                 f"The key {shown(holder.name)} is a {holder.role}'s, and may send no {type(message).__name__}."

@@ -90,6 +90,8 @@ class Hosts:
             self._outbox.append((peer, self._vetting.look()))
         else:
             self._roster.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
+            for refusal in [each for each in self._roster.turned_away if each[0] == name]:
+                self._roster.turned_away.remove(refusal)
             self._count_memory()
             self._outbox.append((peer, Joined(self._vetting.are_archives_as_indexed())))
             _log.info("The host %s has joined.", name)

@@ -117,5 +117,8 @@ class Daemon(Service):
     def worker_pids(self):
         return [worker["pid"] for worker in self.status()["workers"]]
 
+    def made_by(self, host):
+        return sum(worker["batches"] for worker in self.status()["workers"] if worker["pid"] == host.worker)
+
     def wait_until_idle(self):
         wait_until(lambda: not any(client["pending"] for client in self.status()["clients"]))

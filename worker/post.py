@@ -41,6 +41,11 @@ class Outlets:
             raise OptionError(f"--advertise names a host that trainers can reach over TCP; got {told} for {own}.")
         if told and addresses.host_and_port(told)[1] and not addresses.host_and_port(own)[1]:
             raise OptionError(f"--advertise has a port, which must lead to a known one. Give {flag} a port too.")
+        if told and bind is None and addresses.is_local(own) and not addresses.is_local(told):
+            raise OptionError(
+                f"The workers would listen on loopback, to which --advertise {advertise} does not lead. Add {flag} "
+                f"0.0.0.0, or {flag} 127.0.0.1 if a tunnel leads there."
+            )
         for address in (own, told):
             if (
                 address

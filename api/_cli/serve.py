@@ -64,7 +64,7 @@ def serve(
         if not (insecure or own or addresses.is_local(metrics)):
             raise OptionError(
                 f"Whoever can reach {metrics} could read the metrics, which take no key. A daemon listens beyond "
-                "its host only with --key or --insecure."
+                f"its host only with --key or --insecure; {keys.VARIABLE} counts only with a TCP address for --bind."
             )
     for each, what in ((address, "the data"), (outlets.bind, "pixels")):
         addresses.check_guarded(each, insecure or own is not None, what)

@@ -46,6 +46,8 @@ def parcel_of(named_transforms: tuple[str, ...]) -> int | None:
 
 
 def described(crew: Crew) -> str:
+    if not crew.workers:
+        return "no workers of its own"
     return f"workers={crew.workers}, threads={crew.threads}, cache={shown_bytes(crew.cache)}"
 
 

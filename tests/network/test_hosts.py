@@ -4,7 +4,7 @@ import pytest
 
 from tests import pictures
 from tests.network.lan import Trainer, inner
-from tests.processes import wait_until
+from tests.processes import python, wait_until
 
 OPTIONS = (
     "batch_size=8, size=(64, 64), normalize='imagenet', layout='CHW', world_size=2, rank={}, timeout=120, "
@@ -73,3 +73,27 @@ def test_a_cut_link_a_restarted_daemon_and_a_lost_host_change_no_byte(lan, keys,
         alone = Trainer(f"feedline.load({str(tmp_path / 'set')!r}, workers=1, cache=0, {OPTIONS.format(rank)})")
         alone.take(len(trainer.digests))
         assert trainer.finish() == alone.finish()
+
+
+@pytest.mark.slow
+def test_the_remedies_that_a_trainer_on_another_host_is_given_work(lan, pets):
+    loader, gpu = map(lan.host, ("loader", "gpu"))
+    address = f"tcp://{loader.ip}:5710"
+    loader.feedline("ready", "serve", pets.folder, "--bind", "tcp://*:5710", "--workers", 0, "--insecure")
+
+    def error_of_a_trainer(timeout):
+        code = f"import feedline; feedline.connect({address!r}, batch_size=2, timeout={timeout}).peek()"
+        return gpu.run(*python(code), check=False).stderr
+
+    def join(*flags):
+        worker = loader.feedline("joined", "worker", "tcp://127.0.0.1:5710", "--workers", 1, *flags)
+        wait_until(lambda: loader.status(address)["workers"])
+        return worker
+
+    assert f'run "feedline worker {address}"' in error_of_a_trainer(2)
+    on_loopback = join()
+    assert "Start it with --bind 0.0.0.0" in error_of_a_trainer(3)
+    inner(on_loopback).terminate()
+    wait_until(lambda: not loader.status(address)["workers"])
+    join("--bind", "0.0.0.0", "--insecure")
+    assert error_of_a_trainer(60) == ""

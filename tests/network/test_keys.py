@@ -1,9 +1,11 @@
 """Key files, and what a daemon with keys admits."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import stat
+import subprocess
 
 import numpy as np
 import psutil
@@ -14,6 +16,7 @@ import feedline
 from feedline.core import messages as m
 from feedline.core import sockets, wire
 from feedline.core.keys import Key, Pair, given
+from feedline.loader.access import Access
 from tests.network.tap import Tap, free_port
 from tests.pictures import frozen, rows
 from tests.processes import Daemon, cli, wait_until
@@ -89,8 +92,27 @@ def test_a_key_can_be_added_and_revoked_while_the_daemon_runs(keyed):
     with keyed.connect(batch_size=8, key=keyed.keys / "guest.key") as stream:
         assert len(rows(stream)) == 50
         (keyed.keys / "guest.pub").unlink()
-        with pytest.raises(feedline.ServiceError, match="no longer admits"):
+        with pytest.raises(feedline.ServiceError, match=r"no longer admits.*feedline keys DIR --client NAME"):
             wait_until(lambda: not rows(stream))
+
+
+def test_a_host_whose_key_is_revoked_stops_and_its_work_moves(keyed, served, join):
+    assert cli("keys", keyed.keys, "--worker", "hired").returncode == 0
+    options = {"batch_size": 2, "transport": "frames"}
+    with served.connect(**options) as plain:
+        expected = frozen(plain) + frozen(plain)
+    host = join(keyed, "--key", keyed.keys / "hired.key", stderr=subprocess.PIPE)
+    with keyed.connect(**options) as stream:
+        wait_until(lambda: rows(stream) and keyed.made_by(host))
+    with keyed.connect(**options) as stream:
+        batches = iter(stream)
+        begun = frozen(itertools.islice(batches, 3))
+        (keyed.keys / "hired.pub").unlink()
+        assert "no longer admits this key" in host.process.communicate(timeout=60)[1] and host.process.returncode == 2
+        assert begun + frozen(batches) + frozen(stream) == expected
+    wait_until(lambda: host.worker not in keyed.worker_pids())
+    done = cli("worker", keyed.address, "--key", keyed.keys / "hired.key")
+    assert done.returncode == 2 and "does not admit the key" in done.stderr and "--worker NAME" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -159,6 +181,15 @@ def test_a_client_can_neither_pose_as_a_worker_nor_fetch_another_streams_batch(k
         assert "is a worker's" in loader(m.Open(1, None, spec)).text
 
 
+def test_one_batch_can_be_fetched_only_eight_times(keyed):
+    mine, spec = Pair.new(), feedline.Spec(batch_size=2, normalize=None, transport="frames").to_json()
+    with raw(keyed.address, given(keyed.keys, keyed.address, "client")) as loader:
+        loader(m.Open(1, None, spec, key=mine.public))
+        ready = loader(m.Want(1, [(1, 0, 0, 2)], [], [], []))
+        with raw(ready.address, Key(mine, ready.key)) as worker:
+            assert [len(worker(m.Fetch(1, ready.slot))[1]) for _ in range(10)] == [2 * 24 * 32 * 3] * 8 + [0, 0]
+
+
 @pytest.mark.parametrize("encrypts", [False, True])
 def test_what_the_network_sees_at_an_advertised_address(serve, join, pets, keys, encrypts):
     daemon = serve(pets.folder, "--bind", "tcp://127.0.0.1:0", "--workers", 0, keys=keys if encrypts else None)
@@ -172,3 +203,12 @@ def test_what_the_network_sees_at_an_advertised_address(serve, join, pets, keys,
     assert (levels in pixels.replies, b"pets" in control.replies) == (not encrypts, not encrypts)
     secret = json.loads((keys / "worker.key").read_text())["secret"]
     assert secret not in " ".join(psutil.Process(host.worker).cmdline())
+
+
+def test_the_daemon_logs_a_revocation_once(tmp_path, caplog):
+    cli("keys", tmp_path)
+    access = Access(given(tmp_path, "tcp://127.0.0.1:1", "loader"))
+    (tmp_path / "worker.pub").unlink()
+    for _ in range(2):
+        access.refresh()
+    assert caplog.text.count("is revoked") == caplog.text.count("key worker") == 1

@@ -86,6 +86,22 @@ def test_replies_that_are_never_read_do_not_pile_up(serve, tmp_path):
         assert loader.memory_info().rss - before < 100 << 20
 
 
+def test_a_stream_that_keeps_asking_and_never_reads_is_ended(serve, pets):
+    daemon = serve(pets.folder, "--workers", 0)
+    with sockets.Context() as context, sockets.dealer(context, daemon.address) as deaf:
+        deaf.rcvhwm = 1
+        deaf.connect(daemon.address)
+        sockets.send(deaf, m.Open(1, None, feedline.Spec(batch_size=1).to_json()))
+        wait_until(lambda: daemon.status()["clients"])
+
+        def is_ended():  # It goes on asking, so it cannot be forgotten for being idle.
+            for _ in range(1000):
+                sockets.send(deaf, m.Poll(1, []))
+            return not daemon.status()["clients"]
+
+        wait_until(is_ended)
+
+
 def test_a_stream_cannot_name_a_path_or_a_module(served, pets):
     for options in ({"dataset": str(pets.folder)}, {"transform": "os:system"}, {"images": [str(pets.paths[0])]}):
         with pytest.raises(feedline.FeedlineError, match=r"has no dataset|has no transform|no column of images"):

@@ -38,10 +38,6 @@ def take(batches, count):
     return frozen(itertools.islice(batches, count))
 
 
-def made_by(daemon, host):
-    return sum(worker["batches"] for worker in daemon.status()["workers"] if worker["pid"] == host.worker)
-
-
 @pytest.mark.slow
 def test_hosts_come_and_go_in_mid_epoch(serve, join, pets, keys, expected):
     daemon = serve(pets.folder, *TCP, "--workers", 0, keys=keys)
@@ -51,7 +47,7 @@ def test_hosts_come_and_go_in_mid_epoch(serve, join, pets, keys, expected):
         first, batches = join(daemon, stderr=subprocess.PIPE), endless(stream)
         seen, second = take(batches, 5), join(daemon)
         seen += take(batches, 30)
-        assert made_by(daemon, first) and made_by(daemon, second) and cli(*here).returncode == 0
+        assert daemon.made_by(first) and daemon.made_by(second) and cli(*here).returncode == 0
         workers = [psutil.Process(host.worker) for host in (first, second)]
         first.process.terminate()
         seen += take(batches, 30)
@@ -96,7 +92,7 @@ def test_a_worker_that_never_finishes_holds_up_nothing(serve, join, pets, expect
     slow = join(daemon, *flag, cwd=tmp_path, env=os.environ | {"PAUSE": "7"})
     with daemon.connect(**OPTIONS, transform="pause") as stream:
         assert take(endless(stream), 130) == expected
-    assert made_by(daemon, slow) == 0 < daemon.status()["totals"]["batches_moved"]
+    assert daemon.made_by(slow) == 0 < daemon.status()["totals"]["batches_moved"]
 
 
 @pytest.mark.slow
@@ -138,7 +134,7 @@ def test_a_host_that_was_suspended_is_given_up_and_joins_again(serve, join, pets
 
 @linux_only
 @pytest.mark.slow
-def test_a_host_that_would_give_other_bytes_is_turned_away_with_the_reason(serve, tmp_path, in_children):
+def test_a_host_that_would_give_other_bytes_is_turned_away_with_the_reason(serve, join, tmp_path, in_children):
     for name, seed in (("own", 0), ("same", 0), ("other", 100), ("edited", 0)):
         pictures.write_set(tmp_path / name, 6, seed=seed)
         (tmp_path / name / "edits.py").write_text(f"def keep(sample, rng):\n    return sample  # {name == 'edited'}\n")
@@ -162,6 +158,8 @@ def test_a_host_that_would_give_other_bytes_is_turned_away_with_the_reason(serve
         pytest.raises(feedline.ServiceError, match=r"has turned the host .* away. For simplejpeg"),
     ):
         stream.peek()
+    join(daemon, *flag, cwd=tmp_path / "same")
+    assert not daemon.status()["turned_away"], "the host has been mended"
 
 
 @pytest.mark.slow
@@ -234,6 +232,8 @@ def test_a_transform_that_is_edited_meanwhile_is_never_mixed_in(serve, pets, tmp
         (["--bind", "5720"], "--bind takes HOST or HOST:PORT"),
         (["--bind", "127.0.0.1:65535", "--workers", "2"], "Start lower"),
         (["--bind", "127.0.0.1:TAKEN"], "Address already in use. Change --bind"),
+        (["--bind", ":5720"], "--bind takes HOST or HOST:PORT"),
+        (["--advertise", "gateway"], "Add --bind 0.0.0.0"),
         (["--advertise", "0.0.0.0"], "a host that trainers can reach"),
         (["--advertise", "gateway:5720"], "Give --bind a port too"),
     ],
