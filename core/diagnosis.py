@@ -1,5 +1,6 @@
 """Where a stream's time goes, and what that makes the limit."""
 
+import operator
 from collections.abc import Sequence
 
 WORKER_STAGES = ("disk", "read", "decode", "resize", "cache", "augment", "transform")
@@ -19,6 +20,12 @@ _REMEDIES = {
 }
 
 
+def accrue(totals: list[float], first: int, seconds: Sequence[float]) -> None:
+    """Any beyond the last stage are ignored."""
+    stages = slice(first, first + len(seconds))
+    totals[stages] = map(operator.add, totals[stages], seconds)
+
+
 class Ledger:
     """Seconds by stage: in all, and over the last five to ten seconds of activity."""
 
@@ -30,8 +37,7 @@ class Ledger:
     def add(self, first_stage: int, seconds: Sequence[float], now: float) -> None:
         if now - self._marked > _RECENT_SECONDS:
             self._marks, self._marked = (self._marks[1], self._total.copy()), now
-        for stage, amount in zip(range(first_stage, len(STAGES)), seconds, strict=False):
-            self._total[stage] += amount
+        accrue(self._total, first_stage, seconds)
 
     def report(self, away: float = 0.0) -> dict[str, object]:
         """`away` is for how long the trainer has not asked for a batch."""

@@ -135,10 +135,14 @@ class Files:
 
     def listed(self, rows: Rows, in_brief: bool = False) -> Listed:
         """`in_brief` leaves out the names of an archive's members, which take longer than all the rest."""
+        is_brief = in_brief and self.places is not None and self.places[rows, 2].min() >= 0
+        return self.listed_with(rows, b"" if is_brief else self.names.joined_at(rows))
+
+    def listed_with(self, rows: Rows, names: bytes) -> Listed:
+        """For whoever has their names already."""
         if self.places is None:
-            return [self.homes[0]], self.names.joined_at(rows), b""
+            return [self.homes[0]], names, b""
         places = self.places[rows]
-        names = b"" if in_brief and places[:, 2].min() >= 0 else self.names.joined_at(rows)
         if len(self.homes) == 1:
             return [self.homes[0]], names, places.tobytes()
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)

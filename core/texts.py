@@ -60,19 +60,24 @@ class Texts:
         return self.joined_at(rows).split(b"\0") if len(rows) else []
 
     def joined_at(self, rows: Rows) -> bytes:
-        """With a zero byte between each two. The bytes are gathered in one step, since this is done for every batch."""
-        if len(rows) > _ROWS_AT_ONCE:
-            return b"\0".join(
-                self.joined_at(rows[at : at + _ROWS_AT_ONCE]) for at in range(0, len(rows), _ROWS_AT_ONCE)
-            )
+        """With a zero byte between each two."""
+        return b"\0".join(
+            [self.joined_in_parts(rows[at : at + _ROWS_AT_ONCE], 1)[0] for at in range(0, len(rows), _ROWS_AT_ONCE)]
+        )
+
+    def joined_in_parts(self, rows: Rows, parts: int) -> list[bytes]:
+        """`joined_at` for each of so many equal parts of the rows, whose bytes are gathered in one step."""
         blocks, pieces = rows // _BLOCK, np.empty(2 * len(rows), np.int64)
         pieces[::2], pieces[1::2] = blocks * (_BLOCK + 1), rows + blocks + 1
-        ends = self.starts[pieces + 1].astype(np.int64)
+        firsts, ends = self.starts.take(pieces), self.starts[1:].take(pieces)
+        self.packed.take(firsts)  # Here the waits for memory overlap, as they would not among all the bytes.
         ends[::2] -= 1  # The shared start goes without its zero byte.
-        lengths = ends - self.starts[pieces]
-        sources = (ends - lengths.cumsum()).repeat(lengths)
+        lengths = ends - firsts
+        totals = lengths.cumsum()
+        sources = (ends - totals).repeat(lengths)
         sources += np.arange(len(sources))
-        return bytes(self.packed.take(sources[:-1]).data)
+        joined, cuts = self.packed.take(sources).tobytes(), totals.reshape(parts, -1)[:, -1].tolist()
+        return [joined[start : end - 1] for start, end in itertools.pairwise([0, *cuts])]
 
     def blocks(self) -> Iterator[list[bytes]]:
         """All texts in order, several times faster than through `at`."""

@@ -32,12 +32,13 @@ def _test_for(hint: Any, value: str) -> str:
     """An expression that is true if `value` fits. One expression for a message is five times faster than calls."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if hint in (int, float):
-        return f"(type({value}) is {hint.__name__} and 0 <= {value} < {2**63})"
+        return f"(type({value}) is {hint.__name__} and {hint(0)} <= {value} < {hint(2**63)})"
     if origin is types.UnionType:
         return f"({' or '.join(_test_for(part, value) for part in parts)})"
     if origin is list:
         item = "_" * len(value)  # Longer than any name further out.
-        return f"(type({value}) is list and not [0 for {item} in {value} if not {_test_for(parts[0], item)}])"
+        misfits = f"[0 for {item} in {value} if not {_test_for(parts[0], item)}]"
+        return f"(type({value}) is list and not ({value} and {misfits}))"
     if origin is tuple:
         tests = [_test_for(part, f"{value}[{at}]") for at, part in enumerate(parts)]
         return f"({' and '.join([f'type({value}) is list', f'len({value}) == {len(parts)}', *tests])})"
@@ -57,9 +58,13 @@ def message(cls: _Class) -> _Class:
 
 
 def encode(sent: object) -> bytes:
-    # File and class names need not be valid Unicode.
-    packed: bytes = msgpack.packb(_parts[type(sent)](sent), unicode_errors="surrogatepass")
-    return packed
+    return encoder()(sent)
+
+
+def encoder() -> Callable[[object], bytes]:
+    """An `encode` that keeps its buffer, for one thread that sends much."""
+    pack = msgpack.Packer(unicode_errors="surrogatepass").pack  # File and class names need not be valid Unicode.
+    return lambda sent: pack(_parts[type(sent)](sent))
 
 
 def decode(data: bytes) -> Any:

@@ -57,7 +57,7 @@ class Dispatcher:
 
     def _settle(self, task: Task) -> None:
         session, task.settled = task.session, True
-        if cleared := [row for row, owner in session.suspects.items() if owner is task]:
+        if session.suspects and (cleared := [row for row, owner in session.suspects.items() if owner is task]):
             for row in cleared:
                 del session.suspects[row], session.crashes[row]
             self.resume(session)
@@ -113,7 +113,7 @@ class Dispatcher:
     def grant(self, session: Session) -> None:
         """Among many streams, each gets credit for twice its share of the workers."""
         workers = max(self.expected_workers, len(self.roster))
-        session.grant(min(workers, max(2, -(-2 * workers // max(1, self.active)))))
+        session.credit.grant(min(workers, max(2, -(-2 * workers // (self.active or 1)))), session.is_light)
 
     def _assign(self, task: Task, worker: Worker, now: float) -> None:
         try:
@@ -121,9 +121,14 @@ class Dispatcher:
         except DataError as error:
             self._fail(task, DataError.__name__, str(error))
             return
+        except Exception as error:
+            # Other trainers depend on this process, so not even a fault of ours may end it.
+            _log.exception("A batch could not be assigned.")
+            self._fail(task, ServiceError.__name__, f"The daemon failed on a batch with {error!r}. Its log has more.")
+            return
         suspects = task.session.suspects
         # A task that has a suspect of its own never waits, or two could wait for each other.
-        if task not in suspects.values() and any(row in task.rows for row in suspects):
+        if suspects and task not in suspects.values() and any(row in task.rows for row in suspects):
             if task.worker:  # Its first try is still there.
                 self._take_back(task, task.worker)
             task.session.deferred.append(task)
@@ -178,7 +183,10 @@ class Dispatcher:
         ready = Ready(
             session.token,
             task.request,
-            *(hello.worker, hello.pid, hello.address, hello.key),
+            hello.worker,
+            hello.pid,
+            hello.address,
+            hello.key,
             done.slot,
             done.fd,
             done.slots,
@@ -189,8 +197,8 @@ class Dispatcher:
             task.columns,
             [(row, task.sentence(row)) for row in task.bad],
             task.passed_over,
-            session.credit,
-            session.holdable,
+            session.credit.ahead,
+            session.credit.holdable,
         )
         self._outbox.append((session.peer, ready))
 

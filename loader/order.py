@@ -34,22 +34,29 @@ def first_substitute(samples: int, row: int) -> int:
 def _block(samples: int, seed: int, epoch: int, block: int) -> Rows:
     if samples <= _BLOCK:  # Sorting by a hash is uniform even for three samples, which a Feistel network is not.
         return np.argsort(of_rows(np.arange(samples), _SHUFFLE, seed, epoch)).astype(np.int64)
-    epoch_key = key(_SHUFFLE, seed, epoch)
     positions = np.arange(block * _BLOCK, min(samples, (block + 1) * _BLOCK), dtype=np.uint64)
-    side = math.isqrt(samples - 1) + 1
-    rows = _feistel(positions, side, epoch_key)
+    shifts = _shifts(math.isqrt(samples - 1) + 1, key(_SHUFFLE, seed, epoch))
+    rows = _feistel(positions, shifts)
     # The square is a little larger than the dataset. Walking on from outside it keeps the mapping one to one.
     while (outside := rows >= samples).any():
-        rows[outside] = _feistel(rows[outside], side, epoch_key)
+        rows[outside] = _feistel(rows[outside], shifts)
     return rows.astype(np.int64)
 
 
-def _feistel(values: Words, side: int, epoch_key: np.uint64) -> Words:
+@functools.lru_cache(256)
+def _shifts(side: int, epoch_key: np.uint64) -> NDArray[np.uint32]:
+    """For each round and each value of the right half, how far the left half moves."""
+    round_keys, half = mix(epoch_key ^ np.arange(_ROUNDS, dtype=np.uint64)), np.uint64(32)
+    words = mix(np.arange(side, dtype=np.uint64) ^ round_keys[:, None])
+    return (((words >> half) * np.uint64(side)) >> half).astype(np.uint32)
+
+
+def _feistel(values: Words, shifts: NDArray[np.uint32]) -> Words:
     """A keyed permutation of `range(side * side)`."""
-    modulus, half = np.uint64(side), np.uint64(32)
-    left, right = np.divmod(values, modulus)
-    for round_key in mix(epoch_key ^ np.arange(_ROUNDS, dtype=np.uint64)):
-        moved = left + (((mix(right ^ round_key) >> half) * modulus) >> half)
-        left, right = right, np.minimum(moved, moved - modulus)  # Unsigned, so this is the remainder.
-    result: Words = left * modulus + right
+    side = np.uint32(shifts.shape[1])
+    left, right = (half.astype(np.uint32) for half in np.divmod(values, side))
+    for shift in shifts:
+        moved = left + shift.take(right)
+        left, right = right, np.minimum(moved, moved - side)  # Unsigned, so this is the remainder.
+    result: Words = left.astype(np.uint64) * side + right
     return result

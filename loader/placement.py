@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from feedline.core.messages import Behind, Done
+from feedline.loader.credit import LIGHT_TASKS_PER_WORKER
 from feedline.loader.roster import Host, Roster, Worker
-from feedline.loader.sessions import LIGHT_TASKS_PER_WORKER, Session, Task
+from feedline.loader.sessions import Session, Task
 
 # One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
 # Light tasks take less time than a round trip, so more of them wait.

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator
 
 from feedline.core import machine
-from feedline.core.diagnosis import WORKER_STAGES
+from feedline.core.diagnosis import WORKER_STAGES, accrue
 from feedline.core.messages import OWN_HOST, CacheSize, Done, Hello
 from feedline.loader.sessions import Task
 
@@ -69,7 +69,7 @@ class Roster:
         self.lost = self.batches = self.samples = self.hits = self.moved = self.failed = 0
         self.seconds = [0.0] * len(WORKER_STAGES)
         self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
-        """The latest hosts, each with the reason."""
+        """The latest hosts that have not joined since, each with the reason."""
         self.last_loss = ""
         self.cannot_start = ""
 
@@ -101,5 +101,4 @@ class Roster:
         self.batches += 1
         self.samples += samples
         self.hits += done.hits
-        for stage, seconds in zip(range(len(WORKER_STAGES)), done.seconds, strict=False):
-            self.seconds[stage] += seconds
+        accrue(self.seconds, 0, done.seconds)

@@ -14,6 +14,7 @@ from feedline.core.messages import (
     AskTable,
     Behind,
     Bye,
+    Done,
     Gone,
     Open,
     Opened,
@@ -63,13 +64,15 @@ class Scheduler:
         self._numbers = itertools.count(1)
         self._sessions: dict[bytes, Session] = {}
 
-    def handle(self, peer: bytes, message: object, now: float, key: str = "") -> Outbox:
-        """`key` is the public one that the peer has proven."""
+    def take(self, peer: bytes, message: object, now: float, key: str = "") -> None:
+        """`key` is the public one that the peer has proven. What follows from the message waits for `flush`."""
         try:
             self._route(peer, message, now, key)
         except FeedlineError as error:
-            self._outbox.append((peer, Refused(type(error).__name__, str(error))))
-        return self._flush(now)
+            self.refuse(peer, error)
+
+    def refuse(self, peer: bytes, error: FeedlineError) -> None:
+        self._outbox.append((peer, Refused(type(error).__name__, str(error))))
 
     def tick(self, now: float) -> Outbox:
         """Call about once a second. The pings are how the socket loop comes to know who is gone."""
@@ -85,7 +88,7 @@ class Scheduler:
         self._hosts.tick(now)
         self._dispatcher.tick(now)
         self._admission.expire(now - IDLE_SECONDS)
-        return self._flush(now)
+        return self.flush(now)
 
     @property
     def is_racing(self) -> bool:
@@ -94,16 +97,16 @@ class Scheduler:
 
     def glance(self, now: float) -> Outbox:
         self._dispatcher.move_late_tasks(now)
-        return self._flush(now)
+        return self.flush(now)
 
     def unreachable(self, peer: bytes, now: float) -> Outbox:
         """A message to this peer was lost, so nothing that it believes can be relied on."""
         if session := self._sessions.get(peer):
             self._forget(session)
         self._hosts.unreachable(peer, now)
-        return self._flush(now)
+        return self.flush(now)
 
-    def _flush(self, now: float) -> Outbox:
+    def flush(self, now: float) -> Outbox:
         self._dispatcher.deal(now)
         messages = self._outbox.copy()
         self._outbox.clear()
@@ -113,6 +116,8 @@ class Scheduler:
         match message:
             case Want() | Poll() | Bye():
                 self._in_session(peer, message, now)
+            case Done():  # Sooner than by the last case, since half of all messages are these.
+                self._hosts.handle(peer, message, now)
             case Open():
                 self._open(peer, message, now, key)
             case SomeRows():
@@ -152,7 +157,7 @@ class Scheduler:
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
         dataset, selection = session.dataset, session.portion.selection
         about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        self._outbox.append((peer, Opened(session.token, *about, session.portion.warnings, session.credit)))
+        self._outbox.append((peer, Opened(session.token, *about, session.portion.warnings, session.credit.ahead)))
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
         session = self._sessions.get(peer)
@@ -173,7 +178,7 @@ class Scheduler:
             if self._dispatcher.expected_workers and not len(self.roster) and not self.roster.last_loss:
                 session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
             self._dispatcher.resume(session)
-            reason = status.holdup(self._address, self.roster, session)
+            reason = status.holdup(self.roster, session)
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
 
     def _take_behind(self, session: Session, behind: Behind, now: float) -> None:
@@ -197,8 +202,8 @@ class Scheduler:
                 continue
             if not start < stop <= min(samples, start + session.spec.batch_size):
                 raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
-            if len(session.tasks) >= session.most_tasks:
-                raise ServiceError(f"This stream has asked for more than its credit of {session.most_tasks} batches.")
+            if len(session.tasks) >= (most := session.credit.most_tasks):
+                raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")
             session.tasks[request] = Task(self._dispatcher.new_number(), session, request, epoch, start, stop)
             self._dispatcher.enqueue(session.tasks[request])
 

@@ -9,13 +9,15 @@ import zmq
 
 from feedline.core import sockets, wire
 from feedline.core.errors import ServiceError
-from feedline.core.messages import Opened, Refused, Status, TablePart
+from feedline.core.messages import Done, Opened, Status, TablePart, Want
 from feedline.loader.access import Access
 from feedline.loader.dispatch import Outbox
 from feedline.loader.scheduler import Scheduler
 
 _log = logging.getLogger("feedline")
 _TICK_SECONDS, _GLANCE_SECONDS = 1.0, 0.02
+_SECONDS_AT_ONCE = 0.002
+_FREQUENT = (Want, Done)
 _MAY_BE_LARGE = (Opened, Status, TablePart)
 _LARGE_BYTES, _MOST_UNREAD = 4096, 4
 
@@ -23,6 +25,7 @@ _LARGE_BYTES, _MOST_UNREAD = 4096, 4
 class Server:
     def __init__(self, router: sockets.Socket, scheduler: Scheduler, access: Access | None = None) -> None:
         self._router, self._scheduler, self._access = router, scheduler, access
+        self._encode = wire.encoder()
         self._unread: dict[bytes, list[zmq.MessageTracker]] = {}
         """Large replies that are still in a peer's queue, whose limit counts messages and not bytes."""
 
@@ -35,8 +38,7 @@ class Server:
         while not until():
             due = min(next_tick, next_glance) if scheduler.is_racing else next_tick
             if poller.poll(max(0, int((due - now) * 1000)) + 1):
-                for peer, key, data in sockets.requests(self._router, self._access is not None):
-                    self._send(self._answer(peer, key, data))
+                self._serve()
             now = time.monotonic()
             if now >= next_glance and scheduler.is_racing:
                 self._send(scheduler.glance(now))
@@ -45,18 +47,33 @@ class Server:
                 self._tick(now)
                 next_tick = now + _TICK_SECONDS
 
+    def _serve(self) -> None:
+        """Takes in what has arrived before it deals and sends, so each step's code stays in the CPU's cache."""
+        end = time.monotonic() + _SECONDS_AT_ONCE
+        for peer, key, data in sockets.requests(self._router, self._access is not None):
+            if not self._take(peer, key, data) or time.monotonic() > end:
+                break
+        try:
+            outbox = self._scheduler.flush(time.monotonic())
+        except Exception:
+            _log.exception("Tasks could not be dealt out.")
+        else:
+            self._send(outbox)
+
     def _tick(self, now: float) -> None:
         self._send(self._scheduler.tick(now))
         self._unread = {peer: sent for peer, sent in self._unread.items() if not all(each.done for each in sent)}
         if self._access:
             self._access.refresh()
 
-    def _answer(self, peer: bytes, key: str, data: bytes) -> Outbox:
+    def _take(self, peer: bytes, key: str, data: bytes) -> bool:
+        """Whether the answer may wait for those to other messages."""
         try:
             message = wire.decode(data)
             if key and self._access:
                 self._access.check(key, message)
-            return self._scheduler.handle(peer, message, time.monotonic(), key)
+            self._scheduler.take(peer, message, time.monotonic(), key)
+            return isinstance(message, _FREQUENT)
         except wire.Malformed as error:
             text = f"The daemon refused a message: {error}."
         except ServiceError as error:
@@ -65,13 +82,14 @@ class Server:
             # Other trainers depend on this process, so not even a fault of ours may end it.
             _log.exception("A message could not be handled.")
             text = f"The daemon failed on a message with {error!r}. Its log has the details."
-        return [(peer, Refused(ServiceError.__name__, text))]
+        self._scheduler.refuse(peer, ServiceError(text))
+        return False
 
     def _send(self, outbox: Outbox) -> None:
         pending = collections.deque(outbox)
         while pending:
             peer, message = pending.popleft()
-            data: bytes | zmq.Frame = wire.encode(message)
+            data: bytes | zmq.Frame = self._encode(message)
             if isinstance(message, _MAY_BE_LARGE) and len(data) > _LARGE_BYTES:
                 unread = self._unread[peer] = [each for each in self._unread.get(peer, ()) if not each.done]
                 if len(unread) >= _MOST_UNREAD:

@@ -5,23 +5,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from feedline.core import fields
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.messages import HELD_BATCHES, Assign, Done, Open, Values
-from feedline.core.spec import MAX_PREFETCH, errors_allowed, known_sample_bytes
+from feedline.core.messages import Assign, Done, Open, Values
+from feedline.core.spec import errors_allowed
 from feedline.loader.budget import Budget
+from feedline.loader.credit import Credit
 from feedline.loader.datasets import Dataset, Portion
+from feedline.loader.drafts import Drafts, draft_of
 from feedline.loader.links import Links
-from feedline.loader.timeline import BLANK
 
 if TYPE_CHECKING:
     from feedline.loader.roster import Host, Worker
 
 FIRST_PATIENCE = 8
-LIGHT_TASKS_PER_WORKER = 8
 _LIGHT_BYTES = 16 << 20
-_CREDIT_FOR_AN_UNKNOWN_SIZE = 6
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Session:
@@ -39,13 +38,12 @@ class Session:
         self.portion, spec = portion, portion.spec
         self.number, self.peer, self.token, self.dataset, self.spec = number, peer, request.session, dataset, spec
         self.client, self.place, self.pixel_key = key or request.process[:32], request.place[:32], request.key[:40]
-        self._budget = budget
-        self.credit = self.holdable = self._most_credit = self._most_holdable = 0
-        self._granted_for: tuple[int, int] | None = None
+        self.credit = Credit(peer, portion, budget)
         self.pace: dict[Host, float] = {}
         """The seconds that each has lately taken for a batch."""
         self.links: Links[Host] = Links()
         self.spec_json = spec.to_json()
+        self.drafts = Drafts(portion)
         self.tasks: dict[int, Task] = {}
         """By request, until the client has finished with it."""
         self.queue: collections.deque[Task] = collections.deque()
@@ -63,42 +61,14 @@ class Session:
         self.ledger = Ledger()
         self.is_light = False
         """Whether its batches are small and come straight from the cache."""
-        self.batch_bytes = min(spec.batch_size, portion.selection.samples) * known_sample_bytes(spec)
 
     def note(self, done: Done, samples: int, now: float) -> None:
         self.batches += 1
         self.samples += samples
         self.hits += done.hits
         self.ledger.add(0, done.seconds, now)
-        self.batch_bytes = max(self.batch_bytes, fields.extent(done.fields))
-        self.is_light = done.hits == samples and self.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
-
-    def grant(self, workers: int) -> None:
-        """Sets the credit: as many batches as the workers take at once, and some for those that finish early.
-
-        Raises `OptionError` if there is no memory for the least that would do.
-        """
-        wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if self.is_light else 2 * workers + 2
-        if not (self.batches or self.batch_bytes):
-            wanted = min(wanted, _CREDIT_FOR_AN_UNKNOWN_SIZE)
-        if self._granted_for == (wanted, self.batch_bytes):
-            return
-        budget, size, own = self._budget, max(1, self.batch_bytes), self.portion.bytes
-        least = self.spec.prefetch or 4
-        budget.need(self.peer, own + size * (least + 1))
-        most = self.spec.prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
-        fitting = (budget.wish(self.peer, own + size * (most + HELD_BATCHES)) - own) // size
-        self.credit = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.
-        self.holdable = min(HELD_BATCHES, fitting - self.credit)
-        self._most_credit, self._most_holdable = (
-            max(self._most_credit, self.credit),
-            max(self._most_holdable, self.holdable),
-        )
-        self._granted_for = wanted, self.batch_bytes
-
-    @property
-    def most_tasks(self) -> int:
-        return self._most_credit + self._most_holdable + 2
+        self.credit.measure(done.fields)
+        self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
 
 
 class Task:
@@ -107,7 +77,7 @@ class Task:
     def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
         self.number, self.session, self.request = number, session, request
         self._epoch, self.start, self._stop = epoch, start, stop
-        self.rows = self._keys = np.empty(0, np.int64)
+        self.rows = _NO_ROWS
         self.bad: dict[int, tuple[int, int, str]] = {}
         """By row: the column and the frame of its file that is bad, and how."""
         self.columns: list[Values] = []
@@ -125,17 +95,13 @@ class Task:
     def assignment(self, place: str) -> Assign:
         """For a worker in this place. Raises `DataError` if the bad samples known so far end the task."""
         session, epoch = self.session, self._epoch
-        self.rows, self._keys = session.portion.selection.at(epoch, self.start, self._stop)
         if self.bad or session.crashers:
-            kept = self._without_bad(list(zip(self.rows.tolist(), self._keys.tolist(), strict=True)))
-            self.rows, self._keys = np.array(kept, np.int64).T
-        portion, needed, places = session.portion, self.rows, b""
-        frames, more = portion.timeline.around(self.rows, session.spec) if portion.timeline else (None, {})
-        self.columns = portion.labels.of(self.rows, self._keys, epoch, frames, more)
-        if frames is not None and portion.files:
-            needed, inverse = np.unique(frames, return_inverse=True)
-            blanks = int(needed[0] == BLANK)
-            needed, places = needed[blanks:], (inverse - blanks).astype(np.int64).tobytes()
+            rows, keys = session.portion.selection.at(epoch, self.start, self._stop)
+            kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
+            draft = draft_of(session.portion, epoch, *np.array(kept, np.int64).T)
+        else:
+            draft = session.drafts.take(epoch, self.start, self._stop)
+        self.rows, self.columns = draft.rows, draft.columns
         return Assign(
             self.number,
             session.number,
@@ -146,10 +112,10 @@ class Task:
             session.dataset.frame_count,
             epoch,
             self.rows.tobytes(),
-            self._keys.tobytes(),
-            needed.tobytes() if places else b"",
-            places,
-            [files.listed(needed, in_brief=bool(places)) for files in portion.files],
+            draft.keys.tobytes(),
+            draft.frames,
+            draft.stacks,
+            draft.files,
             [] if session.spec.transform is None else self.columns,
             self.alone,
             self.patience,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.core.diagnosis import WORKER_STAGES
-from feedline.core.messages import OWN_HOST
+from feedline.core.messages import ADDRESS, OWN_HOST
 from feedline.loader.datasets import Dataset
 from feedline.loader.roster import Roster
 from feedline.loader.sessions import Session
@@ -79,7 +79,7 @@ def _client(session: Session, now: float) -> dict[str, Any]:
     }
 
 
-def holdup(address: str, roster: Roster, session: Session) -> str:
+def holdup(roster: Roster, session: Session) -> str:
     """The best explanation for a timeout, should the client come to one."""
     for task in session.tasks.values():
         if task.holdup and not task.settled:
@@ -87,6 +87,6 @@ def holdup(address: str, roster: Roster, session: Session) -> str:
     if not len(roster) and roster.turned_away:
         return "It has no workers, and has turned the host {} away. {}".format(*roster.turned_away[-1])
     if not len(roster) and not roster.last_loss:
-        return f'It has no workers. Start it with --workers 1 or more, or run "feedline worker {address}".'
+        return f'It has no workers. Start it with --workers 1 or more, or run "feedline worker {ADDRESS}".'
     cause = roster.last_loss or "Its workers are busy or do not answer."
-    return f'{cause} See "feedline status {address}", or raise timeout.'
+    return f'{cause} See "feedline status {ADDRESS}", or raise timeout.'

@@ -9,15 +9,16 @@ import pytest
 from feedline import Spec
 from feedline.core import messages as m
 from feedline.loader.budget import Budget
-from feedline.loader.scheduler import MAX_SESSIONS_OF_A_KEY, Scheduler
+from feedline.loader.scheduler import MAX_SESSIONS_OF_A_KEY
 from feedline.sources import index
+from tests.loader.stepping import SteppedScheduler
 
 SAMPLES, BATCH, GB = 400, 4, 10**9
 TABLES = {"set": index([f"/nowhere/{i}.jpg" for i in range(SAMPLES)])}
 
 
 def scheduler(memory=64 * GB):
-    return Scheduler(TABLES, "ipc://@none", 0, Budget(memory, is_shared=True))
+    return SteppedScheduler(TABLES, "ipc://@none", 0, Budget(memory, is_shared=True))
 
 
 def join(loader, name, memory=0, machine=None):

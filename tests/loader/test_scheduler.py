@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from feedline import Spec
 from feedline.core import messages as m
 from feedline.loader.budget import Budget
-from feedline.loader.scheduler import IDLE_SECONDS, Scheduler
+from feedline.loader.scheduler import IDLE_SECONDS
 from feedline.sources import index
+from tests.loader.stepping import SteppedScheduler
 
 SAMPLES, BATCH, CREDIT = 24, 3, 3
 TABLES = {"set": index([f"/nowhere/{i}.jpg" for i in range(SAMPLES)])}
@@ -109,7 +110,7 @@ class World:
         self.bad, self.crashers, self.deaths = set(bad), set(crashers), 0
         self.now, self.numbers, self.slots = 0.0, itertools.count(), {}
         self.inbound, self.outbound = collections.defaultdict(list), collections.defaultdict(list)
-        self.scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
+        self.scheduler = SteppedScheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
         self.workers = [Worker(self, seat) for seat in "ab"]
         self.clients = [Client(self, b"client %d" % i, "skip") for i in range(2)]
 
@@ -171,7 +172,7 @@ class World:
         elif event == "restart":
             self.inbound.clear()
             self.outbound.clear()
-            self.scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
+            self.scheduler = SteppedScheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
             self.workers = [Worker(self, seat) for seat in "ab"]
 
     def settle(self):
@@ -222,7 +223,7 @@ def test_only_the_sample_that_crashes_workers_is_blamed_and_it_costs_three_tries
 
 
 def test_sessions_take_turns():
-    scheduler = Scheduler(TABLES, "ipc://@none", 1, Budget(1 << 30, True))
+    scheduler = SteppedScheduler(TABLES, "ipc://@none", 1, Budget(1 << 30, True))
     for peer, count in ((b"greedy", 20), (b"modest", 2)):
         scheduler.handle(peer, m.Open(1, None, Spec(batch_size=1, prefetch=20).to_json()), 0)
         scheduler.handle(peer, m.Want(1, [(i, 0, i, i + 1) for i in range(count)], [], [], []), 0)
@@ -231,7 +232,7 @@ def test_sessions_take_turns():
 
 
 def test_two_tasks_that_each_hold_the_others_suspect_do_not_wait_for_each_other():
-    scheduler = Scheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
+    scheduler = SteppedScheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, True))
     scheduler.handle(b"client", m.Open(1, None, Spec(batch_size=2, shuffle=False).to_json()), 0)
     scheduler.handle(b"a", m.Hello("a", "a", 1, 1, ""), 0)
     scheduler.handle(b"b", m.Hello("b", "b", 1, 1, ""), 0)
@@ -240,3 +241,20 @@ def test_two_tasks_that_each_hold_the_others_suspect_do_not_wait_for_each_other(
         scheduler.handle(b"supervisor", m.Lost(peer.decode(), "stuck", "stuck", [(task.task, row)]), 0)
     scheduler.handle(b"c", m.Hello("c", "a", 1, 1, ""), 0)
     assert sum(isinstance(message, m.Assign) for _, message in scheduler.handle(b"client", m.Poll(1, []), 0)) == 2
+
+
+def test_a_fault_in_making_one_assignment_fails_only_that_batch(monkeypatch):
+    def at(selection, epoch, start, stop):
+        if epoch:
+            raise MemoryError
+        return np.arange(start, stop), np.arange(start, stop)
+
+    monkeypatch.setattr("feedline.loader.selection.Selection.at", at)
+    scheduler = SteppedScheduler(TABLES, "ipc://@none", 1, Budget(1 << 30, True))
+    scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, ""), 0)
+    for peer in (b"unlucky", b"other"):
+        scheduler.handle(peer, m.Open(1, None, Spec(batch_size=2).to_json()), 0)
+    scheduler.take(b"unlucky", m.Want(1, [(1, 1, 0, 2)], [], [], []), 0)
+    scheduler.take(b"other", m.Want(1, [(1, 0, 0, 2)], [], [], []), 0)
+    replies = dict(scheduler.flush(0))
+    assert "MemoryError" in replies[b"unlucky"].text and isinstance(replies[b"worker"], m.Assign)

@@ -1,0 +1,50 @@
+"""How many batches a stream may ask for ahead, and how many it may hold."""
+
+from feedline.core import fields
+from feedline.core.messages import HELD_BATCHES
+from feedline.core.spec import MAX_PREFETCH, known_sample_bytes
+from feedline.loader.budget import Budget
+from feedline.loader.datasets import Portion
+
+LIGHT_TASKS_PER_WORKER = 8
+_FOR_AN_UNKNOWN_SIZE = 6
+
+
+class Credit:
+    def __init__(self, peer: bytes, portion: Portion, budget: Budget) -> None:
+        self._peer, self._portion, self._budget = peer, portion, budget
+        self.ahead = self.holdable = self._most_ahead = self._most_holdable = 0
+        self.batch_bytes = min(portion.spec.batch_size, portion.selection.samples) * known_sample_bytes(portion.spec)
+        self._fields: list[fields.Field] | None = None
+        self._granted_for: tuple[int, int] | None = None
+
+    @property
+    def most_tasks(self) -> int:
+        """That the client may have at once. It may not yet have heard that its credit has shrunk."""
+        return self._most_ahead + self._most_holdable + 2
+
+    def measure(self, batch: list[fields.Field]) -> None:
+        if batch != self._fields:
+            self.batch_bytes, self._fields = max(self.batch_bytes, fields.extent(batch)), batch
+
+    def grant(self, workers: int, is_light: bool) -> None:
+        """As many batches as the workers take at once, and some for those that finish early.
+
+        Raises `OptionError` if there is no memory for the least that would do.
+        """
+        wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if is_light else 2 * workers + 2
+        if self._fields is None and not self.batch_bytes:
+            wanted = min(wanted, _FOR_AN_UNKNOWN_SIZE)
+        if self._granted_for == (wanted, self.batch_bytes):
+            return
+        budget, size, own = self._budget, max(1, self.batch_bytes), self._portion.bytes
+        prefetch = self._portion.spec.prefetch
+        least = prefetch or 4
+        budget.need(self._peer, own + size * (least + 1))
+        most = prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
+        fitting = (budget.wish(self._peer, own + size * (most + HELD_BATCHES)) - own) // size
+        self.ahead = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.
+        self.holdable = min(HELD_BATCHES, fitting - self.ahead)
+        self._most_ahead = max(self._most_ahead, self.ahead)
+        self._most_holdable = max(self._most_holdable, self.holdable)
+        self._granted_for = wanted, self.batch_bytes
