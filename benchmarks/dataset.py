@@ -38,6 +38,12 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file())
 
 
+def given_photos(folder: str) -> list[Path]:
+    if not (photos := find_images(Path(folder))):
+        raise SystemExit(f"--photo must be a folder with images in it, got {folder}")
+    return photos
+
+
 def copy_samples(samples: list[Path], folder: Path, count: int) -> int:
     """Fills a new folder with `count` files drawn evenly from the samples, and returns their bytes."""
     folder.mkdir()

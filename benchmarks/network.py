@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import feedline
-from benchmarks.dataset import Folders, find_images
+from benchmarks.dataset import Folders, given_photos
 from benchmarks.service import command
 from benchmarks.service.child import Child
 from benchmarks.service.daemon import Daemon
@@ -126,9 +126,13 @@ def two_caches(photos: Path, _: Path, __: int) -> Iterator[Finding]:
 PARTS = {"transports": transports, "slow-host": slow_host, "two-caches": two_caches}
 
 
+def photo_folder(samples: str | None, scratch: Path) -> Path:
+    given = given_photos(samples) if samples else None
+    return Folders(scratch, {"photo": given}).get(WORKLOADS["photo"].camera, FILES)[0]
+
+
 def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
-    given = find_images(Path(args.photo)) if args.photo else None
-    photos, _ = Folders(scratch, {"photo": given}).get(WORKLOADS["photo"].camera, FILES)
+    photos = photo_folder(args.photo, scratch)
     for name in [args.only] if args.only else PARTS:
         yield from PARTS[name](photos, scratch, args.rounds)
 

@@ -14,7 +14,7 @@ import psutil
 
 import feedline
 from benchmarks import machine
-from benchmarks.dataset import copy_samples, find_images
+from benchmarks.dataset import copy_samples, given_photos
 from benchmarks.service import command
 from benchmarks.service.child import Child
 from benchmarks.service.findings import Finding, spread
@@ -73,9 +73,7 @@ def aim_at(port: int, scratch: Path) -> None:
 def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
     if not importlib.util.find_spec("s3fs"):
         raise SystemExit("This needs s3fs: pip install s3fs")
-    samples = find_images(Path(args.photo)) if args.photo else make_samples(PHOTO.camera, scratch / "samples")
-    if not samples:
-        raise SystemExit(f"--photo must be a folder with images in it, got {args.photo}")
+    samples = given_photos(args.photo) if args.photo else make_samples(PHOTO.camera, scratch / "samples")
     (bucket := scratch / "buckets/data").mkdir(parents=True)
     size = copy_samples(samples, bucket / "photos", args.files) / args.files
     write_shards(bucket / "photos", bucket / "shards")
