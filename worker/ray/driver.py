@@ -93,6 +93,9 @@ def _note_its_end(node: _Node) -> None:
 
 def main() -> None:
     children.die_with_parent_thread()
+    # Ray prints notices, as of a lost node, on standard output, which belongs to the trainer or the command.
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
     settings = children.settings_from_parent()
     if os.getppid() != settings["parent"]:
         return
