@@ -36,7 +36,7 @@ def workers_on(host):
 @pytest.mark.timeout(600)
 def test_each_node_gets_a_supervisor_and_losses_change_no_byte(lan, tmp_path):
     folder = str(pictures.write_set(tmp_path / "set", 200)[0].parents[1])
-    head, a, b, c = map(lan.host, ("head", "a", "b", "c"))
+    head, a, b, c, d = map(lan.host, ("head", "a", "b", "c", "d"))
     cluster = f"{head.ip}:6379"
 
     def start_node(host, *flags):
@@ -66,24 +66,26 @@ def test_each_node_gets_a_supervisor_and_losses_change_no_byte(lan, tmp_path):
     assert daemon.wait(30) == 0
     wait_until(lambda: not workers_on(a) and not workers_on(c))
 
+    start_node(d)
     notices = tmp_path / "stderr"
     with notices.open("w") as stderr:
         loaded = Trainer(f"feedline.load({folder!r}, ray='auto', {OPTIONS}, {NOISY})", head, stderr=stderr)
     loaded.take(30)
-    wait_until(lambda: workers_on(a) and workers_on(c), 120)
+    wait_until(lambda: workers_on(a) and workers_on(c) and workers_on(d), 120)
     assert not workers_on(head)
-    c.power_off()
-    wait_until(lambda: f"address: {c.ip} " in notices.read_text(), 120)  # Ray's notice of the loss is not on stdout.
+    d.power_off()
+    wait_until(lambda: f"address: {d.ip} " in notices.read_text(), 120)  # Ray's notice of the loss is not on stdout.
     loaded.take(30)
     inner(loaded.process).kill()
-    wait_until(lambda: not workers_on(a))
+    wait_until(lambda: not workers_on(a) and not workers_on(c))
 
     for digests, more in ((served, ""), (loaded.digests, NOISY)):
         alone = Trainer(f"feedline.load({folder!r}, workers=1, {OPTIONS}, {more})")
         alone.take(len(digests))
         assert digests == alone.finish()
 
-    a.run("mount", "-t", "tmpfs", "none", folder)
+    for node in (a, c):
+        node.run("mount", "-t", "tmpfs", "none", folder)
     done = head.run(*COMMAND, "serve", folder, "--ray", "auto", check=False)
     assert done.returncode == 2 and f"cannot read {folder}" in done.stderr
 
