@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find api client core imaging loader rl sources worker -name '*.py'))
 
-KERNELS := imaging/kernels.py imaging/jitter.py imaging/weaving.py imaging/wobbling.py imaging/baseline/scan.py
+KERNELS := kernels jitter weaving wobbling baseline.scan
 
-.PHONY: demo test lint install benchmark clean
+.PHONY: demo test lint install install-test install-lint benchmark clean
 
 demo: install
 	$(BIN)/feedline demo
@@ -14,11 +14,11 @@ demo: install
 # must not each compile our modules and kernels, or start a pool of threads.
 test: export PYTHONDONTWRITEBYTECODE :=
 test: export OPENBLAS_NUM_THREADS := 1
-test: install
-	@printf 'import feedline.%s\n' $(subst /,.,$(KERNELS:.py=)) | xargs -P 2 -I {} $(BIN)/python -P -c {}
+test: install-test
+	@printf 'import feedline.imaging.%s\n' $(KERNELS) | xargs -P 2 -I {} $(BIN)/python -P -c {}
 	$(BIN)/pytest -n 4 --dist worksteal -m "not slow" $(ARGS)
 
-lint: install
+lint: install-test install-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p feedline
@@ -27,17 +27,14 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Feedline needs Python 3.11 or later: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-# Numba's cache notices a change only in a kernel's own file.
-$(KERNELS): $(filter-out $(KERNELS),$(filter imaging/%,$(SOURCES)))
-	@touch $@
-
-# A strict editable install links each source file, so it is redone when the list of files changes.
-install: $(BIN)/python $(KERNELS)
+# install has only Feedline's own dependencies, and install-EXTRA adds those of an extra in setup.cfg. A strict
+# editable install links each source file, so it is redone when the list of files changes.
+install install-test install-lint: install%: $(BIN)/python
 	@state="$$(echo $(SOURCES) | cat - setup.cfg | cksum)"; \
-	if [ "$$state" != "$$(cat $(VENV)/installed 2>/dev/null)" ] || [ ! -d build ]; then \
+	if [ "$$state" != "$$(cat $(VENV)/installed$* 2>/dev/null)" ] || [ ! -d build ]; then \
 		echo "Installing Feedline into $(VENV)"; \
-		$(BIN)/pip install --quiet -e '.[test,lint]' --config-settings editable_mode=strict && \
-		echo "$$state" > $(VENV)/installed; \
+		$(BIN)/pip install --quiet -e '.$(patsubst -%,[%],$*)' --config-settings editable_mode=strict && \
+		echo "$$state" > $(VENV)/installed$*; \
 	fi
 
 # The peers are large and have pins of their own, so they get their own environment.

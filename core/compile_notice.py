@@ -1,0 +1,26 @@
+"""Telling the user that the wait is for kernels to be compiled."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+
+_CLEAR_LINE = "\r\x1b[K"  # A progress bar may be on it.
+
+
+@functools.cache
+def show_once() -> None:
+    """Only on a terminal, where somebody is waiting."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # Standard error may be closed.
+        if sys.stderr.isatty():
+            sentence = "Feedline is compiling its kernels. That takes up to 30 s, once for each installation."
+            print(_CLEAR_LINE + sentence, file=sys.stderr, flush=True)
+
+
+def _show_if(is_compiling: bool) -> None:
+    if is_compiling:
+        show_once()
+
+
+report: Callable[[bool], None] = _show_if
+"""Called as compiling starts and ends. A worker replaces it to tell its supervisor, which speaks for all workers."""
