@@ -13,7 +13,6 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.spec import Spec, spec_from
 from feedline.core.table import Table
-from feedline.worker.cache.budget import cache_budget
 from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew, pool_size
 
@@ -92,9 +91,9 @@ def private_feed(
     if ray is None or ray is False:
         ranks, cluster = machine.local_ranks(), None
         cpus = max(1, machine.usable_cpus() // ranks)
-        crew = Crew(*pool_size(workers, threads, cpus, fewest=1), cache_budget(cache, ranks))
+        crew = Crew.sized(pool_size(workers, threads, cpus, fewest=1), cache, sharers=ranks)
     else:
-        crew, cluster = Crew(0, 1, 0), Cluster.checked(ray, workers, threads, cache)
+        crew, cluster = Crew.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
     daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform, cluster)
     try:
         catalog = sources.index(source, format)

@@ -10,7 +10,6 @@ import itertools
 import os
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -22,11 +21,12 @@ from feedline.client.link import NUDGE_SECONDS, Daemon
 from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
+from feedline.client.slowdowns import Slowdowns
 from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
 from feedline.core import addresses, fields, shm
 from feedline.core.catalog import Catalog
-from feedline.core.errors import FeedlineError, FeedlineWarning, ServiceError, error_named
+from feedline.core.errors import FeedlineError, ServiceError, error_named
 from feedline.core.keys import Key
 from feedline.core.messages import Failed, Gone, Opened, Ready, Want
 from feedline.core.spec import MAX_PREFETCH, Spec
@@ -71,7 +71,7 @@ class Feed:
         self._finished: collections.deque[int] = collections.deque()
         """Filled by finalizers, in whatever thread drops a batch."""
         self._held: set[int] = set()
-        self._said_it_is_slower = False
+        self._slowdowns = Slowdowns()
         self._finisher = Finisher(spec)
         self.timer = Timer()
         try:
@@ -79,7 +79,7 @@ class Feed:
         except BaseException:
             self.close()
             raise
-        self._credit = self.about.credit
+        self._credit, self.cache = self.about.credit, self.about.cache
 
     def turn(self) -> contextlib.AbstractContextManager[bool]:
         """Threads take turns: `follow`, `head` and `take` belong inside this."""
@@ -140,10 +140,11 @@ class Feed:
 
     def _deliver(self, peek: bool) -> Batch:
         request = self._window[0]
+        assert request.ready is not None
+        self._warn_if_slower(request.ready, is_frames=isinstance(request.result, Pieces))
         batch = self._unpack(request, peek)
         self.timer.lap(TRANSPORT)
         if not peek:
-            assert request.ready is not None
             self.timer.delivered(request.ready.seconds)
             self._withdraw(self._window.popleft())
             # Credit returns on delivery, so the next batch is made while this one is used. A trainer that takes
@@ -271,13 +272,12 @@ class Feed:
                     self._withdraw(self._asked[number])
                 else:
                     self._asked[number].result = pixels
-                    self._say_if_slower(self._asked[number].ready)
 
     def _note(self, request: _Request, message: Ready | Failed) -> None:
         if isinstance(message, Failed):
             request.result = message
             return
-        request.ready, self._credit = message, max(1, message.credit)
+        request.ready, self._credit, self.cache = message, max(1, message.credit), message.cache
         if not fields.extent(message.fields):  # All that a source with no images gives is in the message.
             request.result = Pieces()
             return
@@ -294,12 +294,10 @@ class Feed:
         for request in self._window:
             self._withdraw(request)
 
-    def _say_if_slower(self, ready: Ready | None) -> None:
-        if self.spec.transport == "auto" and not self._said_it_is_slower and ready and self._pickup.is_local(ready):
-            self._said_it_is_slower = True
-            warnings.warn(
-                f"Batches arrive as ZeroMQ frames, which is slower than shared memory ({self._pickup.obstacle}). "
-                'Run the daemon as this user and in this container, or pass transport="frames" to accept it.',
-                FeedlineWarning,
-                stacklevel=2,
-            )
+    def _warn_if_slower(self, ready: Ready, is_frames: bool) -> None:
+        no_shared_memory, no_cache = ready.obstacles
+        if is_frames and self.spec.transport == "auto" and self._pickup.obstacle and self._pickup.is_local(ready):
+            no_shared_memory = no_shared_memory or self._pickup.obstacle
+        else:
+            no_shared_memory = ""
+        self._slowdowns.warn(no_shared_memory, no_cache)

@@ -46,7 +46,7 @@ class Pickup:
         self._busy: dict[str, _Line] = {}
         self._dialled: set[sockets.Socket] = set()
         self.obstacle = ""
-        """Why shared memory last could not be used."""
+        """Why a worker's shared memory last could not be mapped, and what to do about it."""
 
     def mapping(self, ready: Ready) -> shm.Mapping | None:
         kept = self._mappings.setdefault(ready.worker, {})
@@ -54,12 +54,14 @@ class Pickup:
             del kept[closed]
         if ready.slot not in kept:
             if ready.fd is None:
-                self.obstacle = "the worker could not get any, or is in another container"
+                self.obstacle = "the worker is in another container; run both in one"
                 return None
             try:
                 kept[ready.slot] = shm.attach(ready.pid, ready.fd, ready.slot)
             except OSError as error:
-                self.obstacle = f"the worker's memory cannot be opened: {error}"
+                is_hidden = isinstance(error, PermissionError | FileNotFoundError)
+                cause = f"{error.strerror}; run both as one user, with /proc mounted" if is_hidden else None
+                self.obstacle = f"the worker's memory cannot be opened: {cause or shm.explained(error)}"
                 return None
         return kept[ready.slot]
 

@@ -98,9 +98,11 @@ class Stream:
             return self._converted(self._feed.take(peek=True))
 
     def stats(self) -> dict[str, Any]:
-        """Counts and seconds by stage since the stream was opened, and a sentence on what limits it now."""
+        """Counts and seconds by stage since the stream was opened, the cache's size, and what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
+            "cache_bytes": self._feed.cache[0],
+            "cache_budget": self._feed.cache[1],
             "transport": self._feed.transport,
             **self._feed.timer.ledger.report(),
         }

@@ -15,6 +15,7 @@ from pathlib import Path
 from feedline.core.errors import OptionError, shown_bytes
 
 _ROOT = Path("/")
+_LARGEST_RESERVE = 64 * 10**9
 Memory = tuple[str, int, int]
 """Which machine this is, what it has, and how much of that this container may use."""
 
@@ -86,23 +87,40 @@ def place() -> str:
 
 def usable_memory() -> int:
     """Bytes of physical memory, or the cgroup's limit if that is lower."""
-    limits = [_physical_memory()]
+    return min([_physical_memory(), *filter(None, map(_memory_limit, _cgroup_folders("memory")))])
+
+
+def _memory_limit(cgroup: Path) -> int | None:
+    """Beyond memory.high nothing is killed, but everything is slowed down until it might as well be."""
+    limits = [_numbers(cgroup, f"memory.{name}") for name in ("max", "high", "limit_in_bytes")]
+    return min((limit[0] for limit in limits if limit), default=None)
+
+
+def _limits_and_free_memory() -> Iterator[tuple[int, int]]:
+    """For the host and each cgroup above this process: its limit, and how much of that is free or cached files."""
+    physical = _physical_memory()
+    for kilobytes in _entries(_ROOT / "proc/meminfo", "MemAvailable:"):
+        yield physical, 1024 * kilobytes
     for folder in _cgroup_folders("memory"):
-        limits += _numbers(folder, "memory.max") or _numbers(folder, "memory.limit_in_bytes")
-    return min(limits)
+        if (limit := _memory_limit(folder)) and limit < physical:
+            for usage_file, prefix in (("memory.current", ""), ("memory.usage_in_bytes", "total_")):
+                for used in _numbers(folder, usage_file):
+                    files = _entries(folder / "memory.stat", f"{prefix}active_file", f"{prefix}inactive_file")
+                    yield limit, limit - used + sum(files)
 
 
 def available_memory() -> int:
     """Bytes that can be had now without pushing anything out but cached files."""
-    free = [usable_memory(), *(1024 * kilobytes for kilobytes in _entries(_ROOT / "proc/meminfo", "MemAvailable:"))]
-    for folder in _cgroup_folders("memory"):
-        for limit_file, usage_file, prefix in (("max", "current", ""), ("limit_in_bytes", "usage_in_bytes", "total_")):
-            if len(found := _numbers(folder, f"memory.{limit_file}", f"memory.{usage_file}")) == 2:
-                files = _entries(folder / "memory.stat", f"{prefix}active_file", f"{prefix}inactive_file")
-                free.append(found[0] - found[1] + sum(files))
+    free = [usable_memory(), *(free for _, free in _limits_and_free_memory())]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         free.append(address_space)
     return max(0, min(free))
+
+
+def spare_memory() -> int:
+    """Bytes that can be taken now and still leave the host and every cgroup their reserve; negative if they lack it."""
+    spare = (free - min(limit // 5, _LARGEST_RESERVE) for limit, free in _limits_and_free_memory())
+    return min(spare, default=_physical_memory())
 
 
 def _entries(file: Path, *names: str) -> list[int]:

@@ -21,6 +21,10 @@ Behind = list[tuple[str, float, float]]
 """Each worker whose pixels have been on their way for long: for how many seconds, and for how many none have come."""
 Seen = list[tuple[int, int, str]]
 """The column, the frame and the probe of each file that a worker on another host has failed on."""
+Obstacles = tuple[str, str]
+"""Why a worker can have no shared memory, and why no cache. Each is empty if nothing is in the way."""
+CacheBytes = tuple[int, int]
+"""What all hosts' caches hold, and what they may grow to."""
 OWN_HOST = ""
 """The daemon's own, which needs no `Join`."""
 ADDRESS = "<the daemon's address>"
@@ -102,6 +106,7 @@ class Opened:
     """A digest of the subset and the weights."""
     warnings: list[str]
     credit: int
+    cache: CacheBytes
 
 
 @message
@@ -144,6 +149,8 @@ class Ready:
     credit: int
     holdable: int
     """Up to `HELD_BATCHES`, as memory allows."""
+    obstacles: Obstacles
+    cache: CacheBytes
 
 
 @message
@@ -219,6 +226,7 @@ class Done:
     """For each of the workers' stages."""
     hits: int
     """Samples that came from the cache."""
+    obstacles: Obstacles = ("", "")
 
 
 @message

@@ -1,14 +1,20 @@
 """Shared memory that cannot outlive its users: memfd files, attached through /proc and proven by name.
 
 Unlike POSIX shared memory, a memfd leaves nothing behind after `kill -9` and does not count against /dev/shm.
+
+conda's and uv's Pythons are built against an old glibc, and so lack `os.memfd_create` or the constants for seals.
+This module asks the kernel directly.
 """
 
 import ctypes
+import errno
 import fcntl
 import itertools
 import mmap
 import os
+import platform
 import secrets
+import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -22,7 +28,37 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
+_SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
+"""For glibc before 2.27, which has no function for it."""
 HUGE_PAGE = 2 << 20
+
+
+def memfd(name: str) -> int:
+    """The descriptor of a new, empty file in memory. Raises `OSError` where the system has or allows none."""
+    arguments = f"feedline-{name}".encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING
+    if hasattr(_libc, "memfd_create"):
+        fd: int = _libc.memfd_create(*arguments)
+    elif sys.platform == "linux" and platform.machine() in _SYS_MEMFD_CREATE:
+        fd = _libc.syscall(ctypes.c_long(_SYS_MEMFD_CREATE[platform.machine()]), *arguments)
+    else:
+        raise OSError(errno.ENOSYS, "this system has no memfd_create")
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), f"memfd_create failed: {os.strerror(ctypes.get_errno())}")
+    return fd
+
+
+def explained(error: OSError) -> str:
+    """Why shared memory could not be made or mapped, and what to do about it."""
+    remedies = {
+        errno.EMFILE: "raise ulimit -n",
+        errno.EFBIG: "raise ulimit -f",
+        errno.ENOMEM: "free some memory, or raise ulimit -v",
+        errno.ENOSPC: "free some memory",
+        errno.EPERM: "have the sandbox or seccomp profile allow it",
+        errno.ENOSYS: "it takes Linux 3.17 or later, and a sandbox that allows it",
+    }
+    return "; ".join(filter(None, [error.strerror or str(error), remedies.get(error.errno or 0)]))
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -> int:
@@ -78,13 +114,11 @@ def new_name() -> str:
 
 def create(name: str, size: int) -> tuple[int, Mapping]:
     """A descriptor and a mapping of new shared memory. Raises `OSError` where there is none to be had."""
-    if not hasattr(os, "memfd_create"):
-        raise OSError("this system has no memfd_create")
-    fd = os.memfd_create(f"feedline-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    fd = memfd(name)
     try:
         # Allocated now and sealed, so that a shortage is an error here and never a SIGBUS in a trainer.
         os.posix_fallocate(fd, 0, size)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        fcntl.fcntl(fd, _F_ADD_SEALS, _F_SEAL_SHRINK)
         return fd, Mapping([fd])
     except OSError:
         os.close(fd)
@@ -111,8 +145,8 @@ def attach(pid: int, fd: int, name: str) -> Mapping:
 def nameless_file(purpose: str) -> int:
     """The descriptor of a file to hand to a child: in memory if possible, and in no folder either way."""
     try:
-        return os.memfd_create(f"feedline-{purpose}")
-    except (AttributeError, OSError):
+        return memfd(purpose)
+    except OSError:
         with tempfile.TemporaryFile() as file:
             return os.dup(file.fileno())
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import msgpack
 
-VERSION = 1
+VERSION = 2
 MAX_REQUEST_BYTES = 1 << 20
 """The largest message that a loader or a worker's pixel socket takes; a longer one ends the connection."""
 

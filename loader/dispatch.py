@@ -199,6 +199,8 @@ class Dispatcher:
             task.passed_over,
             session.credit.ahead,
             session.credit.holdable,
+            done.obstacles,
+            self.roster.cache,
         )
         self._outbox.append((session.peer, ready))
 

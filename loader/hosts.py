@@ -62,6 +62,7 @@ class Hosts:
                 self._dispatcher.take_pulse(message, now)
             case CacheSize():
                 roster.hosts[message.host].cache = message
+                roster.sum_caches()
             case Lost():
                 if worker := roster.named(message.worker):
                     self._lose(worker, message, now)
@@ -136,6 +137,7 @@ class Hosts:
 
     def _remove(self, host: Host, how: str, now: float, is_lost: bool = True) -> None:
         del self._roster.hosts[host.id]
+        self._roster.sum_caches()
         self._count_memory()
         self._roster.last_loss = f"The host {host.name} {how}."
         self._roster.lost += host.workers * is_lost

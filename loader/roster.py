@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from feedline.core import machine
 from feedline.core.diagnosis import WORKER_STAGES, accrue
-from feedline.core.messages import OWN_HOST, CacheSize, Done, Hello
+from feedline.core.messages import OWN_HOST, CacheBytes, CacheSize, Done, Hello
 from feedline.loader.sessions import Task
 
 
@@ -70,6 +70,7 @@ class Roster:
         self.seconds = [0.0] * len(WORKER_STAGES)
         self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
         """The latest hosts that have not joined since, each with the reason."""
+        self.cache: CacheBytes = 0, 0
         self.last_loss = ""
         self.cannot_start = ""
 
@@ -95,6 +96,11 @@ class Roster:
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.peer]
         worker.host.workers -= 1
+
+    def sum_caches(self) -> None:
+        """Call when a host's cache has changed, or the host is gone."""
+        caches = [host.cache for host in self.hosts.values()]
+        self.cache = sum(each.used for each in caches), sum(each.budget for each in caches)
 
     def count(self, worker: Worker, done: Done, samples: int) -> None:
         worker.batches += 1

@@ -51,8 +51,8 @@ def report(
             "stage_seconds": dict(zip(WORKER_STAGES, roster.seconds, strict=True)),
         },
         "cache": {
-            "bytes": sum(host.cache.used for host in roster.hosts.values()),
-            "budget": sum(host.cache.budget for host in hosts),
+            "bytes": roster.cache[0],
+            "budget": roster.cache[1],
             "hits": roster.hits,
             "misses": roster.samples - roster.hits,
             "hit_rate": round(roster.hits / max(1, roster.samples), 4),

@@ -224,7 +224,8 @@ class Job:
         assert assembly.slot is not None
         seconds = [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
         where = assembly.slot.name, assembly.slot.fd, assembly.slots.names(), assembly.fields()
-        return Done(task, *where, self._order.unscaled, seconds, self._made - len(self._missed))
+        obstacles = assembly.slot.obstacle, self._order.cache_obstacle
+        return Done(task, *where, self._order.unscaled, seconds, self._made - len(self._missed), obstacles)
 
     def _seen(self, positions: list[int]) -> Seen:
         files = [self._file_of(position) for position in positions if self._order.sources]

@@ -36,7 +36,7 @@ def work_for(
     timeout: float | None = None,
 ) -> NoReturn:
     """`outlets` is asked once the daemon has answered, since it may need the route."""
-    keeper, sources = Keeper(crew.cache, crew.workers), versions.of_sources(crew.transforms)
+    keeper, sources = Keeper(crew), versions.of_sources(crew.transforms)
     own = list(versions.with_libraries(sources).items())
     era = 0
     with sockets.Context() as context:

@@ -43,6 +43,7 @@ class Order:
         self.unscaled = [start + key for start, _ in self.parts for key in self.pictures if sends_levels]
         self.is_fused = self.renderer.is_fused and len(self.pictures) == len(views)
         self.independent_draws = 1 + max((view.repeat for view in views), default=0)
+        self.cache_obstacle = ""
 
     def open_shelves(self, shelves: Shelves, assign: Assign) -> None:
         """Call before each batch, since room may have come free."""
@@ -51,4 +52,5 @@ class Order:
                 source.shelf.is_full = False
             else:
                 key = assign.dataset, source.column, type(source.renderer).__name__, source.renderer.settled_stages
-                source.shelf = shelves.open(hashlib.sha256(ascii(key).encode()).hexdigest(), assign.frame_count)
+                digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+                source.shelf, self.cache_obstacle = shelves.open(digest, assign.frame_count)

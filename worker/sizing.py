@@ -1,8 +1,10 @@
 """What a host runs: how many workers and threads, with how much cache."""
 
 import dataclasses
+from typing import Self
 
 from feedline.core import checks, machine
+from feedline.worker.cache.budget import cache_budget
 
 # Processes are faster than threads, which meet at the GIL several times a sample, but each takes its own memory.
 _PROCESSES_BEFORE_THREADS = 16
@@ -13,8 +15,15 @@ class Crew:
     workers: int
     threads: int
     cache: int
+    keeps_reserve: bool
+    """Whether the cache stops short of its budget when the host runs low on memory, as a default one does."""
     transforms: int | None = None
     """The descriptor of a parcel of them."""
+
+    @classmethod
+    def sized(cls, pool: tuple[int, int], cache: object, transforms: int | None = None, sharers: int = 1) -> Self:
+        """From a `pool_size` and the user's `cache`. `sharers` is how many daemons divide the default cache."""
+        return cls(*pool, cache_budget(cache, sharers), cache is None, transforms)
 
 
 def pool_size(workers: object, threads: object, cpus: int | None = None, fewest: int = 0) -> tuple[int, int]:

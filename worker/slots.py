@@ -1,5 +1,6 @@
 """The buffers that batches are made in. Reusing a mapped one is twenty times cheaper than filling a new one."""
 
+import errno
 import os
 import resource
 import threading
@@ -7,6 +8,7 @@ import time
 import weakref
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core import shm
 
@@ -20,21 +22,22 @@ class Slot:
     def __init__(self, size: int, shared: bool) -> None:
         self.name = shm.new_name()
         self.fd: int | None = None
-        if shared:
-            try:
-                self.fd, mapping = shm.create(self.name, size)
-            except OSError:
-                pass  # The client sees that there is no descriptor, fetches the pixels, and tells the user.
-            else:
-                self.bytes = mapping.array()
-                # A new descriptor is the lowest free one, so its number says how few are left for reading files.
-                if self.fd + _SPARE_DESCRIPTORS < resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
-                    weakref.finalize(self, os.close, self.fd)
-                else:
-                    os.close(self.fd)
-                    self.fd = None
-                return
-        self.bytes = np.empty(size, np.uint8)
+        self.obstacle = ""
+        """Why it is not shared although that was wanted. The client then fetches the pixels, and tells the user."""
+        try:
+            self.bytes = self._shared(size) if shared else np.empty(size, np.uint8)
+        except OSError as error:
+            self.bytes, self.obstacle = np.empty(size, np.uint8), shm.explained(error)
+
+    def _shared(self, size: int) -> NDArray[np.uint8]:
+        fd, mapping = shm.create(self.name, size)
+        # A new descriptor is the lowest free one, so its number says how few are left for reading files.
+        if fd + _SPARE_DESCRIPTORS >= resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+            os.close(fd)
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        self.fd = fd
+        weakref.finalize(self, os.close, fd)
+        return mapping.array()
 
 
 class Slots:

@@ -38,7 +38,7 @@ def supervising(post: Post, crew: Crew) -> Iterator[None]:
     def run() -> None:
         try:
             with sockets.Context() as context, sockets.dial(context, post.loader) as loader:
-                Supervisor(post, crew, Keeper(crew.cache, crew.workers), loader).run(_Own(loader), stop_reader)
+                Supervisor(post, crew, Keeper(crew), loader).run(_Own(loader), stop_reader)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -95,9 +95,8 @@ class Supervisor:
                     self._cannot_start = ""
                 by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
                 lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
-                if reported != self._keeper.used:
-                    reported = self._keeper.used
-                    sockets.send(self._loader, CacheSize(reported, self._keeper.budget, self._post.host))
+                if reported != (size := CacheSize(self._keeper.used, self._keeper.budget, self._post.host)):
+                    sockets.send(self._loader, reported := size)
                 poller = select.poll()
                 for fd in (*([] if stop is None else [stop]), *lines, *by_fd):
                     poller.register(fd, select.POLLIN)
@@ -109,6 +108,7 @@ class Supervisor:
                     elif child := by_fd[fd].child:
                         self._vacate(by_fd[fd], child, child.obituary())
                 if time.monotonic() >= next_check:
+                    self._keeper.adjust_budget()
                     if not bond.holds(self._check()):
                         return
                     next_check = time.monotonic() + 1

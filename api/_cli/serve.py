@@ -12,7 +12,6 @@ from feedline._cli.flags import format_flag, key_flag, pool_flags
 from feedline.core import addresses, children, keys
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
-from feedline.worker.cache.budget import cache_budget
 from feedline.worker.post import Outlets
 from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew, pool_size
@@ -54,8 +53,8 @@ def serve(
     cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache)
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
-    sizes = (0, 1, 0) if cluster else (*pool_size(workers, threads), cache_budget(cache))
-    crew = Crew(*sizes, service.parcel_of(named_transforms))
+    pool = (0, 1) if cluster else pool_size(workers, threads)
+    crew = Crew.sized(pool, 0 if cluster else cache, service.parcel_of(named_transforms))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     own = keys.given(key, address, keys.LOADER)
     outlets = Outlets.beside(address, own is not None).changed("--worker-bind", worker_bind, advertise, crew.workers)

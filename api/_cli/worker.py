@@ -7,7 +7,6 @@ import click
 from feedline._cli import service
 from feedline._cli.flags import key_flag, pool_flags
 from feedline.core import addresses, checks, children, keys
-from feedline.worker.cache.budget import cache_budget
 from feedline.worker.post import Outlets
 from feedline.worker.sizing import Crew, pool_size
 
@@ -41,7 +40,7 @@ def worker(
     children.fill_standard_descriptors()
     loader = addresses.checked_address(address)
     own = keys.given(key, loader, keys.WORKER)
-    crew = Crew(*pool_size(workers, threads, fewest=1), cache_budget(cache), service.parcel_of(named_transforms))
+    crew = Crew.sized(pool_size(workers, threads, fewest=1), cache, service.parcel_of(named_transforms))
     timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
 
     def checked(default: Outlets) -> Outlets:

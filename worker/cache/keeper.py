@@ -7,11 +7,14 @@ import json
 import os
 import socket
 
+from feedline.core import machine, shm
 from feedline.core.shm import HUGE_PAGE
+from feedline.worker.sizing import Crew
 
 MOST_STRIPES = 16
 _MOST_UNUSED = 32
 _SMALLEST_STRIPE = 256 << 20
+_SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some, or choose a size with the cache option"
 
 
 @dataclasses.dataclass
@@ -26,13 +29,23 @@ class _Shelf:
 
 
 class Keeper:
-    def __init__(self, budget: int, workers: int) -> None:
-        self.budget = budget
+    def __init__(self, crew: Crew) -> None:
+        self._ceiling, self._keeps_reserve = crew.cache if crew.workers else 0, crew.keeps_reserve
         # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
-        self._stripes = max(1, min(workers, MOST_STRIPES, budget // _SMALLEST_STRIPE))
-        self._stripe_bytes = (budget // self._stripes + HUGE_PAGE) & -HUGE_PAGE
+        self._stripes = max(1, min(crew.workers, MOST_STRIPES, crew.cache // _SMALLEST_STRIPE))
+        self._stripe_bytes = (crew.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
         self._shelves: dict[str, _Shelf] = {}
         """The one that has been out of use longest comes first."""
+        self.budget = self._ceiling
+        """How large the cache may grow as things stand."""
+        self.adjust_budget()
+
+    def adjust_budget(self) -> None:
+        """Other caches, trainers and jobs take memory too, and know nothing of this one. So a default cache looks
+        at what is really free before each grant. Call it once a second too, to notice memory that has come free.
+        """
+        if self._keeps_reserve:
+            self.budget = min(self._ceiling, self.used + max(0, machine.spare_memory()))
 
     @property
     def used(self) -> int:
@@ -43,8 +56,8 @@ class Keeper:
         with contextlib.suppress(OSError):  # It has died, and `forget` follows.
             verb, key, *numbers = json.loads(worker.recv(4096))
             if verb == "open":
-                fds = self._open(worker, key, *numbers)
-                socket.send_fds(worker, [b"[%d]" % len(fds)], fds)
+                fds, obstacle = self._open(worker, key, *numbers)
+                socket.send_fds(worker, [json.dumps([len(fds), obstacle]).encode()], fds)
             elif verb == "stale":
                 self._shelves[key].stale += numbers[0]
             elif verb == "grant":
@@ -66,25 +79,28 @@ class Keeper:
             if age >= _MOST_UNUSED or 4 * shelf.stale > sum(shelf.ends):
                 _close(self._shelves.pop(key).fds)
 
-    def _open(self, worker: socket.socket, key: str, rows: int) -> list[int]:
+    def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str]:
+        """The shelf's files; or none, and the cause unless the user's own budget is used up."""
         if key not in self._shelves:
-            if not hasattr(os, "memfd_create") or not self._make_room(8 * rows):
-                return []
+            if not self._make_room(8 * rows):
+                return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else ""
             fds = []
             try:
                 for size in [self._stripe_bytes] * self._stripes + [8 * rows]:
-                    fds.append(os.memfd_create("feedline-cache"))
+                    fds.append(shm.memfd("cache"))
                     os.ftruncate(fds[-1], size)  # Only what is written takes memory.
                 os.posix_fallocate(fds[-1], 0, 8 * rows)
-            except OSError:
+            except OSError as error:
                 _close(fds)
-                return []
+                return [], shm.explained(error)
             self._shelves[key] = _Shelf(fds, [0] * self._stripes + [8 * rows])
         self._shelves[key].users[worker] += 1
-        return self._shelves[key].fds
+        return self._shelves[key].fds, ""
 
     def _grant(self, shelf: _Shelf, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
         """The start and end of a stretch for up to this many records, in one stripe; it may be empty."""
+        if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, and need not look.
+            self.adjust_budget()
         for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
             room = self._stripe_bytes - shelf.ends[stripe]
             if room >= record_bytes and self._make_room(record_bytes):

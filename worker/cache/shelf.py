@@ -1,6 +1,7 @@
 """A worker's side of the cache."""
 
 import contextlib
+import errno
 import json
 import os
 import socket
@@ -8,6 +9,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,29 +33,29 @@ class Shelves:
         self._keeper, self._lock = socket.socket(fileno=fd), threading.Lock()
         self._open: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
 
-    def open(self, key: str, rows: int) -> "Shelf | None":
-        """None if there is no room, no shared memory or no keeper."""
-        shelf = self._open.get(key)
-        if shelf is None:
-            [sent], fds = self._ask("open", key, rows) or ([0], [])
-            if not sent:
-                return None
-            try:
-                if len(fds) < sent:
-                    raise OSError("this process has too few descriptors left to receive them")
-                shelf = self._open[key] = Shelf(self, key, fds)
-            except OSError:
-                self._close(key, fds)
-            else:
-                weakref.finalize(shelf, self._close, key, fds)
-        return shelf
+    def open(self, key: str, rows: int) -> "tuple[Shelf | None, str]":
+        """None if there is no room, no shared memory or no keeper, with the cause if the user should hear of it."""
+        if shelf := self._open.get(key):
+            return shelf, ""
+        [sent, obstacle], fds = self._ask("open", key, rows) or ([0, ""], [])
+        if not sent:
+            return None, obstacle
+        try:
+            if len(fds) < sent:  # Linux drops those that this process has no room for.
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+            shelf = self._open[key] = Shelf(self, key, fds)
+        except OSError as error:
+            self._close(key, fds)
+            return None, shm.explained(error)
+        weakref.finalize(shelf, self._close, key, fds)
+        return shelf, ""
 
     def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
         """The start and end of a stretch for up to this many records; it may be empty."""
         (start, end), _ = self._ask("grant", key, self._worker_number, record_bytes, records) or ([0, 0], [])
         return start, end
 
-    def _ask(self, *request: object) -> tuple[list[int], list[int]] | None:
+    def _ask(self, *request: object) -> tuple[list[Any], list[int]] | None:
         """None if the keeper is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
         with self._lock, contextlib.suppress(ConnectionError):
             if self.tell(*request):

@@ -3,7 +3,6 @@
 from feedline.core import children, machine, shm
 from feedline.core.errors import FeedlineError
 from feedline.core.keys import Key
-from feedline.worker.cache.budget import cache_budget
 from feedline.worker.membership import work_for
 from feedline.worker.post import Outlets
 from feedline.worker.sizing import Crew, pool_size
@@ -22,7 +21,7 @@ def work(
     children.prepare_for_workers()
     try:
         parcel = None if transforms is None else shm.file_of("transforms", transforms)
-        crew = Crew(*pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache_budget(cache), parcel)
+        crew = Crew.sized(pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, parcel)
         own = None if key is None else Key.from_list(key)
         work_for(loader, own, lambda: Outlets.towards(loader, encrypt=own is not None), crew, lambda: None)
     except FeedlineError as error:

@@ -1,0 +1,26 @@
+"""Warnings that a stream runs without shared memory or without its cache."""
+
+from feedline.core.errors import warn
+
+_FRAMES = "batches arrive as ZeroMQ frames, which is slower than shared memory"
+_NO_CACHE = "there is no cache, so every epoch decodes again"
+
+
+class Slowdowns:
+    """Each is said once for a stream."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def warn(self, no_shared_memory: str, no_cache: str) -> None:
+        """Each argument is the cause with its remedy, or empty. If both are new, they share one warning."""
+        if not (no_shared_memory or no_cache):
+            return
+        losses = (_FRAMES, no_shared_memory, 'transport="frames"'), (_NO_CACHE, no_cache, "cache=0")
+        if new := [loss for loss in losses if loss[1] and loss[0] not in self._said]:
+            effects, causes, options = zip(*new, strict=True)
+            self._said.update(effects)
+            warn(
+                f"In this stream, {', and '.join(effects)} ({'. '.join(dict.fromkeys(causes))}). "
+                f"To accept that, pass {' and '.join(options)}."
+            )
