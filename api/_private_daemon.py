@@ -7,16 +7,17 @@ import signal
 import subprocess
 import threading
 import time
-import warnings
 
 from feedline.core import addresses, children, packing, shm, sockets, transforms
 from feedline.core.catalog import Catalog
-from feedline.core.errors import FeedlineWarning, ServiceError
+from feedline.core.errors import ServiceError, warn
 from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew
 
 _QUICK_DEATHS = 3
 _QUICK_SECONDS = 2.0
+# These count the stream's polls, four a second, so that a job that was suspended as a whole finds nothing amiss.
+_STOPPED_POLLS, _SILENT_POLLS = 12, 80
 
 
 class PrivateDaemon:
@@ -52,7 +53,7 @@ class PrivateDaemon:
         settings = self._settings | {"table": self._table, "indexed": self._indexed, "crew": vars(self._crew)}
         settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
-        self._started = time.monotonic()
+        self._started, self._seen_stopped = time.monotonic(), 0
 
     def hand_over(self, catalog: Catalog) -> None:
         try:
@@ -62,21 +63,35 @@ class PrivateDaemon:
             raise _cannot_start(f"its index could not be written: {error}") from None
         os.write(self._say_indexed, b"!")
 
-    def revive(self) -> None:
+    def revive(self, unanswered: int) -> bool:
         """A stream can carry on with a restarted daemon, and nobody else would restart this one."""
-        if (status := self._process.poll()) is None:
-            return
-        how = children.how_it_ended(status)
+        if (status := self._process.poll()) is not None:
+            how = children.how_it_ended(status)
+        else:
+            self._seen_stopped = self._seen_stopped + 1 if children.is_stopped(self._process) else 0
+            if self._seen_stopped < _STOPPED_POLLS and unanswered < _SILENT_POLLS:
+                return False
+            how, status = "was stopped by a signal" if self._seen_stopped else "no longer answered", -signal.SIGKILL
+            self._kill()
         quick = status >= 0 or time.monotonic() - self._started < _QUICK_SECONDS
         self._quick_deaths = self._quick_deaths + 1 if quick and status != 0 else 0
         if self._quick_deaths >= _QUICK_DEATHS:
             raise _cannot_start(f"it {how}, {_QUICK_DEATHS} times in a row; its own message is on standard error")
+        self._start_again()
+        warn(f"Feedline's daemon {how}, and was started again.")
+        return True
+
+    def _start_again(self) -> None:
         try:
             self._start()
         except OSError as error:
             raise _cannot_start(str(error)) from None
         os.write(self._say_indexed, b"!")
-        warnings.warn(f"Feedline's daemon {how}, and was started again.", FeedlineWarning, stacklevel=2)
+
+    def _kill(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
 
     def close(self) -> None:
         self._process.terminate()
@@ -84,9 +99,7 @@ class PrivateDaemon:
         try:
             self._process.wait(3)
         except subprocess.TimeoutExpired:
-            self._process.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)
+            self._kill()
         self._files.close()
         if path := addresses.socket_file(self.address):
             sockets.remove_if_stale(path)

@@ -38,8 +38,11 @@ _PROCESS = secrets.token_hex(4)
 class Daemon(Protocol):
     """A daemon that belongs to the stream."""
 
-    def revive(self) -> None:
-        """Starts it again if it has ended, or raises if that is no use."""
+    def revive(self, unanswered: int) -> bool:
+        """Whether it had ended or hung, and was started again. Raises if that is no use. Call it often while waiting.
+
+        `unanswered` is how many polls of an open session it has left unanswered, one each `NUDGE_SECONDS`.
+        """
 
     def close(self) -> None: ...
 
@@ -87,12 +90,13 @@ class Link:
         """When the loader last showed that this session's work advances."""
         self._waiting: Waiting | None = None
         self._heard = self._nudged = 0.0
+        self._unanswered = 0
         self.session, self.is_open = secrets.randbits(63), False
 
     def start_over(self) -> None:
         """Gives the session up. Whatever still arrives for it is ignored."""
         sockets.send(self.socket, Bye(self.session))
-        self.session, self.is_open, self._nudged = secrets.randbits(63), False, 0.0
+        self.session, self.is_open, self._nudged, self._unanswered = secrets.randbits(63), False, 0.0, 0
 
     def open(self, seconds_to_appear: float, seconds_to_answer: float) -> Opened:
         """A daemon listens before it indexes, so one that is there gets longer than one that is not."""
@@ -123,6 +127,7 @@ class Link:
             return
         self.revive()
         if self.is_open:
+            self._unanswered += 1
             self.send(Poll(self.session, behind or []))
         else:
             subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
@@ -148,13 +153,13 @@ class Link:
             self._dialled = self._keys_checked
 
     def revive(self) -> None:
-        if self._daemon:
-            self._daemon.revive()
+        if self._daemon and self._daemon.revive(self._unanswered):
+            self.start_over()
 
     def messages(self) -> Iterator[object]:
         """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
         for data in sockets.arrivals(self.socket, most=4096):
-            message = reply_from(self.address, data)
+            message, self._unanswered = reply_from(self.address, data), 0
             if isinstance(message, Ping) or getattr(message, "session", None) != self.session:
                 continue
             if isinstance(message, Unknown):

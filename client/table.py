@@ -18,13 +18,15 @@ def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, 
     """Part by part on a connection of its own, so that it holds up nobody's batches."""
     data, filled, edition, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
     with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
-        must_ask = True
+        must_ask, revived = True, heard
         while edition is None or filled < len(data):
             if must_ask:
                 sockets.send(loader, AskTable(about.dataset, filled))
             must_ask = not loader.poll(int(NUDGE_SECONDS * 1000) if filled else 20)
             if must_ask:
-                revive()
+                if time.monotonic() - revived >= NUDGE_SECONDS:
+                    revive()
+                    revived = time.monotonic()
                 if time.monotonic() - heard > timeout:
                     raise ServiceError(
                         f"The daemon at {address} has not sent its table in {timeout:g} s. Is it running?"

@@ -115,6 +115,12 @@ def hush_decoders() -> None:
             os.dup2(nowhere.fileno(), 2)
 
 
+def is_stopped(child: subprocess.Popen[bytes]) -> bool:
+    with contextlib.suppress(AttributeError, ChildProcessError):
+        return os.waitid(os.P_PID, child.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+    return False
+
+
 def how_it_ended(returncode: int) -> str:
     if returncode >= 0:
         return f"exited with status {returncode}"

@@ -3,6 +3,8 @@
 A client numbers its requests. The loader turns each into a task, which it numbers across all clients.
 """
 
+import enum
+
 from feedline.core.fields import Field
 from feedline.core.files import Listed
 from feedline.core.machine import Memory
@@ -29,6 +31,19 @@ OWN_HOST = ""
 """The daemon's own, which needs no `Join`."""
 ADDRESS = "<the daemon's address>"
 """In a reason for waiting. The client knows one that works from elsewhere, which 0.0.0.0 does not."""
+
+
+class Activity(enum.IntEnum):
+    """What a worker's thread is doing with its sample."""
+
+    READING = 0
+    """Or anything else that is Feedline's own work."""
+    WAITING = 1
+    """For another thread's call of a transform to end."""
+    TRANSFORMING = 2
+    FIRST_CALL = 3
+    """The first call of a transform in this worker, which may load a model."""
+
 
 # From a client to the loader.
 
@@ -276,7 +291,7 @@ class Assign:
     alone: bool
     """One sample at a time and nothing beside it, so that a crash points at exactly one."""
     patience: int
-    """Seconds that one sample may take before the worker counts as stuck."""
+    """Seconds that reading a sample, or a call of the transform, may take before the worker counts as stuck."""
     dropped: list[int]
     """As in `Drop`, which this saves."""
 
@@ -326,8 +341,8 @@ class Leave:
 
 @message
 class Pulse:
-    samples: list[tuple[str, int, int, int]]
-    """Worker, task, row and seconds so far, for each sample in hand."""
+    samples: list[tuple[str, int, int, int, int, int]]
+    """For each sample in hand: worker, task and row; the number of its step, that step's `Activity` and its seconds."""
     host: str = OWN_HOST
 
 

@@ -3,9 +3,8 @@
 import itertools
 import logging
 
-from feedline.core import urls
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
-from feedline.core.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Pulse, Ready, Spoiled
+from feedline.core.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Ready, Spoiled
 from feedline.loader.placement import Placement
 from feedline.loader.roster import Host, Roster, Worker
 from feedline.loader.sessions import Session, Task
@@ -15,7 +14,6 @@ Outbox = list[tuple[bytes, object]]
 _log = logging.getLogger("feedline")
 _CRASHES_WHILE_ALONE = 2
 _SECONDS_FOR_A_REPLACEMENT = 3.0
-_SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 
 
 class Dispatcher:
@@ -28,7 +26,6 @@ class Dispatcher:
         self._turns = Turns()
         self._parked: dict[Task, tuple[str, float]] = {}
         """Tasks that wait for the replacement in a seat, and until when."""
-        self._stalled: dict[Worker, float] = {}
         self.new_number = itertools.count(1).__next__
 
     def enqueue(self, task: Task, first: bool = False) -> None:
@@ -71,6 +68,7 @@ class Dispatcher:
         """Withdraws all of a session's tasks without a `Drop`, which would let a held slot be reused."""
         self._turns.remove(session)
         self.placement.heavy.discard(session)
+        self.placement.isolation.slow.discard(session)
         for task in session.tasks.values():
             self._parked.pop(task, None)
             if task.worker:
@@ -107,8 +105,7 @@ class Dispatcher:
         """Queues again what that host is making for the session."""
         for task in reversed(session.tasks.values()):
             if task.worker and task.worker.host is host and not task.settled:
-                self._take_back(task, task.worker)
-                self.enqueue(task, first=True)
+                self.requeue(task, task.worker)
 
     def grant(self, session: Session) -> None:
         """Among many streams, each gets credit for twice its share of the workers."""
@@ -171,6 +168,8 @@ class Dispatcher:
     def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, hello = task.session, worker.hello
         session.note(done, len(task.rows), now)
+        if task.longest_step:
+            session.patience = max(session.patience, 3 * (task.longest_step + 1))
         self.roster.count(worker, done, len(task.rows))
         self.placement.note(task, worker, done, now)
         try:
@@ -204,33 +203,10 @@ class Dispatcher:
         )
         self._outbox.append((session.peer, ready))
 
-    def take_pulse(self, pulse: Pulse, now: float) -> None:
-        workers = {worker.hello.worker: worker for worker in self.roster} if pulse.samples else {}
-        for name, number, row, seconds in pulse.samples:
-            if (worker := workers.get(name)) is None:
-                continue
-            if seconds:
-                self._relieve(worker, {sample[1] for sample in pulse.samples}, now)
-            task = worker.tasks.get(number)
-            if task is None or row not in task.rows:
-                continue
-            if row not in task.seen:
-                task.seen.add(row)
-                task.session.progress += 1
-            elif seconds:
-                doing = "reading or decoding"
-                causes = "the store and the network" if urls.is_url(task.path(row)) else "that file and its disk"
-                if task.session.spec.transform is not None:
-                    doing, causes = "reading, decoding or transforming", f"the transform, {causes}"
-                stuck = "A worker" if worker.host.id == OWN_HOST else worker.name
-                task.holdup = f"{stuck} is stuck {doing} {task.path(row)}. Check {causes}, or raise timeout."
-
-    def _relieve(self, worker: Worker, in_hand: set[int], now: float) -> None:
-        """Moves what a worker has not begun, so that one trainer's slow file holds up no other's batch."""
-        worker.is_stalled, self._stalled[worker] = True, now + _SECONDS_STALLED
-        for task in [task for number, task in worker.tasks.items() if number not in in_hand]:
-            self._take_back(task, worker)
-            self.enqueue(task, first=True)
+    def requeue(self, task: Task, worker: Worker) -> None:
+        """Takes a task from its worker, to be the next of its session that is dealt."""
+        self._take_back(task, worker)
+        self.enqueue(task, first=True)
 
     def lose(self, worker: Worker, lost: Lost, now: float) -> None:
         self.roster.remove(worker)
@@ -239,7 +215,7 @@ class Dispatcher:
             rows = [row for number, row in lost.samples if number == task.number and row in task.rows]
             if rows and lost.cause == "stuck":
                 # It may only be slow, so each try gets longer. The client's timeout ends the tries.
-                task.patience = min(2 * task.patience, 1 << 20)
+                task.own_patience = min(2 * task.patience, 1 << 20)
                 task.session.suspects.setdefault(rows[0], task)
                 task.session.deferred.append(task)
             elif rows and self._may_crash_again(task, rows, lost):
@@ -273,6 +249,3 @@ class Dispatcher:
         for task in [task for task, (_, until) in self._parked.items() if now >= until]:
             del self._parked[task]
             self.enqueue(task, first=True)
-        for worker in [worker for worker, until in self._stalled.items() if now >= until]:
-            del self._stalled[worker]
-            worker.is_stalled = False

@@ -24,6 +24,7 @@ from feedline.core.messages import (
 from feedline.loader.budget import Budget
 from feedline.loader.dispatch import Dispatcher, Outbox
 from feedline.loader.roster import Host, Worker
+from feedline.loader.stalls import Stalls
 from feedline.loader.vetting import Vetting
 
 _log = logging.getLogger("feedline")
@@ -38,12 +39,13 @@ class Hosts:
         self,
         outbox: Outbox,
         dispatcher: Dispatcher,
+        stalls: Stalls,
         vetting: Vetting,
         budget: Budget,
         on_gone: Callable[[Worker], None],
     ) -> None:
         self._outbox, self._dispatcher, self._vetting, self._on_gone = outbox, dispatcher, vetting, on_gone
-        self._roster, self._budget = dispatcher.roster, budget
+        self._roster, self._stalls, self._budget = dispatcher.roster, stalls, budget
 
     def handle(self, peer: bytes, message: object, now: float) -> None:
         roster = self._roster
@@ -59,7 +61,7 @@ class Hosts:
                 self._dispatcher.welcome(peer, message, now)
             case Pulse():
                 roster.hosts[message.host].silent_ticks = 0
-                self._dispatcher.take_pulse(message, now)
+                self._stalls.take_pulse(message, now)
             case CacheSize():
                 roster.hosts[message.host].cache = message
                 roster.sum_caches()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from feedline.core.messages import Behind, Done
 from feedline.loader.credit import LIGHT_TASKS_PER_WORKER
+from feedline.loader.isolation import Isolation
 from feedline.loader.roster import Host, Roster, Worker
 from feedline.loader.sessions import Session, Task
 
@@ -22,6 +23,7 @@ _FULL_CACHE = 0.99
 class Placement:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
+        self.isolation = Isolation(roster)
         self.heavy: set[Session] = set()
         """Their batches take so long that others must not wait for them. They do not count towards a worker's load,
         and the worker shares its time out.
@@ -31,13 +33,13 @@ class Placement:
         over all hosts' caches, and no choice of one gains much.
         """
 
-    def least_busy(self, now: float, avoided: Collection[Host] = (), full: int = _FULL) -> Worker | None:
+    def least_busy(self, now: float, avoided: Collection[Host | Worker] = (), full: int = _FULL) -> Worker | None:
         """A worker that has room for another task, if any has. One that was late has room for only one."""
         best = None
         for worker in self._roster.workers.values():
             if worker.load < full:
                 load = worker.load + _ORDINARY if worker.strikes else worker.load
-                if load < full and worker.is_usable(now) and worker.host not in avoided:
+                if load < full and worker.is_usable(now) and worker.is_outside(avoided):
                     best, full = worker, load
                     if not load:
                         break
@@ -49,24 +51,27 @@ class Placement:
         if session in self.heavy:
             own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._roster}
             fitting = [
-                w for w in own if own[w] < (1 if w.strikes else 2) and w.is_usable(now) and w.host not in avoided
+                w for w in own if own[w] < (1 if w.strikes else 2) and w.is_usable(now) and w.is_outside(avoided)
             ]
             return min(fitting, key=lambda worker: (own[worker], len(worker.tasks)), default=None)
         if least_busy and self._homes and (home := self._homes.get(_batch_of(session.queue[0]))):
-            others = [host for host in self._roster.hosts.values() if host is not home or host in avoided]
+            others = avoided | {host for host in self._roster.hosts.values() if host is not home}
             if at_home := self.least_busy(now, others, 2 * _FULL):
                 return at_home
-        return self.least_busy(now, avoided) if least_busy and least_busy.host in avoided else least_busy
+        return self.least_busy(now, avoided) if least_busy and not least_busy.is_outside(avoided) else least_busy
 
-    def _avoided(self, session: Session, now: float) -> set[Host]:
-        return session.links.avoided(self._usable_hosts(now), now) if session.links else set()
+    def _avoided(self, session: Session, now: float) -> set[Host | Worker]:
+        avoided: set[Host | Worker] = {*session.links.avoided(self._usable_hosts(now), now)} if session.links else set()
+        if self.isolation.slow or self.isolation.occupied:
+            avoided |= self.isolation.avoided_by(session, now)
+        return avoided
 
     def _usable_hosts(self, now: float) -> set[Host]:
         return {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
 
     def give(self, task: Task, worker: Worker, now: float) -> None:
         task.weight = 0 if task.session in self.heavy else _LIGHT if task.session.is_light else _ORDINARY
-        task.since = now
+        task.since, task.longest_step = now, 0
         worker.take(task)
         task.session.links.used(worker.host, now)
         if len(self._roster.hosts) > 1:  # Idle workers take turns, which spreads the buffers over the hosts.
@@ -74,6 +79,8 @@ class Placement:
 
     def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, host = task.session, worker.host
+        if session.spec.transform is not None:
+            self.isolation.note_done(task, worker, done)
         if session in self.heavy and sum(done.seconds) < _HEAVY_SECONDS / 2 * worker.hello.threads:
             self.heavy.remove(session)
         seconds, worker.reported = now - max(task.since, worker.reported), now

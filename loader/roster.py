@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from feedline.core import machine
 from feedline.core.diagnosis import WORKER_STAGES, accrue
@@ -51,6 +51,9 @@ class Worker:
 
     def is_usable(self, now: float) -> bool:
         return self.unreachable_since is None and not self.is_stalled and now >= self.rests_until
+
+    def is_outside(self, avoided: "Collection[Host | Worker]") -> bool:
+        return self not in avoided and self.host not in avoided
 
     def take(self, task: Task) -> None:
         task.worker, self.tasks[task.number] = self, task

@@ -34,6 +34,7 @@ from feedline.loader.dispatch import Dispatcher, Outbox
 from feedline.loader.hosts import Hosts
 from feedline.loader.roster import Worker
 from feedline.loader.sessions import Session, Task
+from feedline.loader.stalls import Stalls
 from feedline.loader.vetting import Versions, Vetting
 
 _log = logging.getLogger("feedline")
@@ -58,9 +59,8 @@ class Scheduler:
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers)
         self.roster = self._dispatcher.roster
-        self._hosts = Hosts(
-            self._outbox, self._dispatcher, Vetting(self._admission.datasets, versions), budget, self._say_gone
-        )
+        self._stalls, vetting = Stalls(self._dispatcher), Vetting(self._admission.datasets, versions)
+        self._hosts = Hosts(self._outbox, self._dispatcher, self._stalls, vetting, budget, self._say_gone)
         self._numbers = itertools.count(1)
         self._sessions: dict[bytes, Session] = {}
 
@@ -87,6 +87,7 @@ class Scheduler:
         self._dispatcher.active = sum(now - each.heard < _ACTIVE_SECONDS for each in self._sessions.values())
         self._hosts.tick(now)
         self._dispatcher.tick(now)
+        self._stalls.tick(self._sessions.values(), now)
         self._admission.expire(now - IDLE_SECONDS)
         return self.flush(now)
 
@@ -179,7 +180,7 @@ class Scheduler:
             if self._dispatcher.expected_workers and not len(self.roster) and not self.roster.last_loss:
                 session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
             self._dispatcher.resume(session)
-            reason = status.holdup(self.roster, session)
+            reason = status.holdup(self.roster, session, bool(self._dispatcher.placement.isolation.occupied))
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
 
     def _take_behind(self, session: Session, behind: Behind, now: float) -> None:

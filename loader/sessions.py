@@ -56,6 +56,8 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
+        self.patience = FIRST_PATIENCE
+        """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
         self.has_failed = False
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.ledger = Ledger()
@@ -87,10 +89,19 @@ class Task:
         self.settled = False
         """Whether the client has been told the result."""
         self.alone = False
-        self.patience = FIRST_PATIENCE
+        self.own_patience = 0
+        """More than its session's, once it has been stuck."""
+        self.longest_step = 0
+        """The whole seconds that a pulse has shown for one of its steps on the present worker."""
         self.passed_over = 0
-        self.seen: set[int] = set()
-        self.holdup = ""
+        self.seen: set[tuple[int, int]] = set()
+        """The rows and steps that pulses have shown. Only a new one is progress, so retries cannot go on for ever."""
+        self.holdup, self.held_up_for = "", 0
+        """A sentence on the step that has taken longest since the task last advanced, and its seconds."""
+
+    @property
+    def patience(self) -> int:
+        return max(self.own_patience, self.session.patience)
 
     def assignment(self, place: str) -> Assign:
         """For a worker in this place. Raises `DataError` if the bad samples known so far end the task."""

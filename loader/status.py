@@ -79,11 +79,13 @@ def _client(session: Session, now: float) -> dict[str, Any]:
     }
 
 
-def holdup(roster: Roster, session: Session) -> str:
+def holdup(roster: Roster, session: Session, has_slow_calls: bool) -> str:
     """The best explanation for a timeout, should the client come to one."""
-    for task in session.tasks.values():
-        if task.holdup and not task.settled:
-            return task.holdup
+    held_up = [task for task in session.tasks.values() if task.holdup and not task.settled]
+    if held_up:  # Any other may only have been slow for a while.
+        return max(held_up, key=lambda task: task.held_up_for).holdup
+    if has_slow_calls:
+        return "Its workers are in long calls of another stream's transform. Add workers, or raise timeout."
     if not len(roster) and roster.turned_away:
         return "It has no workers, and has turned the host {} away. {}".format(*roster.turned_away[-1])
     if not len(roster) and not roster.last_loss:

@@ -16,6 +16,11 @@ def noise(seed, height, width):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
 
 
+def grainy(seed, height=96, width=128):
+    """As a JPEG it has enough data to go to Feedline's own decoder, and not to simplejpeg."""
+    return picture(seed, height, width) // 2 + noise(seed, height, width) // 2
+
+
 def encoded(rgb, extension=".jpg", *flags):
     return cv2.imencode(extension, rgb[:, :, ::-1], flags)[1].tobytes()
 
@@ -26,10 +31,10 @@ def write(path, rgb):
     return path
 
 
-def write_set(folder, count, classes=("cat", "dog"), height=24, width=32, seed=0):
+def write_set(folder, count, classes=("cat", "dog"), height=24, width=32, seed=0, draw=picture):
     """Returns the paths in the order of their rows."""
     names = [f"{classes[i % len(classes)]}/{i:04}.jpg" if classes else f"{i:04}.jpg" for i in range(count)]
-    return sorted(write(folder / name, picture(seed + i, height, width)) for i, name in enumerate(names))
+    return sorted(write(folder / name, draw(seed + i, height, width)) for i, name in enumerate(names))
 
 
 def opencv_rgb(data):

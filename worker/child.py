@@ -7,9 +7,10 @@ import secrets
 import signal
 import socket
 import subprocess
+from collections.abc import Iterable
 
-from feedline.core import addresses, children, shm, sockets
-from feedline.core.messages import Lost
+from feedline.core import addresses, children, compile_notice, shm, sockets
+from feedline.core.messages import Activity, Lost
 from feedline.worker.board import Board, InHand
 from feedline.worker.post import Post
 from feedline.worker.sizing import Crew
@@ -18,6 +19,8 @@ from feedline.worker.sizing import Crew
 _STOPPED_CHECKS = 3
 _SILENT_CHECKS = 8
 _STARTING_CHECKS = 120
+_ABANDONED_CHECKS = 60
+_IN_A_TRANSFORM = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
@@ -29,7 +32,7 @@ class Child:
         with contextlib.ExitStack() as cleanup:
             board = shm.nameless_file("board")
             cleanup.callback(os.close, board)
-            self._board = Board(board, crew.threads)
+            self._board = Board(board, crew.threads_in_all)
             reader, writer = os.pipe()
             cleanup.callback(os.close, writer)
             self.last_words = open(reader, "rb", buffering=0)  # noqa: SIM115
@@ -46,6 +49,7 @@ class Child:
                 fds["key"] = key = shm.file_of("key", json.dumps(post.key.as_list()).encode())
                 cleanup.callback(os.close, key)
             settings = {"number": number, "name": self.name, "seat": seat, "threads": crew.threads}
+            settings["threads_in_all"] = crew.threads_in_all
             settings |= {"address": post.loader, "host": post.host, "era": post.era}
             settings |= {"sources": post.sources, "vetted": post.vetted}
             settings |= {"outlet": outlet, "advertised": advertised, "encrypts": post.outlets.encrypt}
@@ -53,8 +57,8 @@ class Child:
                 "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
             )
         self._pulse = self._silent = self._stopped = 0
-        self.ages: dict[InHand, int] = {}
-        """For how many checks each sample has been in hand."""
+        self.ages: dict[tuple[int, InHand], int] = {}
+        """For each thread and its sample, for how many checks that has been at its present step."""
 
     @property
     def has_started(self) -> bool:
@@ -66,22 +70,38 @@ class Child:
             return self.obituary()
         pulse = self._board.pulse
         self._pulse, self._silent = pulse, self._silent + 1 if pulse == self._pulse else 0
-        self._stopped = self._stopped + 1 if self._is_stopped() else 0
-        self.ages = {sample: self.ages.get(sample, -1) + 1 for sample in self._board.in_hand()}
+        self._stopped = self._stopped + 1 if children.is_stopped(self.process) else 0
+        if is_compiling := self._board.is_compiling:
+            compile_notice.show_once()
+        self._count_ages(is_compiling)
         if self._stopped >= _STOPPED_CHECKS:
             return self._lost("stopped", "was stopped by a signal", [])
-        if stuck := [sample for sample, age in self.ages.items() if age >= sample.patience]:
-            return self._lost("stuck", f"spent {self.ages[stuck[0]]} s on one sample", stuck)
+        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= self._patience(sample)}:
+            first, age = next(iter(stuck.items()))
+            what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
+            return self._lost("stuck", f"spent {age} s on one {what}", stuck)
         # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
-        limit = max([_SILENT_CHECKS if pulse else _STARTING_CHECKS, *(sample.patience for sample in self.ages)])
-        if self._silent > limit:
+        usual = _STARTING_CHECKS if is_compiling or not pulse else _SILENT_CHECKS
+        if self._silent > (limit := max([usual, *(sample.patience for _, sample in self.ages)])):
             return self._lost("stopped", f"showed no sign of life for {limit} s", [])
         return None
 
-    def _is_stopped(self) -> bool:
-        with contextlib.suppress(AttributeError, ChildProcessError):
-            return os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
-        return False
+    def _count_ages(self, is_compiling: bool) -> None:
+        """A thread is not charged for time that is not its own: compiling, or another's transform holding the GIL."""
+        in_hand = self._board.in_hand()
+        is_held_up = is_compiling or (self._silent and any(s.activity in _IN_A_TRANSFORM for s in in_hand.values()))
+        charged = _IN_A_TRANSFORM if is_held_up else (*_IN_A_TRANSFORM, Activity.READING)
+        self.ages = {
+            (thread, sample): self.ages[thread, sample] + (sample.activity in charged)
+            if (thread, sample) in self.ages
+            else 0
+            for thread, sample in in_hand.items()
+        }
+
+    def _patience(self, sample: InHand) -> int:
+        """A first call may take its stream's whole timeout, which no longer matters once that stream has ended."""
+        is_abandoned = sample.activity == Activity.FIRST_CALL and sample.task == self._board.abandoned_task
+        return min(sample.patience, _ABANDONED_CHECKS) if is_abandoned else sample.patience
 
     def obituary(self) -> Lost:
         """The report on a worker that has ended, or is about to."""
@@ -91,9 +111,10 @@ class Child:
         status = self.process.returncode
         how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
         cause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
-        return self._lost(cause, f"{how}:\n{words}\n" if words else how, self._board.in_hand())
+        suspects = [sample for sample in self._board.in_hand().values() if sample.activity != Activity.WAITING]
+        return self._lost(cause, f"{how}:\n{words}\n" if words else how, suspects)
 
-    def _lost(self, cause: str, how: str, samples: list[InHand]) -> Lost:
+    def _lost(self, cause: str, how: str, samples: Iterable[InHand]) -> Lost:
         return Lost(self.name, cause, how, [(sample.task, sample.row) for sample in samples])
 
     def kill(self) -> None:

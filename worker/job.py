@@ -1,6 +1,7 @@
 """One batch in the making, shared by the pool's threads."""
 
 import functools
+import math
 import traceback
 from collections.abc import Container
 from typing import Any
@@ -12,16 +13,18 @@ from feedline.core import fields, hashing, transforms
 from feedline.core.diagnosis import AUGMENT, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
 from feedline.core.fingerprint import probes_of
-from feedline.core.messages import Assign, Broke, Done, Seen, Spoiled
+from feedline.core.messages import Activity, Assign, Broke, Done, Seen, Spoiled
 from feedline.imaging.decoding import Decoder
 from feedline.imaging.rendering import Draws, Image
 from feedline.worker.assembly import Assembly, Form
+from feedline.worker.board import ThreadStatus
 from feedline.worker.frames import Cached, Frames
 from feedline.worker.order import Order
 from feedline.worker.stopwatch import Stopwatch
 
 _BAD_PER_MESSAGE = 1024
 _TRANSFORM_KEY = 4
+_LONGEST_PATIENCE = 1 << 40
 Arrays = dict[str, NDArray[Any]]
 Cut = list[tuple[Image, Draws]]
 """A frame's window for each view, with that view's random numbers."""
@@ -31,6 +34,7 @@ class Job:
     def __init__(self, assign: Assign, order: Order, threads: int, first_try: "Job | None" = None) -> None:
         """`first_try` is the same task before the loader took its bad samples out; its good ones are kept."""
         self.assign, self._order, self._frames = assign, order, Frames(assign, order)
+        self.has_transform = order.transform is not None
         self.cancelled = False
         self.fetches = 0
         self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
@@ -73,8 +77,8 @@ class Job:
         source, at = self._file_of(position)
         return shown(self._frames.files[source][at].name)
 
-    def start_watch(self) -> Stopwatch:
-        self.stopwatches.append(watch := Stopwatch(may_read=self._cached is None))
+    def start_watch(self, status: ThreadStatus) -> Stopwatch:
+        self.stopwatches.append(watch := Stopwatch(status, may_read=self._cached is None))
         return watch
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
@@ -183,15 +187,28 @@ class Job:
     def _transformed(self, position: int, images: Arrays, watch: Stopwatch) -> Arrays:
         assert self._order.transform is not None
         columns = {name: column[position] for name, column in self._columns.items()}
+        watch.status.enter(Activity.WAITING, self.assign.patience)
         try:
-            result, seconds = self._order.transform(images | columns, self._seeds[position])
+            on_call = functools.partial(self._announce_call, watch.status)
+            result, seconds = self._order.transform(images | columns, self._seeds[position], on_call)
         except BaseException as error:  # Even `sys.exit`, which would end only this thread.
             ours = error.__traceback__ and error.__traceback__.tb_next
             trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
             raise DataError(f"transform raised on {self._path(position)}:\n{trace[-20_000:]}") from None
+        watch.status.enter(Activity.READING, self.assign.patience)
         watch.lap(None)  # Waiting for another thread's turn is not the transform's time.
         watch.seconds[TRANSFORM] += seconds
         return transforms.applied(result, images, self._order.pictures)
+
+    def _announce_call(self, status: ThreadStatus, last_seconds: float | None) -> None:
+        """A first call may load a model, so it gets as long as its trainer waits. Others get thrice the last one's."""
+        if self.cancelled:
+            raise InterruptedError  # It was cancelled while this thread waited for its turn, and is never reported on.
+        if last_seconds is None:
+            activity, seconds = Activity.FIRST_CALL, min(self._order.spec.timeout, _LONGEST_PATIENCE)
+        else:
+            activity, seconds = Activity.TRANSFORMING, 3 * last_seconds
+        status.enter(activity, max(self.assign.patience, math.ceil(seconds)))
 
     @functools.cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:

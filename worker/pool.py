@@ -3,32 +3,41 @@
 import collections
 import os
 import queue
+import sys
 import threading
 import time
 
 from feedline.imaging.decoding import Decoder
-from feedline.worker.board import Board
+from feedline.worker.board import Board, ThreadStatus
 from feedline.worker.job import Job
 
 _FIRST_TURN, _LATER_TURNS = 0.25, 0.01
+# A thread lets go of the GIL several times for each sample, and beside a transform in pure Python it waits this long to
+# get it back. Python's default is 5 ms.
+_SHARED_GIL_SECONDS = 0.0001
 
 
 class Pool:
-    """Its methods are for the worker's main thread."""
+    """Its methods are for the worker's main thread.
 
-    def __init__(self, threads: int, board: Board) -> None:
+    Jobs with a transform have a queue and threads of their own, so that the others never wait for a user's code.
+    """
+
+    def __init__(self, threads: int, board: Board, runs_transforms: bool) -> None:
         self.threads, self._board = threads, board
         self._waiting: collections.deque[Job] = collections.deque()
         self._shares_out: dict[Job, int] = {}
-        self._shares: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._shares = [queue.SimpleQueue[Job]() for _ in range(1 + runs_transforms)]
+        """Of the jobs without a transform, and of those with one."""
         self._shares_back: collections.deque[Job] = collections.deque()
         self._copies: list[Job] = []
-        self._decoder = Decoder()
+        self._decoder, self._status = Decoder(), board.status_of(0)
+        self._usual_gil_seconds = sys.getswitchinterval()
         self._is_contested = False
         self._long: set[Job] = set()
         self.fd, self._wake = os.pipe()
         """Readable when `finished` may have something."""
-        for thread in range(threads):
+        for thread in range(threads * len(self._shares)):
             threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
 
     def submit(self, job: Job) -> None:
@@ -47,7 +56,7 @@ class Pool:
             os.read(self.fd, 4096)
         jobs, self._copies = self._copies, []
         for job in jobs:
-            self._do_share(job, 0, self._decoder)
+            self._do_share(job, self._status, self._decoder)
         while self._shares_back:
             job = self._shares_back.popleft()
             self._shares_out[job] -= 1
@@ -57,7 +66,16 @@ class Pool:
                 jobs.append(job)
         self._start_waiting()
         self._is_contested = len({job.assign.session for job in self._shares_out}) > 1
+        if len(self._shares) > 1:
+            is_mixed = len({job.has_transform for job in self._shares_out}) > 1
+            sys.setswitchinterval(_SHARED_GIL_SECONDS if is_mixed else self._usual_gil_seconds)
         return jobs
+
+    def abandon(self, session: int) -> None:
+        """Tells the supervisor that nobody waits for this session's calls any longer."""
+        for job in self._shares_out:
+            if job.assign.session == session:
+                self._board.abandon(job.assign.task)
 
     def _start_waiting(self) -> None:
         while self._waiting:
@@ -66,32 +84,33 @@ class Pool:
                 return
             self._shares_out[self._waiting.popleft()] = shares = 1 if job.assign.alone else self.threads
             for _ in range(shares):
-                self._shares.put(job)
+                self._shares[job.has_transform].put(job)
 
     def _work(self, thread: int) -> None:
-        decoder = Decoder()
+        shares, status, decoder = self._shares[thread // self.threads], self._board.status_of(thread), Decoder()
         while True:
-            self._take_a_turn(thread, decoder)  # No name holds the job between turns, so no idle thread keeps a slot.
+            # No name holds the job between turns, so no idle thread keeps a slot.
+            self._take_a_turn(shares, status, decoder)
 
-    def _take_a_turn(self, thread: int, decoder: Decoder) -> None:
-        job = self._shares.get()
-        if self._do_share(job, thread, decoder, may_yield=True):
+    def _take_a_turn(self, shares: queue.SimpleQueue[Job], status: ThreadStatus, decoder: Decoder) -> None:
+        job = shares.get()
+        if self._do_share(job, status, decoder, may_yield=True):
             self._shares_back.append(job)
             os.write(self._wake, b"!")
         else:
-            self._shares.put(job)
+            shares.put(job)
 
-    def _do_share(self, job: Job, thread: int, decoder: Decoder, may_yield: bool = False) -> bool:
+    def _do_share(self, job: Job, status: ThreadStatus, decoder: Decoder, may_yield: bool = False) -> bool:
         """False if it has given way to another stream's job, so that a huge batch holds up nobody else."""
-        assign, watch, is_done = job.assign, job.start_watch(), True
+        assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
-            self._board.begin(thread, assign.task, job.rows[position], assign.patience)
+            status.begin(assign.task, job.rows[position], assign.patience)
             job.make(position, decoder, watch)
             if self._is_contested and may_yield and time.perf_counter() > turn_ends:
                 self._long.add(job)
                 is_done = False
                 break
-        self._board.rest(thread)
+        status.rest()
         watch.stop()
         return is_done

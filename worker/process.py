@@ -25,10 +25,9 @@ from feedline.worker.seeding import Seeded
 _SESSIONS_IN_AN_ERA = 1 << 44
 
 
-def work(settings: Mapping[str, Any]) -> None:
+def work(settings: Mapping[str, Any], board: Board) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings["threads"], settings["host"] != OWN_HOST
-    board = Board(settings["board"], threads)
     shelves = None if settings["keeper"] is None else Shelves(settings["keeper"], settings["number"])
     functions = {} if settings["transforms"] is None else transforms.unpacked(settings["transforms"])
     key = None if settings["key"] is None else Key.from_list(json.loads(shm.content(settings["key"])))
@@ -43,7 +42,7 @@ def work(settings: Mapping[str, Any]) -> None:
         offering(context, settings["outlet"], settings["advertised"], settings["encrypts"]) as outlet,
         sockets.dial(context, settings["address"], key) as loader,
     ):
-        pool = Pool(threads, board)
+        pool = Pool(threads, board, runs_transforms=bool(functions))
         seeded = {name: Seeded(each) for name, each in functions.items()}
         tasks = _Tasks(pool, loader, outlet, shelves, seeded, settings["era"], is_remote)
         poller = zmq.Poller()
@@ -109,6 +108,7 @@ class _Tasks:
                 for jobs in (self._running, self.reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
                         jobs.pop(task).cancelled = True
+                self._pool.abandon(session)
             case Unknown() | Refused():
                 self.dismissed = True
 

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,26 +22,33 @@ class Seeded:
     def __init__(self, transform: Transform) -> None:
         self._transform = transform
         self._pipelines = _pipelines_in(transform)
-        self._has_run = False
+        self._last_seconds: float | None = None
         self._bits = np.random.Philox(0)
         self._blank, self._rng = self._bits.state, np.random.Generator(self._bits)
 
-    def __call__(self, sample: Mapping[str, Any], seed: int) -> tuple[object, float]:
-        """The result, and the seconds that it took. One call runs at a time, since the generators are global."""
+    def __call__(
+        self, sample: Mapping[str, Any], seed: int, on_call: Callable[[float | None], None] = lambda _: None
+    ) -> tuple[object, float]:
+        """The result, and the seconds that it took. One call runs at a time, since the generators are global.
+
+        `on_call` is told when the wait is over, with the seconds of the last call, or None if this is the first.
+        """
         with _GLOBAL_GENERATORS:
-            started = time.perf_counter()
+            started, is_searched = time.perf_counter(), self._last_seconds is not None
             while True:
+                on_call(self._last_seconds)
                 seeded = self._seed(seed)
                 result = self._transform({key: each.copy() for key, each in sample.items()}, self._rng)
                 known = len(self._pipelines)
-                if not self._has_run:
-                    self._has_run, self._pipelines = True, _pipelines_in(self._transform)
+                if not is_searched:
+                    is_searched, self._pipelines = True, _pipelines_in(self._transform)
                 # Or else the call itself imported or built something, too late for it to be seeded.
                 if seeded == _libraries() and known == len(self._pipelines):
                     break
             if isinstance(result, Mapping):  # The transform may reuse its buffers in the next call.
                 result = {key: np.array(each) if isinstance(each, np.ndarray) else each for key, each in result.items()}
-            return result, time.perf_counter() - started
+            self._last_seconds = seconds = time.perf_counter() - started
+            return result, seconds
 
     def _seed(self, seed: int) -> list[Any]:
         # Setting a Philox key takes a tenth of the time of making a generator.

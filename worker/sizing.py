@@ -20,6 +20,11 @@ class Crew:
     transforms: int | None = None
     """The descriptor of a parcel of them."""
 
+    @property
+    def threads_in_all(self) -> int:
+        """In each worker. Streams with a transform have threads of their own, so that the others never wait for it."""
+        return self.threads * (1 if self.transforms is None else 2)
+
     @classmethod
     def sized(cls, pool: tuple[int, int], cache: object, transforms: int | None = None, sharers: int = 1) -> Self:
         """From a `pool_size` and the user's `cache`. `sharers` is how many daemons divide the default cache."""

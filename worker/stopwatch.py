@@ -5,12 +5,15 @@ import time
 from pathlib import Path
 
 from feedline.core.diagnosis import DISK, READ, WORKER_STAGES
+from feedline.worker.board import ThreadStatus
 
 
 class Stopwatch:
     """One thread's time on one job, by stage."""
 
-    def __init__(self, may_read: bool) -> None:
+    def __init__(self, status: ThreadStatus, may_read: bool) -> None:
+        self.status = status
+        """Where the thread shows the steps that its supervisor times."""
         self.seconds = [0.0] * len(WORKER_STAGES)
         self._busy = _busy_seconds() if may_read else 0.0
         self._started = self._last = time.perf_counter()

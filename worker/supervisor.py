@@ -137,7 +137,10 @@ class Supervisor:
                 if lost := child.check():
                     self._vacate(seat, child, lost)
                 else:
-                    samples += [(child.name, sample.task, sample.row, age) for sample, age in child.ages.items()]
+                    samples += [
+                        (child.name, sample.task, sample.row, sample.step, sample.activity, age)
+                        for (_, sample), age in child.ages.items()
+                    ]
         return Pulse(samples, self._post.host)
 
     def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:

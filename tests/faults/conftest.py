@@ -1,6 +1,23 @@
+import types
+
 import pytest
 
-from tests.pictures import frozen
+from tests.pictures import frozen, grainy, write_set
+from tests.processes import Daemon
+
+
+@pytest.fixture(scope="session")
+def pets(tmp_path_factory):
+    """As elsewhere, but large enough for Feedline's own JPEG kernel, which is what decodes real data."""
+    folder = tmp_path_factory.mktemp("data") / "pets"
+    return types.SimpleNamespace(folder=folder, paths=write_set(folder, 50, height=96, width=128, draw=grainy))
+
+
+@pytest.fixture(scope="session")
+def served(pets):
+    daemon = Daemon(pets.folder, "--bind", "tcp://127.0.0.1:0", "--workers", 2, "--threads", 2)
+    yield daemon
+    daemon.stop()
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ quietly = pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
 @pytest.fixture(scope="module")
 def spoiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spoiled")
-    paths = pictures.write_set(folder, 30)
+    paths = pictures.write_set(folder, 30, height=96, width=128, draw=pictures.grainy)
     paths[4].write_bytes(paths[4].read_bytes()[:-50])
     paths[5].write_bytes(b"")
     paths[6].write_bytes(b"<html>404</html>")

@@ -10,24 +10,39 @@ import psutil
 import pytest
 
 import feedline
+from feedline.imaging import decoding
+from feedline.imaging.baseline import decoder
 from tests.marks import slow
-from tests.pictures import rows
+from tests.pictures import opencv_rgb, rows
 from tests.processes import cli, wait_until
 
-CRASHING_DECODER = """
-    import ctypes, resource, simplejpeg
+BEFORE_THE_KERNEL = """
+    import ctypes, resource, sys, time
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    real = simplejpeg.decode_jpeg
-    def decode(data, **options):
-        return ctypes.string_at(0) if data.endswith(b"CRASH") else real(data, **options)
-    simplejpeg.decode_jpeg = decode
+    if "feedline.worker" in sys.orig_argv:
+        from feedline.imaging import decoding
+        from feedline.imaging.baseline import decoder
+        decoding.is_faster_for = lambda *_: True  # Also on processors that would leave it to simplejpeg.
+        real = decoder.decode_scan
+        def decode_scan(file, *more):
+            {}
+            return real(file, *more)
+        decoder.decode_scan = decode_scan
 """
+CRASHING_DECODER = BEFORE_THE_KERNEL.format('bytes(file).endswith(b"CRASH") and ctypes.string_at(0)')
 
 
 @pytest.fixture
 def copy(pets, tmp_path):
     shutil.copytree(pets.folder, tmp_path / "pets")
     return tmp_path / "pets"
+
+
+@pytest.mark.skipif(not decoder._HAS_AVX2, reason="the kernel is used only on processors with AVX2")
+def test_the_images_of_these_tests_are_decoded_by_our_own_kernel(pets, monkeypatch):
+    monkeypatch.delattr(decoding.Decoder, "_by_libraries")
+    for path in pets.paths:
+        assert (decoding.Decoder().decode(path.read_bytes()) == opencv_rgb(path)).all()
 
 
 @pytest.mark.parametrize("transport", ["auto", "frames"])
@@ -94,11 +109,7 @@ def test_a_read_that_never_ends_is_an_error_with_the_files_name_even_when_skippi
 
 @pytest.mark.slow
 def test_a_slow_batch_that_keeps_advancing_is_no_timeout(pets, in_children):
-    in_children("""
-        import time, simplejpeg
-        real = simplejpeg.decode_jpeg
-        simplejpeg.decode_jpeg = lambda data, **options: time.sleep(0.2) or real(data, **options)
-    """)
+    in_children(BEFORE_THE_KERNEL.format("time.sleep(0.2)"))
     with feedline.load(pets.folder, batch_size=40, workers=1, threads=1, timeout=5) as stream:
         assert len(stream.peek()["index"]) == 40
 
@@ -157,3 +168,31 @@ def test_prefetched_epochs_do_not_each_try_a_sample_that_crashes(serve, copy, in
     with daemon.connect(batch_size=50, prefetch=8, on_error="skip") as stream:
         assert [len(rows(stream)) for _ in range(12)] == [49] * 12
     assert daemon.status()["workers_lost"] == 3
+
+
+@pytest.mark.slow
+def test_slow_reads_cost_a_worker_once_and_not_for_every_batch(serve, pets, in_children):
+    in_children(BEFORE_THE_KERNEL.format("time.sleep(10)"))
+    daemon = serve(pets.folder, "--workers", 1, "--threads", 1)
+    with daemon.connect(batch_size=1, shuffle=False, prefetch=1, subset=[0, 1, 2]) as stream:
+        assert rows(stream) == [0, 1, 2]
+    assert daemon.status()["workers_lost"] == 1
+
+
+@pytest.mark.slow
+def test_a_kernel_that_is_compiled_in_mid_run_does_not_make_a_sample_stuck(serve, pets, in_children):
+    slow_compiler = """
+        import sys, time
+        if "feedline.worker" in sys.orig_argv:
+            from numba.core import dispatcher, caching
+            load, compile = caching.Cache.load_overload, dispatcher._FunctionCompiler.compile
+            is_late = lambda function: function.__name__ == "change_colors"
+            caching.Cache.load_overload = lambda own, *more: None if is_late(own._py_func) else load(own, *more)
+            slowed = lambda own, *more: time.sleep(11 * is_late(own.py_func)) or compile(own, *more)
+            dispatcher._FunctionCompiler.compile = slowed
+    """
+    in_children(slow_compiler)
+    daemon = serve(pets.folder, "--workers", 1)
+    with daemon.connect(batch_size=50, augment=[feedline.ColorJitter(0.4)]) as stream:
+        assert len(rows(stream)) == 50 and stream.stats()["stage_seconds"]["augment"] > 11
+    assert daemon.status()["workers_lost"] == 0

@@ -160,7 +160,7 @@ class World:
             in_hand = [(number, int(np.frombuffer(task.rows, np.int64)[0])) for number, task in worker.queue.items()][
                 :1
             ]
-            self.post(b"supervisor", m.Pulse([(worker.peer.decode(), *(in_hand or [(0, 0)])[0], 2)]))
+            self.post(b"supervisor", m.Pulse([(worker.peer.decode(), *(in_hand or [(0, 0)])[0], 0, choice % 4, 2)]))
             if choice < 4:
                 self.kill(worker, "stuck", in_hand)
         elif event == "cut":
