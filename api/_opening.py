@@ -1,17 +1,18 @@
 """`load` and `connect`, two ways to find a daemon with one data path after that, and `index`."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from feedline import sources
 from feedline._private_daemon import PrivateDaemon
+from feedline._ranks import Ranks
 from feedline.client.feed import Feed
+from feedline.client.link import check_size
 from feedline.client.stream import Stream
-from feedline.core import addresses, keys, machine
+from feedline.core import addresses, keys, launchers, machine
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
-from feedline.core.spec import Spec, spec_from
+from feedline.core.spec import Spec
 from feedline.core.table import Table
 from feedline.worker.ray.launcher import Cluster
 from feedline.worker.sizing import Crew, pool_size
@@ -42,15 +43,15 @@ def load(
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
-    by default a quarter of what is free.
+    by default this rank's share of a quarter of what is free, and less once the host runs low.
 
     With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those three
     are for each node.
 
     The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
-    spec = _stream_spec(options)
-    return Stream(private_feed(source, spec, workers, threads, cache, format, ray))
+    ranks = Ranks(options)
+    return Stream(private_feed(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
 
 
 def connect(
@@ -63,7 +64,8 @@ def connect(
 
     The options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
-    spec = _stream_spec(options)
+    ranks = Ranks(options)
+    check_size(spec := ranks.spec)
     if callable(spec.transform):
         raise OptionError(
             "connect() takes the name of a transform, since a daemon runs no code that its operator did not name. "
@@ -74,7 +76,7 @@ def connect(
     # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
     seconds = spec.timeout if "timeout" in options else _SECONDS_TO_FIND_A_DAEMON
     address = addresses.checked_address(address)
-    return Stream(Feed(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)))
+    return Stream(Feed(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)), ranks.refreshed)
 
 
 def private_feed(
@@ -85,16 +87,22 @@ def private_feed(
     cache: object = None,
     format: str | None = None,
     ray: object = None,
+    ranks: Ranks | None = None,
 ) -> Feed:
     if isinstance(spec.transform, str):
         raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
+    check_size(spec)
+
+    def crew_for(launch: launchers.Launch) -> Crew:
+        return Crew.sized(pool_size(workers, threads, launch.cpus, fewest=1), cache, sharers=launch.ranks_here)
+
     if ray is None or ray is False:
-        ranks, cluster = machine.local_ranks(), None
-        cpus = max(1, machine.usable_cpus() // ranks)
-        crew = Crew.sized(pool_size(workers, threads, cpus, fewest=1), cache, sharers=ranks)
+        crew, cluster = crew_for(ranks.launch if ranks else launchers.current()), None
     else:
         crew, cluster = Crew.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
     daemon = PrivateDaemon(sources.name_of(source), crew, spec.transform, cluster)
+    if ranks and not cluster:
+        ranks.on_new_share = lambda launch: daemon.resize(crew_for(launch))
     try:
         catalog = sources.index(source, format)
         if not len(catalog):
@@ -106,18 +114,3 @@ def private_feed(
     except BaseException:
         daemon.close()
         raise
-
-
-def _stream_spec(options: Mapping[str, Any]) -> Spec:
-    given = [name for name in ("rank", "world_size") if name in options]
-    launched = os.environ.get("WORLD_SIZE", "")
-    if not given and launched.isdecimal() and int(launched) > 1:
-        raise OptionError(
-            f"WORLD_SIZE is {launched}, and without rank and world_size every process would get the same batches. "
-            'Pass rank=int(os.environ["RANK"]) and world_size=int(os.environ["WORLD_SIZE"]), or rank=0 and '
-            "world_size=1 for the whole dataset in this process."
-        )
-    spec = spec_from(options)
-    if spec.world_size > 1 and "rank" not in given:
-        raise OptionError(f"world_size={spec.world_size} needs rank too: this process's number, from 0.")
-    return spec

@@ -81,6 +81,14 @@ class PrivateDaemon:
         warn(f"Feedline's daemon {how}, and was started again.")
         return True
 
+    def resize(self, crew: Crew) -> None:
+        """Starts it again with other sizes. The stream notices that as it would any restart."""
+        crew = dataclasses.replace(crew, transforms=self._crew.transforms)
+        if crew != self._crew:
+            self._crew = crew
+            self._kill()
+            self._start_again()
+
     def _start_again(self) -> None:
         try:
             self._start()

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from feedline.client.finishing import Finisher
-from feedline.client.link import NUDGE_SECONDS, Daemon
+from feedline.client.link import NUDGE_SECONDS, Daemon, as_sent
 from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
@@ -81,6 +81,11 @@ class Feed:
             raise
         self._credit, self.cache = self.about.credit, self.about.cache
 
+    @property
+    def is_usable(self) -> bool:
+        """False once it is closed, and in a forked child."""
+        return os.getpid() == self._resources.pid and not self._resources.closing
+
     def turn(self) -> contextlib.AbstractContextManager[bool]:
         """Threads take turns: `follow`, `head` and `take` belong inside this."""
         if os.getpid() != self._resources.pid:
@@ -95,6 +100,12 @@ class Feed:
         for request in set(self._window) - set(window):
             self._withdraw(request)
         self._ranges, self._window = ranges, window
+
+    def change_rank(self, spec: Spec) -> None:
+        """`spec` differs only in its rank and world size. Call `follow` next."""
+        self.spec, self._link.spec_json = spec, as_sent(spec)
+        self._link.start_over()
+        self._forget_session()
 
     def head(self) -> Ready:
         """Waits until the next batch is here, and returns what the loader said of it."""

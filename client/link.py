@@ -1,6 +1,7 @@
 """A session with the loader, opened again whenever the loader has forgotten it or been restarted."""
 
 import dataclasses
+import json
 import os
 import secrets
 import time
@@ -10,7 +11,7 @@ from typing import Protocol
 import zmq
 
 from feedline.core import handshake, machine, sockets, subsets, wire
-from feedline.core.errors import DataError, ServiceError, error_named, shown
+from feedline.core.errors import DataError, OptionError, ServiceError, error_named, shown, shown_bytes
 from feedline.core.fingerprint import Fingerprint
 from feedline.core.keys import Key
 from feedline.core.messages import (
@@ -32,6 +33,7 @@ from feedline.core.spec import Spec
 
 NUDGE_SECONDS = 0.25
 _REDIAL_SECONDS = 5.0
+_MOST_SPEC_BYTES = wire.MAX_REQUEST_BYTES - (20 << 10)  # The rest is for the other fields of `Open`.
 _PROCESS = secrets.token_hex(4)
 
 
@@ -52,6 +54,21 @@ def no_daemon(address: str) -> ServiceError:
         f'No Feedline daemon answers at {address}. Start one with "feedline serve SOURCE --bind {address}", '
         "or correct the address."
     )
+
+
+def as_sent(spec: Spec) -> str:
+    """A subset's rows travel on their own, in parts."""
+    return (dataclasses.replace(spec, subset=None) if isinstance(spec.subset, subsets.ChosenRows) else spec).to_json()
+
+
+def check_size(spec: Spec) -> None:
+    """The daemon would drop the connection without a word."""
+    if len(sent := as_sent(spec)) > _MOST_SPEC_BYTES:
+        sizes = {name: len(json.dumps(value)) for name, value in json.loads(sent).items()}
+        raise OptionError(
+            f"The options take {shown_bytes(len(sent))} as JSON, and the limit is 1 MiB. Most of that is "
+            f"{max(sizes, key=sizes.__getitem__)}: shorten it, or do that work in a transform."
+        )
 
 
 def reply_from(address: str, frame: bytes) -> object:
@@ -80,7 +97,7 @@ class Link:
     ) -> None:
         self.address, self._dataset, self._daemon = address, dataset, daemon
         self._rows, self._mask_length = subsets.for_upload(spec.subset)
-        self._spec = (dataclasses.replace(spec, subset=None) if self._rows else spec).to_json()
+        self.spec_json = as_sent(spec)
         self.key, self._pixel_key = key, pixel_key
         self.socket = sockets.dial(context, address, key, immediate=True)
         self._keys_checked = self._dialled = time.monotonic()
@@ -132,7 +149,9 @@ class Link:
         else:
             subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
             self.send(
-                Open(self.session, self._dataset, self._spec, *subset, *who, self._pixel_key, self.about is not None)
+                Open(
+                    self.session, self._dataset, self.spec_json, *subset, *who, self._pixel_key, self.about is not None
+                )
             )
             self._check_keys()
         self._nudged = time.monotonic()

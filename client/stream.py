@@ -21,8 +21,9 @@ class Stream:
     batch_sampler = None
     """Lightning looks for this wherever there is a `sampler`."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+    def __init__(self, feed: Feed, latest_spec: Callable[[], Spec] | None = None) -> None:
+        """`latest_spec` is asked between passes, and may give another rank and world size."""
+        self._feed, self._latest_spec = feed, latest_spec
         try:
             self._convert = converter(feed.spec.to)
             about = feed.about
@@ -67,9 +68,12 @@ class Stream:
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, the same on every rank."""
+        if not self._is_in_a_pass:
+            self._follow_launcher()
         return self._cursor.plan.steps()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._follow_launcher()
         self._cursor.begin_pass()
         current = _Pass(self)
         self._pass = weakref.ref(current)
@@ -91,7 +95,8 @@ class Stream:
         """A copy of the batch that comes next. The stream does not move."""
         cursor = self._cursor
         with self._feed.turn():
-            in_a_pass = self._pass is not None and self._pass() is not None
+            if not (in_a_pass := self._is_in_a_pass):
+                self._follow_launcher()
             self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
             self._feed_is_at = None
             self._feed.head()
@@ -123,6 +128,19 @@ class Stream:
 
     def __reduce__(self) -> NoReturn:
         raise _NotPicklable("A Stream cannot be pickled or copied. Save state_dict(), or open one in each process.")
+
+    @property
+    def _is_in_a_pass(self) -> bool:
+        return self._pass is not None and self._pass() is not None
+
+    def _follow_launcher(self) -> None:
+        """A position counts the samples of all ranks together, so it holds for any number of them."""
+        if self._latest_spec and self._feed.is_usable:
+            with self._feed.turn():
+                if (spec := self._latest_spec()) is not self.spec:
+                    (plan := Plan(self._cursor.plan.samples, spec)).check(self._cursor.position)
+                    self._feed.change_rank(spec)
+                    self._cursor.plan, self._feed_is_at = plan, None
 
     def _jump(self, move: Callable[[], None]) -> None:
         """Ends the present pass, unless it is yet to give a batch and so can just as well start elsewhere."""

@@ -44,22 +44,28 @@ def _numbers(folder: Path, *names: str) -> list[int]:
     return []
 
 
+def allowed_cpus(pid: int = 0) -> set[int]:
+    """The affinity mask of this process or another; empty if that one is gone."""
+    if not hasattr(os, "sched_getaffinity"):
+        return set(range(os.cpu_count() or 1))
+    with contextlib.suppress(OSError):
+        return os.sched_getaffinity(pid)
+    return set()
+
+
+def cpu_quota() -> int | None:
+    """The CPUs' worth of time that cgroups allow, rounded up."""
+    quotas = (
+        _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        for folder in _cgroup_folders("cpu")
+    )
+    return min((math.ceil(quota[0] / quota[1]) for quota in quotas if len(quota) == 2), default=None)
+
+
 def usable_cpus() -> int:
-    """The CPUs that affinity and cgroup quotas leave, rounded up."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for folder in _cgroup_folders("cpu"):
-        quota = _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(quota) == 2:
-            cpus = min(cpus, math.ceil(quota[0] / quota[1]))
-    return cpus
-
-
-def local_ranks() -> int:
-    """How many trainers a launcher has put on this host."""
-    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):
-        if os.environ.get(name, "").isdecimal():
-            return max(1, int(os.environ[name]))
-    return 1
+    """The CPUs that affinity and cgroup quotas leave."""
+    allowed = len(allowed_cpus())
+    return min(allowed, cpu_quota() or allowed)
 
 
 def _boot() -> str:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import augment as augmentations
-from feedline.core import checks, stored, subsets, transforms, views
+from feedline.core import checks, launchers, stored, subsets, transforms, views
 from feedline.core.augment.base import Augmentation
 from feedline.core.augment.crops import RandomResizedCrop
 from feedline.core.augment.imitation import Wobble
@@ -27,6 +27,13 @@ def _option(check: Callable[[Any], Any], meaning: str, default: Any = dataclasse
     return checks.option(check, default, meaning)
 
 
+def _rank(value: Any) -> int:
+    try:
+        return whole(0)(value)
+    except checks.Invalid as rule:
+        raise checks.Invalid(f'{rule}, or "auto"') from None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spec:
     """Every option of a stream, checked and in standard form.
@@ -40,7 +47,7 @@ class Spec:
     shuffle: bool = _option(checks.flag, "Reshuffle the samples every epoch.", True)
     seed: int = _option(whole(0, 2**64 - 1), "Decides the order, together with the epoch.", 0)
     drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
-    rank: int = _option(whole(0), "This trainer's number, from 0.", 0)
+    rank: int = _option(_rank, "This trainer's number, from 0, or auto to ask the launcher.", 0)
     world_size: int = _option(whole(1), "How many trainers share each epoch.", 1)
     subset: subsets.Subset | None = _option(
         optional(subsets.check), "A part of the source, as fractions such as 0,0.9.", None
@@ -89,6 +96,10 @@ class Spec:
     timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
 
     def __post_init__(self) -> None:
+        if isinstance(self.rank, str) and self.rank == "auto":
+            launch = launchers.current()
+            object.__setattr__(self, "rank", launch.known_rank())
+            object.__setattr__(self, "world_size", launch.world_size)
         checks.standardize(self)
         if self.size is None and any(isinstance(each, RandomResizedCrop) for each in self.augment):
             raise OptionError("RandomResizedCrop needs size=(height, width), which its window is resized to.")

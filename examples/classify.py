@@ -12,8 +12,7 @@ import feedline
 
 source, epochs = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 10
 distributed.init_process_group("gloo")
-options = {"batch_size": 16, "size": (32, 32), "normalize": "imagenet", "layout": "CHW", "to": "torch"}
-options |= {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+options = {"batch_size": 16, "size": (32, 32), "normalize": "imagenet", "layout": "CHW", "to": "torch", "rank": "auto"}
 augment = [feedline.RandomResizedCrop(scale=(0.5, 1.0)), feedline.HorizontalFlip()]
 
 with (

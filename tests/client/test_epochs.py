@@ -178,7 +178,7 @@ def test_a_state_from_other_images_with_the_same_names_is_refused(served, tmp_pa
 
 def test_a_launcher_makes_the_ranks_explicit(served, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(feedline.OptionError, match=r"WORLD_SIZE is 2.*rank=int"):
+    with pytest.raises(feedline.OptionError, match=r"WORLD_SIZE is 2.*rank=.auto"):
         served.connect(batch_size=8)
     with pytest.raises(feedline.OptionError, match="needs rank"):
         served.connect(batch_size=8, world_size=2)
