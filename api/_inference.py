@@ -24,7 +24,7 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     spec = spec_of(spec, options)
     from feedline.imaging.live import Live  # Brings in Numba, which the functions below do without.
 
-    return converter(spec.to)(Live(spec)(frame))
+    return converter(spec.to)("image", Live(spec)(frame))
 
 
 def preprocess_input(x: ArrayLike, mode: Normalize = "rl", *, layout: str = "HWC") -> NDArray[np.float32]:

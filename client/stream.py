@@ -25,8 +25,8 @@ class Stream:
         """`latest_spec` is asked between passes, and may give another rank and world size."""
         self._feed, self._latest_spec = feed, latest_spec
         try:
-            self._convert = converter(feed.spec.to)
             about = feed.about
+            self._convert = converter(feed.spec.to, about.wide_columns)
             for text in about.warnings:
                 warn(text)
             self._cursor = Cursor(Plan(about.samples, feed.spec), Fingerprint.parse(about.fingerprint), about.selection)
@@ -155,7 +155,7 @@ class Stream:
             self._feed_is_at = epoch, position
 
     def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._convert(array) for name, array in batch.items()}
+        return {name: self._convert(name, array) for name, array in batch.items()}
 
     def _next(self, current: "_Pass") -> dict[str, Any] | None:
         cursor = self._cursor

@@ -122,6 +122,8 @@ class Opened:
     warnings: list[str]
     credit: int
     cache: CacheBytes
+    wide_columns: list[str]
+    """For JAX, the batch's keys whose values need 64 bits somewhere in the dataset."""
 
 
 @message

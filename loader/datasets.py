@@ -13,6 +13,7 @@ from feedline.core import packing
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, listed
 from feedline.core.fingerprint import Fingerprint
+from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec
 from feedline.core.texts import Rows
 from feedline.core.views import Images, sources_of, views_of
@@ -39,6 +40,10 @@ class Dataset:
         return Timeline(self.catalog, None)
 
     @functools.cached_property
+    def wide_columns(self) -> set[str]:
+        return {name for name, column in self.catalog.numbers.items() if needs_64_bits(column)}
+
+    @functools.cached_property
     def packed(self) -> list[packing.Bytes]:
         return packing.packed(self.catalog)
 
@@ -61,12 +66,19 @@ class Portion:
             for name in self.spec.follow
             if spec.transitions and catalog.has_changed(name)
         ]
+        self.wide_columns = _wide_columns(dataset, self.spec) if spec.to == "jax" else []
         self.timeline = None
         if spec.stack > 1 or spec.transitions:
             self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
         parts = [self.selection] + [self.timeline] * (rows is not None and self.timeline is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""
+
+
+def _wide_columns(dataset: Dataset, spec: Spec) -> list[str]:
+    """A followed column also has the values of final states, and shares its type with its next state."""
+    followed = [name for name in spec.follow if needs_64_bits(dataset.of_frames(name))]
+    return sorted({*dataset.wide_columns, *followed, *(f"next_{name}" for name in followed)})
 
 
 def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:

@@ -158,8 +158,8 @@ class Scheduler:
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
         dataset, selection = session.dataset, session.portion.selection
         about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        opened = Opened(session.token, *about, session.portion.warnings, session.credit.ahead, self.roster.cache)
-        self._outbox.append((peer, opened))
+        more = session.portion.warnings, session.credit.ahead, self.roster.cache, session.portion.wide_columns
+        self._outbox.append((peer, Opened(session.token, *about, *more)))
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
         session = self._sessions.get(peer)

@@ -29,3 +29,35 @@ def test_a_timestamp_does_not_wrap_around(pets):
     with feedline.load({"image": pets.paths[:2], "time": times}, batch_size=2, shuffle=False, to="jax") as stream:
         batch = stream.peek()
     assert (batch["time"].tolist(), batch["index"].dtype) == (times, np.int32)
+
+
+def test_a_columns_type_follows_from_all_its_values_and_not_from_one_batchs(pets):
+    table = {"image": pets.paths[:4], "late": [1, 2, 3, 2**40], "early": [-(2**40), 2, 3, 4], "small": [1, 2, 3, 4]}
+    table["seconds"] = np.array([0.5, 1.5, np.nan, 1614850025.25])
+    with feedline.load(table, batch_size=1, shuffle=False, to="jax", workers=1) as stream:
+        batches = list(stream)
+    for name, kind in {"late": np.int64, "early": np.int64, "small": np.int32, "seconds": np.float64}.items():
+        assert {batch[name].dtype for batch in batches} == {np.dtype(kind)}
+        assert np.array_equal([batch[name].tolist()[0] for batch in batches], table[name], equal_nan=True)
+
+
+def test_a_next_state_has_the_type_of_its_state():
+    table = {"time": [1, 2, 3, 2**40], "episode": [0] * 4}
+    options = {"images": {}, "transitions": True, "follow": ["time"], "shuffle": False, "to": "jax", "workers": 1}
+    with feedline.load(table | {"image": ["unread.jpg"] * 4}, batch_size=1, **options) as stream:
+        assert {batch[key].dtype for batch in stream for key in ("time", "next_time")} == {np.dtype(np.int64)}
+
+
+def test_what_a_transform_adds_keeps_its_first_type_and_never_wraps_around(pets):
+    def transform(sample, rng):
+        row = int(sample["index"])
+        return {**sample, "shrinks": 2**40 >> 20 * row, "grows": 1 << 20 * row, "float": 1e6**row}
+
+    options = {"batch_size": 1, "shuffle": False, "to": "jax", "workers": 1, "transform": transform}
+    with feedline.load(pets.paths[:3], **options) as stream:
+        batches = iter(stream)
+        for batch in (next(batches), next(batches)):
+            assert [batch[key].dtype for key in ("shrinks", "grows", "float")] == [np.int64, np.int32, np.float32]
+        for _ in range(2):
+            with pytest.raises(feedline.DataError, match=r"'grows' has come as 32-bit.*jax_enable_x64"):
+                next(batches)
