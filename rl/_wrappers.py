@@ -18,6 +18,20 @@ from feedline.rl._log import Draft, EventLog, Path
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
+class _Resets:
+    """Gymnasium's `Autoreset` spends the step after an episode's end on a reset. Wrappers around it must follow."""
+
+    def __init__(self, env: Env) -> None:
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.Autoreset):
+            env = env.env
+        self._wrapper = env if isinstance(env, gym.wrappers.Autoreset) else None
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the next step will be such a reset."""
+        return bool(self._wrapper and self._wrapper.autoreset)
+
+
 class FrameSkip(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Repeats each action, sums the rewards and gives the last frame, with no max-pooling.
 
@@ -29,6 +43,7 @@ class FrameSkip(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
         gym.Wrapper.__init__(self, env)
         self._skip, self._renders = checks.checked("skip", skip, checks.whole(1)), render
         self._seconds = checks.checked("seconds_per_frame", seconds_per_frame, checks.number(0, 3600))
+        self._resets = _Resets(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -36,7 +51,7 @@ class FrameSkip(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     def step(self, action: Any) -> Step:
         total = 0.0
-        for _ in range(self._skip):
+        for _ in range(1 if self._resets.is_due else self._skip):
             due = time.monotonic() + self._seconds
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
@@ -65,7 +80,7 @@ class Preprocess(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
         gym.utils.RecordConstructorArgs.__init__(self, spec=spec, _disable_deepcopy=True, **options)
         gym.Wrapper.__init__(self, env)
         space, chosen = box_of(env, "Preprocess"), spec_of(spec, options)
-        self._observer, self._layout = Observer(chosen), chosen.layout
+        self._observer, self._layout, self._resets = Observer(chosen), chosen.layout, _Resets(env)
         example = Observer(chosen).first(np.zeros(space.shape, space.dtype))
         low, high = self._observer.bounds(example.dtype)
         if is_state(space.shape):
@@ -77,8 +92,9 @@ class Preprocess(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
         return self._observer.first(observation), info
 
     def step(self, action: Any) -> Step:
+        observe = self._observer.first if self._resets.is_due else self._observer.next
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._observer.next(observation), reward, terminated, truncated, info
+        return observe(observation), reward, terminated, truncated, info
 
 
 class _StackSpace(gym.spaces.Box):
@@ -112,6 +128,7 @@ class FrameStack(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
         low, high = (stacked([bound] * self._stack, self._layout) for bound in (low, high))
         self.observation_space = _StackSpace(low, high, dtype=low.dtype.type)
         self._frames: collections.deque[Frame] = collections.deque(maxlen=self._stack)
+        self._resets = _Resets(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -119,6 +136,8 @@ class FrameStack(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
         return self._with(observation), info
 
     def step(self, action: Any) -> Step:
+        if self._resets.is_due:
+            self._frames.clear()
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._with(observation), reward, terminated, truncated, info
 
@@ -132,7 +151,7 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
     """Appends each episode to an event log when it ends. One that is reset or closed sooner counts as truncated.
 
     `path` may be an open `EventLog`, which several environments can then share. `columns` names entries of `info`
-    to store too.
+    to store too. With `Autoreset` inside or outside it, every episode is stored.
     """
 
     def __init__(self, env: Env, path: Path | EventLog, columns: Sequence[str] = ()) -> None:
@@ -141,6 +160,7 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
         self._owns_log = not isinstance(path, EventLog)
         self._log = path if isinstance(path, EventLog) else EventLog(path, has_pixels(env.observation_space))
         self._draft: Draft | None = None
+        self._resets = _Resets(env)
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -150,20 +170,36 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._finish(truncated=True)
         observation, info = self.env.reset(seed=seed, options=options)
-        self._draft = self._log._lend(observation, {name: info[name] for name in self._names if name in info})
+        self._begin(observation, info)
         return _own(observation), info
 
     def step(self, action: Any) -> Step:
         self._log._check_open()
+        if self._resets.is_due:
+            return self._step_that_resets(action)
         taken = np.array(action, getattr(self.action_space, "dtype", None))
+        if self._draft is None:
+            raise OptionError(
+                "Record has no episode for this step, which would be lost. Call reset() on it first, and after each "
+                "episode's end, or let gymnasium.wrappers.Autoreset do that."
+            )
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self._draft:
-            if missing := [name for name in self._names if name not in info]:
-                raise OptionError(f"columns names {missing[0]!r}, and this step's info has only {list(info)}.")
-            self._draft.add(observation, {name: info[name] for name in self._names}, (taken, float(reward)))
-            if terminated or truncated:
-                self._finish(truncated=not terminated)
+        if missing := [name for name in self._names if name not in info]:
+            raise OptionError(f"columns names {missing[0]!r}, and this step's info has only {list(info)}.")
+        self._draft.add(observation, {name: info[name] for name in self._names}, (taken, float(reward)))
+        if terminated or truncated:
+            self._finish(truncated=not terminated)
         return _own(observation), reward, terminated, truncated, info
+
+    def _step_that_resets(self, action: Any) -> Step:
+        """Its action is ignored, so it is no transition. Whatever wrappers make of its reward, none was earned."""
+        self._finish(truncated=True)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._begin(observation, info)
+        return _own(observation), reward, terminated, truncated, info
+
+    def _begin(self, observation: Any, info: dict[str, Any]) -> None:
+        self._draft = self._log._lend(observation, {name: info[name] for name in self._names if name in info})
 
     def close(self) -> None:
         try:

@@ -180,6 +180,41 @@ def test_an_episode_in_progress_is_written_however_its_log_ends(tmp_path):
     assert feedline.index(tmp_path / "log")["truncated"].tolist() == [True, True]
 
 
+def played(env, episodes, resets_itself):
+    """The observations of each episode. An environment that resets itself spends a step on that."""
+    seen = []
+    for number in range(episodes):
+        seen.append([np.array((env.step(0) if number and resets_itself else env.reset(seed=None if number else 0))[0])])
+        while not (step := env.step(1))[2]:
+            seen[-1].append(np.array(step[0]))
+        seen[-1].append(np.array(step[0]))
+    env.close()
+    return np.array(seen)
+
+
+@pytest.mark.parametrize("between", [lambda env: env, lambda env: FrameSkip(env, 2)], ids=["directly", "frame skip"])
+def test_record_stores_every_episode_of_an_environment_that_resets_itself(tmp_path, between):
+    played(Record(between(Screen()), tmp_path / "by hand", ["lives"]), 10, False)
+    played(Record(between(gym.wrappers.Autoreset(Screen())), tmp_path / "inside", ["lives"]), 10, True)
+    played(gym.wrappers.Autoreset(Record(between(Screen()), tmp_path / "outside", ["lives"])), 10, True)
+    expected, *others = (list(EventLogReader(tmp_path / name).entries()) for name in ("by hand", "inside", "outside"))
+    assert len(expected) == 10 and others == [expected, expected]
+
+
+@pytest.mark.parametrize("name", ["skip", "preprocess", "stack"])
+def test_no_frame_or_action_crosses_an_automatic_reset(name):
+    by_hand = played(WRAPPERS[name](Screen(), None), 3, False)
+    assert np.array_equal(played(WRAPPERS[name](gym.wrappers.Autoreset(Screen()), None), 3, True), by_hand)
+
+
+def test_record_refuses_a_step_that_belongs_to_no_episode(tmp_path):
+    with Record(Screen(length=1), tmp_path / "log") as env:
+        pytest.raises(feedline.OptionError, env.step, 0).match("Call reset")
+        env.reset(), env.step(0)
+        pytest.raises(feedline.OptionError, env.step, 0).match("Call reset")
+    assert len(list(EventLogReader(tmp_path / "log").entries())) == 1
+
+
 def test_logs_need_no_gymnasium_and_the_wrappers_say_how_to_get_it():
     code = """
         import json, sys
