@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import importlib.util
 import platform
 from pathlib import Path
 
@@ -27,5 +28,8 @@ def with_libraries(sources: dict[str, str]) -> dict[str, str]:
     libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg"}
     if len(sources) > 1:
         libraries["NumPy"] = "numpy"  # A transform's random generator may change from one release to the next.
-    found = {name: importlib.import_module(module).__version__ for name, module in libraries.items()}
+    found = {
+        name: importlib.import_module(module).__version__ if importlib.util.find_spec(module) else "none"
+        for name, module in libraries.items()
+    }
     return sources | found | {"the processor": platform.machine()}

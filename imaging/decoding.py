@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import simplejpeg
 from numpy.typing import NDArray
 
 from feedline.core.augment.crops import Window
 from feedline.core.errors import BadSample
-from feedline.imaging import headers
+from feedline.imaging import headers, libjpeg, zero_runs
 from feedline.imaging.baseline.decoder import BaselineDecoder, is_faster_for
 from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES
 from feedline.imaging.opencv import MAX_PIXELS, opencv
@@ -23,6 +22,7 @@ _END = b"\xff\xd9"
 # Bytes to decode both before and after whichever restart marker is due.
 _PADDING = b"".join(bytes([*range(1, 255), 0xFF, marker]) for marker in range(0xD0, 0xD8)) + bytes(range(1, 255))
 _CUT_SHORT = "is cut short"
+_ZEROED = "is cut short or damaged: zeros have replaced a part of its data"
 
 
 class Decoder:
@@ -77,6 +77,8 @@ class Decoder:
         if reducible_to and min(self.full_size) >= 8 and header.components < 4:
             while divisor < 8 and max(self.full_size) >= 2 * divisor * reducible_to:
                 divisor *= 2
+        if zero_runs.are_damage(data, header, _same_pixels):
+            raise BadSample(_ZEROED)
         if is_faster_for(data, header):
             window = needed(*self.full_size) if needed and divisor == header.orientation == 1 else None
             image = self._baseline.decode(data, header, divisor, self._buffer_for(header, divisor), window)
@@ -120,6 +122,8 @@ class Decoder:
             if "premature end" in str(error).lower():
                 raise BadSample(_CUT_SHORT) from None
             image = _leniently(data, header, str(error))
+            if zero_runs.are_damage(data, header, _same_pixels, str(error)):
+                raise BadSample(_ZEROED) from None
             # That simplejpeg does not know a rare subsampling says nothing against the file.
             self.doubt = None if "subsampling" in str(error).lower() else str(error)
             return image
@@ -130,16 +134,7 @@ class Decoder:
         return _upright(image, header.orientation)
 
     def _strictly(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
-        height, width = header.size_at(divisor) if divisor > 1 else (0, 0)
-        image: Image = simplejpeg.decode_jpeg(
-            data,
-            colorspace="RGB" if header.components < 4 else "CMYK",
-            min_height=height,
-            min_width=width,
-            buffer=self._buffer_for(header, divisor),
-            strict=True,
-        )
-        return image
+        return libjpeg.strictly(data, header, divisor, self._buffer_for(header, divisor))
 
 
 def _check_size(height: int, width: int) -> None:
@@ -162,8 +157,18 @@ def _by_opencv(data: bytes, flags: int | None = None) -> Image | None:
     return rgb
 
 
+def _jpeg_by_opencv(jpeg: bytes) -> Image | None:
+    with libjpeg.unheard():
+        return _by_opencv(jpeg)
+
+
+def _same_pixels(jpeg: bytes, other: bytes) -> bool:
+    first, second = map(_jpeg_by_opencv, (jpeg, other))
+    return first is not None and second is not None and np.array_equal(first, second)
+
+
 def _by_opencv_or_damaged(jpeg: bytes, complaint: str) -> Image:
-    image = _by_opencv(jpeg)
+    image = _jpeg_by_opencv(jpeg)
     if image is None:
         raise BadSample(f"is a damaged or unsupported JPEG ({complaint})")
     return image
@@ -179,7 +184,7 @@ def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image
         raise BadSample(_CUT_SHORT)
     body = (data[:end] if end >= 0 else data).rstrip(b"\xff")  # A last 0xFF would make a marker of the padding.
     image = _by_opencv_or_damaged(body + _END, complaint)
-    padded = _by_opencv(body + _PADDING + _END)
+    padded = _jpeg_by_opencv(body + _PADDING + _END)
     if padded is None or not np.array_equal(image, padded):
         raise BadSample(_CUT_SHORT)
     return image

@@ -65,7 +65,7 @@ def _save(folder: Path) -> None:
 
 def _draw_images(folder: Path) -> None:
     """A disc of the class's colour on a grainy gradient."""
-    import simplejpeg
+    import cv2
 
     rng = np.random.default_rng(0)
     y, x = np.mgrid[:160, :320]
@@ -76,6 +76,7 @@ def _draw_images(folder: Path) -> None:
             name, color = list(_COLORS.items())[number % len(_COLORS)]
             image = ground.copy()
             image[(y - rng.integers(160)) ** 2 + (x - rng.integers(320)) ** 2 < rng.integers(20, 60) ** 2] = color
+            _, jpeg = cv2.imencode(".jpg", image[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])
             (folder / name).mkdir(exist_ok=True)
-            (folder / name / f"{number:03}.jpg").write_bytes(simplejpeg.encode_jpeg(image, 75, colorsubsampling="420"))
+            (folder / name / f"{number:03}.jpg").write_bytes(jpeg.tobytes())
             bars.advance(bar)

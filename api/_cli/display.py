@@ -15,6 +15,7 @@ from feedline.core.errors import shown
 def progress() -> Progress:
     """A bar for each task, followed by its `note` field."""
     console = Console(stderr=True)
+    console.quiet = not console.is_terminal  # Older versions of Rich print an empty line even for a disabled bar.
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -81,7 +81,7 @@ def test_the_workers_end_with_the_daemon(serve, pets, number):
         daemon.process.send_signal(number)
         assert daemon.process.wait(SOON) == (-number if number == signal.SIGKILL else 0)
         wait_until(lambda: not any(map(is_running, workers)), SOON)
-    assert all(" INFO " in line for line in daemon.process.communicate()[1].splitlines())
+    assert [line for line in daemon.process.communicate()[1].splitlines() if " INFO " not in line] == []
 
 
 def test_a_killed_trainers_shared_memory_leaves_the_daemon(serve, trainer, pets):

@@ -9,10 +9,20 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from feedline.core.errors import BadSample
+from feedline.imaging import libjpeg
 from feedline.imaging.decoding import Decoder
 from tests.pictures import encoded, noise, opencv_rgb, picture
 
 SCENE = picture(1, 72, 88) // 2 + noise(1, 72, 88) // 4
+
+
+@pytest.fixture(autouse=True, scope="module", params=["simplejpeg", "OpenCV"])
+def _strict_decoder(request):
+    """Pixels and verdicts are the same on a Python that has no simplejpeg."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "OpenCV":
+            patch.setattr(libjpeg, "_simplejpeg", None)
+        yield
 
 
 def decode(data):
@@ -44,7 +54,7 @@ JPEGS = {
     "junk in header": with_junk_in_header(by_pillow()),
     "progressive with junk": with_junk_in_header(by_pillow(progressive=True)),
 }
-OTHERS = {kind: by_pillow(kind=kind) for kind in ("PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")}
+OTHERS = {kind: by_pillow(kind=kind) for kind in ("PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF", "AVIF", "JPEG2000")}
 OTHERS["16-bit PNG"] = encoded(SCENE.astype(np.uint16) * 256 + 200, ".png")
 OTHERS["alpha PNG"] = by_pillow("RGBA", "PNG")
 EVERY = JPEGS | OTHERS
@@ -132,3 +142,76 @@ def test_a_progressive_jpeg_that_ends_between_scans_is_doubted():
     data, decoder = JPEGS["progressive"], Decoder()
     decoder.decode(data[: data.rindex(b"\xff\xc4")] + b"\xff\xd9")
     assert "last scans" in decoder.doubt
+
+
+@pytest.mark.parametrize("name", ["baseline", "grey", "progressive"])
+@pytest.mark.parametrize("divisor", [2, 4, 8])
+def test_reduced_decoding_gives_pillows_draft(name, divisor):
+    image = Image.open(io.BytesIO(JPEGS[name]))
+    image.draft(image.mode, (88 // divisor, 72 // divisor))
+    assert np.array_equal(Decoder().decode(JPEGS[name], 88 // divisor), np.asarray(image.convert("RGB")))
+
+
+def photo(seed, flat_rows=0, **options):
+    """A JPEG of one of many bit rates, with a white band above and below it if there are `flat_rows`."""
+    scene = picture(seed, 160, 400) // 2 + noise(seed, 160, 400) // (2 + seed % 7)
+    file = io.BytesIO()
+    padded = np.pad(scene, [(flat_rows, flat_rows), (0, 0), (0, 0)], constant_values=255)
+    Image.fromarray(padded).save(file, "JPEG", quality=40 + 5 * (seed % 12), **options)
+    return file.getvalue()
+
+
+def zeroed(data, start, stop):
+    return data[:start] + bytes(stop - start) + data[stop:]
+
+
+ENCODINGS = {
+    "standard tables": {},
+    "optimized": {"optimize": True},
+    "restarts": {"optimize": True, "restart_marker_rows": 1},
+    "progressive": {"progressive": True},
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("flat_rows", [0, 400])
+def test_a_jpeg_whose_last_quarter_is_zeros_is_bad_even_with_its_end_marker(encoding, flat_rows):
+    for seed in range(12):
+        data = photo(seed, flat_rows, **ENCODINGS[encoding])
+        for file in (data, with_junk_in_header(data)):
+            with pytest.raises(BadSample, match="cut short"):
+                decode(zeroed(file, len(file) * 3 // 4, len(file) - 2))
+
+
+@pytest.mark.parametrize("encoding", ["standard tables", "restarts"])
+def test_a_jpeg_with_a_sector_of_zeros_in_its_middle_is_bad(encoding):
+    for seed in range(24):
+        data = photo(seed, **ENCODINGS[encoding])
+        with pytest.raises(BadSample, match="cut short"):
+            decode(zeroed(data, len(data) // 2, len(data) // 2 + 512))
+
+
+@pytest.mark.parametrize("encoding", ["optimized", "progressive"])
+def test_zeros_that_stand_for_a_flat_area_are_no_damage(encoding):
+    photos = [photo(seed, 400, **ENCODINGS[encoding]) for seed in range(12)]
+    assert sum(bytes(64) in data[data.index(b"\xff\xda") :] for data in photos) >= 3
+    for data in photos:
+        for file in (data, with_junk_in_header(data), data + bytes(1000)):
+            assert np.array_equal(decode(file), opencv_rgb(data))
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_zeros_that_pad_a_whole_jpeg_before_its_end_marker_are_no_damage(encoding):
+    for seed in range(6):
+        data = photo(seed, **ENCODINGS[encoding])
+        assert np.array_equal(decode(data[:-2] + bytes(3000) + data[-2:]), opencv_rgb(data))
+
+
+@pytest.mark.slow
+def test_every_real_photo_is_bad_once_its_last_quarter_is_zeros(real_data):
+    paths = sorted((real_data / "photos").iterdir())
+    assert len(paths) == 250
+    for path in paths:
+        assert np.array_equal(decode(data := path.read_bytes()), opencv_rgb(data)), path
+        with pytest.raises(BadSample):
+            decode(data[: len(data) * 3 // 4].ljust(len(data) - 2, b"\0") + b"\xff\xd9")
