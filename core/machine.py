@@ -12,8 +12,6 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-from feedline.core.errors import OptionError, shown_bytes
-
 _ROOT = Path("/")
 _LARGEST_RESERVE = 64 * 10**9
 Memory = tuple[str, int, int]
@@ -169,13 +167,3 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
     libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(30 << 20))))
-
-
-def check_room(batch_bytes: int, prefetch: int, memory: int) -> None:
-    """Refuses a stream whose batches in flight, and the one in use, would take over half of `memory`."""
-    needed = batch_bytes * (prefetch + 1)
-    if needed > memory // 2:
-        raise OptionError(
-            f"Batches of {shown_bytes(batch_bytes)} with prefetch={prefetch} need {shown_bytes(needed)}, over "
-            f"half of this host's {shown_bytes(memory)} of memory. Lower batch_size, size or prefetch."
-        )

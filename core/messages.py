@@ -344,7 +344,7 @@ class Leave:
 @message
 class Pulse:
     samples: list[tuple[str, int, int, int, int, int]]
-    """For each sample in hand: worker, task and row; the number of its step, that step's `Activity` and its seconds."""
+    """For each sample in hand: worker, task and row; its step's number, `Activity` and seconds so far."""
     host: str = OWN_HOST
 
 

@@ -186,7 +186,16 @@ def known_sample_bytes(spec: Spec) -> int:
     """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
     height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
     pictures = sum(view.mask is None for view in views.views_of(spec.images))
-    return pictures * spec.stack * (1 + spec.transitions) * height * width * channels(spec) * pixel_type(spec).itemsize
+    return pictures * frames_per_sample(spec) * height * width * channels(spec) * pixel_type(spec).itemsize
+
+
+def frames_per_sample(spec: Spec) -> int:
+    return spec.stack * (1 + spec.transitions)
+
+
+def memory_remedy(spec: Spec) -> str:
+    """For an error about batches that are too large."""
+    return f"Lower {f'stack={spec.stack}, ' if spec.stack > 1 else ''}batch_size, size or prefetch"
 
 
 def errors_allowed(spec: Spec, samples: int) -> int:

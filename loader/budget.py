@@ -22,14 +22,14 @@ class Budget:
             machines[name] = min(machines.get(name, 0) + usable, max(physical, usable))
         self.memory = sum(machines.values())
 
-    def need(self, peer: bytes, size: int) -> None:
+    def need(self, peer: bytes, size: int, remedy: str = "Use a smaller subset") -> None:
         """On a shared daemon, each gets at most half of what the others leave, so that some is always left."""
         held = self._granted.get(peer, 0)
         room = max(0, self.memory // 2 - self._total + held) // (2 if self._is_shared else 1)
         if size > max(held, room):
             raise NoRoom(
                 f"This stream needs {shown_bytes(size)}, and the daemon can spare {shown_bytes(max(held, room))} of "
-                f"its hosts' {shown_bytes(self.memory)}. Lower batch_size, size or prefetch, or close other streams."
+                f"its hosts' {shown_bytes(self.memory)}. {remedy}, or close other streams."
             )
         self._grow(peer, size)
 

@@ -2,7 +2,7 @@
 
 from feedline.core import fields
 from feedline.core.messages import HELD_BATCHES
-from feedline.core.spec import MAX_PREFETCH, known_sample_bytes
+from feedline.core.spec import MAX_PREFETCH, known_sample_bytes, memory_remedy
 from feedline.loader.budget import Budget
 from feedline.loader.datasets import Portion
 
@@ -40,7 +40,7 @@ class Credit:
         budget, size, own = self._budget, max(1, self.batch_bytes), self._portion.bytes
         prefetch = self._portion.spec.prefetch
         least = prefetch or 4
-        budget.need(self._peer, own + size * (least + 1))
+        budget.need(self._peer, own + size * (least + 1), memory_remedy(self._portion.spec))
         most = prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
         fitting = (budget.wish(self._peer, own + size * (most + HELD_BATCHES)) - own) // size
         self.ahead = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.

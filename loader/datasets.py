@@ -14,7 +14,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, listed
 from feedline.core.fingerprint import Fingerprint
 from feedline.core.narrowing import needs_64_bits
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import Images, sources_of, views_of
 from feedline.loader import selection
@@ -70,6 +70,8 @@ class Portion:
         self.timeline = None
         if spec.stack > 1 or spec.transitions:
             self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
+            is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
+            self.timeline.check_reach(spec, min(spec.batch_size, self.selection.samples), is_size_unknown)
         parts = [self.selection] + [self.timeline] * (rows is not None and self.timeline is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog, occurrences
 from feedline.core.errors import OptionError, listed
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, frames_per_sample
 from feedline.core.texts import Rows
 
 BLANK = -1
 """In place of a frame, where a stack is padded with zeros."""
+_MOST_UNSIZED_FRAMES, _MOST_FRAMES, _MOST_REWARDS = 2**20, 2**22, 2**24
 
 
 class Timeline:
@@ -43,11 +44,29 @@ class Timeline:
         goes_on &= ~(self._terminated | truncated)[order[:-1]]
         starts = np.flatnonzero(np.concatenate([[True], ~goes_on]))
         lengths = np.diff(starts, append=len(order))
+        self._longest = int(lengths.max())
         self._firsts, self._lasts = starts.repeat(lengths), (starts + lengths - 1).repeat(lengths)
         self._rewards = _single(numbers, "reward") if "reward" in numbers else np.zeros(self._total, np.float32)
         self._finals = np.arange(self._total)
         if catalog.finals:
             self._finals = np.where(catalog.finals.of_row < 0, self._finals, self._total + catalog.finals.of_row)
+
+    def check_reach(self, spec: Spec, batch_size: int, is_size_unknown: bool) -> None:
+        """Refuses batches that would hold up every client while `around` lists their frames or rewards.
+
+        Where the frames' size is unknown, that would come before they could be refused for their memory.
+        """
+        frames, most = batch_size * frames_per_sample(spec), _MOST_UNSIZED_FRAMES if is_size_unknown else _MOST_FRAMES
+        if frames > most:
+            raise OptionError(
+                f"With stack={spec.stack}, a batch of {batch_size:,} samples has {frames:,} frames, and the limit is "
+                f"{most:,}{' without size' * is_size_unknown}. Lower stack or batch_size."
+            )
+        if (rewards := batch_size * min(spec.n_step, self._longest)) > _MOST_REWARDS:
+            raise OptionError(
+                f"With n_step={spec.n_step}, a batch of {batch_size:,} samples sums {rewards:,} rewards, and the limit "
+                f"is {_MOST_REWARDS:,}. Lower n_step or batch_size."
+            )
 
     def around(self, rows: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
         """For each row, the frames of its stack and then of its next one; and the columns of its transition."""

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import fields, machine
-from feedline.core.errors import MixedSizes, OptionError
-from feedline.core.spec import Spec
+from feedline.core.errors import MixedSizes, OptionError, shown_bytes
+from feedline.core.spec import Spec, memory_remedy
 from feedline.worker.slots import Slot, Slots
 
 Form = tuple[tuple[str, str, tuple[int, ...]], ...]
@@ -47,11 +47,20 @@ class Assembly:
         for size in sizes:
             offsets.append(end)
             end += (count * size + 63) & -64
-        machine.check_room(end, self._spec.prefetch or 1, _memory())
+        self.check_room(end)
         self.slot = slot = self.slots.take(max(1, end))
         spans = zip(offsets, sizes, strict=True)
         self._rows = [slot.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
         self._offsets, self._form = offsets, form
+
+    def check_room(self, batch_bytes: int) -> None:
+        """Refuses a stream whose batches in flight, and the one in use, would take over half of the memory."""
+        prefetch = self._spec.prefetch or 1
+        if (needed := batch_bytes * (prefetch + 1)) > _memory() // 2:
+            raise OptionError(
+                f"Batches of {shown_bytes(batch_bytes)} with prefetch={prefetch} need {shown_bytes(needed)}, over "
+                f"half of this host's {shown_bytes(_memory())} of memory. {memory_remedy(self._spec)}."
+            )
 
     def rearrange(self, old: Sequence[int], new: Sequence[int]) -> None:
         """Keeps the samples that are done, when the loader has taken the bad rows out or replaced them."""

@@ -143,6 +143,9 @@ class Job:
         for at in dict.fromkeys(at for at in places if at >= 0):
             levels = self._levels(position, self._cut(position, at, decoder, watch), watch)
             frames[at] = levels | {key: order.renderer.array_of(levels[key]) for key in order.pictures}
+            if self.assembly.slot is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
+                frame_bytes = sum(frames[at][view.key].nbytes for view, _ in order.views)
+                self.assembly.check_room(frame_bytes * self._stacks.size)
             watch.lap(RESIZE)
         stacks = {}
         for start, part in order.parts:

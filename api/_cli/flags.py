@@ -31,7 +31,9 @@ format_flag = click.option("--format", type=click.Choice(list(FORMATS)), help="B
 
 def pool_flags(command: _Command) -> _Command:
     command = click.option(
-        "--cache", metavar="SIZE", help="For decoded pixels, such as 8GB or 0. By default, a quarter of what is free."
+        "--cache",
+        metavar="SIZE",
+        help="For decoded pixels, such as 8GB or 0. By default, up to a quarter of what is free.",
     )(command)
     command = click.option("--threads", type=int, metavar="N", help="Threads in each worker.")(command)
     return click.option("--workers", type=int, metavar="N", help="Processes. By default they fill the CPUs.")(command)

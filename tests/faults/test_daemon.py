@@ -73,13 +73,29 @@ def test_a_daemon_that_stays_away_is_a_timeout_after_which_the_pass_can_go_on(se
     assert seen == undisturbed[:13]
 
 
-def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed):
+@pytest.mark.parametrize(("fault", "words"), [("kill", "SIGKILL"), ("suspend", "stopped by a signal")])
+def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed, fault, words):
     before = set(running("feedline._daemon"))
-    stream = feedline.load(pets.folder, batch_size=4, workers=1)
+    stream = feedline.load(pets.folder, batch_size=4, workers=1, prefetch=2)
     [daemon] = set(running("feedline._daemon")) - before
-    with pytest.warns(feedline.FeedlineWarning, match="SIGKILL, and was started again"):
-        assert disturbed(stream, {5: daemon.kill}) == undisturbed
-    assert set(running("feedline._daemon")) <= before
+    with pytest.warns(feedline.FeedlineWarning, match=f"{words}, and was started again") as caught:
+        assert disturbed(stream, {5: getattr(daemon, fault)}) == undisturbed
+    assert set(running("feedline._daemon")) <= before and len(caught) == 1
+
+
+@pytest.mark.slow
+def test_so_is_one_that_hangs(pets, undisturbed, disturbed, in_children, tmp_path):
+    in_children(f"""
+        import os, sys, time
+        if "feedline._daemon" in sys.orig_argv and not os.path.exists({str(tmp_path / "hang")!r}):
+            from feedline.loader.server import Server
+            real = Server._serve
+            Server._serve = lambda self: time.sleep(1000) if os.path.exists({str(tmp_path / "hang")!r}) else real(self)
+    """)
+    stream = feedline.load(pets.folder, batch_size=4, workers=1, prefetch=2)
+    with pytest.warns(feedline.FeedlineWarning, match="no longer answered, and was started again") as caught:
+        assert disturbed(stream, {5: (tmp_path / "hang").touch}) == undisturbed
+    assert len(caught) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*started again")
@@ -165,3 +181,40 @@ def test_absurd_memory_that_only_decoding_reveals_is_refused_before_it_is_alloca
         pytest.raises(feedline.OptionError, match="Lower batch_size, size or prefetch"),
     ):
         stream.peek()
+
+
+@pytest.fixture(scope="module")
+def long_episode(pets):
+    return {"image": pets.paths * 400, "episode": [0] * 20_000}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"batch_size": 8192, "stack": 1024}, "stack=1024.*8,388,608 frames.*without size"),
+        ({"batch_size": 16_384, "stack": 1024, "size": (1, 1)}, "stack=1024.*16,777,216 frames"),
+        ({"batch_size": 1024, "stack": 1024, "size": (224, 224)}, "Lower stack=1024, batch_size"),
+        ({"batch_size": 8192, "transitions": True, "n_step": 10_000}, "n_step=10000.*81,920,000 rewards"),
+    ],
+)
+def test_batches_that_span_absurdly_many_steps_are_refused_at_the_call(long_episode, options, words):
+    with pytest.raises(feedline.OptionError, match=words):
+        feedline.load(long_episode, workers=1, **options)
+
+
+def test_a_stack_that_cannot_fit_is_refused_after_one_frame(tmp_path):
+    """The frames after the first of each stack do not exist, which would be a `DataError`."""
+    path = pictures.write(tmp_path / "large.jpg", pictures.picture(0, 1500, 2000))
+    table = {"image": [path, *(tmp_path / f"{step}.jpg" for step in range(1, 1024))], "episode": [0] * 1024}
+    with (
+        feedline.load(table, workers=1, threads=1, batch_size=1000, stack=1024) as stream,
+        pytest.raises(feedline.OptionError, match="Lower stack=1024, batch_size"),
+    ):
+        stream.peek()
+
+
+def test_a_spec_over_a_mebibyte_is_refused_at_the_call(served, pets):
+    options = {"batch_size": 4, "augment": [feedline.HorizontalFlip(remap={"label": list(range(200_000))})]}
+    for opened in (lambda: served.connect(**options), lambda: feedline.load(pets.folder, **options)):
+        with pytest.raises(feedline.OptionError, match=r"limit is 1 MiB\. Most of that is augment"):
+            opened()
