@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := $(sort $(shell find api client core imaging loader rl sources worker -name '*.py'))
+SOURCES := $(sort $(shell find src client loader worker -name '*.py'))
 
-KERNELS := kernels jitter weaving wobbling baseline.scan
+KERNELS := kernels.render kernels.color_jitter kernels.frame_stack kernels.warp jpeg.scan
 
 .PHONY: demo test lint install install-test install-lint benchmark clean
 

@@ -19,9 +19,10 @@ from benchmarks.service import command
 from benchmarks.service.daemon import Daemon
 from benchmarks.service.findings import Finding
 from feedline import Spec
-from feedline.core import messages as m
-from feedline.core import sockets, versions, wire
 from feedline.core.diagnosis import TRAINER_STAGES, WORKER_STAGES
+from feedline.protocol import messages as m
+from feedline.protocol import sockets, wire
+from feedline.worker import versions
 
 HOSTS, WORKERS, TRAINERS, ROWS, BATCH = 10, 100, 64, 1_000_000, 64
 SECONDS_A_BATCH, HOST_MEMORY = 0.02, 64 << 30

@@ -1,1 +1,1 @@
-"""Private. The trainer's side: the stream, its cursor and its connection."""
+"""The trainer's side: the stream, its cursor, prefetching and the transport. It imports neither loader nor worker."""

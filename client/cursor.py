@@ -6,7 +6,7 @@ from typing import Any
 from feedline.client.plan import Plan
 from feedline.core import checks, stored
 from feedline.core.errors import FeedlineWarning, OptionError
-from feedline.core.fingerprint import Fingerprint
+from feedline.storage.fingerprint import Fingerprint
 
 FORMAT_VERSION = 1
 _epoch_number = checks.whole(0, 2**62)

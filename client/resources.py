@@ -5,11 +5,11 @@ import threading
 
 import zmq
 
-from feedline.client.link import Daemon, Link
-from feedline.client.pickup import Pickup
-from feedline.core import sockets
-from feedline.core.keys import Key, Pair
+from feedline.client.session import Daemon, Link
+from feedline.client.transport import Pickup
 from feedline.core.spec import Spec
+from feedline.protocol import sockets
+from feedline.protocol.keys import Key, Pair
 
 
 class Resources:

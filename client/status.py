@@ -5,11 +5,11 @@ from typing import Any
 
 import zmq
 
-from feedline.client.link import NUDGE_SECONDS, no_daemon, reply_from
-from feedline.core import handshake, sockets
+from feedline.client.session import NUDGE_SECONDS, no_daemon, reply_from
 from feedline.core.errors import ServiceError
-from feedline.core.keys import Key
-from feedline.core.messages import AskStatus, Status
+from feedline.protocol import handshake, sockets
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import AskStatus, Status
 
 
 def fetch_status(address: str, seconds: float = 3.0, key: Key | None = None) -> dict[str, Any]:

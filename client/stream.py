@@ -7,12 +7,12 @@ from typing import Any, NoReturn, Self
 
 from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
-from feedline.client.feed import Feed
 from feedline.client.plan import Plan
+from feedline.client.prefetcher import Feed
 from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
-from feedline.core.fingerprint import Fingerprint
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
+from feedline.storage.fingerprint import Fingerprint
 
 
 class Stream:

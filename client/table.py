@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feedline.client.link import NUDGE_SECONDS, reply_from
-from feedline.core import packing, sockets
+from feedline.client.session import NUDGE_SECONDS, reply_from
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, ServiceError, shown
-from feedline.core.fingerprint import Fingerprint
-from feedline.core.keys import Key
-from feedline.core.messages import AskTable, Opened, TablePart
+from feedline.protocol import packing, sockets
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import AskTable, Opened, TablePart
+from feedline.storage.fingerprint import Fingerprint
 
 
 def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:

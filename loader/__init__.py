@@ -1,1 +1,1 @@
-"""Private. The daemon: sample order, the scheduler and the socket loop around it."""
+"""The daemon, which decides who makes which batch. It imports neither client nor worker."""

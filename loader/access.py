@@ -4,9 +4,9 @@ import logging
 import os
 from pathlib import Path
 
-from feedline.core import keys
-from feedline.core import messages as m
 from feedline.core.errors import OptionError, ServiceError, shown
+from feedline.protocol import keys
+from feedline.protocol import messages as m
 
 _log = logging.getLogger("feedline")
 _MAY_SEND: dict[str, set[type]] = {

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from feedline.core import packing
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
-from feedline.core.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.core.spec import MAX_BATCH_SIZE, Spec
 from feedline.loader.budget import Budget
-from feedline.loader.datasets import Dataset, Portion
-from feedline.loader.selection import checked_rows
+from feedline.pipeline.datasets import Dataset, Portion
+from feedline.protocol import packing
+from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
+from feedline.sampling.selection import checked_rows
 
 _MEMORY_PER_ROW = 128  # So that the rows, and what is made from them, stay under a quarter of the memory.
 

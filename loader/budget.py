@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from feedline.core import machine
 from feedline.core.errors import NoRoom, shown_bytes
+from feedline.system import machine
 
 
 class Budget:

@@ -1,10 +1,10 @@
 """How many batches a stream may ask for ahead, and how many it may hold."""
 
-from feedline.core import fields
-from feedline.core.messages import HELD_BATCHES
 from feedline.core.spec import MAX_PREFETCH, known_sample_bytes, memory_remedy
 from feedline.loader.budget import Budget
-from feedline.loader.datasets import Portion
+from feedline.pipeline.datasets import Portion
+from feedline.protocol import batch_layout
+from feedline.protocol.messages import HELD_BATCHES
 
 LIGHT_TASKS_PER_WORKER = 8
 _FOR_AN_UNKNOWN_SIZE = 6
@@ -15,7 +15,7 @@ class Credit:
         self._peer, self._portion, self._budget = peer, portion, budget
         self.ahead = self.holdable = self._most_ahead = self._most_holdable = 0
         self.batch_bytes = min(portion.spec.batch_size, portion.selection.samples) * known_sample_bytes(portion.spec)
-        self._fields: list[fields.Field] | None = None
+        self._fields: list[batch_layout.Field] | None = None
         self._granted_for: tuple[int, int] | None = None
 
     @property
@@ -23,9 +23,9 @@ class Credit:
         """That the client may have at once. It may not yet have heard that its credit has shrunk."""
         return self._most_ahead + self._most_holdable + 2
 
-    def measure(self, batch: list[fields.Field]) -> None:
+    def measure(self, batch: list[batch_layout.Field]) -> None:
         if batch != self._fields:
-            self.batch_bytes, self._fields = max(self.batch_bytes, fields.extent(batch)), batch
+            self.batch_bytes, self._fields = max(self.batch_bytes, batch_layout.extent(batch)), batch
 
     def grant(self, workers: int, is_light: bool) -> None:
         """As many batches as the workers take at once, and some for those that finish early.

@@ -4,11 +4,12 @@ import itertools
 import logging
 
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
-from feedline.core.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Ready, Spoiled
+from feedline.loader.fair_queue import Turns
+from feedline.loader.members import Host
 from feedline.loader.placement import Placement
-from feedline.loader.roster import Host, Roster, Worker
-from feedline.loader.sessions import Session, Task
-from feedline.loader.turns import Turns
+from feedline.loader.registry import Roster
+from feedline.loader.sessions import Session, Task, Worker
+from feedline.protocol.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Ready, Spoiled
 
 Outbox = list[tuple[bytes, object]]
 _log = logging.getLogger("feedline")

@@ -4,7 +4,13 @@ import logging
 from collections.abc import Callable
 
 from feedline.core.errors import ServiceError, shown
-from feedline.core.messages import (
+from feedline.loader.budget import Budget
+from feedline.loader.dispatch import Dispatcher, Outbox
+from feedline.loader.host_check import Vetting
+from feedline.loader.members import Host
+from feedline.loader.sessions import Worker
+from feedline.loader.stalls import Stalls
+from feedline.protocol.messages import (
     OWN_HOST,
     Broke,
     CacheSize,
@@ -21,11 +27,6 @@ from feedline.core.messages import (
     Spoiled,
     Unknown,
 )
-from feedline.loader.budget import Budget
-from feedline.loader.dispatch import Dispatcher, Outbox
-from feedline.loader.roster import Host, Worker
-from feedline.loader.stalls import Stalls
-from feedline.loader.vetting import Vetting
 
 _log = logging.getLogger("feedline")
 # A supervisor's report says which sample was in hand, so it is worth a short wait.

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterable
 
 from feedline.core.diagnosis import TRANSFORM
-from feedline.core.messages import Done
-from feedline.loader.roster import Roster, Worker
-from feedline.loader.sessions import Session, Task
+from feedline.loader.registry import Roster
+from feedline.loader.sessions import Session, Task, Worker
+from feedline.protocol.messages import Done
 
 _SLOW_SECONDS = 1.0
 _OCCUPIED_SECONDS = 1.5  # Until just after the next pulse, which renews it.

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from feedline.core.messages import Behind, Done
 from feedline.loader.credit import LIGHT_TASKS_PER_WORKER
 from feedline.loader.isolation import Isolation
-from feedline.loader.roster import Host, Roster, Worker
-from feedline.loader.sessions import Session, Task
+from feedline.loader.members import Host
+from feedline.loader.registry import Roster
+from feedline.loader.sessions import Session, Task, Worker
+from feedline.protocol.messages import Behind, Done
 
 # One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
 # Light tasks take less time than a round trip, so more of them wait.
@@ -71,7 +72,7 @@ class Placement:
 
     def give(self, task: Task, worker: Worker, now: float) -> None:
         task.weight = 0 if task.session in self.heavy else _LIGHT if task.session.is_light else _ORDINARY
-        task.since, task.longest_step = now, 0
+        task.worker, task.since, task.longest_step = worker, now, 0
         worker.take(task)
         task.session.links.used(worker.host, now)
         if len(self._roster.hosts) > 1:  # Idle workers take turns, which spreads the buffers over the hosts.

@@ -8,7 +8,15 @@ from collections.abc import Collection, Mapping
 from feedline.core.catalog import Catalog
 from feedline.core.diagnosis import WORKER_STAGES
 from feedline.core.errors import FeedlineError, NoRoom, ServiceError, shown
-from feedline.core.messages import (
+from feedline.loader import status
+from feedline.loader.admission import Admission
+from feedline.loader.budget import Budget
+from feedline.loader.dispatch import Dispatcher, Outbox
+from feedline.loader.host_check import Versions, Vetting
+from feedline.loader.hosts import Hosts
+from feedline.loader.sessions import Session, Task, Worker
+from feedline.loader.stalls import Stalls
+from feedline.protocol.messages import (
     AskRows,
     AskStatus,
     AskTable,
@@ -27,15 +35,6 @@ from feedline.core.messages import (
     Waiting,
     Want,
 )
-from feedline.loader import status
-from feedline.loader.admission import Admission
-from feedline.loader.budget import Budget
-from feedline.loader.dispatch import Dispatcher, Outbox
-from feedline.loader.hosts import Hosts
-from feedline.loader.roster import Worker
-from feedline.loader.sessions import Session, Task
-from feedline.loader.stalls import Stalls
-from feedline.loader.vetting import Versions, Vetting
 
 _log = logging.getLogger("feedline")
 IDLE_SECONDS = 120.0

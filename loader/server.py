@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import zmq
 
-from feedline.core import sockets, wire
 from feedline.core.errors import ServiceError
-from feedline.core.messages import Done, Opened, Status, TablePart, Want
 from feedline.loader.access import Access
 from feedline.loader.dispatch import Outbox
 from feedline.loader.scheduler import Scheduler
+from feedline.protocol import sockets, wire
+from feedline.protocol.messages import Done, Opened, Status, TablePart, Want
 
 _log = logging.getLogger("feedline")
 _TICK_SECONDS, _GLANCE_SECONDS = 1.0, 0.02

@@ -1,23 +1,21 @@
 """What the loader remembers of a client and its requests. The client can rebuild all of it by asking again."""
 
 import collections
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from feedline.core.diagnosis import Ledger
 from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.messages import Assign, Done, Open, Values
 from feedline.core.spec import errors_allowed
 from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
-from feedline.loader.datasets import Dataset, Portion
-from feedline.loader.drafts import Drafts, draft_of
 from feedline.loader.links import Links
+from feedline.loader.members import Host, WorkerOf
+from feedline.pipeline.batch_plan import Drafts, draft_of
+from feedline.pipeline.datasets import Dataset, Portion
+from feedline.protocol.messages import Assign, Done, Open, Values
 
-if TYPE_CHECKING:
-    from feedline.loader.roster import Host, Worker
-
+Worker = WorkerOf["Task"]
 FIRST_PATIENCE = 8
 _LIGHT_BYTES = 16 << 20
 _NO_ROWS = np.empty(0, np.int64)

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from feedline.core import urls
-from feedline.core.messages import OWN_HOST, Activity, Pulse
 from feedline.loader.dispatch import Dispatcher
-from feedline.loader.roster import Worker
-from feedline.loader.sessions import Session
+from feedline.loader.sessions import Session, Worker
+from feedline.protocol.messages import OWN_HOST, Activity, Pulse
 
 _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 _SECONDS_FOR_A_FIRST_CALL = 2

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.core.diagnosis import WORKER_STAGES
-from feedline.core.messages import ADDRESS, OWN_HOST
-from feedline.loader.datasets import Dataset
-from feedline.loader.roster import Roster
+from feedline.loader.registry import Roster
 from feedline.loader.sessions import Session
+from feedline.pipeline.datasets import Dataset
+from feedline.protocol.messages import ADDRESS, OWN_HOST
 
 
 def report(

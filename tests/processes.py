@@ -14,7 +14,7 @@ import pytest
 
 import feedline
 from feedline.client.status import fetch_status
-from feedline.core.keys import given
+from feedline.protocol.keys import given
 
 COMMAND = [sys.executable, "-P", "-m", "feedline"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and memfd")

@@ -1,8 +1,10 @@
 """The rules that hold the folders, the public names and the docs together."""
 
 import ast
+import collections
 import dataclasses
 import doctest
+import graphlib
 import importlib
 import re
 import sys
@@ -11,22 +13,26 @@ from pathlib import Path
 import pytest
 
 import feedline
-from feedline._cli import main
+from feedline.cli import main
+from tests.processes import output_of, python
 
 ROOT = Path(__file__).parents[1]
-MAY_IMPORT = {
-    "core": set(),
-    "imaging": {"core"},
-    "sources": {"core"},
-    "client": {"core"},
-    "loader": {"core", "sources"},
-    "rl": {"core", "sources", "imaging"},
-    "worker": {"core", "imaging"},
-}
+PROCESSES = ("client", "loader", "worker")
+LAYERS = [
+    ("cli", "compat", "rl", "service"),
+    PROCESSES,
+    *((name,) for name in ("pipeline", "sampling", "formats", "transforms", "imaging", "storage", "protocol", "core")),
+    ("system",),
+]
+PACKAGES = [name for layer in LAYERS for name in layer]
 
 
-def imports(folder):
-    files = list((ROOT / folder).rglob("*.py"))
+def folder_of(package):
+    return ROOT / package if package in PROCESSES else ROOT / "src/feedline" / package
+
+
+def imports(package):
+    files = list(folder_of(package).rglob("*.py"))
     assert files
     for file in files:
         for node in ast.walk(ast.parse(file.read_text())):
@@ -37,20 +43,46 @@ def imports(folder):
                 yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_a_folder_imports_only_what_it_may(folder):
-    for file, name in imports(folder):
+def test_every_package_has_a_layer_and_says_what_it_is_for():
+    assert {file.parent.name for file in ROOT.glob("src/feedline/*/__init__.py")} | {*PROCESSES} == {*PACKAGES}
+    for file in (file for package in PACKAGES for file in folder_of(package).rglob("__init__.py")):
+        assert len((ast.get_docstring(ast.parse(file.read_text())) or "").split()) >= 3, file
+
+
+@pytest.mark.parametrize("package", PACKAGES[len(LAYERS[0]) :])
+def test_imports_point_only_downwards_and_the_processes_never_import_one_another(package):
+    depth = next(at for at, layer in enumerate(LAYERS) if package in layer)
+    allowed = {package, *(name for layer in LAYERS[depth + 1 :] for name in layer)}
+    for file, name in imports(package):
         top, _, rest = name.partition(".")
-        if top == "feedline":
-            assert rest.partition(".")[0] in {folder, *MAY_IMPORT[folder]}, f"{file} imports {name}"
+        assert top != "feedline" or rest.partition(".")[0] in allowed, f"{file} imports {name}"
 
 
-@pytest.mark.parametrize("folder", [*MAY_IMPORT, "api"])
-def test_our_own_modules_are_imported_through_the_package_and_nothing_is_pickled(folder):
+def test_no_modules_of_the_loader_import_each_other_in_a_circle():
+    graph = collections.defaultdict(set)
+    for file, name in imports("loader"):
+        graph[file.stem] |= set(re.findall(r"^feedline\.loader\.(\w+)", name))
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 10
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_our_own_modules_are_imported_through_the_package_and_nothing_is_pickled(package):
     names = {
-        name.partition(".")[0] for file, name in imports(folder) if (file.name, name) != ("unpickling.py", "pickle")
+        name.partition(".")[0] for file, name in imports(package) if (file.name, name) != ("unpickling.py", "pickle")
     }
-    assert not names & {*MAY_IMPORT, "api", "pickle"}
+    assert not names & {*PACKAGES, "src", "pickle"}
+
+
+def test_hosts_compare_all_the_code_that_a_worker_imports():
+    code = """
+        import json, sys, feedline, feedline.worker.process, feedline.pipeline.remote_frames
+        from feedline.worker import versions
+        feedline.RandomAffine, feedline.ColorJitter, feedline.CenterCrop
+        files = {module.__file__ for name, module in sys.modules.items() if name.partition(".")[0] == "feedline"}
+        print(json.dumps([len(files), sorted(files - set(map(str, versions._workers_files())))]))
+    """
+    imported, left_out = output_of(python(code))
+    assert imported > 50 and left_out == []
 
 
 def test_imaging_has_no_files_sockets_or_threads():
@@ -69,7 +101,7 @@ def test_every_public_name_exists_and_is_in_the_reference():
 
 def test_every_message_is_on_the_protocol_page():
     page = (ROOT / "docs/architecture.md").read_text()
-    messages = re.findall(r"@message\nclass (\w+)", (ROOT / "core/messages.py").read_text())
+    messages = re.findall(r"@message\nclass (\w+)", (ROOT / "src/feedline/protocol/messages.py").read_text())
     assert len(messages) > 10
     assert [name for name in messages if f"`{name}`" not in page] == []
 
@@ -83,7 +115,13 @@ def test_links_between_the_docs_lead_somewhere():
 
 @pytest.mark.parametrize(
     "name",
-    ["feedline.core.spec", "feedline.core.table", "feedline.rl._meanings", "feedline._inference", "feedline.compat"],
+    [
+        "feedline.core.spec",
+        "feedline.core.table",
+        "feedline.rl._meanings",
+        "feedline.service.inference",
+        "feedline.compat",
+    ],
 )
 def test_docstring_examples(name):
     importlib.import_module(name)

@@ -1,1 +1,1 @@
-"""Private. The processes that make batches, and the supervisor that keeps them running."""
+"""The processes that make batches, with their slots, cache and supervisor. It imports neither client nor loader."""

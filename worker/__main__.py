@@ -7,12 +7,12 @@ import os
 import sys
 import traceback
 
-from feedline.core import children, compile_notice
 from feedline.core.errors import ServiceError
 from feedline.imaging import opencv
-from feedline.worker.board import Board
+from feedline.system import children, compile_notice
+from feedline.worker.heartbeat import Board
 
-_KERNELS = ("feedline.imaging.kernels", "feedline.imaging.baseline.scan")
+_KERNELS = ("feedline.imaging.kernels.render", "feedline.imaging.jpeg.scan")
 
 
 def main() -> None:

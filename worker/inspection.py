@@ -14,11 +14,11 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
-from feedline.core import children
 from feedline.core.errors import BadSample, DataError, Unavailable
 from feedline.core.files import Files, Locator
 from feedline.imaging.decoding import Decoder
-from feedline.worker.reading import read
+from feedline.storage.reading import read
+from feedline.system import children
 
 _FILES_PER_CHUNK = 64
 _TIMEOUTS = (TimeoutError, multiprocessing.TimeoutError)
@@ -88,7 +88,7 @@ def _prepare_process() -> None:
 def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple[bytes, int | None]]:
     if not any(file.is_remote for file in files):
         return lambda _, file: read(file)
-    from feedline.worker.lookahead import Lookahead, Need
+    from feedline.storage.lookahead import Lookahead, Need
 
     return Lookahead(map(Need, rows, files), {}).read
 

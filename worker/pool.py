@@ -8,8 +8,9 @@ import threading
 import time
 
 from feedline.imaging.decoding import Decoder
-from feedline.worker.board import Board, ThreadStatus
-from feedline.worker.job import Job
+from feedline.pipeline.job import Job
+from feedline.worker.heartbeat import Board, ThreadStatus
+from feedline.worker.slots import Slot
 
 _FIRST_TURN, _LATER_TURNS = 0.25, 0.01
 # A thread lets go of the GIL several times for each sample, and beside a transform in pure Python it waits this long to
@@ -25,29 +26,29 @@ class Pool:
 
     def __init__(self, threads: int, board: Board, runs_transforms: bool) -> None:
         self.threads, self._board = threads, board
-        self._waiting: collections.deque[Job] = collections.deque()
-        self._shares_out: dict[Job, int] = {}
-        self._shares = [queue.SimpleQueue[Job]() for _ in range(1 + runs_transforms)]
+        self._waiting: collections.deque[Job[Slot]] = collections.deque()
+        self._shares_out: dict[Job[Slot], int] = {}
+        self._shares = [queue.SimpleQueue[Job[Slot]]() for _ in range(1 + runs_transforms)]
         """Of the jobs without a transform, and of those with one."""
-        self._shares_back: collections.deque[Job] = collections.deque()
-        self._copies: list[Job] = []
+        self._shares_back: collections.deque[Job[Slot]] = collections.deque()
+        self._copies: list[Job[Slot]] = []
         self._decoder, self._status = Decoder(), board.status_of(0)
         self._usual_gil_seconds = sys.getswitchinterval()
         self._is_contested = False
-        self._long: set[Job] = set()
+        self._long: set[Job[Slot]] = set()
         self.fd, self._wake = os.pipe()
         """Readable when `finished` may have something."""
         for thread in range(threads * len(self._shares)):
             threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: Job[Slot]) -> None:
         """Call `finished` soon after."""
         if self.threads == 1 and job.is_a_copy and not self._shares_out:
             self._copies.append(job)
         else:
             self._waiting.append(job)
 
-    def finished(self, is_woken: bool) -> list[Job]:
+    def finished(self, is_woken: bool) -> list[Job[Slot]]:
         """The jobs that no thread will touch again.
 
         Mere copies are made here and now, in a row. Handing each to the only thread would cost more than it takes.
@@ -92,7 +93,7 @@ class Pool:
             # No name holds the job between turns, so no idle thread keeps a slot.
             self._take_a_turn(shares, status, decoder)
 
-    def _take_a_turn(self, shares: queue.SimpleQueue[Job], status: ThreadStatus, decoder: Decoder) -> None:
+    def _take_a_turn(self, shares: queue.SimpleQueue[Job[Slot]], status: ThreadStatus, decoder: Decoder) -> None:
         job = shares.get()
         if self._do_share(job, status, decoder, may_yield=True):
             self._shares_back.append(job)
@@ -100,7 +101,7 @@ class Pool:
         else:
             shares.put(job)
 
-    def _do_share(self, job: Job, status: ThreadStatus, decoder: Decoder, may_yield: bool = False) -> bool:
+    def _do_share(self, job: Job[Slot], status: ThreadStatus, decoder: Decoder, may_yield: bool = False) -> bool:
         """False if it has given way to another stream's job, so that a huge batch holds up nobody else."""
         assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)

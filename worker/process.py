@@ -8,19 +8,23 @@ from typing import Any
 
 import zmq
 
-from feedline.core import shm, sockets, transforms, versions, wire
 from feedline.core.errors import ServiceError
-from feedline.core.keys import Key
-from feedline.core.messages import OWN_HOST, Assign, Broke, Drop, Forget, Hello, Ping, Refused, Unknown
 from feedline.core.spec import Spec
-from feedline.worker import reading
-from feedline.worker.board import Board
-from feedline.worker.cache.shelf import Shelves
-from feedline.worker.job import Job
-from feedline.worker.order import Order
-from feedline.worker.outlet import Outlet, offering
+from feedline.pipeline.job import Job
+from feedline.pipeline.seeding import Seeded
+from feedline.protocol import sockets, wire
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import OWN_HOST, Assign, Broke, Drop, Forget, Hello, Ping, Refused, Unknown
+from feedline.storage import reading
+from feedline.system import shm
+from feedline.transforms import user_function
+from feedline.worker import versions
+from feedline.worker.batch_server import Outlet, offering
+from feedline.worker.cache.segment import Shelves
+from feedline.worker.heartbeat import Board
 from feedline.worker.pool import Pool
-from feedline.worker.seeding import Seeded
+from feedline.worker.slots import Slot
+from feedline.worker.stream_state import StreamState
 
 _SESSIONS_IN_AN_ERA = 1 << 44
 
@@ -29,7 +33,7 @@ def work(settings: Mapping[str, Any], board: Board) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings["threads"], settings["host"] != OWN_HOST
     shelves = None if settings["keeper"] is None else Shelves(settings["keeper"], settings["number"])
-    functions = {} if settings["transforms"] is None else transforms.unpacked(settings["transforms"])
+    functions = {} if settings["transforms"] is None else user_function.unpacked(settings["transforms"])
     key = None if settings["key"] is None else Key.from_list(json.loads(shm.content(settings["key"])))
     reading.accept_copies(settings["vetted"])
     if changed := sorted(settings["sources"].items() - versions.of_sources(settings["transforms"]).items()):
@@ -85,9 +89,9 @@ class _Tasks:
         self._functions, self._is_remote = functions, is_remote
         self._first_session = era * _SESSIONS_IN_AN_ERA
         """The cache goes by the order of sessions, and outlasts a daemon, whose successor counts from 1 again."""
-        self._orders: dict[int, Order] = {}
-        self._running: dict[int, Job] = {}
-        self.reported: dict[int, Job] = {}
+        self._streams: dict[int, StreamState] = {}
+        self._running: dict[int, Job[Slot]] = {}
+        self.reported: dict[int, Job[Slot]] = {}
         self.dismissed = False
 
     def obey(self, message: object) -> None:
@@ -95,15 +99,15 @@ class _Tasks:
             case Assign(task):
                 self._drop(message.dropped)
                 message.session += self._first_session
-                order = self._order_for(message)
-                self._running[task] = job = Job(message, order, self._pool.threads, self.reported.pop(task, None))
+                stream, first_try = self._stream_of(message), self.reported.pop(task, None)
+                self._running[task] = job = stream.job_for(message, self._pool.threads, first_try)
                 self._pool.submit(job)
             case Drop(tasks):
                 self._drop(tasks)
             case Forget(session):
                 # The trainer may still hold some of these slots. They are closed, so they are never written again.
                 session += self._first_session
-                self._orders.pop(session, None)
+                self._streams.pop(session, None)
                 self._outlet.clients.pop(session, None)
                 for jobs in (self._running, self.reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
@@ -112,45 +116,42 @@ class _Tasks:
             case Unknown() | Refused():
                 self.dismissed = True
 
-    def _order_for(self, assign: Assign) -> Order:
-        if assign.session not in self._orders:
+    def _stream_of(self, assign: Assign) -> StreamState:
+        if assign.session not in self._streams:
             spec = Spec.from_json(assign.spec)
             transform = None if spec.transform is None else self._functions[str(spec.transform)]
-            self._orders[assign.session] = Order(spec, transform, assign.is_far)
+            self._streams[assign.session] = StreamState(spec, transform, assign.is_far, self._shelves)
             self._outlet.clients[assign.session] = assign.key
-        order = self._orders[assign.session]
-        if self._shelves:
-            order.open_shelves(self._shelves, assign)
-        return order
+        return self._streams[assign.session]
 
     def _drop(self, tasks: list[int]) -> None:
         for task in tasks:
             if running := self._running.pop(task, None):
                 running.cancelled = True
             elif reported := self.reported.pop(task, None):
-                _free(reported)
+                self._free(reported)
 
-    def report(self, finished: list[Job]) -> None:
+    def report(self, finished: list[Job[Slot]]) -> None:
         for job in finished:
             if job.cancelled:
-                _free(job)
+                self._free(job)
             else:
                 self._report(job)
 
-    def _report(self, job: Job) -> None:
+    def _report(self, job: Job[Slot]) -> None:
         del self._running[job.assign.task]
-        outcome = job.outcome(with_probes=self._is_remote)
+        outcome = job.failure(with_probes=self._is_remote) or self._streams[job.assign.session].done(job)
         if isinstance(outcome, Broke):
-            _free(job)
+            self._free(job)
         else:
             self.reported[job.assign.task] = job
         sockets.send(self._loader, outcome)
 
     def close_unused(self) -> None:
-        for order in self._orders.values():
-            order.slots.close_unused()
+        for stream in self._streams.values():
+            stream.slots.close_unused()
 
-
-def _free(job: Job) -> None:
-    if job.assembly.slot is not None:
-        job.assembly.slots.give_back(job.assembly.slot)
+    def _free(self, job: Job[Slot]) -> None:
+        """The slots of a stream that has ended are closed instead."""
+        if job.assembly.buffer is not None and (stream := self._streams.get(job.assign.session)):
+            stream.slots.give_back(job.assembly.buffer)

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Self
 
-from feedline.core import checks, machine
+from feedline.core import checks
+from feedline.system import machine
 from feedline.worker.cache.budget import cache_budget
 
 # Processes are faster than threads, which meet at the GIL several times a sample, but each takes its own memory.

@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import shm
+from feedline.system import shm
 
 _UNUSED_SECONDS = 10.0
 _SPARE_DESCRIPTORS = 64

@@ -86,7 +86,7 @@ def test_status_starts_without_the_imaging_libraries():
         [*COMMAND, "status", "--help"], env=os.environ | {"PYTHONVERBOSE": "1"}, capture_output=True, text=True
     )
     imported = set(re.findall(r"^import '([\w.]+)'", done.stderr, re.MULTILINE))
-    assert "feedline._cli.status" in imported and not imported & {"cv2", "numba", "feedline._cli.demo"}
+    assert "feedline.cli.status" in imported and not imported & {"cv2", "numba", "feedline.cli.demo"}
 
 
 @pytest.mark.slow

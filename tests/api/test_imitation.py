@@ -11,8 +11,8 @@ import pytest
 
 import feedline
 from feedline.compat import batch_generator, make_state
-from feedline.core.augment.imitation import Wobble
-from feedline.imaging.stacking import Stacker
+from feedline.compat._imitation_ops import Wobble
+from feedline.pipeline.stacking import Stacker
 from tests.episodes import frame, pickled, run
 from tests.pictures import distance, frozen, picture
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from feedline.core import machine
+from feedline.system import machine
 from tests.marks import slow
 from tests.processes import isolated, linux_only, output_of, python
 
@@ -110,6 +110,6 @@ def test_open_mpi(run_ranks, flags):
 
 @pytest.mark.slow
 def test_a_bound_rank_finds_its_launchers_cpus_through_a_script_between_them():
-    code = "from feedline.core import launchers; print(launchers._launcher_process('PMI_RANK'))"
+    code = "from feedline.system import launchers; print(launchers._launcher_process('PMI_RANK'))"
     through_a_script = ["sh", "-c", '"$@"; true', "sh", *python(code)]
     assert output_of(through_a_script, env=os.environ | {"PMI_RANK": "0"}) == os.getpid()

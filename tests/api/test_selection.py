@@ -8,7 +8,7 @@ import pytest
 
 import feedline
 from feedline.core.table import catalog_of
-from feedline.loader.selection import split_positions
+from feedline.sampling.selection import split_positions
 from tests import pictures
 from tests.pictures import frozen, rows
 from tests.processes import Daemon

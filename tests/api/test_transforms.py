@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline.worker.seeding import Seeded
+from feedline.pipeline.seeding import Seeded
 from tests.pictures import MEAN, STD, distance, frozen, opencv_rgb
 from tests.processes import cli, output_of
 

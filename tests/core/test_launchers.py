@@ -7,7 +7,7 @@ import types
 import pytest
 
 import feedline
-from feedline.core import launchers, machine
+from feedline.system import launchers, machine
 
 TORCHRUN = "RANK=9 WORLD_SIZE=16 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 TORCHELASTIC_RUN_ID=x MASTER_ADDR=node0"
 LIGHTNING = "WORLD_SIZE=4 LOCAL_RANK=2 NODE_RANK=0 MASTER_ADDR=127.0.0.1"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedline.core import messages, wire
+from feedline.protocol import messages, wire
 
 KINDS = [kind for kind in vars(messages).values() if dataclasses.is_dataclass(kind)]
 LEAVES = {

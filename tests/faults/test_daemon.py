@@ -11,8 +11,8 @@ import pytest
 import zmq
 
 import feedline
-from feedline.core import messages as m
-from feedline.core import wire
+from feedline.protocol import messages as m
+from feedline.protocol import wire
 from tests import pictures
 from tests.marks import slow
 from tests.pictures import frozen, rows

@@ -158,7 +158,7 @@ def test_closing_from_a_signal_handler_and_exiting_beside_a_prefetching_thread_a
 def test_a_signal_that_comes_during_a_destructor_is_neither_lost_nor_printed():
     code = """
         import ctypes, functools, operator, signal, time, zmq
-        from feedline.core.children import until_signalled
+        from feedline.system.children import until_signalled
 
         frames = [zmq.Frame(b"pixels", copy=True)]
         with until_signalled():

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from feedline.core import shm
+from feedline.system import shm
 from tests.marks import slow
 from tests.processes import isolated, linux_only, output_of, python
 

@@ -103,7 +103,7 @@ def test_a_first_call_that_hangs_loses_its_batch_to_another_worker_and_is_ended_
 
 @pytest.mark.slow
 def test_a_first_call_does_not_keep_a_long_timeout_once_its_stream_has_ended(serve_with, in_children, tmp_path):
-    in_children("from feedline.worker import child; child._ABANDONED_CHECKS = 2")
+    in_children("from feedline.worker.supervisor import child; child._ABANDONED_CHECKS = 2")
     daemon = serve_with("sleeps", workers=1)
     with concurrent.futures.ThreadPoolExecutor() as threads:
         with daemon.connect(batch_size=5, transform="sleeps", timeout=3600) as stream:

@@ -11,7 +11,7 @@ import pytest
 
 import feedline
 from feedline.imaging import decoding
-from feedline.imaging.baseline import decoder
+from feedline.imaging.jpeg import decoder
 from tests.marks import slow
 from tests.pictures import opencv_rgb, rows
 from tests.processes import cli, wait_until
@@ -21,7 +21,7 @@ BEFORE_THE_KERNEL = """
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if "feedline.worker" in sys.orig_argv:
         from feedline.imaging import decoding
-        from feedline.imaging.baseline import decoder
+        from feedline.imaging.jpeg import decoder
         decoding.is_faster_for = lambda *_: True  # Also on processors that would leave it to simplejpeg.
         real = decoder.decode_scan
         def decode_scan(file, *more):

@@ -10,17 +10,22 @@ import pytest
 
 import feedline
 from feedline import CenterCrop, ColorJitter, HorizontalFlip, RandomAffine, RandomResizedCrop, Spec
-from feedline.imaging.rendering import Renderer
+from feedline.pipeline.rendering import Renderer
+from feedline.transforms.draws import drawn
 from tests import pictures
 from tests.pictures import area, distance, frozen, noise, opencv_rgb, picture
 
 EVERYTHING = [RandomResizedCrop(), HorizontalFlip(), ColorJitter(0.4, 0.4, 0.4, 0.1), RandomAffine(10, (0.1, 0.1))]
 
 
+def draws_of(spec, count):
+    return drawn(spec.augment, spec.seed, 0, np.arange(count)).tolist()
+
+
 def augmented(image, *augment, count=1, **options):
     renderer = Renderer(Spec(batch_size=1, augment=augment, **options))
     results = [
-        renderer.augmented(renderer.crop(image, False, draws), draws) for draws in renderer.draws(0, np.arange(count))
+        renderer.augmented(renderer.crop(image, False, draws), draws) for draws in draws_of(renderer.spec, count)
     ]
     return results if count > 1 else results[0]
 
@@ -42,7 +47,7 @@ def model_crop(rng, rows, columns):
 @pytest.mark.parametrize("shape", [(375, 500), (500, 120), (10, 400), (1, 1)])
 def test_random_crops_are_distributed_as_torchvisions(shape):
     crop, rng, count = RandomResizedCrop(), random.Random(0), 8000
-    draws = Renderer(Spec(batch_size=1, size=(8, 8), augment=[crop])).draws(0, np.arange(count))
+    draws = draws_of(Spec(batch_size=1, size=(8, 8), augment=[crop]), count)
     ours = np.array([crop.window(*shape, (8, 8), each) for each in draws])
     theirs = np.array([model_crop(rng, *shape) for _ in range(count)])
     assert (ours[:, :2] >= 0).all() and (ours[:, 2:] >= 1).all() and (ours[:, :2] + ours[:, 2:] <= shape).all()
@@ -56,7 +61,7 @@ def test_random_crops_are_distributed_as_torchvisions(shape):
 def test_a_streamed_crop_is_its_window_resized_and_then_mirrored(served, pets):
     crop = RandomResizedCrop()
     with served.connect(batch_size=50, size=(15, 17), augment=[HorizontalFlip(), crop], normalize=None) as stream:
-        images, draws = by_row(stream), Renderer(stream.spec).draws(0, np.arange(50))
+        images, draws = by_row(stream), draws_of(stream.spec, 50)
     for row, (flip, *rest) in enumerate(draws):
         top, left, height, width = crop.window(24, 32, None, rest)
         expected = area(opencv_rgb(pets.paths[row])[top : top + height, left : left + width], 15, 17)

@@ -15,11 +15,11 @@ from PIL import Image
 
 import feedline
 from feedline.core.errors import BadSample
-from feedline.imaging.baseline import ycbcr
-from feedline.imaging.baseline.layout import layout
-from feedline.imaging.baseline.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
 from feedline.imaging.headers import jpeg_header
-from feedline.imaging.lanes import pointer
+from feedline.imaging.jpeg import ycbcr
+from feedline.imaging.jpeg.layout import layout
+from feedline.imaging.jpeg.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
+from feedline.imaging.simd.float32 import pointer
 from tests.marks import slow
 from tests.pictures import encoded, noise, opencv_rgb, picture
 

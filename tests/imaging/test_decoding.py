@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from feedline.core.errors import BadSample
-from feedline.imaging import libjpeg
 from feedline.imaging.decoding import Decoder
+from feedline.imaging.jpeg import libjpeg
 from tests.pictures import encoded, noise, opencv_rgb, picture
 
 SCENE = picture(1, 72, 88) // 2 + noise(1, 72, 88) // 4

@@ -73,7 +73,7 @@ def test_a_change_in_any_file_that_a_kernel_uses_compiles_it_again(package):
     assert output_of(RUN_TOY) == [9, 0]
     edit(package / "core/toy_constant.py", "1", "2")
     assert output_of(RUN_TOY) == [8, 0]
-    edit(package / "imaging/jitter.py", "import numba", "import numba  # The toy does not use this file.")
+    edit(package / "imaging/kernels/color_jitter.py", "import numba", "import numba  # The toy does not use this file.")
     assert output_of(RUN_TOY) == [8, 1]
     assert len(list(package.rglob("*.nb?"))) == 2, "outdated files were left"
 
@@ -99,7 +99,7 @@ def test_a_change_in_the_colour_conversion_reaches_the_pixels_and_a_terminal_is_
     """
     red, green, blue = pictures.opencv_rgb(path)[0, 0].tolist()
     assert output_of(python(code, path)) == [red, green, blue] != [blue, green, red]
-    edit(package / "imaging/baseline/ycbcr.py", "r, g, b)", "b, g, r)")
+    edit(package / "imaging/jpeg/ycbcr.py", "r, g, b)", "b, g, r)")
     assert output_of(python(code, path)) == [blue, green, red]
 
 

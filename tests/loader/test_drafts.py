@@ -12,8 +12,8 @@ from feedline import Spec
 from feedline.client.plan import Plan
 from feedline.core.files import located
 from feedline.core.table import catalog_of
-from feedline.loader.datasets import Dataset, Portion
-from feedline.loader.drafts import Drafts
+from feedline.pipeline.batch_plan import Drafts
+from feedline.pipeline.datasets import Dataset, Portion
 
 ROWS = 1003
 PATHS = [f"/data/{'é' * (1 + row // 300)}/{row}{'x' * (row % 7)}.jpg" for row in range(ROWS)]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedline.loader.order import shuffled_rows
+from feedline.sampling.shuffle import shuffled_rows
 
 seeds, epochs = st.integers(0, 2**64 - 1), st.integers(0, 2**62)
 

@@ -7,10 +7,10 @@ import itertools
 import pytest
 
 from feedline import Spec
-from feedline.core import messages as m
+from feedline.formats import index
 from feedline.loader.budget import Budget
 from feedline.loader.scheduler import MAX_SESSIONS_OF_A_KEY
-from feedline.sources import index
+from feedline.protocol import messages as m
 from tests.loader.stepping import SteppedScheduler
 
 SAMPLES, BATCH, GB = 400, 4, 10**9

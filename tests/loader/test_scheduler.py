@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedline import Spec
-from feedline.core import messages as m
+from feedline.formats import index
 from feedline.loader.budget import Budget
 from feedline.loader.scheduler import IDLE_SECONDS
-from feedline.sources import index
+from feedline.protocol import messages as m
 from tests.loader.stepping import SteppedScheduler
 
 SAMPLES, BATCH, CREDIT = 24, 3, 3
@@ -249,7 +249,7 @@ def test_a_fault_in_making_one_assignment_fails_only_that_batch(monkeypatch):
             raise MemoryError
         return np.arange(start, stop), np.arange(start, stop)
 
-    monkeypatch.setattr("feedline.loader.selection.Selection.at", at)
+    monkeypatch.setattr("feedline.sampling.selection.Selection.at", at)
     scheduler = SteppedScheduler(TABLES, "ipc://@none", 1, Budget(1 << 30, True))
     scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, ""), 0)
     for peer in (b"unlucky", b"other"):

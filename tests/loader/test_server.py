@@ -5,12 +5,12 @@ import time
 import pytest
 
 from feedline import Spec
-from feedline.core import messages as m
-from feedline.core import sockets, wire
+from feedline.formats import index
 from feedline.loader.budget import Budget
 from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import Server
-from feedline.sources import index
+from feedline.protocol import messages as m
+from feedline.protocol import sockets, wire
 
 OPEN = m.Open(1, None, Spec(batch_size=2).to_json())
 

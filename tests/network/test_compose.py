@@ -58,7 +58,9 @@ def test_the_image_can_be_built_from_what_is_not_ignored(tmp_path):
     command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "built", f"./source[{extras}]"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "does not provide" not in done.stderr, done.stderr
-    assert (tmp_path / "built/feedline/worker/ray/driver.py").exists() and (tmp_path / "built/bin/feedline").exists()
+    assert (tmp_path / "built/feedline/worker/supervisor/ray/driver.py").exists() and (
+        tmp_path / "built/bin/feedline"
+    ).exists()
 
 
 @pytest.mark.slow

@@ -13,10 +13,10 @@ import pytest
 import zmq
 
 import feedline
-from feedline.core import messages as m
-from feedline.core import sockets, wire
-from feedline.core.keys import Key, Pair, given
 from feedline.loader.access import Access
+from feedline.protocol import messages as m
+from feedline.protocol import sockets, wire
+from feedline.protocol.keys import Key, Pair, given
 from tests.network.tap import Tap, free_port
 from tests.pictures import frozen, rows
 from tests.processes import Daemon, cli, wait_until

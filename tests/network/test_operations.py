@@ -9,8 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import feedline
-from feedline.core import messages as m
-from feedline.core import sockets
+from feedline.protocol import messages as m
+from feedline.protocol import sockets
 from tests.network.tap import Tap
 from tests.pictures import rows
 from tests.processes import cli, wait_until

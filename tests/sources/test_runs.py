@@ -6,7 +6,7 @@ import pytest
 
 import feedline
 from feedline.core.table import catalog_of
-from feedline.worker.reading import read
+from feedline.storage.reading import read
 from tests.episodes import frame, pickled, reward, run
 from tests.pictures import opencv_rgb
 from tests.recordings import write_tar

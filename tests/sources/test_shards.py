@@ -9,7 +9,7 @@ import pytest
 
 import feedline
 from feedline.core.table import catalog_of
-from feedline.worker.reading import read
+from feedline.storage.reading import read
 from tests.pictures import encoded, opencv_rgb, picture
 from tests.processes import python
 from tests.recordings import write_tar

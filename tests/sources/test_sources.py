@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline.core.fingerprint import Fingerprint
-from feedline.sources import index, name_of
+from feedline.formats import index, name_of
+from feedline.storage.fingerprint import Fingerprint
 
 
 def touch(root, *names):

@@ -1,9 +1,9 @@
 """What must be the same of data at a URL and of its copy on a disk."""
 
 import feedline
-from feedline.core.fingerprint import Fingerprint
 from feedline.core.table import catalog_of
-from feedline.loader.selection import split_positions
+from feedline.sampling.selection import split_positions
+from feedline.storage.fingerprint import Fingerprint
 from tests.pictures import encoded, frozen, picture
 from tests.recordings import write_tar
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from feedline.core.storage.connections import Connections
-from feedline.core.storage.replies import Hiccup
+from feedline.storage.remote.connections import Connections
+from feedline.storage.remote.replies import Hiccup
 
 GOOD = b"HTTP/1.1 200 OK\r\nETag: x\r\ncontent-LENGTH: 6\r\n\r\nab\r\n\r\n"
 

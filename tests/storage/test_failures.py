@@ -6,7 +6,7 @@ import pytest
 
 import feedline
 from feedline.core.files import Locator
-from feedline.core.fingerprint import probes_of
+from feedline.storage.fingerprint import probes_of
 from tests.pictures import frozen, picture, rows, write, write_set
 from tests.processes import cli
 from tests.storage.comparing import epoch, facts, shard

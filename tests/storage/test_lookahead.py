@@ -7,8 +7,8 @@ import pytest
 
 import feedline
 from feedline.core.files import Locator
-from feedline.worker import lookahead
-from feedline.worker.lookahead import Lookahead, Need
+from feedline.storage import lookahead
+from feedline.storage.lookahead import Lookahead, Need
 from tests.pictures import frozen, rows, write_set
 from tests.processes import wait_until
 from tests.storage.comparing import epoch

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 import feedline
-from feedline import sources
+from feedline import formats
 from feedline.core.errors import shown
 from tests.pictures import picture, write, write_set
 from tests.processes import cli, output_of, python
@@ -96,7 +96,7 @@ def test_secrets_are_sent_and_never_shown(tmp_path, data):
         assert facts(urls) == facts(paths)
         assert facts(f"{root}/shards/{{0..1}}.tar{query}") == facts(data / "shards")
         (tmp_path / "urls.csv").write_text(f"path\n{urls[0]}\n{root}/gone.jpg{query}\n{urls[1]}-expired\n")
-        said = [cli("check", tmp_path / "urls.csv", "--json").stdout, sources.name_of(root), sources.name_of(urls[0])]
+        said = [cli("check", tmp_path / "urls.csv", "--json").stdout, formats.name_of(root), formats.name_of(urls[0])]
         assert [bad["index"] for bad in json.loads(said[0])["bad"]] == [1, 2]
         said.append(str(pytest.raises(feedline.DataError, epoch, [f"{root}/gone.jpg{query}"]).value))
         for source in (

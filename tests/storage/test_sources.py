@@ -9,7 +9,7 @@ import pytest
 
 import feedline
 from feedline.core.files import Locator
-from feedline.core.fingerprint import probes_of
+from feedline.storage.fingerprint import probes_of
 from tests.pictures import encoded, frozen, picture, write, write_set
 from tests.processes import cli
 from tests.recordings import write_tar, write_tub, write_udacity

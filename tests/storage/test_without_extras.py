@@ -9,7 +9,7 @@ NO_FSSPEC = "import sys; sys.modules.update(dict.fromkeys({names}))"
 
 
 def test_local_data_imports_nothing_of_storage_in_any_process(pets, in_children):
-    in_children(NO_FSSPEC.format(names=["fsspec", "aiohttp", "feedline.core.storage"]))
+    in_children(NO_FSSPEC.format(names=["fsspec", "aiohttp", "feedline.storage.remote"]))
     code = "import feedline, sys; print(len(list(feedline.load('file://' + sys.argv[1], batch_size=10, workers=1))))"
     assert output_of(python(code, pets.folder)) == 5
 

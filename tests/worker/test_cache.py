@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline.core import machine, shm
+from feedline.system import machine, shm
 from feedline.worker.cache.budget import cache_budget
 from tests import pictures
 from tests.pictures import frozen, opencv_rgb
@@ -260,7 +260,7 @@ def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in
 @pytest.mark.parametrize("is_refused", [False, True])
 def test_huge_pages_change_no_byte_and_keep_to_the_budget(serve, tmp_path, in_children, is_refused):
     if is_refused:
-        in_children("from feedline.core import shm; shm._MADV_COLLAPSE = -1")
+        in_children("from feedline.system import shm; shm._MADV_COLLAPSE = -1")
     paths = [pictures.write(tmp_path / "set" / f"{i:03}.png", pictures.picture(i)) for i in range(200)]
     settle(*paths)
     options, budget = {"size": (500, 499), "normalize": None, **ONE_AT_A_TIME}, 130_000_000

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import feedline
-from feedline.core import machine
+from feedline.system import machine
 from tests import pictures
 from tests.processes import linux_only, python, wait_until
 
@@ -53,7 +53,7 @@ def set_usage(tmp_path, in_children):
     group = "root/sys/fs/cgroup/memory"
     write_files(tmp_path, {"root/proc/self/cgroup": "0::/\n", f"{group}.high": GB, f"{group}.max": "max"})
     write_files(tmp_path, {f"root{BOOT_ID}": Path(BOOT_ID).read_text()})
-    in_children(f"from feedline.core import machine; machine._ROOT = machine.Path({str(tmp_path / 'root')!r})")
+    in_children(f"from feedline.system import machine; machine._ROOT = machine.Path({str(tmp_path / 'root')!r})")
     return lambda usage: write_files(tmp_path, {f"{group}.current": usage})
 
 

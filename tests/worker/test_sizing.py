@@ -3,7 +3,7 @@ import os
 import pytest
 
 import feedline
-from feedline.core import machine
+from feedline.system import machine
 from feedline.worker.sizing import pool_size
 from tests.processes import linux_only, running
 

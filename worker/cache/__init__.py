@@ -1,4 +1,4 @@
-"""Private. The host's cache of decoded pixels.
+"""The host's cache of decoded pixels.
 
 It has a shelf for each dataset and each way of preparing it. A shelf is some memfds: an index with one word for
 each row, and stripes of records that are written once and never moved. The supervisor's `keeper` owns the shelves

@@ -2,8 +2,9 @@
 
 import re
 
-from feedline.core import checks, machine
+from feedline.core import checks
 from feedline.core.errors import OptionError, shown_bytes
+from feedline.system import machine
 
 _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE | re.ASCII)
 

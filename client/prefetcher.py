@@ -1,0 +1,317 @@
+"""Batches for a sequence of ranges: asked for ahead within the credit, and handed over in order.
+
+Every fault has one answer here: ask for that range again.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from feedline.client.finishing import Finisher
+from feedline.client.pieces import Pieces
+from feedline.client.plan import Range
+from feedline.client.resources import Resources
+from feedline.client.session import NUDGE_SECONDS, Daemon, as_sent
+from feedline.client.slowdowns import Slowdowns
+from feedline.client.table import fetch_catalog
+from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
+from feedline.core.catalog import Catalog
+from feedline.core.errors import FeedlineError, ServiceError, error_named
+from feedline.core.spec import MAX_PREFETCH, Spec
+from feedline.protocol import addresses, batch_layout
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want
+from feedline.system import shm
+
+Batch = dict[str, NDArray[Any]]
+_Result = TypeVar("_Result")
+_SMALL_BYTES = 1 << 16
+_REMAKES = 3
+_LARGEST_LOT, _SECONDS_FOR_A_LOT = 8, 0.01
+
+
+@dataclasses.dataclass(eq=False)
+class _Request:
+    range: Range
+    number: int = 0
+    """0 while the loader has not been asked."""
+    ready: Ready | None = None
+    result: shm.Mapping | Pieces | Failed | None = None
+
+
+class Feed:
+    """Works only while the trainer waits in `head`: it has no thread, and sends no heartbeat."""
+
+    def __init__(
+        self,
+        address: str,
+        dataset: str | None,
+        spec: Spec,
+        seconds_to_appear: float,
+        daemon: Daemon | None = None,
+        key: Key | None = None,
+    ) -> None:
+        self.address, self.spec = address, spec
+        self.transport: str | None = None
+        self._resources = resources = Resources(address, key, dataset, spec, daemon)
+        self._link, self._poller, self._pickup = resources.link, resources.poller, resources.pickup
+        weakref.finalize(self, resources.close)
+        self._ranges: Iterator[Range] = iter(())
+        self._window: collections.deque[_Request] = collections.deque()
+        self._asked: dict[int, _Request] = {}
+        self._numbers = itertools.count(1)
+        self._finished: collections.deque[int] = collections.deque()
+        """Filled by finalizers, in whatever thread drops a batch."""
+        self._held: set[int] = set()
+        self._slowdowns = Slowdowns()
+        self._finisher = Finisher(spec)
+        self.timer = Timer()
+        try:
+            self.about = self._link.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
+        except BaseException:
+            self.close()
+            raise
+        self._credit, self.cache = self.about.credit, self.about.cache
+
+    @property
+    def is_usable(self) -> bool:
+        """False once it is closed, and in a forked child."""
+        return os.getpid() == self._resources.pid and not self._resources.closing
+
+    def turn(self) -> contextlib.AbstractContextManager[bool]:
+        """Threads take turns: `follow`, `head` and `take` belong inside this."""
+        if os.getpid() != self._resources.pid:
+            raise ServiceError("This stream was opened before the process forked. Open one in each process.")
+        return self._resources.lock
+
+    def follow(self, ranges: Iterator[Range]) -> None:
+        """Makes these the ranges to come. What is already under way for them is kept."""
+        under_way = {request.range: request for request in reversed(self._window)}
+        coming = list(itertools.islice(ranges, len(self._window)))
+        window = collections.deque(under_way.pop(part, _Request(part)) for part in coming)
+        for request in set(self._window) - set(window):
+            self._withdraw(request)
+        self._ranges, self._window = ranges, window
+
+    def change_rank(self, spec: Spec) -> None:
+        """`spec` differs only in its rank and world size. Call `follow` next."""
+        self.spec, self._link.spec_json = spec, as_sent(spec)
+        self._link.start_over()
+        self._forget_session()
+
+    def head(self) -> Ready:
+        """Waits until the next batch is here, and returns what the loader said of it."""
+        self.timer.lap(TRAINER)
+        request = self._guarded(self._wait)
+        if isinstance(failure := request.result, Failed):
+            self._withdraw(request)  # A caller who goes on gets a fresh try.
+            raise error_named(failure.kind, failure.text)
+        assert request.ready is not None
+        return request.ready
+
+    def take(self, peek: bool = False) -> Batch:
+        """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
+        return self._guarded(lambda: self._deliver(peek))
+
+    def catalog(self) -> Catalog:
+        with self.turn():
+            self._check_open()
+            return fetch_catalog(self.address, self._link.key, self.about, self.spec.timeout, self._link.revive)
+
+    def _guarded(self, action: Callable[[], _Result]) -> _Result:
+        resources = self._resources
+        self._check_open()
+        try:
+            resources.in_use = True
+            return action()
+        except BaseException:
+            # An interrupt can come between any two lines, so nothing in flight is trusted after one. Ending the
+            # session also keeps a stuck sample from costing more workers.
+            self._link.start_over()
+            self._forget_session()
+            raise
+        finally:
+            resources.in_use = False
+            if resources.closing:
+                self.close()
+
+    def _check_open(self) -> None:
+        if self._resources.closing:
+            if not threading.main_thread().is_alive() and threading.current_thread().daemon:
+                raise SystemExit  # The process is ending, and so does a prefetching thread, without a traceback.
+            raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
+
+    def _deliver(self, peek: bool) -> Batch:
+        request = self._window[0]
+        assert request.ready is not None
+        self._warn_if_slower(request.ready, is_frames=isinstance(request.result, Pieces))
+        batch = self._unpack(request, peek)
+        self.timer.lap(TRANSPORT)
+        if not peek:
+            self.timer.delivered(request.ready.seconds)
+            self._withdraw(self._window.popleft())
+            # Credit returns on delivery, so the next batch is made while this one is used. A trainer that takes
+            # batches in quick succession returns it in lots: every process then wakes once for several.
+            lot = 0 if self.spec.prefetch else min(self._credit // 4, _LARGEST_LOT)
+            if self._credit - len(self._window) >= lot or self.timer.seconds_unreported > _SECONDS_FOR_A_LOT:
+                self._ask()
+        return batch
+
+    def _unpack(self, request: _Request, peek: bool) -> Batch:
+        ready, result = request.ready, request.result
+        assert ready is not None and isinstance(result, shm.Mapping | Pieces)
+        self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
+        if isinstance(result, Pieces):
+            copied, normalized = self._finisher.copied, self._finisher.normalized
+            made = {
+                each[0]: (normalized if each[0] in ready.unscaled else copied)(result, each) for each in ready.fields
+            }
+        else:
+            root, copying, made = result.array(), peek or len(self._held) >= ready.holdable, {}
+            if not copying:
+                weakref.finalize(root, self._finished.append, request.number).atexit = False
+                self._held.add(request.number)
+                self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
+            for field in ready.fields:
+                # Trainers collect labels and the like, which must not keep the images alive.
+                is_small = field is not ready.fields[0] and batch_layout.size(field) < _SMALL_BYTES
+                made[field[0]] = (
+                    batch_layout.view(root, field).copy() if copying or is_small else batch_layout.view(root, field)
+                )
+        return dict(itertools.islice(made.items(), 1)) | batch_layout.arrays(ready.columns) | made
+
+    def close(self) -> None:
+        self._resources.close()
+        if self._link.socket.closed:
+            self._window.clear()
+            self._asked.clear()
+            self._finisher.buffers.clear()
+
+    def _wait(self) -> _Request:
+        started = now = time.monotonic()
+        waited, made = 0.0, list[Ready]()
+        while True:
+            self._check_open()
+            if self._pickup.is_fetching or not (self._window and isinstance(self._window[0].result, shm.Mapping)):
+                self._receive()
+            if self._window and self._window[0].result is not None:
+                return self._window[0]
+            before, now = now, time.monotonic()
+            # A long gap means that this process was suspended, which is not the daemon's fault.
+            waited += min(now - before, 4 * NUDGE_SECONDS)
+            # While it is on its way, only its own pixels count. Making it again and again gets nowhere either.
+            ready = self._window[0].ready if self._window else None
+            if ready and ready not in made:
+                made.append(ready)
+            blamed = ready or (made[-1] if len(made) > _REMAKES else None)
+            if (self._pickup.heard_from(blamed) if blamed else self._link.progress) >= before:
+                waited = 0.0
+            if waited > self.spec.timeout + NUDGE_SECONDS:
+                raise self._timed_out(blamed)
+            self._ask()
+            if not self._link.is_open or now - started >= NUDGE_SECONDS:
+                self._link.nudge(behind=self._pickup.behind())
+                self._pickup.ask_the_silent_again()
+            if not self._link.is_open:
+                self._forget_session()  # A dead daemon's memory must not wait for its restart.
+            self.timer.lap(TRANSPORT)
+            self._poller.poll(int(NUDGE_SECONDS * 1000))
+            self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
+
+    def _timed_out(self, made: Ready | None) -> ServiceError:
+        reason = self._link.holdup()
+        if made and self._link.is_answering:
+            address = self._pickup.address_of(made)
+            remedy = f"Check that {address} can be reached, or give it another with --advertise."
+            if self._pickup.is_local(made) and not addresses.is_local(self._link.address):
+                remedy = f"Only its own host can reach {address}. Start it with --bind 0.0.0.0."
+            reason = f"Worker {made.pid} does not hand over its pixels. {remedy}"
+        return ServiceError(
+            f"No progress for {self.spec.timeout:g} s from the daemon at {self._link.address}. {reason}"
+        )
+
+    def _ask(self) -> None:
+        """Tops the window up, and tells the loader what is wanted and what is done with."""
+        missing = max(0, min(self._credit, MAX_PREFETCH) - len(self._window))
+        self._window.extend(_Request(part) for part in itertools.islice(self._ranges, missing))
+        finished = [self._finished.popleft() for _ in range(len(self._finished))]
+        self._held.difference_update(finished)
+        if not self._link.is_open:
+            return
+        ranges = []
+        for request in self._window:
+            if not request.number:
+                request.number = next(self._numbers)
+                self._asked[request.number] = request
+                ranges.append((request.number, *request.range))
+        if ranges or finished:
+            self._link.send(Want(self._link.session, ranges, finished, self.timer.unreported(), self._pickup.behind()))
+
+    def _withdraw(self, request: _Request) -> None:
+        """Frees whatever the request holds. If it is still in the window, it is asked for again."""
+        if request.ready and request.result is None:
+            self._pickup.cancel(request.ready)
+        if self._asked.pop(request.number, None):
+            self._finished.append(request.number)
+        request.number, request.ready, request.result = 0, None, None
+
+    def _receive(self) -> None:
+        for message in self._link.messages():
+            if isinstance(message, Ready | Failed):
+                if (request := self._asked.get(message.request)) and request.ready is None:
+                    self._note(request, message)
+            elif isinstance(message, Gone):
+                self._pickup.forget(message.worker)
+                for request in self._window:
+                    if request.result is None and request.ready and request.ready.worker == message.worker:
+                        self._withdraw(request)
+            elif isinstance(message, Opened):
+                self._forget_session()
+                self._credit, window = message.credit, list(self._window)  # It may be less than the last session's.
+                if surplus := [request.range for request in window[self._credit :]]:
+                    self._window = collections.deque(window[: self._credit])
+                    self._ranges = itertools.chain(surplus, self._ranges)
+        for number, pixels in self._pickup.arrivals():
+            if number in self._asked:
+                if pixels is None:
+                    self._withdraw(self._asked[number])
+                else:
+                    self._asked[number].result = pixels
+
+    def _note(self, request: _Request, message: Ready | Failed) -> None:
+        if isinstance(message, Failed):
+            request.result = message
+            return
+        request.ready, self._credit, self.cache = message, max(1, message.credit), message.cache
+        if not batch_layout.extent(message.fields):  # All that a source with no images gives is in the message.
+            request.result = Pieces()
+            return
+        mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
+        if mapping is not None and mapping.size >= batch_layout.extent(message.fields):
+            request.result = mapping
+        else:
+            self._pickup.fetch(message)
+
+    def _forget_session(self) -> None:
+        """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
+        self._pickup.forget()
+        self._held.clear()
+        for request in self._window:
+            self._withdraw(request)
+
+    def _warn_if_slower(self, ready: Ready, is_frames: bool) -> None:
+        no_shared_memory, no_cache = ready.obstacles
+        if is_frames and self.spec.transport == "auto" and self._pickup.obstacle and self._pickup.is_local(ready):
+            no_shared_memory = no_shared_memory or self._pickup.obstacle
+        else:
+            no_shared_memory = ""
+        self._slowdowns.warn(no_shared_memory, no_cache)

@@ -1,0 +1,224 @@
+"""A session with the loader, opened again whenever the loader has forgotten it or been restarted."""
+
+import dataclasses
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+import zmq
+
+from feedline.core import subsets
+from feedline.core.errors import DataError, OptionError, ServiceError, error_named, shown, shown_bytes
+from feedline.core.spec import Spec
+from feedline.protocol import handshake, sockets, wire
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import (
+    ADDRESS,
+    PART_BYTES,
+    AskRows,
+    Behind,
+    Bye,
+    Open,
+    Opened,
+    Ping,
+    Poll,
+    Refused,
+    SomeRows,
+    Unknown,
+    Waiting,
+)
+from feedline.storage.fingerprint import Fingerprint
+from feedline.system import machine
+
+NUDGE_SECONDS = 0.25
+_REDIAL_SECONDS = 5.0
+_MOST_SPEC_BYTES = wire.MAX_REQUEST_BYTES - (20 << 10)  # The rest is for the other fields of `Open`.
+_PROCESS = secrets.token_hex(4)
+
+
+class Daemon(Protocol):
+    """A daemon that belongs to the stream."""
+
+    def revive(self, unanswered: int) -> bool:
+        """Whether it had ended or hung, and was started again. Raises if that is no use. Call it often while waiting.
+
+        `unanswered` is how many polls of an open session it has left unanswered, one each `NUDGE_SECONDS`.
+        """
+
+    def close(self) -> None: ...
+
+
+def no_daemon(address: str) -> ServiceError:
+    return ServiceError(
+        f'No Feedline daemon answers at {address}. Start one with "feedline serve SOURCE --bind {address}", '
+        "or correct the address."
+    )
+
+
+def as_sent(spec: Spec) -> str:
+    """A subset's rows travel on their own, in parts."""
+    return (dataclasses.replace(spec, subset=None) if isinstance(spec.subset, subsets.ChosenRows) else spec).to_json()
+
+
+def check_size(spec: Spec) -> None:
+    """The daemon would drop the connection without a word."""
+    if len(sent := as_sent(spec)) > _MOST_SPEC_BYTES:
+        sizes = {name: len(json.dumps(value)) for name, value in json.loads(sent).items()}
+        raise OptionError(
+            f"The options take {shown_bytes(len(sent))} as JSON, and the limit is 1 MiB. Most of that is "
+            f"{max(sizes, key=sizes.__getitem__)}: shorten it, or do that work in a transform."
+        )
+
+
+def reply_from(address: str, frame: bytes) -> object:
+    """Decodes what a loader sent, and raises if it is a refusal or no message at all."""
+    try:
+        message: object = wire.decode(frame)
+    except wire.WrongVersion as error:
+        raise ServiceError(f"The daemon at {address} cannot be used: {error}.") from None
+    except wire.Malformed as error:
+        raise ServiceError(f"What answers at {address} is no Feedline daemon: {error}. Check the address.") from None
+    if isinstance(message, Refused):
+        raise error_named(message.kind, message.text)
+    return message
+
+
+class Link:
+    def __init__(
+        self,
+        context: sockets.Context,
+        address: str,
+        key: Key | None,
+        pixel_key: str,
+        dataset: str | None,
+        spec: Spec,
+        daemon: Daemon | None,
+    ) -> None:
+        self.address, self._dataset, self._daemon = address, dataset, daemon
+        self._rows, self._mask_length = subsets.for_upload(spec.subset)
+        self.spec_json = as_sent(spec)
+        self.key, self._pixel_key = key, pixel_key
+        self.socket = sockets.dial(context, address, key, immediate=True)
+        self._keys_checked = self._dialled = time.monotonic()
+        self.about: Opened | None = None
+        """The first answer, which all later ones must agree with."""
+        self.progress = 0.0
+        """When the loader last showed that this session's work advances."""
+        self._waiting: Waiting | None = None
+        self._heard = self._nudged = 0.0
+        self._unanswered = 0
+        self.session, self.is_open = secrets.randbits(63), False
+
+    def start_over(self) -> None:
+        """Gives the session up. Whatever still arrives for it is ignored."""
+        sockets.send(self.socket, Bye(self.session))
+        self.session, self.is_open, self._nudged, self._unanswered = secrets.randbits(63), False, 0.0, 0
+
+    def open(self, seconds_to_appear: float, seconds_to_answer: float) -> Opened:
+        """A daemon listens before it indexes, so one that is there gets longer than one that is not."""
+        started, was_present = time.monotonic(), False
+        while self.about is None:
+            present = self.socket.poll(int(NUDGE_SECONDS * 1000), zmq.POLLOUT)
+            self.nudge(at_once=bool(present) and not was_present)
+            was_present = bool(present)
+            if present and self.socket.poll(int(NUDGE_SECONDS * 1000)):
+                list(self.messages())
+            elif time.monotonic() - started > (seconds_to_answer if present else seconds_to_appear):
+                if not present:
+                    handshake.check(self.address, self.key)
+                    raise no_daemon(self.address)
+                raise ServiceError(
+                    f"The daemon at {self.address} has not answered in {seconds_to_answer:g} s. If it is still "
+                    'indexing, wait for its "ready" line or raise timeout.'
+                )
+        return self.about
+
+    def send(self, message: object) -> None:
+        if not sockets.send(self.socket, message):
+            self.start_over()  # The connection broke, and a session belongs to its connection.
+
+    def nudge(self, at_once: bool = False, behind: Behind | None = None) -> None:
+        """Call often while waiting. It is how a lost session comes to light."""
+        if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
+            return
+        self.revive()
+        if self.is_open:
+            self._unanswered += 1
+            self.send(Poll(self.session, behind or []))
+        else:
+            subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
+            self.send(
+                Open(
+                    self.session, self._dataset, self.spec_json, *subset, *who, self._pixel_key, self.about is not None
+                )
+            )
+            self._check_keys()
+        self._nudged = time.monotonic()
+
+    def _check_keys(self) -> None:
+        if (
+            self._daemon
+            or self.socket.poll(0, zmq.POLLOUT)
+            or time.monotonic() - self._keys_checked < 2 * NUDGE_SECONDS
+        ):
+            return
+        try:
+            handshake.check(self.address, self.key)
+        finally:
+            self._keys_checked = time.monotonic()
+        if self._keys_checked - self._dialled > _REDIAL_SECONDS:
+            sockets.dial_again(self.socket, self.address)
+            self._dialled = self._keys_checked
+
+    def revive(self) -> None:
+        if self._daemon and self._daemon.revive(self._unanswered):
+            self.start_over()
+
+    def messages(self) -> Iterator[object]:
+        """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
+        for data in sockets.arrivals(self.socket, most=4096):
+            message, self._unanswered = reply_from(self.address, data), 0
+            if isinstance(message, Ping) or getattr(message, "session", None) != self.session:
+                continue
+            if isinstance(message, Unknown):
+                self.start_over()
+                self.nudge()
+            elif isinstance(message, AskRows):
+                self.send(SomeRows(self.session, message.start, self._rows[message.start : message.start + PART_BYTES]))
+            elif isinstance(message, Waiting):
+                self._heard = time.monotonic()
+                if message.progress > (self._waiting.progress if self._waiting else 0):
+                    self.progress = self._heard
+                self._waiting = message
+            elif not isinstance(message, Opened):
+                yield message
+            elif not self.is_open:
+                self._accept(message)
+                yield message
+
+    def _accept(self, opened: Opened) -> None:
+        first = self.about or opened
+        if not Fingerprint.parse(first.fingerprint).matches(Fingerprint.parse(opened.fingerprint)):
+            raise DataError(
+                f'The daemon at {self.address} was restarted, and its dataset "{shown(opened.dataset)}" has changed: '
+                f"{opened.samples:,} samples, where there were {first.samples:,} with another fingerprint. "
+                "Serve the same data again, or open a new stream."
+            )
+        self.about, self._dataset, self.is_open, self._waiting = first, first.dataset, True, None
+
+    @property
+    def is_answering(self) -> bool:
+        return self.is_open and self._waiting is not None and time.monotonic() - self._heard < 8 * NUDGE_SECONDS
+
+    def holdup(self) -> str:
+        """Why nothing arrives, as far as the loader has said."""
+        if self._waiting and self.is_answering:
+            return self._waiting.reason.replace(ADDRESS, self.address)
+        return "It does not answer. Check that it is running, or raise timeout to wait longer for a restart."
+
+    def close(self) -> None:
+        self.start_over()
+        self.socket.close(linger=200)

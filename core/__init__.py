@@ -1,1 +1,0 @@
-"""Private. What every process shares: options, tables, messages, shared memory and errors."""

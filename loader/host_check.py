@@ -1,0 +1,89 @@
+"""Whether another host would make the very bytes that this one does."""
+
+import contextlib
+import functools
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from feedline.core.errors import shown
+from feedline.core.files import Locator, edition
+from feedline.loader.sessions import Task
+from feedline.pipeline.datasets import Dataset
+from feedline.protocol.messages import Join, Look, Seen
+from feedline.storage.fingerprint import probed_rows, probes_of
+
+Versions = Callable[[], Mapping[str, str]]
+_REMEMBERED = 1 << 16
+
+
+class Vetting:
+    def __init__(self, datasets: Mapping[str, Dataset], versions: Versions) -> None:
+        self._datasets = [dataset for dataset in datasets.values() if dataset.catalog.images]
+        self._versions = functools.cache(versions)
+        self._probes: dict[Locator, str] = {}
+        self.edition = 1 + secrets.randbits(62)
+
+    def look(self) -> Look:
+        return Look(
+            self.edition, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
+        )
+
+    def are_archives_as_indexed(self) -> bool:
+        """If not, a host that shares this one's storage would take the rewritten one for a copy."""
+        columns = [column for each in self._datasets for column in each.catalog.images.values()]
+        for home in {home for column in columns for home in column.homes if home.edition}:
+            with contextlib.suppress(OSError):  # As for a URL.
+                if edition(os.stat(home.path)) != home.edition:
+                    return False
+        return True
+
+    def against_versions(self, join: Join) -> str:
+        """The reason to turn it away, if there is one."""
+        theirs = dict(join.versions)
+        for name, version in self._versions().items():
+            if theirs.get(name) != version:
+                if name.startswith("the transform"):
+                    has = f"has {theirs[name]}" if name in theirs else "lacks it"
+                    return f"For {name}, the daemon has {version}, and this host {has}. Give both the same --transform."
+                return (
+                    f"For {name}, the daemon has {version}, and this host {theirs.get(name, 'none')}, which could "
+                    "change pixels. Use the same on both."
+                )
+        return ""
+
+    def against_data(self, join: Join) -> str:
+        files: list[Locator] = []
+        for dataset in self._datasets:
+            own = dataset.catalog.first.locators(probed_rows(len(dataset.catalog)))
+            self._probes = dict(zip(own, dataset.probes, strict=True)) | self._probes
+            # Probing again would hold up the loader for long if the store is down.
+            theirs = zip(own, join.probes[len(files) :], strict=False)
+            by_url = {file: probe for file, probe in theirs if file.is_remote}
+            if not any(by_url.values()) and (file := next(filter(self._probes.get, by_url), None)):
+                remedy = "Give it the daemon's libraries, endpoint and credentials."
+                return f"This host cannot read {shown(file.path)}. {remedy}"
+            files += own
+        return self._against(files, join.probes)
+
+    def against_failure(self, task: Task, seen: Seen) -> str:
+        """A file that is bad only on some host must not count as bad, or a batch would depend on who made it."""
+        columns = task.session.portion.files
+        files = [columns[source].locators(np.array([frame]))[0] for source, frame, _ in seen]
+        return self._against(files, [probe for *_, probe in seen])
+
+    def _against(self, files: Sequence[Locator], probes: Sequence[str]) -> str:
+        """What is remembered can only acquit, since the file may have changed on both hosts."""
+        doubtful = {file: probe for file, probe in zip(files, probes, strict=True) if self._probes.get(file) != probe}
+        if len(self._probes) > _REMEMBERED:
+            self._probes.clear()
+        self._probes.update(zip(doubtful, probes_of(list(doubtful)), strict=True))
+        for file, probe in doubtful.items():
+            if self._probes[file] not in ("", probe):
+                return (
+                    f"This host {'has other content in' if probe else 'cannot read'} {shown(file.path)}. "
+                    "Give it the daemon's data, at the same path."
+                )
+        return ""

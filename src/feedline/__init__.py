@@ -1,0 +1,93 @@
+"""Feedline feeds training loops: images as they lie on disk, to minibatches, in worker processes.
+
+    with feedline.load("photos/", batch_size=64, size=(224, 224), normalize="imagenet") as stream:
+        for batch in stream:
+            step(batch["image"], batch["label"])
+
+The names in `__all__`, here and in `feedline.compat` and `feedline.rl`, are public.
+Every other module is private, and may change.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from feedline.core import op_registry as _ops
+
+if _typing.TYPE_CHECKING:
+    from feedline import compat, rl
+    from feedline.client.stream import Stream
+    from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
+    from feedline.core.spec import Spec
+    from feedline.core.table import Table
+    from feedline.core.views import Mask
+    from feedline.service.inference import denormalize, preprocess, preprocess_input
+    from feedline.service.opening import connect, index, load
+    from feedline.transforms.affine import RandomAffine
+    from feedline.transforms.crops import CenterCrop, RandomResizedCrop
+    from feedline.transforms.flip import HorizontalFlip
+    from feedline.transforms.jitter import ColorJitter
+
+    __version__: str
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "DataError",
+    "FeedlineError",
+    "FeedlineWarning",
+    "HorizontalFlip",
+    "Mask",
+    "OptionError",
+    "RandomAffine",
+    "RandomResizedCrop",
+    "ServiceError",
+    "Spec",
+    "Stream",
+    "Table",
+    "compat",
+    "connect",
+    "denormalize",
+    "index",
+    "load",
+    "preprocess",
+    "preprocess_input",
+    "rl",
+]
+
+_ops.register("RandomResizedCrop", "feedline.transforms.crops")
+_ops.register("CenterCrop", "feedline.transforms.crops")
+_ops.register("HorizontalFlip", "feedline.transforms.flip")
+_ops.register("ColorJitter", "feedline.transforms.jitter")
+_ops.register("RandomAffine", "feedline.transforms.affine")
+_ops.register("MirrorCopies", "feedline.compat._imitation_ops", is_public=False)
+_ops.register("Wobble", "feedline.compat._imitation_ops", is_public=False)
+
+# Imported on first use, so that each kind of process pays only for its own part.
+_HOMES = {
+    "service.inference": ("denormalize", "preprocess", "preprocess_input"),
+    "service.opening": ("connect", "index", "load"),
+    "client.stream": ("Stream",),
+    "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
+    "core.spec": ("Spec",),
+    "core.table": ("Table",),
+    "core.views": ("Mask",),
+}
+
+if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.
+
+    def __getattr__(name: str) -> object:
+        if name in ("compat", "rl"):
+            return _importlib.import_module(f"feedline.{name}")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("feedline")
+        if name in _ops.public_names:
+            return _ops.class_named(name)
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"feedline.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,93 @@
+"""`feedline bench`."""
+
+import dataclasses
+import json
+from typing import Any
+
+import click
+
+from feedline.cli import display, timing
+from feedline.cli.flags import format_flag, given, json_flag, pool_flags, spec_flags
+from feedline.core import checks
+from feedline.core.catalog import Catalog
+from feedline.core.errors import MixedSizes, shown_bytes
+from feedline.core.spec import Spec, spec_from
+from feedline.system import machine
+from feedline.worker.cache.budget import cache_budget
+from feedline.worker.sizing import pool_size
+
+_WORTH_CHANGING = 1.1
+
+
+@click.command()
+@click.argument("source")
+@spec_flags("rank", "world_size", "to")
+@format_flag
+@pool_flags
+@click.option("--seconds", type=float, default=2.0, show_default=True, help="How long to time each setting.")
+@json_flag
+def bench(
+    source: str,
+    format: str | None,
+    workers: int | None,
+    threads: int | None,
+    cache: str | None,
+    seconds: float,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Measure the rate on your own data, and recommend settings.
+
+    The batch size is 64 unless given. With --workers or --threads, no others are tried.
+    """
+    budget, seconds = cache_budget(cache), checks.checked("--seconds", seconds, checks.seconds)
+    spec = spec_from({"batch_size": 64} | given(flags))
+    pools = [pool_size(workers, threads, fewest=1)]
+    if workers is None and threads is None:
+        # Fewer processes take less memory, and more threads than CPUs hide a slow disk.
+        others = pool_size(None, min(machine.usable_cpus(), 4)), (pools[0][0], 4 * pools[0][1])
+        pools = list(dict.fromkeys([*pools, *others]))
+    table = display.indexed(source, format)
+    try:
+        runs = timing.first_epochs(table, spec, pools, seconds)
+    except MixedSizes:
+        click.echo("The images differ in size, so they are timed with --size 224x224.", err=True)
+        spec = dataclasses.replace(spec, size=(224, 224))
+        runs = timing.first_epochs(table, spec, pools, seconds)
+    best = max(runs, key=lambda run: run.samples_per_second * (_WORTH_CHANGING if run is runs[0] else 1))
+    cached, needed = timing.cached_epochs(table, spec, (best.workers, best.threads), seconds, budget)
+    advice = [f"Use workers={best.workers}, threads={best.threads}" + (", the default." if best is runs[0] else ".")]
+    advice = advice[: len(runs) - 1] + _on_memory(table, spec, best, needed, budget, seconds)
+    if as_json:
+        report = {"samples": len(table), "runs": runs, "best": best, "cached": cached, "cache_bytes_needed": needed}
+        click.echo(json.dumps(report | {"advice": advice}, indent=2, default=vars))
+        return
+    lines = [("first", run) for run in runs] + ([("cached", cached)] if cached else [])
+    display.print_table(
+        ["epoch", "workers", "threads", "images/s", "limit"],
+        [(name, run.workers, run.threads, round(run.samples_per_second), run.bottleneck or "") for name, run in lines],
+    )
+    click.echo(f"\n{best.samples_per_second:,.0f} images/s on {len(table):,} files in a first epoch. {best.diagnosis}")
+    click.echo("\n".join(advice))
+
+
+def _on_memory(
+    table: Catalog, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
+) -> list[str]:
+    advice = []
+    if needed is None:
+        advice.append("Nothing was cached. With a cache, epochs after the first need no decoding.")
+    elif needed <= budget:
+        advice.append(f"The dataset fits the cache: it takes about {shown_bytes(needed)} of {shown_bytes(budget)}.")
+    else:
+        more = f' Use cache="{-(-needed // 10**6)}MB" to fit it all.' if needed < machine.available_memory() else ""
+        share = f"{budget / needed:.0%} of the {shown_bytes(needed)} needed"
+        advice.append(f"The cache of {shown_bytes(budget)} holds about {share}.{more}")
+    if spec.size and spec.max_side is None:
+        side = 100 * -(-2 * max(spec.size) // 100)
+        [run] = timing.first_epochs(
+            table, dataclasses.replace(spec, max_side=side), [(best.workers, best.threads)], seconds
+        )
+        if (gain := run.samples_per_second / best.samples_per_second) > _WORTH_CHANGING**2:
+            advice.append(f"Use max_side={side} if slightly different pixels will do: it is {gain:.1f} times as fast.")
+    return advice

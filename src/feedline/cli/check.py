@@ -1,0 +1,54 @@
+"""`feedline check`."""
+
+import collections
+import json
+import os
+
+import click
+
+from feedline.cli import display, summary
+from feedline.cli.flags import format_flag, json_flag
+from feedline.core import checks
+from feedline.core.errors import shown
+from feedline.system import machine
+
+
+@click.command()
+@click.argument("source")
+@click.option("--workers", type=int, metavar="N", help="Processes. By default, one for each CPU.")
+@click.option("--timeout", type=float, default=60.0, show_default=True, help="Seconds that one file may take.")
+@format_flag
+@json_flag
+def check(source: str, format: str | None, workers: int | None, timeout: float, as_json: bool) -> None:
+    """Summarize a source, decode every image, and list the bad and the suspect ones. Exits with 1 if any is bad."""
+    from feedline.worker.inspection import inspect
+
+    workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
+    timeout = checks.checked("--timeout", timeout, checks.seconds)
+    catalog = display.indexed(source, format)
+    # The states that episodes ended in are no rows, and are listed with the numbers that follow.
+    columns = {column: catalog.of_frames(column) for column in catalog.images}
+    findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
+    with display.progress() as bars:
+        bar = bars.add_task("Decoding", total=sum(map(len, columns.values())), note="")
+        for column, files in columns.items():
+            for report in inspect(files, workers, timeout):
+                findings += [(row, kind, files.path(row), why) for row, kind, why in report.findings]
+                sizes[column] += report.sizes
+                bars.update(bar, advance=len(report.rows), note=f"{len(findings):,} bad or suspect")
+    findings.sort()
+    groups = {kind: [each for each in findings if each[1] == kind] for kind in ("bad", "suspect")}
+    facts = summary.facts(catalog, sizes)
+    if as_json:
+        listed = {
+            kind: [{"index": row, "path": os.fsdecode(path), "reason": why} for row, _, path, why in group]
+            for kind, group in groups.items()
+        }
+        click.echo(json.dumps(facts | listed, indent=2))
+    else:
+        click.echo("\n".join(summary.lines(facts)))
+        for row, kind, path, why in findings:
+            click.echo(f"{kind}: {shown(path) or f'Row {row}'} {why}")
+        click.echo(f"{len(catalog):,} samples: {len(groups['bad']):,} bad, {len(groups['suspect']):,} suspect.")
+    if groups["bad"]:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,133 @@
+"""Flags that several commands share. Those of a stream follow from the fields of `Spec`."""
+
+import ast
+import contextlib
+import dataclasses
+import json
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from feedline.core import checks, ops
+from feedline.core.errors import OptionError
+from feedline.core.ops import Augmentation
+from feedline.core.spec import Spec
+from feedline.core.views import Mask
+from feedline.formats.detection import FORMATS
+from feedline.protocol import keys
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+key_flag = click.option(
+    "--key", metavar="PATH", help=f'A file or folder from "feedline keys". For TCP, by default ${keys.VARIABLE}.'
+)
+format_flag = click.option("--format", type=click.Choice(list(FORMATS)), help="By default, it is detected.")
+
+
+def pool_flags(command: _Command) -> _Command:
+    command = click.option(
+        "--cache",
+        metavar="SIZE",
+        help="For decoded pixels, such as 8GB or 0. By default, up to a quarter of what is free.",
+    )(command)
+    command = click.option("--threads", type=int, metavar="N", help="Threads in each worker.")(command)
+    return click.option("--workers", type=int, metavar="N", help="Processes. By default they fill the CPUs.")(command)
+
+
+def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
+    """The command gets each option as a keyword, to be passed through `given`."""
+
+    def add(command: _Command) -> _Command:
+        for option in reversed(dataclasses.fields(Spec)):
+            if option.name not in leaving_out:
+                flag, meaning = option.name.replace("_", "-"), option.metadata["meaning"]
+                if option.type is bool:
+                    command = click.option(f"--{flag}/--no-{flag}", default=None, help=meaning)(command)
+                else:
+                    example = {"size": "HxW", "transform": "MODULE:FUNCTION", "roi": "X,Y,W,H"}.get(flag, "VALUE")
+                    command = click.option(f"--{flag}", metavar=example, help=meaning)(command)
+        return command
+
+    return add
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user gave, as Python values. `Spec` checks them."""
+    options = {name: text for name, text in flags.items() if text is not None}
+    for name, text in options.items():
+        if name == "augment":
+            options[name] = checks.checked(name, text, _augmentations)
+        elif str(text).strip().lower() == "none":
+            options[name] = None
+        elif name == "transform":
+            options[name] = _imported(import_path(text))
+        elif name == "images":
+            options[name] = _images(text)
+        elif name == "follow":
+            options[name] = [each.strip() for each in text.split(",")]
+        elif name != "weights" and isinstance(text, str):
+            value = _value(text)
+            is_pair = name == "subset" and "[" not in text and isinstance(value, list) and len(value) == 2
+            options[name] = tuple(value) if is_pair else value
+    return options
+
+
+def import_path(text: str) -> str:
+    """Checks a "module:function", and has modules in the working folder found, as `python -m` would."""
+    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+        raise OptionError(f"A transform is given as module:function, such as edits:blur for edits.py; got {text!r}.")
+    sys.path.insert(0, os.getcwd())
+    return text
+
+
+def _imported(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        raise OptionError(f"The transform {path} cannot be imported: {error!r}.") from None
+
+
+def _images(text: str) -> dict[str, str | Mask]:
+    """Reads `left, right` or `image=center, mask=Mask(seg)`."""
+    images: dict[str, str | Mask] = {}
+    for item in re.split(r",(?![^(]*\))", re.sub("[\"']", "", text).strip("{} ")):
+        found = re.fullmatch(
+            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:Mask\((.*?)(?:,\s*fill\s*=\s*(\d+))?\)|(.*?))\s*", item, re.DOTALL
+        )
+        key, mask, fill, column = found.groups() if found else (None, None, None, item)
+        if (key := key or mask or column or "") in images:
+            raise OptionError(f'--images has {key!r} twice. Give each view a key, as in "a=image, b=image".')
+        images[key] = Mask(mask, fill=int(fill or 0)) if mask else column or ""
+    return images
+
+
+def _augmentations(text: str) -> list[Augmentation]:
+    """Reads calls such as `CenterCrop(0.9), HorizontalFlip`, without running anything."""
+    try:
+        listed: Any = ast.parse(f"[{text}]", mode="eval").body
+        calls = [each if isinstance(each, ast.Call) else ast.Call(each, [], []) for each in listed.elts]
+        parts = [
+            (
+                ast.unparse(call.func),
+                [*map(ast.literal_eval, call.args)],
+                {str(k.arg): ast.literal_eval(k.value) for k in call.keywords},
+            )
+            for call in calls
+        ]
+    except (SyntaxError, ValueError, AttributeError):
+        raise checks.Invalid(ops.rule()) from None
+    return [ops.made(name, *arguments, **keywords) for name, arguments, keywords in parts]
+
+
+def _value(text: str) -> Any:
+    listed = re.sub(r"(?<=\d)\s*[xX×, ]\s*(?=\d)", ",", text).replace("(", "[").replace(")", "]")
+    with contextlib.suppress(ValueError, RecursionError):
+        values = json.loads(f"[{listed}]")
+        return values[0] if len(values) == 1 else values
+    return text

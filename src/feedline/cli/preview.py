@@ -1,0 +1,120 @@
+"""`feedline preview`."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.cli import display, summary
+from feedline.cli.flags import format_flag, given, spec_flags
+from feedline.client.stream import Stream
+from feedline.core.catalog import Catalog
+from feedline.core.errors import OptionError, shown
+from feedline.core.spec import Spec, spec_from
+from feedline.core.views import View, views_of
+from feedline.service import opening
+from feedline.storage import text
+
+_USUAL, _MOST_FROM_A_SPEC, _MOST = 16, 64, 1024
+_MOST_LABELS = 6
+_BOOKKEEPING = ("index", "_index", "_timestamp_ms", "episode", "step")
+
+
+@click.command()
+@click.argument("source")
+@click.option("-o", "--output", default="preview.png", show_default=True, metavar="FILE", help="A .png or a .jpg.")
+@click.option("--spec", "saved", metavar="FILE", help="A saved spec, whose options the flags override.")
+@click.option("--epoch", type=int, default=0, show_default=True, help="The epoch to show the start of.")
+@format_flag
+@spec_flags()
+def preview(source: str, output: str, saved: str | None, epoch: int, format: str | None, **flags: Any) -> None:
+    """Write the first batch as a labelled grid, as a model would get it short of normalizing.
+
+    The batch size is 16 unless given.
+    """
+    from feedline.cli import sheet
+
+    if not output.lower().endswith((".png", ".jpg", ".jpeg")) or not os.path.isdir(os.path.dirname(output) or "."):
+        raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
+    options = vars(_saved_spec(saved)).copy() if saved else {"batch_size": _USUAL}
+    spec = spec_from(options | (chosen := given(flags)))
+    if isinstance(spec.transform, str):
+        raise OptionError(
+            f"The spec only names its transform, {spec.transform!r}. Pass --transform MODULE:FUNCTION, or "
+            "--transform none to do without."
+        )
+    count = min(spec.batch_size, _MOST if "batch_size" in chosen else _MOST_FROM_A_SPEC)
+    catalog = display.indexed(source, format)
+    if not catalog.images or spec.images == {}:
+        raise OptionError(f'There are no images to draw of {shown(source)}. For its numbers, run "feedline check".')
+    tiles = [
+        sheet.Tile(list(_pictures(sample, spec)), _labels(sample, spec, catalog))
+        for sample in _samples(catalog, spec, epoch, count)
+    ]
+    try:
+        Path(output).write_bytes(sheet.encoded(tiles, os.path.splitext(output)[1]))
+    except OSError as error:
+        raise OptionError(f"Cannot write {shown(output)}: {error.strerror}. Choose another --output.") from None
+    for tile in tiles:
+        click.echo(", ".join(tile.lines))
+    click.echo(f"Wrote {len(tiles)} of {len(catalog):,} samples to {shown(output)}.")
+
+
+def _saved_spec(path: str) -> Spec:
+    try:
+        return Spec.from_json(text.read(path))
+    except OptionError as error:
+        raise OptionError(f"{shown(path)}: {error}") from None
+
+
+def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
+    """One at a time, so that they need not be of one size. Draws depend on the sample, and not on its batch."""
+    plain: dict[str, Any] = {"normalize": None, "dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
+    single = dataclasses.replace(spec, batch_size=1, rank=0, world_size=1, **plain)
+    with Stream(opening.private_feed(catalog, single, 1, None, cache=0)) as stream:
+        step = min(len(stream), spec.batch_size * spec.world_size)
+        start, stop = (step * rank // spec.world_size for rank in (spec.rank, spec.rank + 1))
+        stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})
+        samples = []
+        for batch in itertools.islice(stream, max(1, min(count, stop - start))):
+            samples.append({key: values[0].copy() for key, values in batch.items()})
+        return samples
+
+
+def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArray[np.uint8]]:
+    """In RGB."""
+    from feedline.cli.sheet import coloured
+
+    for key, view in _drawn(spec).items():
+        for frame in np.split(np.atleast_3d(sample[key]), spec.stack, 2):
+            if view.mask:
+                yield coloured(frame)
+                continue
+            array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
+            if spec.normalize == "max":
+                array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
+            yield array[:, :, ::-1] if spec.color == "bgr" else array
+
+
+def _drawn(spec: Spec) -> dict[str, View]:
+    return {start + view.key: view for start in ("", "next_")[: 1 + spec.transitions] for view in views_of(spec.images)}
+
+
+def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:
+    row, views = int(sample["index"]), views_of(spec.images)
+    files = catalog.images[catalog.find(views[0].column)]
+    lines = [shown(os.path.basename(files.path(row))) if 0 <= row < len(catalog) else f"row {row}"]
+    keys = [key for key in sample if key not in ("index", *_drawn(spec))]
+    for key in sorted(keys, key=lambda key: (key != "label", key in _BOOKKEEPING))[:_MOST_LABELS]:
+        value = sample[key]
+        if key == "label" and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):
+            lines.append(shown(catalog.classes[int(value)]))
+        elif key not in _BOOKKEEPING[:3] and value.size <= 8 and value.dtype.kind != "c":
+            lines.append(f"{shown(key)} {' '.join(map(summary.number, value.ravel().tolist()))}")
+    return lines

@@ -1,0 +1,101 @@
+"""`feedline serve`."""
+
+import logging
+import os
+import re
+
+import click
+
+from feedline import formats
+from feedline.cli import display, service
+from feedline.cli.flags import format_flag, key_flag, pool_flags
+from feedline.core.catalog import Catalog
+from feedline.core.errors import OptionError, shown
+from feedline.protocol import addresses, keys
+from feedline.system import children
+from feedline.worker.endpoints import Outlets
+from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.supervisor.ray.launcher import Cluster
+
+
+@click.command()
+@click.argument("named_sources", metavar="[NAME=]SOURCE...", nargs=-1, required=True)
+@click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
+@format_flag
+@pool_flags
+@key_flag
+@click.option(
+    "--worker-bind",
+    metavar="HOST[:PORT]",
+    help="Where trainers fetch this host's pixels; each worker takes the next port. By default, any beside --bind.",
+)
+@service.flags
+@click.option("--ray", metavar="ADDRESS", help="Run the workers on each node of this Ray cluster, or of auto.")
+@click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics over HTTP.")
+def serve(
+    named_sources: tuple[str, ...],
+    bind: str | None,
+    format: str | None,
+    workers: int | None,
+    threads: int | None,
+    cache: str | None,
+    key: str | None,
+    worker_bind: str | None,
+    advertise: str | None,
+    named_transforms: tuple[str, ...],
+    insecure: bool,
+    ray: str | None,
+    metrics: str | None,
+) -> None:
+    """Serve folders, manifests, recordings or shards to any number of trainers."""
+    from feedline.service import daemon
+
+    children.fill_standard_descriptors()
+    cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache)
+    if cluster and (worker_bind or advertise):
+        raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
+    pool = (0, 1) if cluster else pool_size(workers, threads)
+    crew = Crew.sized(pool, 0 if cluster else cache, service.parcel_of(named_transforms))
+    address = addresses.numeric(addresses.checked_address(bind, listening=True))
+    own = keys.given(key, address, keys.LOADER)
+    outlets = Outlets.beside(address, own is not None).changed("--worker-bind", worker_bind, advertise, crew.workers)
+    if metrics is not None:
+        metrics = addresses.numeric(addresses.tcp_given("--metrics", metrics.removeprefix("http://"), "127.0.0.1"))
+        if not (insecure or own or addresses.is_local(metrics)):
+            raise OptionError(
+                f"Whoever can reach {metrics} could read the metrics, which take no key. A daemon listens beyond "
+                f"its host only with --key or --insecure; {keys.VARIABLE} counts only with a TCP address for --bind."
+            )
+    for each, what in ((address, "the data"), (outlets.bind, "pixels")):
+        addresses.check_guarded(each, insecure or own is not None, what)
+    outlets.check_ports("--worker-bind", crew.workers if worker_bind else 0)
+    by_name = _by_name(named_sources)
+    served: list[str] = []
+
+    def index() -> dict[str, Catalog]:
+        tables = {name: display.indexed(source, format) for name, source in by_name.items()}
+        served.extend(f"{shown(name)} ({len(table):,} samples)" for name, table in tables.items())
+        return tables
+
+    def announce(bound: str) -> None:
+        settings = f"Ray at {ray}" if cluster else service.described(crew)
+        click.echo(f"Serving {', '.join(served)} with {settings}: ready at {bound}")
+
+    service.start_log()
+    daemon.run(daemon.Network(address, outlets, own, cluster, metrics), index, crew, announce)
+    logging.getLogger("feedline").info("Stopped.")
+
+
+def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
+    by_name: dict[str, str] = {}
+    for argument in arguments:
+        # A path may hold "=" itself, as in year=2024/.
+        named = None if os.path.exists(argument) else re.fullmatch(r"([^/=]+)=(.+)", argument, re.DOTALL)
+        name, source = named.groups() if named else (formats.name_of(argument), argument)
+        if name in by_name:
+            raise OptionError(
+                f'Both {shown(by_name[name])} and {shown(source)} would be named "{shown(name)}". '
+                "Give each a name of its own, as NAME=SOURCE."
+            )
+        by_name[name] = source
+    return by_name

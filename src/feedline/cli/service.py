@@ -1,0 +1,56 @@
+"""What `feedline serve` and `feedline worker` share."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from feedline.cli.flags import import_path
+from feedline.core.errors import OptionError, shown_bytes
+from feedline.transforms import user_function
+from feedline.worker.sizing import Crew
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_FLAGS = (
+    click.option("--advertise", metavar="HOST[:PORT]", help="Where trainers reach this host's workers, if elsewhere."),
+    click.option(
+        "--transform",
+        "named_transforms",
+        metavar="NAME=MODULE:FUNCTION",
+        multiple=True,
+        help="A transform that clients may name. Every host needs the same.",
+    ),
+    click.option(
+        "--insecure", is_flag=True, help="Listen beyond this host with no key, where anyone can read the data."
+    ),
+)
+
+
+def flags(command: _Command) -> _Command:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+def parcel_of(named_transforms: tuple[str, ...]) -> int | None:
+    functions = {}
+    for argument in named_transforms:
+        name, equals, path = argument.partition("=")
+        if not (name and equals):
+            raise OptionError(f"--transform takes NAME=module:function; got {argument!r}.")
+        if name in functions:
+            raise OptionError("Two transforms have the same name. Give each its own.")
+        functions[name] = import_path(path)
+    return user_function.parcel(functions) if functions else None
+
+
+def described(crew: Crew) -> str:
+    if not crew.workers:
+        return "no workers of its own"
+    return f"workers={crew.workers}, threads={crew.threads}, cache={shown_bytes(crew.cache)}"
+
+
+def start_log() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("feedline").setLevel(logging.INFO)

@@ -1,0 +1,84 @@
+"""The measurements behind `feedline bench`."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from feedline.cli import display
+from feedline.client.status import fetch_status
+from feedline.client.stream import Stream
+from feedline.core.catalog import Catalog
+from feedline.core.spec import Spec
+from feedline.service import opening
+
+Pool = tuple[int, int]
+_ROUNDS = 2
+_CACHED_SAMPLES = 2048
+
+
+@dataclasses.dataclass
+class Run:
+    workers: int
+    threads: int
+    samples_per_second: float
+    bottleneck: str | None
+    diagnosis: str
+
+
+def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: float) -> list[Run]:
+    """Each setting's better turn, with no cache. Each turn starts with other files, so that none warms the disk for
+    the next.
+    """
+    turns = [*pools] * (_ROUNDS if len(pools) > 1 else 1)
+    runs: dict[Pool, list[Run]] = {pool: [] for pool in pools}
+    with display.progress() as bars:
+        bar = bars.add_task("Timing a first epoch", total=len(turns), note="")
+        for turn, pool in enumerate(turns):
+
+            def show(share: float, rate: float, turn: int = turn) -> None:
+                bars.update(bar, completed=turn + share, note=f"{rate:,.0f} images/s")
+
+            with Stream(opening.private_feed(table, spec, *pool, cache=0)) as stream:
+                stream.set_epoch(int(time.time() * 1000))
+                runs[pool].append(_timed(stream, pool, seconds * len(pools) / len(turns), show))
+    return [max(each, key=lambda run: run.samples_per_second) for each in runs.values()]
+
+
+def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget: int) -> tuple[Run | None, int | None]:
+    """The rate on a sample of the files once it is cached, and the bytes that caching all of them would take."""
+    if not budget:
+        return None, None
+    rows = np.linspace(0, len(table) - 1, min(len(table), max(_CACHED_SAMPLES, spec.batch_size)), dtype=np.int64)
+    sample = table.take(rows)
+    every_row_once = dataclasses.replace(spec, drop_last=False, subset=None, weights=None)
+    feed = opening.private_feed(sample, every_row_once, *pool, budget)
+    with Stream(feed) as stream, display.progress() as bars:
+        bar = bars.add_task("Filling the cache", total=len(stream), note="")
+        for _ in stream:
+            bars.advance(bar)
+        filled = stream.stats()
+        bar = bars.add_task("Timing a cached epoch", total=1, note="")
+        run = _timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
+        hits, samples = (stream.stats()[name] - filled[name] for name in ("cache_hits", "samples"))
+        used = fetch_status(feed.address, 30)["cache"]["bytes"]
+    return (run, int(used * samples / hits * len(table) / len(sample))) if hits else (None, None)
+
+
+def _timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:
+    batches, workers = (batch for _ in itertools.count() for batch in stream), pool[0]
+    for _ in range(3 * workers):  # Until every worker is running and has its buffers.
+        next(batches)
+    started, samples = time.perf_counter(), 0
+    for count in itertools.count(1):
+        samples += len(next(batches)["index"])
+        elapsed = time.perf_counter() - started
+        # Workers tend to finish together, so only a whole number of rounds gives a fair rate.
+        if count % workers == 0:
+            if elapsed >= seconds:
+                break
+            show(elapsed / seconds, samples / elapsed)
+    stats = stream.stats()
+    return Run(*pool, round(samples / elapsed, 1), stats["bottleneck"], stats["diagnosis"])

@@ -1,0 +1,64 @@
+"""`feedline worker`."""
+
+import logging
+
+import click
+
+from feedline.cli import service
+from feedline.cli.flags import key_flag, pool_flags
+from feedline.core import checks
+from feedline.protocol import addresses, keys
+from feedline.system import children
+from feedline.worker.endpoints import Outlets
+from feedline.worker.sizing import Crew, pool_size
+
+
+@click.command()
+@click.argument("address", required=False)
+@pool_flags
+@key_flag
+@click.option(
+    "--bind",
+    metavar="HOST[:PORT]",
+    help="Where trainers fetch pixels; each worker takes the next port. By default, any on the way to the daemon.",
+)
+@service.flags
+@click.option("--timeout", type=float, metavar="S", help="To wait for the daemon. By default 30, and later 3600.")
+def worker(
+    address: str | None,
+    workers: int | None,
+    threads: int | None,
+    cache: str | None,
+    key: str | None,
+    bind: str | None,
+    advertise: str | None,
+    named_transforms: tuple[str, ...],
+    insecure: bool,
+    timeout: float | None,
+) -> None:
+    """Work for the daemon at ADDRESS from this host, which must see the data at the same paths."""
+    from feedline.worker.supervisor.membership import work_for
+
+    children.fill_standard_descriptors()
+    loader = addresses.checked_address(address)
+    own = keys.given(key, loader, keys.WORKER)
+    crew = Crew.sized(pool_size(workers, threads, fewest=1), cache, service.parcel_of(named_transforms))
+    timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
+
+    def checked(default: Outlets) -> Outlets:
+        outlets = default.changed("--bind", bind, advertise, crew.workers)
+        addresses.check_guarded(outlets.bind, insecure or own is not None, "pixels", "this host's workers")
+        return outlets
+
+    def outlets() -> Outlets:
+        default = Outlets.towards(loader, encrypt=own is not None)
+        return checked(default).known_as(default)
+
+    # The route may not exist yet, and bad flags should not wait for it.
+    checked(Outlets.beside(loader)).check_ports("--bind", crew.workers if bind else 0)
+    service.start_log()
+    children.prepare_for_workers()
+    with children.until_signalled():
+        joined = f"Working with {service.described(crew)}: joined {loader}"
+        work_for(loader, own, outlets, crew, lambda: click.echo(joined), timeout)
+    logging.getLogger("feedline").info("Stopped.")

@@ -1,0 +1,1 @@
+"""The spec, the table and the errors, which every process shares. It does no I/O."""

@@ -1,0 +1,14 @@
+"""Pickles from the first release name its augmentations' modules, such as `feedline.core.augment.flip`."""
+
+import sys
+from typing import Any
+
+from feedline.core import op_registry
+
+sys.modules.update({f"{__name__}.{name}": sys.modules[__name__] for name in ("affine", "crops", "flip", "jitter")})
+
+
+def __getattr__(name: str) -> Any:
+    if (op := op_registry.class_named(name)) is None:
+        raise AttributeError(name)
+    return op

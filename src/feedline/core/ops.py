@@ -1,0 +1,121 @@
+"""The kinds of op that a spec's `augment` can hold, and their form in JSON. `feedline.transforms` has the ops."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import checks, op_registry
+
+Image = NDArray[np.uint8]
+"""Height × width × channels. It may be a window of a larger one, but the pixels of a row lie side by side."""
+Draws = Sequence[float]
+"""An op's own random numbers for one sample, each from 0 up to 1."""
+Span = tuple[float, float]
+Window = tuple[int, int, int, int]
+"""Top, left, height, width."""
+Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
+"""A user's own function."""
+_MOST = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """A frozen dataclass whose fields are its settings, each declared with `checks.option`."""
+
+    DRAWS: ClassVar[int]
+    """How many random numbers it takes for each sample."""
+
+    def __post_init__(self) -> None:
+        checks.standardize(self, prefix=f"{type(self).__name__}'s ")
+
+    def check_spec(self, spec: Any) -> None:
+        """Raises `OptionError` if it cannot work with the stream's other options."""
+
+    def adjust_draws(self, draws: NDArray[np.float64], keys: NDArray[np.int64]) -> None:
+        """May change a batch's random numbers in place. They have a row for each sample's key."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Crop(Augmentation):
+    """Chooses the part of an image that is resized. Crops come before all other ops, wherever they are listed."""
+
+    def window(self, rows: int, columns: int, size: tuple[int, int] | None, draws: Draws) -> Window:
+        """For an image of `rows` × `columns`, in a stream of this `size`."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class PixelOp(Augmentation):
+    """Works on the resized uint8 pixels, in RGB or grey."""
+
+    def apply(self, image: Image, draws: Draws) -> Image:
+        """The result is contiguous and has the same shape. It may be `image`, changed in place."""
+        raise NotImplementedError
+
+    def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
+        """An op that moves pixels must move a mask's alike, and give `fill` to what comes into view."""
+        return mask
+
+
+@dataclasses.dataclass(frozen=True)
+class StackOp(Augmentation):
+    """Comes last, works on whole stacks of planes, and does the normalizing itself."""
+
+    def write(
+        self, pixels: Image, starts: NDArray[np.int64], size: Sequence[int], draws: Any, scaling: Any, out: NDArray[Any]
+    ) -> None:
+        """Fills `out` with float32 `(x - centre) / spread`, where `scaling` has those two.
+
+        The planes have this `size`, and lie at `starts` in the flat `pixels`. `draws` has a row for each stack.
+        """
+        raise NotImplementedError
+
+
+def within(span: float | Span, draw: float) -> float:
+    assert isinstance(span, tuple), "the checks turn every span into a pair"
+    return span[0] + (span[1] - span[0]) * draw
+
+
+def log_within(span: Span, draw: float) -> float:
+    return math.exp(within((math.log(span[0]), math.log(span[1])), draw))
+
+
+def rule() -> str:
+    return f"a list of up to {_MOST} of Feedline's {', '.join(f'{name}()' for name in op_registry.public_names)}"
+
+
+def made(name: object, *arguments: Any, **keywords: Any) -> Augmentation:
+    try:
+        augmentation: Augmentation = op_registry.class_named(str(name))(*arguments, **keywords)
+    except TypeError:
+        raise checks.Invalid(f"{rule()}, with the arguments that each takes") from None
+    return augmentation
+
+
+def check(value: Any) -> tuple[Augmentation, ...]:
+    """Takes what `as_json` gives, too."""
+    items = [] if value is None else [value] if isinstance(value, Augmentation) else value
+    if isinstance(items, list | tuple) and len(items) <= _MOST:
+        items = [_from_json(**item) if isinstance(item, Mapping) and "kind" in item else item for item in items]
+        if all(type(item) is op_registry.class_named(type(item).__name__) for item in items):
+            return tuple(items)
+    raise checks.Invalid(f"{rule()} (for anything else, use transform=)")
+
+
+def as_json(augmentation: Augmentation) -> dict[str, Any]:
+    return {"kind": type(augmentation).__name__, **dataclasses.asdict(augmentation)}
+
+
+def _from_json(kind: object, **settings: Any) -> Augmentation:
+    return made(kind, **settings)
+
+
+def transform_name(transform: Transform | str) -> str:
+    """What stands for a user's function in JSON."""
+    if isinstance(transform, str):
+        return transform
+    return str(getattr(transform, "__qualname__", type(transform).__qualname__))[:200]

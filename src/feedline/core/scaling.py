@@ -1,0 +1,45 @@
+"""Every normalization is `(level - centre) / spread` in float32, for levels from 0 to 255."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import OptionError
+from feedline.core.ops import StackOp
+from feedline.core.spec import Normalize, Spec
+
+_MEAN_AND_STD = {
+    "rl": ((0.0,), (1.0,)),
+    "tf": ((0.5,), (0.5,)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
+
+
+def centre_and_spread(mode: Normalize, bgr: bool = False) -> NDArray[np.float32]:
+    """Two rows, with a column for each of three output channels. "max" starts from "rl"."""
+    mean, std = mode if isinstance(mode, tuple) else _MEAN_AND_STD.get(mode or "rl", _MEAN_AND_STD["rl"])
+    rows = np.array([np.broadcast_to(mean, 3), np.broadcast_to(std, 3)]) * 255
+    if bgr and mode == "imagenet":
+        rows = rows[:, ::-1]
+    return np.ascontiguousarray(rows, np.float32)
+
+
+def is_uniform(scaling: NDArray[np.float32]) -> bool:
+    """Whether all channels are treated alike."""
+    rows = scaling.reshape(2, 3)
+    return bool((rows == rows[:, :1]).all())
+
+
+def check_channels(mode: Normalize, scaling: NDArray[np.float32], channels: int) -> None:
+    if channels != 3 and not is_uniform(scaling):
+        raise OptionError(
+            f"normalize={mode!r} is for three channels, and the transform returned {channels}. "
+            "Return the image as (height, width, channels), or pass one mean and std."
+        )
+
+
+def can_wait(spec: Spec) -> bool:
+    """Whether normalizing a finished batch of levels gives the bytes that normalizing each frame does."""
+    if spec.normalize in (None, "max") or any(isinstance(each, StackOp) for each in spec.augment):
+        return False
+    # A blank frame is 0 after normalizing, which only some normalizations make of level 0.
+    return spec.pad == "first" or spec.stack == 1 or not centre_and_spread(spec.normalize)[0].any()

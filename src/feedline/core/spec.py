@@ -1,0 +1,208 @@
+"""The options of a stream. Each is declared here once; keywords, flags and the wire follow from it."""
+
+import dataclasses
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from feedline.core import checks, ops, stored, subsets, views
+from feedline.core.checks import one_of, optional, whole
+from feedline.core.errors import OptionError
+from feedline.core.ops import Augmentation, Transform
+from feedline.system import launchers
+
+FORMAT_VERSION = 1
+MAX_PREFETCH = 1024
+MAX_STACK = 1024
+MAX_BATCH_SIZE = 2**20
+Normalize = str | tuple[tuple[float, ...], tuple[float, ...]] | None
+
+
+def _option(check: Callable[[Any], Any], meaning: str, default: Any = dataclasses.MISSING) -> Any:
+    return checks.option(check, default, meaning)
+
+
+def _rank(value: Any) -> int:
+    try:
+        return whole(0)(value)
+    except checks.Invalid as rule:
+        raise checks.Invalid(f'{rule}, or "auto"') from None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spec:
+    """Every option of a stream, checked and in standard form.
+
+    >>> spec = Spec(batch_size=8, size=[80, 160])
+    >>> Spec.from_json(spec.to_json()).size
+    (80, 160)
+    """
+
+    batch_size: int = _option(whole(1), "Samples in a batch, on each rank.")
+    shuffle: bool = _option(checks.flag, "Reshuffle the samples every epoch.", True)
+    seed: int = _option(whole(0, 2**64 - 1), "Decides the order, together with the epoch.", 0)
+    drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
+    rank: int = _option(_rank, "This trainer's number, from 0, or auto to ask the launcher.", 0)
+    world_size: int = _option(whole(1), "How many trainers share each epoch.", 1)
+    subset: subsets.Subset | None = _option(
+        optional(subsets.check), "A part of the source, as fractions such as 0,0.9.", None
+    )
+    weights: str | None = _option(
+        optional(checks.weighting), "Draw with replacement, by a column's weights or balanced over label.", None
+    )
+    images: views.Images | None = _option(
+        optional(views.check), 'Columns of images, such as "image=center, mask=Mask(seg)".', None
+    )
+    roi: tuple[int, int, int, int] | None = _option(
+        optional(checks.window), "The part of each image to keep: x, y, width, height.", None
+    )
+    max_side: int | None = _option(
+        optional(whole(1, checks.MAX_SIDE)), "Shrink larger images to this longest side, before any crop.", None
+    )
+    size: tuple[int, int] | None = _option(optional(checks.size), "The output's height and width.", None)
+    interpolation: str = _option(
+        one_of("area", "linear", "two-step"), "How to resize: area, linear or two-step.", "area"
+    )
+    augment: tuple[Augmentation, ...] = _option(ops.check, 'Such as "CenterCrop(0.875), HorizontalFlip".', ())
+    color: str = _option(
+        one_of("rgb", "bgr", "gray", "mean"), "rgb, bgr, gray (luma) or mean (of the channels).", "rgb"
+    )
+    transform: Transform | str | None = _option(
+        optional(checks.function_or_name), "A function of (sample, rng), as module:function.", None
+    )
+    normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
+    layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
+    dtype: str = _option(checks.float_type, "The type of normalized pixels: float32 or float16.", "float32")
+    stack: int = _option(whole(1, MAX_STACK), "Frames of one episode to join on the channel axis.", 1)
+    pad: str = _option(one_of("first", "zeros"), "What a stack has before its episode began: first or zeros.", "first")
+    transitions: bool = _option(checks.flag, "Add next_image, reward, terminated, truncated and discount.", False)
+    n_step: int = _option(whole(1, 10_000), "Steps in a transition.", 1)
+    gamma: float = _option(checks.number(0, 1), "The discount for each step.", 0.99)
+    follow: tuple[str, ...] = _option(checks.names, "Columns that are stacked, and given for the next state too.", ())
+    on_error: str = _option(
+        one_of("raise", "skip", "replace"), "What to do with a bad file: raise, skip or replace.", "raise"
+    )
+    max_errors: int | float | None = _option(
+        optional(checks.error_limit), "How many bad files to pass over: a count or a fraction.", None
+    )
+    transport: str = _option(one_of("auto", "frames"), "auto, or frames for no shared memory.", "auto")
+    to: str = _option(one_of("numpy", "torch", "jax"), "The kind of array: numpy, torch or jax.", "numpy")
+    prefetch: int | None = _option(optional(whole(1, MAX_PREFETCH)), "Batches to make ahead.", None)
+    timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.rank, str) and self.rank == "auto":
+            launch = launchers.current()
+            object.__setattr__(self, "rank", known_rank(launch))
+            object.__setattr__(self, "world_size", launch.world_size)
+        checks.standardize(self)
+        for op in self.augment:
+            op.check_spec(self)
+        if self.n_step > 1 and not self.transitions:
+            raise OptionError(f"n_step={self.n_step} needs transitions=True.")
+        if self.rank >= self.world_size:
+            raise OptionError(
+                f"rank must be below world_size; got rank={self.rank} and world_size={self.world_size}. "
+                "Ranks count from 0."
+            )
+        if self.normalize is None and self.dtype != "float32":
+            raise OptionError('normalize=None gives uint8. Leave dtype out, or pass normalize="rl".')
+        by_channel = isinstance(self.normalize, tuple) and 3 in map(len, self.normalize)
+        if channels(self) == 1 and self.transform is None and (by_channel or self.normalize == "imagenet"):
+            raise OptionError(
+                f'normalize={self.normalize!r} is for three channels, and color="{self.color}" gives one. '
+                "Pass one mean and std, such as normalize=(0.449, 0.226)."
+            )
+
+    def to_json(self) -> str:
+        """The spec as JSON, which every later release can read. Of a transform it holds only the name."""
+        options = vars(self) | {"augment": list(map(ops.as_json, self.augment))}
+        options |= {"subset": subsets.as_json(self.subset), "images": views.as_json(self.images)}
+        options["transform"] = None if self.transform is None else ops.transform_name(self.transform)
+        return json.dumps(stored.stamped("spec", FORMAT_VERSION, options))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """The spec that `to_json` wrote."""
+        try:
+            saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise OptionError(f"This is not the JSON of a spec: {error}. Pass the text of to_json().") from None
+        options = stored.unstamped("spec", FORMAT_VERSION, saved, "to_json()")
+        _check_names(options)
+        return cls(**options)
+
+
+def known_rank(launch: launchers.Launch) -> int:
+    if launch.rank is None or launch.rank >= launch.world_size:
+        raise OptionError(
+            f'rank="auto" cannot tell which of {launch.world_size} ranks this is, since {launch.launcher} has not '
+            "said. Open the stream after torch.distributed is initialized (with Lightning, in train_dataloader), or "
+            "pass rank and world_size as numbers."
+        )
+    return launch.rank
+
+
+def _check_names(options: Mapping[str, Any]) -> None:
+    names = [option.name for option in dataclasses.fields(Spec)]
+    for name in options:
+        if name in ("workers", "threads", "cache", "ray"):
+            raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{name}".')
+        if name == "key":
+            raise OptionError("key belongs to connect(). The daemon behind load() admits only its own user.")
+        if name == "format":
+            raise OptionError('format belongs to the source: give it to load(), or "feedline serve --format".')
+        if name not in names:
+            close = ["workers"] if name == "num_workers" else difflib.get_close_matches(name[:50], names, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise OptionError(f"There is no option {name[:50]!r}.{hint} The options are {', '.join(names)}.")
+    if "batch_size" not in options:
+        raise OptionError("batch_size is required: pass, for example, batch_size=64.")
+
+
+def spec_from(options: Mapping[str, Any]) -> Spec:
+    """The spec for a user's keywords, with our own errors for unknown and missing ones."""
+    _check_names(options)
+    return Spec(**options)
+
+
+def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
+    """For single frames: a stream's spec, keywords, or a spec that keywords override."""
+    if spec is not None and not isinstance(spec, Spec):
+        raise OptionError(
+            f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
+        )
+    return spec if spec and not options else spec_from({**(vars(spec) if spec else {"batch_size": 1}), **options})
+
+
+def channels(spec: Spec) -> int:
+    return 1 if spec.color in ("gray", "mean") else 3
+
+
+def pixel_type(spec: Spec) -> np.dtype[Any]:
+    return np.dtype(np.uint8 if spec.normalize is None else spec.dtype)
+
+
+def known_sample_bytes(spec: Spec) -> int:
+    """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
+    height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
+    pictures = sum(view.mask is None for view in views.views_of(spec.images))
+    return pictures * frames_per_sample(spec) * height * width * channels(spec) * pixel_type(spec).itemsize
+
+
+def frames_per_sample(spec: Spec) -> int:
+    return spec.stack * (1 + spec.transitions)
+
+
+def memory_remedy(spec: Spec) -> str:
+    """For an error about batches that are too large."""
+    return f"Lower {f'stack={spec.stack}, ' if spec.stack > 1 else ''}batch_size, size or prefetch"
+
+
+def errors_allowed(spec: Spec, samples: int) -> int:
+    if spec.max_errors is None:
+        return max(10, samples // 100)
+    return spec.max_errors if isinstance(spec.max_errors, int) else int(spec.max_errors * samples)

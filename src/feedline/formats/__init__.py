@@ -1,0 +1,96 @@
+"""One module for each data format, each giving a `Catalog`."""
+
+import dataclasses
+import os
+import reprlib
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from feedline.core import checks, urls
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, listed
+from feedline.core.files import has_image_extension
+from feedline.core.table import Table, catalog_of
+from feedline.formats import columns, detection, joining, paths, pattern
+from feedline.formats.detection import FORMATS, OnFound
+from feedline.storage import filesystem
+from feedline.system import machine
+
+Source = str | bytes | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | Table
+_PATHS = (str, bytes, os.PathLike)
+_LOOKED_AT, _URLS_LOOKED_AT = 64, 2
+
+
+def index(source: Source | Catalog, format: str | None = None, on_found: OnFound = lambda count: None) -> Catalog:
+    """Detects the source's format and lists its samples. It opens no image."""
+    checks.checked("format", format, checks.optional(checks.one_of(*FORMATS)))
+    if isinstance(source, Catalog):
+        return source
+    # Readers make millions of objects and no cycles, and collecting would double their time.
+    with machine.no_collecting(), filesystem.surveying():
+        parts = _parts(source, format, on_found)
+    kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
+    if len(kinds) > 1:
+        found = listed([f"{name} ({kind})" for kind, name in reversed(kinds.items())])
+        raise DataError(f"Sources that are loaded together must be of one kind; got {found}. Load them separately.")
+    return joining.joined([part.catalog for part in parts], [part.name for part in parts])
+
+
+def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:
+    if isinstance(source, _PATHS):
+        return detection.parts_at(_text(source), format, on_found)
+    if isinstance(source, Table):
+        whole = catalog_of(source)  # Its numbers can be changed in place, so they are not shared.
+        numbers = {name: np.array(column) for name, column in whole.numbers.items()}
+        return [detection.Part("", "a table", dataclasses.replace(whole, columns=whole.columns | numbers))]
+    if columns.recognizes(source):
+        return [detection.Part("", "a dict of columns", columns.read(source))]
+    # A set has another order in every process, and so would the samples.
+    if isinstance(source, Iterable) and not isinstance(source, Set):
+        items = source if isinstance(source, list) else list(source)
+        if _are_sources(items[:_LOOKED_AT]):
+            if all(isinstance(item, _PATHS) for item in items):
+                return detection.parts_of(list(map(_text, items)), format, on_found)
+            return [part for item in items for part in _parts(item, format, on_found)]
+        return [detection.Part("", "a list of paths", paths.read(items))]
+    raise DataError(
+        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table or a dict of columns; "
+        f"got {reprlib.repr(source)}."
+    )
+
+
+def _text(path: str | bytes | os.PathLike[Any]) -> str:
+    return os.path.expanduser(urls.unwrapped(os.fsdecode(path)))
+
+
+def _are_sources(items: list[Any]) -> bool:
+    """As against paths of images, which need not have an extension."""
+    texts = [_text(item) for item in items if isinstance(item, _PATHS)]
+    if not texts:
+        return any(isinstance(item, Table | Mapping) and not _is_record(item) for item in items)
+    patterns = [text for text in texts if pattern.is_pattern(text) and not os.path.exists(text)]
+    if any(has_image_extension(text) and not ("*" in text and text in patterns) for text in texts):
+        return False
+    # Asking whether a URL is a folder takes a request.
+    asked = texts[:_URLS_LOOKED_AT] if urls.is_url(texts[0]) else texts
+    return bool(patterns) or len(texts) < len(items) or any(map(detection.is_a_source, asked))
+
+
+def _is_record(item: object) -> bool:
+    return isinstance(item, Mapping) and isinstance(item.get("image"), _PATHS)
+
+
+def name_of(source: Source | Catalog) -> str:
+    """What a dataset is called unless the user names it: the last part of its path that is no wildcard."""
+    if not isinstance(source, _PATHS):
+        return "images"
+    path = _text(source)
+    if urls.is_url(path):  # The bucket or host is then its first folder, without a login.
+        root, rest = urls.split(urls.without_query(path))
+        path = f"/{root.partition('://')[2].rpartition('@')[2]}{rest}"
+    path = os.path.abspath(path)
+    while pattern.is_pattern(os.path.basename(path)) and not os.path.exists(path):
+        path = os.path.dirname(path)
+    return os.path.basename(path) or "images"

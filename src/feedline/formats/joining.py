@@ -1,0 +1,104 @@
+"""Several sources as one, in the order given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import LAST, Catalog, Column, Finals
+from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.files import Files
+from feedline.core.texts import Texts
+from feedline.formats import column_types
+
+
+def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
+    """Classes are merged by name, and episodes are numbered on."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({bool(part.images) for part in parts}) > 1:
+        raise DataError(f"Only some of {listed(names, 3)} have images. Load them separately.")
+    columns = [part.columns for part in parts]
+    if all(len(part.images) == 1 for part in parts):  # Manifests may each have their own name for the images.
+        [first] = parts[0].images
+        columns = [
+            {first if name in part.images else name: each for name, each in part.columns.items()} for part in parts
+        ]
+    elif parts[0].images and not set.intersection(*(set(part.images) for part in parts)):
+        raise DataError(f"{listed(names, 3)} have no column of images in common. Load them separately.")
+    made: dict[str, Column] = {}
+    for name in dict.fromkeys(name for each in columns for name in each):
+        if lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
+            if name == "label":
+                raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
+            warn(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
+        else:
+            made[name] = _column(name, [each[name] for each in columns], names)
+    classes = sorted({name for part in parts for name in part.classes})
+    if all(part.classes == parts[0].classes for part in parts):
+        classes = parts[0].classes
+    elif unnamed := [source for source, part in zip(names, parts, strict=True) if not part.classes]:
+        raise DataError(f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind.")
+    elif beyond := [
+        name
+        for name, part in zip(names, parts, strict=True)
+        if part.numbers["label"].max(initial=0) >= len(part.classes)
+    ]:
+        raise DataError(f"{shown(beyond[0])} has a label that its classes do not name. Set its classes.")
+    else:
+        numbers = {name: number for number, name in enumerate(classes)}
+        renumbered = (np.array([numbers[name] for name in part.classes]) for part in parts)
+        labels = (part.numbers["label"] for part in parts)
+        made["label"] = np.concatenate(
+            [np.where(old < 0, old, new[old]) for new, old in zip(renumbered, labels, strict=True)]
+        )
+    if "episode" not in made:
+        return Catalog(made, classes)
+    episodes, count = [], 0
+    for part in parts:
+        distinct, own = np.unique(part.numbers["episode"], return_inverse=True, axis=0)
+        episodes.append(own.ravel() + count)
+        count += len(distinct)
+    keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
+    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _finals(parts, made))
+
+
+def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> Finals | None:
+    own = [part.finals for part in parts if part.finals]
+    if not own:
+        return None
+    shared = [
+        name
+        for name in own[0].states.columns
+        if name.removeprefix(LAST) in kept and all(name in each.states.columns for each in own)
+    ]
+    states = {name: _column(name, [each.states.columns[name] for each in own], [name] * len(own)) for name in shared}
+    links, count = [], 0
+    for part in parts:
+        links.append(
+            np.where(part.finals.of_row < 0, -1, part.finals.of_row + count) if part.finals else np.full(len(part), -1)
+        )
+        count += len(part.finals.states) if part.finals else 0
+    return Finals(Catalog(states or {"": np.zeros(count)}), np.concatenate(links))
+
+
+def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:
+    kinds = [_kind(piece) for piece in pieces]
+    for kind, source in zip(kinds, sources, strict=True):
+        if kind != kinds[0]:
+            raise DataError(
+                f"The column {name!r} holds {kinds[0]} in {shown(sources[0])} and {kind} in {shown(source)}. "
+                "Correct one, or index each and remove that column."
+            )
+    if isinstance(pieces[0], Files | Texts):
+        return type(pieces[0]).joined(pieces)
+    numbers: NDArray[Any] = np.concatenate(pieces)
+    # A column of floats can be all zeros in one source, and so be read as whole numbers there.
+    return numbers if any(piece.dtype == numbers.dtype for piece in pieces) else column_types.narrowed(numbers)
+
+
+def _kind(column: Column) -> str:
+    if isinstance(column, np.ndarray):
+        return "numbers" if column.ndim == 1 else f"arrays of shape {column.shape[1:]}"
+    return "images" if isinstance(column, Files) else "text"

@@ -1,0 +1,114 @@
+"""A glob: what matches, sorted. `**` stands for any number of folders, and `{000..123}` or `{a,b}` for each in turn."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from feedline.core import urls
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, shown
+from feedline.core.files import Files
+from feedline.core.texts import Texts
+from feedline.formats import folder
+from feedline.storage import filesystem
+
+_WILDCARD = re.compile(r"[*?[]")
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}", re.ASCII)
+_MOST_SPELLINGS = 10_000_000
+
+
+def has_wildcard(path: str) -> bool:
+    return _WILDCARD.search(urls.split(urls.without_query(path))[1]) is not None
+
+
+def is_pattern(path: str) -> bool:
+    return has_wildcard(path) or _BRACES.search(path) is not None
+
+
+def spelled_out(pattern: str) -> list[str]:
+    """Without braces. A range keeps its leading zeros."""
+    if not (found := _BRACES.search(pattern)):
+        return [pattern]
+    first, last, choices = found.groups()
+    endings = spelled_out(pattern[found.end() :])
+    if choices is None:
+        numbers, width = range(int(first), int(last) + 1), len(first) if first.startswith("0") else 0
+        if not 0 < len(numbers) * len(endings) <= _MOST_SPELLINGS:
+            raise DataError(f"The range in {shown(pattern)} must rise, and give at most {_MOST_SPELLINGS:,} names.")
+    middles = choices.split(",") if choices is not None else [str(number).zfill(width) for number in numbers]
+    return [pattern[: found.start()] + middle + ending for middle in middles for ending in endings]
+
+
+def images(pattern: str, on_found: Callable[[int], None]) -> Catalog | None:
+    # Names are relative to the part with no wildcard, which stays the same when more files come to match.
+    fixed = _fixed_folder(pattern)
+    found: set[str] = set()
+    for matches in _matches_of(pattern, lambda path: folder.listing(path)[1]):
+        found.update(match[len(fixed) :] for match in matches)
+        on_found(len(matches))
+    if not found:
+        return None
+    root = fixed if os.path.isabs(fixed) or urls.is_url(fixed) else os.path.join(os.getcwd(), fixed)
+    return Catalog({"image": Files.under(root, Texts.of([sorted(found)]))})
+
+
+def _fixed_folder(pattern: str) -> str:
+    root, rest = urls.split(pattern)
+    if "{" in root:  # Several buckets or hosts share no folder.
+        return ""
+    fixed = re.split(r"[*?[{]", rest)[0]
+    return _tidied(root + fixed[: fixed.rfind("/") + 1])
+
+
+def _tidied(path: str) -> str:
+    """Without doubled slashes."""
+    plain = urls.without_query(path)
+    root, rest = urls.split(plain)
+    return root + re.sub("/+", "/", rest.lstrip("/") if root else rest) + path[len(plain) :]
+
+
+def others(pattern: str) -> list[str]:
+    """Files of any kind, and folders."""
+    found = {match for matches in _matches_of(pattern.rstrip("/"), folder.entries) for match in matches}
+    return sorted(filter(filesystem.is_folder, found) if pattern.endswith("/") else found)
+
+
+def _matches_of(pattern: str, candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    spellings = spelled_out(pattern)
+    if urls.is_url(pattern):
+        _list_ahead(list(map(_tidied, filter(has_wildcard, spellings))))
+    for each in spellings:
+        root, rest = urls.split(each)
+        parts = [part for part in rest.split("/") if part] + ([""] if each.endswith("/") else [])
+        if parts[-1:] == ["**"]:
+            parts.append("*")
+        if not has_wildcard(each):
+            yield [_tidied(each)]  # Named outright, so it is not passed over if it is missing.
+        else:
+            yield from _matches(root or "/" * os.path.isabs(each), parts, candidates)
+
+
+def _list_ahead(globs: list[str]) -> None:
+    """Matching goes folder by folder, which must not take a request for each."""
+    starts = {glob: _fixed_folder(glob) for glob in globs}
+    deep = {start for glob, start in starts.items() if "/" in glob[len(start) :] or glob.endswith("**")}
+    filesystem.expect(deep, deep=True)
+    filesystem.expect(starts.values(), deep=False)
+
+
+def _matches(prefix: str, parts: list[str], candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
+    """The standard `glob` follows symlink loops until the kernel objects, and lists each file dozens of times."""
+    part, rest = parts[0], parts[1:]
+    if part == "**":
+        for below, _ in folder.walk(prefix or ".", ""):
+            yield from _matches(prefix + below, rest, candidates)
+    elif rest and (not has_wildcard(part) or filesystem.is_folder(prefix + part)):
+        yield from _matches(f"{prefix}{part}/", rest, candidates)
+    elif not filesystem.is_folder(prefix or "."):
+        return
+    elif rest:
+        for name in fnmatch.filter(folder.listing(prefix or ".")[0], part):
+            yield from _matches(f"{prefix}{name}/", rest, candidates)
+    else:
+        yield [prefix + name for name in fnmatch.filter(candidates(prefix or "."), part)]

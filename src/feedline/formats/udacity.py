@@ -1,0 +1,138 @@
+"""A recording of Udacity's driving simulator: driving_log.csv beside an IMG folder."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import Catalog, Column
+from feedline.core.errors import DataError, listed, shown
+from feedline.core.files import has_image_extension
+from feedline.formats import column_types, csv, manifest, path_repair
+from feedline.storage import filesystem, text
+
+_LOG = "driving_log.csv"
+_CAMERAS = ("center", "left", "right")
+_RANGES = {"steering": (-1, 1), "throttle": (0, 1), "brake": (0, 1), "speed": (0, 1000)}
+_NAMES = [*_CAMERAS, *_RANGES]
+_ALIKE = dict(
+    zip(_NAMES, ["cent", "^left", "^right", "steer|angle", "throttle|gas", "brake|reverse", "speed|mph"], strict=True)
+)
+_PATH = rf'(.*?{csv.IMAGE_END})"?\s*'
+_THREE_PATHS = re.compile(rf"{_PATH},{_PATH},{_PATH},(.*)")
+_FROM_THE_SIMULATOR = re.compile(r"center_\d{4}_\d\d_.*left_\d{4}_\d\d_.*right_\d{4}_\d\d_", re.IGNORECASE)
+_TIME = "2020_01_02_10_00_00_100"
+_GAP_MS = 1000
+
+
+def recognizes(path: str) -> bool:
+    if filesystem.is_folder(path):
+        return any(filesystem.is_file(os.path.join(path, name)) for name in (_LOG, _LOG.upper(), "Driving_Log.csv"))
+    if not manifest.is_named_so(path):
+        return False
+    start = text.read(path, 4096)
+    is_like_one = _FROM_THE_SIMULATOR.search(start) and "{" not in start
+    return os.path.basename(path).lower() == _LOG or bool(
+        is_like_one and path_repair.spelled(os.path.dirname(path), "IMG")
+    )
+
+
+def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
+    if os.path.isdir(path):
+        path = path_repair.spelled(path, _LOG) or os.path.join(path, _LOG)
+    root = os.path.realpath(os.path.dirname(path))
+    sheet = csv.read(path, text.read(path), len(_NAMES), _mended)
+    names = _standard_names(sheet)
+    columns: dict[str, Column] = {}
+    episodes = np.zeros(len(sheet.lines), np.int64)
+    for name, column in sorted(zip(names, sheet.columns, strict=True), key=lambda pair: pair[0] != "center"):
+        if name in _CAMERAS:
+            if name == "center":
+                if not all(named := list(map(has_image_extension, column))):
+                    where = sheet.where(named.index(False))
+                    raise DataError(f"{where} names no image. Fill it in, or remove the row.")
+                episodes = _episodes(column)
+            if any(column):
+                columns[name] = path_repair.by_base_name(name, column, root, "IMG/", sheet.where)
+        elif name in _RANGES or any(column):
+            kind = float if name in _RANGES else None
+            columns[f"source_{name}" if name == "index" else name] = column_types.column(
+                name, column, sheet.where, sheet.commas, kind
+            )
+    return Catalog.of(columns | {"episode": columns.get("episode", episodes)})
+
+
+def _standard_names(sheet: csv.Grid) -> list[str]:
+    """Each column gets the name that its own resembles, or else the one that its place has in the simulator's logs."""
+    names = manifest.column_names(sheet)
+    is_complete = {"center", "steering"} <= set(names)
+    for standard, pattern in _ALIKE.items():
+        alike = [at for at, name in enumerate(names) if re.search(pattern, name) and name not in _NAMES]
+        if standard not in names and len(alike) == 1:
+            names[alike[0]] = standard
+    for at, standard in enumerate(_NAMES if len(names) >= len(_NAMES) and not is_complete else ()):
+        if standard not in names and names[at] not in _NAMES:
+            names[at] = standard
+    if not {"center", "steering"} <= set(names):
+        raise DataError(
+            f"{shown(sheet.path)} has the columns {listed(names)}, and a Udacity log has {', '.join(_NAMES)}. To read "
+            'it as any other list of images, pass format="manifest".'
+        )
+    return names
+
+
+def _mended(line: str, width: int, where: str) -> list[str] | None:
+    """A line with too many commas has them in its folders' names, or as decimal marks."""
+    if len(parts := line.split(", ")) == width and has_image_extension(parts[2]):
+        return list(map(str.strip, parts))
+    if not (found := _THREE_PATHS.match(line)):
+        return None
+    *paths, rest = found.groups()
+    pieces = re.sub(r"[,\s]+$", "", rest).split(",")
+    count = width - len(_CAMERAS)
+    if len(pieces) <= count:
+        return [*paths, *(piece.strip(' "') for piece in pieces)]
+    # A comma before a space is a separator. Any other could be either.
+    doubtful = [
+        at for at in range(1, len(pieces)) if pieces[at][:1].isdigit() and "." not in pieces[at] + pieces[at - 1]
+    ]
+    if len(pieces) > 2 * count or width != len(_NAMES):
+        doubtful = doubtful if len(doubtful) == len(pieces) - count else []
+    readings = [_joined(pieces, marks) for marks in itertools.combinations(doubtful, len(pieces) - count)]
+    if len(readings) > 1:
+        readings = [numbers for numbers in readings if all(map(_is_within, numbers, _RANGES.values()))]
+        if len(readings) != 1:
+            raise DataError(
+                f"{where}: in {rest.strip()[:80]!r} it is not clear which commas are decimal marks. Separate the "
+                "cells with semicolons or with a comma and a space, or record with a decimal point."
+            )
+    return [*paths, *readings[0]] if readings else None
+
+
+def _joined(pieces: list[str], marks: tuple[int, ...]) -> list[str]:
+    whole = "".join(("." if at in marks else ",") + piece for at, piece in enumerate(pieces))
+    return [number.strip(' "') for number in whole[1:].split(",")]
+
+
+def _is_within(number: str, limits: tuple[int, int]) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", number)) and limits[0] <= float(number) <= limits[1]
+
+
+def _episodes(names: list[str]) -> NDArray[np.int64]:
+    """A gap or a step back in the names' times starts one. Rows with no time stay with the row before."""
+    stamps = "".join([name.rpartition(".")[0][-len(_TIME) :].rjust(len(_TIME)) for name in names])
+    characters = np.frombuffer(stamps.encode("ascii", "replace"), np.uint8).reshape(-1, len(_TIME)) - ord("0")
+    timed = np.flatnonzero(((characters < 10) == list(map(str.isdigit, _TIME))).all(1))
+    digits = characters[timed]
+    year, month, day, hour, minute, second, milli = (
+        digits[:, start:end] @ 10 ** np.arange(end - start)[::-1]
+        for start, end in ((0, 4), (5, 7), (8, 10), (11, 13), (14, 16), (17, 19), (20, 23))
+    )
+    days = (12 * (year - 1970) + month - 1).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64) + day
+    gaps = np.diff((((days * 24 + hour) * 60 + minute) * 60 + second) * 1000 + milli)
+    starts = np.zeros(len(names), np.int64)
+    starts[timed[1:]] = (gaps > _GAP_MS) | (gaps < 0)
+    return np.cumsum(starts)

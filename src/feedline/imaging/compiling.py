@@ -1,0 +1,61 @@
+"""How kernels are compiled."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+
+from feedline.imaging import kernel_cache
+from feedline.system import compile_notice
+from feedline.system.machine import no_collecting
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+Pointer = Any
+READ_BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
+BYTES = numba.uint8[::1]
+# Casts. Within a kernel they give machine integers, which for a type checker are Python's.
+int16, int64, uint32 = cast(tuple[Callable[[Any], int], ...], (np.int16, np.int64, np.uint32))
+float32 = cast(Callable[[Any], float], np.float32)
+
+
+def step(function: _Function) -> _Function:
+    """A part of a kernel, not callable from Python."""
+    return cast(_Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def kernel(signature: Any) -> Callable[[_Function], _Function]:
+    """Compiles at import, for one signature: Numba's cache can mix up several that are saved at once."""
+
+    def compile_now(function: _Function) -> _Function:
+        # Numba makes millions of objects, and searching them for cycles takes a fifth of its time.
+        with no_collecting(), event.install_listener("numba:compile", _Announcer()):
+            # No writable cache folder, a full disk or a torn cache file costs time, not the run.
+            with contextlib.suppress(Exception):
+                function.__qualname__ = name = kernel_cache.versioned_name(function.__module__, function.__name__)
+                compiled = numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
+                if compiled.stats.cache_misses:
+                    kernel_cache.remove_outdated(compiled.stats.cache_path, name)
+                return cast(_Function, compiled)
+            return cast(_Function, numba.njit(signature, nogil=True, **_OPTIONS)(function))
+
+    return compile_now
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Numba calls it only for what it does not find in its cache, and for a kernel's steps within the kernel's call."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+
+    def on_start(self, _: object) -> None:
+        self._depth += 1
+        compile_notice.report(True)
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        compile_notice.report(self._depth > 0)

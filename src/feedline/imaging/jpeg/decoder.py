@@ -1,0 +1,52 @@
+"""The kernel with its buffers, and the choice of which files it is worth trying on."""
+
+import numpy as np
+from llvmlite import binding
+from numpy.typing import NDArray
+
+from feedline.core.ops import Window
+from feedline.imaging.headers import JpegHeader
+from feedline.imaging.jpeg.layout import huffman_tables, layout
+from feedline.imaging.jpeg.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
+
+_MIN_WIDTH = 5  # libjpeg filters chroma another way in narrower images.
+_HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
+
+
+def is_faster_for(data: bytes, header: JpegHeader) -> bool:
+    """The gain is in entropy decoding, so it takes data: tiny and nearly blank images show none.
+
+    It has been measured only on processors with AVX2.
+    """
+    return _HAS_AVX2 and len(data) >= max(6000, header.height * header.width // 16)
+
+
+class BaselineDecoder:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._scratch = np.empty(0, np.uint8)
+        self._header: JpegHeader | None = None
+        self._layout: NDArray[np.int64] | None = None
+        self._tables = b""
+        self._built: bytes | None = None
+        """Most files have the standard's tables, so those in the scratch are kept for the next."""
+
+    def decode(
+        self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8], window: Window | None = None
+    ) -> NDArray[np.uint8] | None:
+        """The pixels, in `buffer`, or None if the file is left to the library. Outside `window` they are junk."""
+        if header is not self._header:
+            self._header, self._layout, self._tables = header, layout(data, header), huffman_tables(data, header)
+        height, width = header.size_at(divisor)
+        size = 3 * height * width
+        if self._layout is None or width < _MIN_WIDTH or len(buffer) < size + SPARE_OUTPUT_BYTES:
+            return None
+        if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
+            self._scratch, self._built = np.empty(needed, np.uint8), None
+        has_tables, self._built = self._built == self._tables, None
+        file, window = np.frombuffer(data, np.uint8), window or (0, 0, height, width)
+        if not decode_scan(file, self._layout, 8 // divisor, window, has_tables, self._scratch, buffer):
+            return None
+        self._built = self._tables
+        return buffer[:size].reshape(height, width, 3)

@@ -1,0 +1,56 @@
+"""libjpeg-turbo as a strict decoder: one that fails at its first warning.
+
+simplejpeg is that, but has no wheels for the newest Pythons. OpenCV's wheels fit every Python and give the same pixels,
+more slowly. It prints libjpeg's warnings instead of reporting them, so they are read from standard error.
+"""
+
+import contextlib
+import importlib
+import importlib.util
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.imaging.headers import JpegHeader
+from feedline.imaging.opencv import opencv
+from feedline.system import printed
+
+Image = NDArray[np.uint8]
+_simplejpeg: Any = importlib.util.find_spec("simplejpeg") and importlib.import_module("simplejpeg")
+_END = b"\xff\xd9"
+_OTHER_SPEAKERS = ("libpng", "[")  # Threads that decode other formats print meanwhile. OpenCV's own log starts with [.
+
+
+def strictly(data: bytes, header: JpegHeader, divisor: int, buffer: Image) -> Image:
+    """RGB as stored, at 1/`divisor` of the size, and perhaps in `buffer`. Raises `ValueError` with the warning.
+
+    For CMYK, only the verdict counts.
+    """
+    if not _simplejpeg:
+        return _strictly_by_opencv(data, header, divisor)
+    height, width = header.size_at(divisor) if divisor > 1 else (0, 0)
+    colorspace = "RGB" if header.components < 4 else "CMYK"
+    image: Image = _simplejpeg.decode_jpeg(
+        data, colorspace=colorspace, min_height=height, min_width=width, buffer=buffer, strict=True
+    )
+    return image
+
+
+def unheard() -> contextlib.AbstractContextManager[object]:
+    """Around any other decoding of a JPEG by OpenCV, whose warnings would be taken for those of another thread's."""
+    return contextlib.nullcontext() if _simplejpeg else printed.capturing()
+
+
+def _strictly_by_opencv(data: bytes, header: JpegHeader, divisor: int) -> Image:
+    if data.find(_END, header.length) < 0:  # OpenCV would wait for more data, and not warn.
+        raise ValueError("Premature end of JPEG file")
+    cv2 = opencv()
+    scale = cv2.IMREAD_COLOR if divisor == 1 else getattr(cv2, f"IMREAD_REDUCED_COLOR_{divisor}")
+    with printed.capturing() as lines:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), scale | cv2.IMREAD_IGNORE_ORIENTATION)
+    warnings = [line for line in lines if not line.startswith(_OTHER_SPEAKERS)]
+    if warnings or image is None:
+        raise ValueError(warnings[0] if warnings else "libjpeg cannot decode it")
+    rgb: Image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+    return rgb

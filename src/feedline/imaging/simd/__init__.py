@@ -1,0 +1,1 @@
+"""Vector types and operations that the kernels need and Numba lacks."""

@@ -1,0 +1,97 @@
+"""What a batch is made of: its rows, columns and files.
+
+NumPy takes longer over its calls than over a batch's rows, so a stream that goes on in order gets several at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.files import Listed
+from feedline.core.texts import Rows
+from feedline.pipeline.datasets import Portion
+from feedline.protocol.messages import Values
+from feedline.sampling.episodes import BLANK
+
+_MOST_BATCHES, _MOST_BYTES = 16, 1 << 17
+
+
+class Draft(NamedTuple):
+    """The fields are those of `Assign`."""
+
+    rows: Rows
+    keys: Rows
+    columns: list[Values]
+    files: list[Listed]
+    frames: bytes = b""
+    stacks: bytes = b""
+
+
+def draft_of(portion: Portion, epoch: int, rows: Rows, keys: Rows) -> Draft:
+    frames, more = portion.timeline.around(rows, portion.spec) if portion.timeline else (None, {})
+    columns = portion.labels.of(rows, keys, epoch, frames, more)
+    if frames is None or not portion.files:
+        return Draft(rows, keys, columns, [files.listed(rows) for files in portion.files])
+    needed, inverse = np.unique(frames, return_inverse=True)
+    blanks = int(needed[0] == BLANK)
+    listed = [files.listed(needed[blanks:], in_brief=True) for files in portion.files]
+    return Draft(rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes())
+
+
+class _Run:
+    """Batches of one size that start at these positions. Each is cut out when it is due, to keep few objects."""
+
+    def __init__(self, portion: Portion, epoch: int, starts: range, size: int) -> None:
+        self.epoch, self.starts, self.size, count = epoch, starts, size, len(starts)
+        if starts.step == size:
+            self._rows, self._keys = portion.selection.at(epoch, starts[0], starts[-1] + size)
+        else:
+            drawn = [portion.selection.at(epoch, start, start + size) for start in starts]
+            self._rows, self._keys = map(np.concatenate, zip(*drawn, strict=True))
+        self._columns = [
+            (name, kind, [size, *shape[1:]], data, len(data) // count)
+            for name, kind, shape, data in portion.labels.of(self._rows, self._keys, epoch, None, {})
+        ]
+        self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in portion.files]
+
+    def draft(self, start: int) -> Draft:
+        at = self.starts.index(start)
+        part = slice(at * self.size, (at + 1) * self.size)
+        rows = self._rows[part]
+        return Draft(
+            rows,
+            self._keys[part],
+            [(name, kind, shape, data[at * n : (at + 1) * n]) for name, kind, shape, data, n in self._columns],
+            [files.listed_with(rows, names[at]) for files, names in self._files],
+        )
+
+
+class Drafts:
+    """One stream's, as they are while no sample is bad. Each is the same whether or not it was foreseen."""
+
+    def __init__(self, portion: Portion) -> None:
+        self._portion, self._step = portion, portion.spec.batch_size * portion.spec.world_size
+        self._run: _Run | None = None
+        self._expected: tuple[int, int] | None = None
+        self._in_order = self._most_samples = 0
+
+    def take(self, epoch: int, start: int, stop: int) -> Draft:
+        portion, run, size = self._portion, self._run, stop - start
+        # A run is no longer than what came in order before it, so a client that jumps about wastes little.
+        self._in_order = self._in_order + 1 if (epoch, start) == self._expected else 0
+        self._expected = epoch, start + self._step
+        if run and run.epoch == epoch and run.size == size and start in run.starts:
+            return run.draft(start)
+        count = min(self._in_order, _MOST_BATCHES, self._most_samples // size)
+        starts = range(start, portion.selection.samples - size + 1, self._step)[:count]
+        if len(starts) > 1 and not portion.timeline:
+            self._run = _Run(portion, epoch, starts, size)
+            return self._run.draft(start)
+        draft = draft_of(portion, epoch, *portion.selection.at(epoch, start, stop))
+        self._most_samples = _MOST_BYTES * size // _bytes_of(draft)
+        return draft
+
+
+def _bytes_of(draft: Draft) -> int:
+    listed = sum(len(names) + len(places) for _, names, places in draft.files)
+    return 2 * draft.rows.nbytes + listed + sum(len(column[3]) for column in draft.columns)

@@ -1,0 +1,109 @@
+"""A served dataset, and what one stream takes from it."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.catalog import Catalog
+from feedline.core.errors import OptionError, listed
+from feedline.core.narrowing import needs_64_bits
+from feedline.core.spec import Spec, known_sample_bytes
+from feedline.core.texts import Rows
+from feedline.core.views import Images, sources_of, views_of
+from feedline.pipeline.columns import Labels
+from feedline.protocol import packing
+from feedline.sampling import selection
+from feedline.sampling.episodes import Timeline
+from feedline.storage.fingerprint import Fingerprint
+
+
+class Dataset:
+    def __init__(self, name: str, catalog: Catalog) -> None:
+        fingerprint = Fingerprint.of(catalog)
+        self.name, self.catalog, self.fingerprint, self.probes = name, catalog, str(fingerprint), fingerprint.probes
+        self.identity = hashlib.sha256(ascii((name, self.fingerprint)).encode()).hexdigest()[:24]
+        """Other hosts keep their caches when the daemon is restarted, and the name may then stand for other data."""
+        self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
+        self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
+
+    @functools.cached_property
+    def split_positions(self) -> NDArray[np.float64]:
+        return selection.split_positions(self.catalog)
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.catalog, None)
+
+    @functools.cached_property
+    def wide_columns(self) -> set[str]:
+        return {name for name, column in self.catalog.numbers.items() if needs_64_bits(column)}
+
+    @functools.cached_property
+    def packed(self) -> list[packing.Bytes]:
+        return packing.packed(self.catalog)
+
+
+class Portion:
+    """Raises `OptionError` if the spec does not fit the dataset."""
+
+    def __init__(self, dataset: Dataset, spec: Spec, rows: Rows | None = None) -> None:
+        catalog = dataset.catalog
+        if isinstance(spec.subset, tuple):
+            rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
+        self.spec = dataclasses.replace(spec, images=_resolved(spec, catalog), follow=_followed(spec, catalog))
+        """With each column under its own name."""
+        self.files = [dataset.of_frames(column) for column, _ in sources_of(views_of(self.spec.images))]
+        self.selection = selection.Selection(catalog, spec, rows)
+        self.labels = Labels(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        self.warnings = self.labels.warnings + [
+            f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
+            f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
+            for name in self.spec.follow
+            if spec.transitions and catalog.has_changed(name)
+        ]
+        self.wide_columns = _wide_columns(dataset, self.spec) if spec.to == "jax" else []
+        self.timeline = None
+        if spec.stack > 1 or spec.transitions:
+            self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
+            is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
+            self.timeline.check_reach(spec, min(spec.batch_size, self.selection.samples), is_size_unknown)
+        parts = [self.selection] + [self.timeline] * (rows is not None and self.timeline is not None)
+        self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
+        """What it keeps of its own."""
+
+
+def _wide_columns(dataset: Dataset, spec: Spec) -> list[str]:
+    """A followed column also has the values of final states, and shares its type with its next state."""
+    followed = [name for name in spec.follow if needs_64_bits(dataset.of_frames(name))]
+    return sorted({*dataset.wide_columns, *followed, *(f"next_{name}" for name in followed)})
+
+
+def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
+    """Where there are no images, the state takes their place."""
+    names = [catalog.find(name, "follow") for name in spec.follow]
+    names += ["state"] * ("state" in catalog.numbers and not catalog.images)
+    for name in names:
+        if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):
+            raise OptionError(f"follow names {name!r}. It takes columns of numbers that a transition does not set.")
+    return tuple(dict.fromkeys(names))
+
+
+def _resolved(spec: Spec, catalog: Catalog) -> Images:
+    resolved = {}
+    default = dict(zip(["image"], catalog.images, strict=False))
+    for view in views_of(default if spec.images is None else spec.images):
+        column = catalog.spelling(view.column)
+        if column is None or column not in catalog.images:
+            raise OptionError(
+                f"images names {view.column[:80]!r}, which is no column of images. "
+                f"Those are {listed(catalog.images) or 'none'}."
+            )
+        if view.key in catalog.numbers:
+            raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
+        resolved[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
+    return resolved

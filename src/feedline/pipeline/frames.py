@@ -1,0 +1,90 @@
+"""The stored images that one task needs, from the cache or from their files."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
+from feedline.core.files import Locator, has_urls, is_pinned, located
+from feedline.core.ops import Draws, Image
+from feedline.imaging.decoding import Decoder
+from feedline.pipeline import masks
+from feedline.pipeline.compiled import Pipeline
+from feedline.pipeline.interfaces import FrameCache
+from feedline.pipeline.stopwatch import Stopwatch
+from feedline.protocol.messages import Assign
+from feedline.storage import reading
+
+if TYPE_CHECKING:
+    from feedline.pipeline.remote_frames import RemoteFrames
+
+Cached = list[tuple[Image, NDArray[np.int64]]]
+"""For each source, its first frame and every frame's distance from that."""
+
+
+class Frames:
+    def __init__(self, assign: Assign, pipeline: Pipeline, caches: Sequence[FrameCache | None]) -> None:
+        self._assign, self._pipeline, self._caches = assign, pipeline, caches
+        self.numbers = np.frombuffer(assign.frames or assign.rows, np.int64)
+        # Each stream checks each cached file once, unless the index has a checksum of it.
+        self._streams = [0 if is_pinned(listed) else assign.session for listed in assign.files]
+        self._remote: RemoteFrames | None = None
+        if any(map(has_urls, assign.files)):
+            from feedline.pipeline import remote_frames
+
+            self._remote = remote_frames.RemoteFrames(assign, pipeline, caches, self.numbers, self._streams)
+
+    @functools.cached_property
+    def files(self) -> list[list[Locator]]:
+        return list(map(located, self._assign.files))
+
+    def all_cached(self) -> Cached | None:
+        cached = []
+        for cache, stream in zip(self._caches, self._streams, strict=True):
+            if not cache or not (found := cache.get_all(self.numbers, stream)):
+                return None
+            cached.append(found)
+        return cached
+
+    def cached(self, source: int, at: int, watch: Stopwatch) -> Image | None:
+        cache = self._caches[source]
+        if not cache:
+            return None
+        if self._remote:
+            image = self._remote.cached(cache, source, at, self.files[source][at], watch)
+        else:
+            image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at].path)
+        if image is not None:
+            watch.lap(CACHE)
+        return image
+
+    def decoded(
+        self, source: int, at: int, draws: Draws | None, decoder: Decoder, watch: Stopwatch
+    ) -> tuple[Image, bool]:
+        """The image so far, and whether it has been through all the stages that the cache holds the result of.
+
+        With `draws`, only their crop is needed. The image is valid until the decoder's next.
+        """
+        renderer, cache = self._pipeline.sources[source].renderer, self._caches[source]
+        file = self.files[source][at]
+        data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
+        watch.lap(READ)
+        if not cache or cache.is_full:
+            stamp = None
+        if self._pipeline.sources[source].is_mask:
+            image = masks.decode(data, decoder)
+        else:
+            needed = functools.partial(renderer.needed, draws if stamp is None else None)
+            image = decoder.decode(data, renderer.reducible_to, needed if renderer.takes_a_part else None)
+        watch.lap(DECODE)
+        image = renderer.fitted(image, decoder.full_size)
+        if not cache or stamp is None:
+            return image, False
+        image = renderer.settled(image)
+        watch.lap(RESIZE)
+        cache.put(self.numbers.item(at), self._assign.session, stamp, image)
+        watch.lap(CACHE)
+        return image, True

@@ -1,0 +1,39 @@
+"""What a pipeline needs of the process that runs it. A worker has shared memory, a cache and a supervisor for these."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.ops import Image
+from feedline.protocol.messages import Activity
+
+
+class Buffer(Protocol):
+    """The memory that one batch is made in."""
+
+    @property
+    def bytes(self) -> NDArray[np.uint8]: ...
+
+
+class Status(Protocol):
+    """Where a thread shows the step that it is at."""
+
+    def enter(self, activity: Activity, patience: int) -> None: ...
+
+
+class FrameCache(Protocol):
+    """The frames of one column, after the stages that are not random. `worker/cache/segment.py` has the contracts."""
+
+    is_full: bool
+
+    def standing(self, row: int, stream: int) -> tuple[bool, int | None]: ...
+
+    def get(
+        self, row: int, stream: int, path: bytes, stamp_of: Callable[[bytes], int | None] = ...
+    ) -> Image | None: ...
+
+    def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None: ...
+
+    def put(self, row: int, stream: int, stamp: int, pixels: Image) -> None: ...

@@ -1,0 +1,53 @@
+"""A stream's pixels for one frame that comes from a camera or an environment."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from feedline.core.errors import OptionError
+from feedline.core.spec import Spec
+from feedline.core.views import views_of
+from feedline.pipeline.rendering import Renderer
+from feedline.transforms import user_function
+
+
+class Live:
+    """Leaves out random augmentations, and stacking."""
+
+    def __init__(self, spec: Spec) -> None:
+        if isinstance(spec.transform, str):
+            raise OptionError(
+                f"This spec only names its transform, {spec.transform!r}. Pass the function as transform=, or "
+                "transform=None to do without."
+            )
+        self._spec, self._transform = spec, spec.transform
+        fixed = tuple(each for each in spec.augment if not each.DRAWS)
+        self._renderer = _renderer(
+            dataclasses.replace(spec, augment=fixed, subset=None, transform=spec.transform and "any")
+        )
+
+    def __call__(self, frame: ArrayLike) -> NDArray[Any]:
+        """Always a new array."""
+        image = np.asarray(frame)
+        if image.ndim == 2:
+            image = image[:, :, None]
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size:
+            raise OptionError(
+                f"A frame must be a uint8 array of shape (height, width, 3); got {image.dtype} of shape "
+                f"{np.shape(frame)}. Pass one frame at a time, as it was decoded."
+            )
+        # Grey is repeated and alpha dropped, as when a file is decoded.
+        rgb = image.repeat(3, 2) if image.shape[2] == 1 else np.ascontiguousarray(image[:, :, :3])
+        renderer = self._renderer
+        levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
+        if self._transform is not None:
+            key = next((view.key for view in views_of(self._spec.images) if view.mask is None), "image")
+            result = self._transform({key: levels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
+            levels = user_function.applied(result, {key: levels}, [key])[key]
+        return renderer.array_of(levels)
+
+
+_renderer = functools.lru_cache(16)(Renderer)

@@ -1,0 +1,82 @@
+"""Which of a task's frames have to be fetched, and in which order."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.diagnosis import READ
+from feedline.core.files import Locator, located
+from feedline.core.ops import Image
+from feedline.pipeline.compiled import Pipeline
+from feedline.pipeline.interfaces import FrameCache
+from feedline.pipeline.stopwatch import Stopwatch
+from feedline.protocol.messages import Assign
+from feedline.storage.fetching import Archives
+from feedline.storage.lookahead import Lookahead, Need
+
+
+@dataclasses.dataclass
+class _Stream:
+    archives: Archives = dataclasses.field(default_factory=dict)
+    tasks: weakref.WeakValueDictionary[int, Lookahead] = dataclasses.field(default_factory=weakref.WeakValueDictionary)
+
+
+_streams: weakref.WeakKeyDictionary[Pipeline, _Stream] = weakref.WeakKeyDictionary()
+
+
+class RemoteFrames:
+    def __init__(
+        self,
+        assign: Assign,
+        pipeline: Pipeline,
+        caches: Sequence[FrameCache | None],
+        numbers: NDArray[np.int64],
+        streams: list[int],
+    ) -> None:
+        """`numbers` are the frames', and `streams` say for each source which stream's check counts."""
+        self._numbers, self._streams, self._caches = numbers.tolist(), streams, caches
+        stream = _streams.setdefault(pipeline, _Stream())
+        # A task that comes again without its bad samples keeps the good ones.
+        first_try = stream.tasks.get(assign.task)
+        done = first_try.used if first_try else set()
+        self._lookahead = stream.tasks[assign.task] = Lookahead(self._needs(assign, done), stream.archives)
+        self._lookahead.used |= done
+
+    def _needs(self, assign: Assign, done: set[Hashable]) -> Iterator[Need]:
+        files = functools.cache(lambda source: located(assign.files[source]))
+        for at in _in_order_of_use(assign):
+            number = self._numbers[at]
+            for source, stream in enumerate(self._streams):
+                cache = self._caches[source]
+                is_ready, stamp = cache.standing(number, stream) if cache else (False, None)
+                if not is_ready and (source, number) not in done:
+                    yield Need((source, number), files(source)[at], stamp)
+
+    def cached(self, cache: FrameCache, source: int, at: int, file: Locator, watch: Stopwatch) -> Image | None:
+        key = source, self._numbers[at]
+
+        def stamp_of(_: bytes) -> int | None:
+            stamp = self._lookahead.stamp(key, file)
+            watch.lap(READ)
+            return stamp
+
+        image = cache.get(self._numbers[at], self._streams[source], file.path, stamp_of)
+        if image is not None:
+            self._lookahead.pass_over(key)
+        return image
+
+    def read(self, source: int, at: int, file: Locator) -> tuple[bytes, int | None]:
+        return self._lookahead.read((source, self._numbers[at]), file)
+
+
+def _in_order_of_use(assign: Assign) -> list[int]:
+    """Places among the task's frames. Stacks overlap, so one may come several times."""
+    count = len(assign.rows) // 8
+    if not assign.stacks:
+        return list(range(count))
+    stacks = np.frombuffer(assign.stacks, np.int64).reshape(count, -1).tolist()
+    return [at for stack in stacks for at in dict.fromkeys(stack) if at >= 0]

@@ -1,0 +1,207 @@
+"""A spec's pixel stages, in their order.
+
+    decode → `fitted` (roi, max_side) → `crop` → resize, color, flip → other augmentations → normalize, layout
+
+`write` does all after the crop in one kernel. `augmented` and `write_levels` are the same in two halves, for
+augmentations and transforms that need the pixels in between. `settled` does as much as no random draw affects.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import OptionError
+from feedline.core.ops import Crop, Draws, Image, PixelOp, Window
+from feedline.core.scaling import centre_and_spread, check_channels
+from feedline.core.spec import Spec, channels, pixel_type
+from feedline.imaging.kernels import render
+from feedline.imaging.opencv import opencv
+from feedline.transforms.draws import shares
+from feedline.transforms.flip import HorizontalFlip
+
+_COLORS = {"rgb": render.RGB, "bgr": render.BGR, "gray": render.LUMA, "mean": render.MEAN}
+_AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
+_ROW_VALUES = 1024
+_UNSCALED = centre_and_spread(None).ravel()
+Shaped = tuple[str, str, tuple[int, ...]]
+"""An array's name, type and shape."""
+
+
+def _resized(window: Image, size: Sequence[int], linear: bool = False, color: int = render.RGB) -> Image:
+    out = np.empty((*size, 1 if color >= render.LUMA else 3), np.uint8)
+    render.render(window, _AS_IT_IS, size[0], size[1], linear, color, False, _UNSCALED, out.ravel())
+    return out
+
+
+def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
+    """OpenCV's own bilinear pixels. Beyond a mean factor of 4 it would skip most, so it goes by twice the size."""
+    cv2, (height, width) = opencv(), size
+    if window.shape[0] / height + window.shape[1] / width > 8:
+        window = cv2.resize(window, (2 * width, 2 * height))
+    resized: Image = cv2.resize(window, (width, height))
+    return resized
+
+
+@functools.lru_cache(64)
+def _in_long_rows(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """The same pixels with neighbouring rows joined, since each row has a cost of its own."""
+    height, width, depth = shape
+    joined = max(each for each in range(1, max(1, _ROW_VALUES // (width * depth)) + 1) if height % each == 0)
+    return height // joined, width * joined, depth
+
+
+def _in_proportion(start: int, length: int, old: int, new: int) -> tuple[int, int]:
+    first = min(new - 1, round(start * new / old))
+    return first, max(1, round((start + length) * new / old) - first)
+
+
+class Renderer:
+    """Holds nothing that changes, so threads can share it."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self._dtype = spec, pixel_type(spec)
+        self._linear, self._color, self._planar = (
+            spec.interpolation == "linear",
+            _COLORS[spec.color],
+            spec.layout == "CHW",
+        )
+        # BGR waits for the last kernel, so that it shares the cache with RGB.
+        self._early_color = render.RGB if spec.color == "bgr" else self._color
+        self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
+        steps = shares(spec.augment)
+        self._crops = [(each, own) for each, own in steps if isinstance(each, Crop)]
+        self._others = [(each, own) for each, own in steps if isinstance(each, PixelOp)]
+        self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
+        self._crops_at_random = any(each.DRAWS for each, _ in self._crops)
+        self.is_fused = spec.transform is None and spec.normalize != "max" and len(self._others) == len(self._flips)
+        self.can_write_many = self.is_fused and not self._crops_at_random
+        self.takes_a_part = bool(spec.roi or self._crops)
+        self.reducible_to = None if spec.roi else spec.max_side
+        """The longest side that the decoder must keep. `roi` is in the stored pixels, so it needs them all."""
+        later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
+        self.settled_stages = repr((spec.roi, spec.max_side, None if self._crops_at_random else later))
+        """Equal for two specs if `settled` gives the same pixels for both."""
+
+    def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:
+        """The part of a stored image that `fitted` and `crop` will read; without `draws`, for any."""
+        left, top, columns, rows = self.spec.roi or (0, 0, columns, rows)
+        if max(rows, columns) > (self.spec.max_side or max(rows, columns)) or (draws is None and self._crops_at_random):
+            return top, left, rows, columns
+        down, across, rows, columns = self._window(rows, columns, draws or ())
+        return top + down, left + across, rows, columns
+
+    def _window(self, rows: int, columns: int, draws: Draws) -> Window:
+        top = left = 0
+        for crop, own in self._crops:
+            down, across, rows, columns = crop.window(rows, columns, self.spec.size, draws[own])
+            top, left = top + down, left + across
+        return top, left, rows, columns
+
+    def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
+        return _resized(image, size)
+
+    def _sized(self, window: Image) -> Image:
+        return _resized(self._stepped(window), self._size(window), self._linear, self._early_color)
+
+    def _stepped(self, window: Image) -> Image:
+        is_due = self.spec.interpolation == "two-step" and window.shape[:2] != self._size(window)
+        return _in_two_steps(window, self._size(window)) if is_due else window
+
+    def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
+        """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
+        if self.spec.roi:
+            x, y, width, height = self.spec.roi
+            if x + width > image.shape[1] or y + height > image.shape[0]:
+                raise OptionError(
+                    f"roi={self.spec.roi} reaches outside an image {image.shape[1]} wide and {image.shape[0]} high. "
+                    "roi is (x, y, width, height), in the stored image's pixels."
+                )
+            image, full_size = image[y : y + height, x : x + width], (height, width)
+        if (limit := self.spec.max_side) and max(full_size) > limit:
+            size = tuple(max(1, round(side * limit / max(full_size))) for side in full_size)
+            return image if size == image.shape[:2] else self._shrunk(image, size)
+        return image
+
+    def settled(self, fitted: Image) -> Image:
+        """What the cache holds."""
+        if self._crops_at_random:
+            return np.ascontiguousarray(fitted)
+        return self._sized(self.crop(fitted, False, ()))
+
+    def crop(self, image: Image, is_settled: bool, draws: Draws, like: Image | None = None) -> Image:
+        """A random window is chosen on `like`, so that a mask or a camera of another size shows the same part."""
+        if not self._crops or (is_settled and not self._crops_at_random):
+            return image
+        rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
+        top, left, height, width = self._window(rows, columns, draws)
+        if (rows, columns) != image.shape[:2]:
+            top, height = _in_proportion(top, height, rows, image.shape[0])
+            left, width = _in_proportion(left, width, columns, image.shape[1])
+        return image[top : top + height, left : left + width]
+
+    def _size(self, window: Image) -> tuple[int, int]:
+        return self.spec.size or (window.shape[0], window.shape[1])
+
+    def _form(self, key: str, height: int, width: int, depth: int) -> Shaped:
+        return key, self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
+
+    def form(self, key: str, window: Image) -> Shaped:
+        """Of what `write` makes of this window."""
+        return self._form(key, *self._size(window), channels(self.spec))
+
+    def form_of_levels(self, key: str, levels: Image) -> Shaped:
+        return self._form(key, *levels.shape)
+
+    def _is_flipped(self, draws: Draws) -> bool:
+        return sum(draws[at] < p for at, p in self._flips) % 2 == 1
+
+    def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
+        """Fills `out`, the bytes of one sample."""
+        items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
+        window = self._stepped(window)
+        render.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
+
+    def only_copies(self, settled: Image) -> bool:
+        """Whether `write` would give these very bytes."""
+        is_arranged = settled.shape[2] == 1 or (self._color == render.RGB and not self._planar)
+        return self.spec.normalize is None and is_arranged and not self._flips
+
+    def write_many(self, first: Image, distances: NDArray[np.int64], draws: Sequence[Draws], out: Image) -> None:
+        """`write` for settled images of one shape, which lie these many bytes from `first`: one for each of `draws`,
+        or a row of them.
+        """
+        items = 2 * distances.reshape(len(draws), -1)
+        if self._flips:
+            items += np.array(list(map(self._is_flipped, draws)))[:, None]
+        else:
+            first = first.reshape(_in_long_rows(first.shape))
+        height, width, _ = first.shape
+        render.render(first, items.ravel(), height, width, False, self._color, self._planar, self._scaling, out.ravel())
+
+    def augmented(self, window: Image, draws: Draws) -> Image:
+        """New uint8 pixels in the output's size and colours."""
+        levels = self._sized(window)
+        for augmentation, own in self._others:
+            levels = augmentation.apply(levels, draws[own])
+        return _resized(levels, levels.shape[:2], color=render.BGR) if self._color == render.BGR else levels
+
+    def write_levels(self, levels: Image, out: NDArray[np.uint8]) -> None:
+        """Normalizes and lays out pixels of any size and any number of channels."""
+        height, width, depth = levels.shape
+        scaling = self._scaling
+        if self.spec.normalize == "max":
+            scaling = np.array([0] * 3 + [max(1, levels.max())] * 3, np.float32)
+        check_channels(self.spec.normalize, scaling, depth)
+        if depth not in (1, 3):  # With one scaling for all, it can pass for one long grey row.
+            levels = np.ascontiguousarray(levels.transpose(2, 0, 1) if self._planar else levels).reshape(1, -1, 1)
+            height, width, depth = levels.shape
+        color = render.RGB if depth == 3 else render.LUMA
+        render.render(levels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
+
+    def array_of(self, levels: Image) -> NDArray[Any]:
+        out = np.empty(self.form_of_levels("", levels)[2], self._dtype)
+        self.write_levels(levels, out.ravel().view(np.uint8))
+        return out

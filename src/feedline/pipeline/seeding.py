@@ -1,0 +1,107 @@
+"""Calling a user's transform so that whatever randomness it uses is a function of the sample."""
+
+import gc
+import itertools
+import random
+import sys
+import threading
+import time
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core.ops import Transform
+
+_GLOBAL_GENERATORS = threading.Lock()
+_MOST_SEARCHED, _MOST_PARTS = 20_000, 512
+
+
+class Seeded:
+    def __init__(self, transform: Transform) -> None:
+        self._transform = transform
+        self._pipelines = _pipelines_in(transform)
+        self._last_seconds: float | None = None
+        self._bits = np.random.Philox(0)
+        self._blank, self._rng = self._bits.state, np.random.Generator(self._bits)
+
+    def __call__(
+        self, sample: Mapping[str, Any], seed: int, on_call: Callable[[float | None], None] = lambda _: None
+    ) -> tuple[object, float]:
+        """The result, and the seconds that it took. One call runs at a time, since the generators are global.
+
+        `on_call` is told when the wait is over, with the seconds of the last call, or None if this is the first.
+        """
+        with _GLOBAL_GENERATORS:
+            started, is_searched = time.perf_counter(), self._last_seconds is not None
+            while True:
+                on_call(self._last_seconds)
+                seeded = self._seed(seed)
+                result = self._transform({key: each.copy() for key, each in sample.items()}, self._rng)
+                known = len(self._pipelines)
+                if not is_searched:
+                    is_searched, self._pipelines = True, _pipelines_in(self._transform)
+                # Or else the call itself imported or built something, too late for it to be seeded.
+                if seeded == _libraries() and known == len(self._pipelines):
+                    break
+            if isinstance(result, Mapping):  # The transform may reuse its buffers in the next call.
+                result = {key: np.array(each) if isinstance(each, np.ndarray) else each for key, each in result.items()}
+            self._last_seconds = seconds = time.perf_counter() - started
+            return result, seconds
+
+    def _seed(self, seed: int) -> list[Any]:
+        # Setting a Philox key takes a tenth of the time of making a generator.
+        self._blank["state"]["key"][0] = seed
+        self._bits.state = self._blank
+        python, numpy, for_torch, for_opencv, *others = self._bits.random_raw(4 + len(self._pipelines)).tolist()
+        random.seed(python)
+        np.random.seed(numpy >> 32)
+        torch, cv2 = libraries = _libraries()
+        if torch:
+            torch.default_generator.manual_seed(for_torch >> 1)
+        if cv2:
+            cv2.setRNGSeed(for_opencv >> 33)
+        for pipeline, own in zip(self._pipelines, others, strict=True):
+            pipeline.set_random_seed(own >> 32)
+        return libraries
+
+
+def _libraries() -> list[Any]:
+    """torch and OpenCV, where they are fully imported."""
+    wanted = (("torch", "default_generator"), ("cv2", "setRNGSeed"))
+    return [module if hasattr(module := sys.modules.get(name), attribute) else None for name, attribute in wanted]
+
+
+def _pipelines_in(transform: Transform) -> list[Any]:
+    """The Albumentations pipelines that a callable holds or names, in an order that is the same in every worker.
+
+    They have generators of their own, which would otherwise run on from sample to sample.
+    """
+    pipelines, seen = [], {id(transform)}
+    things: list[object] = [transform]
+    for thing in itertools.islice(things, _MOST_SEARCHED):  # It grows meanwhile, so the nearest come first.
+        if any("set_random_seed" in vars(kind) for kind in type(thing).__mro__):
+            pipelines.append(thing)
+            continue
+        for part in _parts(thing)[:_MOST_PARTS]:
+            if id(part) not in seen and not isinstance(part, str | int | float):
+                seen.add(id(part))
+                things.append(part)
+    return pipelines
+
+
+def _parts(thing: object) -> list[Any]:
+    """What it refers to, but of a module only what a function names."""
+    if not isinstance(thing, types.FunctionType):
+        return [] if isinstance(thing, types.ModuleType) else gc.get_referents(thing)
+    names = _names(thing.__code__)
+    named = [thing.__globals__[name] for name in names if name in thing.__globals__]
+    for module in [each for each in named if isinstance(each, types.ModuleType)]:
+        named += [vars(module)[name] for name in names if name in vars(module)]
+    return [thing.__closure__, *named, thing.__defaults__, thing.__kwdefaults__, vars(thing)]
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names(each))]

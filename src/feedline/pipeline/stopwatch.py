@@ -1,0 +1,39 @@
+"""Timing the stages of a job."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from feedline.core.diagnosis import DISK, READ, WORKER_STAGES
+from feedline.pipeline.interfaces import Status
+
+
+class Stopwatch:
+    """One thread's time on one job, by stage."""
+
+    def __init__(self, status: Status, may_read: bool) -> None:
+        self.status = status
+        """Where the thread shows the steps that its supervisor times."""
+        self.seconds = [0.0] * len(WORKER_STAGES)
+        self._busy = _busy_seconds() if may_read else 0.0
+        self._started = self._last = time.perf_counter()
+
+    def lap(self, stage: int | None) -> None:
+        before, self._last = self._last, time.perf_counter()
+        if stage is not None:
+            self.seconds[stage] += self._last - before
+
+    def stop(self) -> None:
+        """After each system call a thread waits for the GIL or a CPU, which must not be blamed on the disk."""
+        if reading := self.seconds[READ]:
+            idle = time.perf_counter() - self._started - (_busy_seconds() - self._busy)
+            self.seconds[DISK] = min(reading, max(0.0, idle))
+            self.seconds[READ] -= self.seconds[DISK]
+
+
+def _busy_seconds() -> float:
+    """For how long this process has computed, and this thread has waited for a CPU."""
+    queued = 0
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        queued = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+    return time.process_time() + queued / 1e9

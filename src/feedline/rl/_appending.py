@@ -1,0 +1,112 @@
+"""The file under an `EventLog`: one writer, whole records, and nothing thrown away."""
+
+import contextlib
+import fcntl
+import gzip
+import itertools
+import os
+import shutil
+import stat
+from typing import Any
+
+from feedline.core.errors import DataError, shown, warn
+from feedline.formats.events import framing
+from feedline.storage.opening import opened
+
+
+class Appender:
+    def __init__(self, path: str) -> None:
+        self.path, self._pid = path, os.getpid()
+        self.first: Any = None
+        """The first episode that was already there."""
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise self._cannot("open", error) from None
+        try:
+            self._take_over()
+        except BaseException as error:
+            self._file.close()
+            if isinstance(error, BlockingIOError):
+                raise DataError(f"{shown(path)} already has a writer. Close that, or give each its own log.") from None
+            raise self._cannot("mend", error) if isinstance(error, OSError) else error from None
+
+    def _take_over(self) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        status = os.fstat(self._file.fileno())
+        self._is_gzip = self.path.lower().endswith(".gz")
+        if not (stat.S_ISREG(status.st_mode) and status.st_size):
+            return
+        with opened(self.path) as file:
+            scan = framing.Scan(file, self.path)
+            for record in scan:
+                self.first = self.first or record.episode
+            if scan.episodes:
+                self._is_gzip = scan.is_gzip
+            if scan.is_torn:
+                self._set_tail_aside(file, scan)
+
+    def _set_tail_aside(self, file: Any, scan: framing.Scan) -> None:
+        """Readers stop at a torn record, so it cannot stay. Its bytes are saved before the log is cut."""
+        names = (f"{self.path}.torn{f'-{number}' * bool(number)}" for number in itertools.count())
+        aside = next(name for name in names if not os.path.lexists(name))
+        file.seek(scan.whole_bytes)
+        with open(aside, "xb") as copy:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
+        self._file.truncate(scan.whole_bytes)
+        if scan.is_gzip:  # Other writers put many episodes into one member, and the whole ones go back in.
+            with open(aside, "rb") as tail:
+                try:
+                    for record in framing.Scan(tail, aside):
+                        self.append(record.data)
+                except framing.NoLog:
+                    pass
+                except BaseException:  # A full disk, say. The room that the tail had is free again.
+                    self._file.truncate(scan.whole_bytes)
+                    tail.seek(0)
+                    with open(self.path, "ab") as log:
+                        shutil.copyfileobj(tail, log)
+                    os.unlink(aside)
+                    raise
+        warn(
+            f"{shown(self.path)} had a torn tail after {scan.episodes:,} whole episodes, as when its writer is cut "
+            f"off. The tail has been moved to {shown(aside)}."
+        )
+
+    def append(self, record: bytes) -> None:
+        """All of it, or nothing."""
+        if os.getpid() != self._pid:
+            raise DataError(f"{shown(self.path)} was opened before the process forked. Give each its own log.")
+        data = len(record).to_bytes(4, "little", signed=True) + record
+        # A member for each record, so that those before a torn one stay whole.
+        rest, end = (
+            memoryview(gzip.compress(data, 1, mtime=0) if self._is_gzip else data),
+            self._file.seek(0, os.SEEK_END),
+        )
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self._file.truncate(end)
+            raise self._cannot("write to", error) if isinstance(error, OSError) else error from None
+
+    @property
+    def is_ours(self) -> bool:
+        return os.getpid() == self._pid and not self._file.closed
+
+    def close(self) -> None:
+        if self.is_ours:
+            with contextlib.suppress(OSError):
+                os.fsync(self._file.fileno())
+                fcntl.flock(self._file, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+        self._file.close()
+
+    def _cannot(self, verb: str, error: OSError) -> DataError:
+        return DataError(
+            f"Cannot {verb} {shown(self.path)}: {error.strerror}. The episodes in it are unharmed. Check the path, "
+            "its permissions and the room on its disk."
+        )

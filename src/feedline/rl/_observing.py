@@ -1,0 +1,43 @@
+"""An environment's frames as a stream with some spec serves them, stacks included."""
+
+import collections
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.scaling import centre_and_spread
+from feedline.core.spec import Spec
+from feedline.pipeline import stacking
+from feedline.pipeline.live import Live
+
+
+def is_state(shape: tuple[int, ...]) -> bool:
+    """A vector or poses, which a stream only stacks."""
+    return len(shape) == 1 or shape[1:] == (2, 7)
+
+
+class Observer:
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._live = spec, Live(spec)
+        self._frames: collections.deque[NDArray[Any] | None] = collections.deque(maxlen=spec.stack)
+
+    def first(self, frame: Any) -> NDArray[Any]:
+        self._frames.clear()
+        return self.next(frame)
+
+    def next(self, frame: Any) -> NDArray[Any]:
+        image = np.array(frame) if (as_it_is := is_state(np.shape(frame))) else self._live(frame)
+        padding = image if self._spec.pad == "first" else None
+        self._frames.extend([*[padding] * (self._spec.stack - len(self._frames) - 1), image])
+        if as_it_is and self._spec.stack > 1:
+            return np.array([np.zeros_like(image) if each is None else each for each in self._frames])
+        return stacking.joined(self._frames, self._spec.layout)
+
+    def bounds(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+        """Of every value, with the stream's own arithmetic."""
+        if self._spec.normalize is None:
+            return 0, 255
+        centre, spread = centre_and_spread(self._spec.normalize)
+        ends = np.append((np.array([[0], [255]], np.float32) - centre) / spread, 0).astype(dtype)
+        return ends.min(), ends.max()

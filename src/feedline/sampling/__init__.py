@@ -1,0 +1,1 @@
+"""Which rows a batch has: shuffles, splits, weights and episodes."""

@@ -1,0 +1,116 @@
+"""Which rows a stream draws from and how often: `subset` and `weights`, on top of the shuffle."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import hashing
+from feedline.core.catalog import Catalog, occurrences
+from feedline.core.errors import OptionError, listed
+from feedline.core.spec import Spec
+from feedline.core.texts import Rows
+from feedline.sampling import shuffle
+
+BLOCK_STEPS = 100
+_WEIGHTED_KEY = 5
+
+
+def split_positions(catalog: Catalog) -> NDArray[np.float64]:
+    """Each row's place from 0 up to 1. Users' splits rely on these, so they must never change."""
+    if catalog.episode_keys is None:
+        if not catalog.images:
+            return hashing.fractions(hashing.mix(np.arange(len(catalog), dtype=np.uint64)))
+        return hashing.fractions(hashing.of_names(catalog.first.lasting_names()))
+    steps = catalog.numbers.get("step")
+    if steps is None or steps.ndim > 1:
+        steps = occurrences(catalog.episode_keys)
+    blocks = (np.nan_to_num(steps).astype(np.int64) // BLOCK_STEPS).astype(np.uint64)
+    # Steps of the golden ratio spread even a few blocks evenly, where independent draws would leave splits empty.
+    return hashing.fractions(catalog.episode_keys + blocks * hashing.GOLDEN)
+
+
+def within(fractions: tuple[float, float], positions: NDArray[np.float64], has_episodes: bool) -> Rows:
+    rows = np.flatnonzero((fractions[0] <= positions) & (positions < fractions[1]))
+    if not len(rows):
+        unit = f"blocks of up to {BLOCK_STEPS} steps" if has_episodes else "names"
+        raise OptionError(
+            f"subset={fractions} is empty: none of the source's {len(np.unique(positions)):,} {unit} falls in it. "
+            "Widen it, or pass an array of rows."
+        )
+    return rows
+
+
+def checked_rows(rows: Rows, mask_length: int, samples: int) -> Rows:
+    if mask_length not in (0, samples):
+        raise OptionError(f"subset is a mask of {mask_length:,} rows, and the source has {samples:,}. Match them.")
+    if rows.min() < 0 or rows.max() >= samples:
+        raise OptionError(f"subset has row {rows.max():,}, and the source's rows are 0 to {samples - 1:,}.")
+    return rows
+
+
+class Selection:
+    """Maps an epoch's positions to rows."""
+
+    def __init__(self, catalog: Catalog, spec: Spec, members: Rows | None) -> None:
+        self._spec, self._total, self._members = spec, len(catalog), members
+        self.samples = self._total if members is None else len(members)
+        """In an epoch."""
+        self._repeats = self._ends = None
+        if spec.weights is not None:
+            rows = np.arange(self._total) if members is None else members
+            weights = _weights(catalog, spec.weights, rows)
+            self._members, self._ends = rows[weights > 0], np.cumsum(weights[weights > 0] / weights.max())
+        elif members is not None and np.bincount(members).max() > 1:
+            self._repeats = occurrences(members)
+        parts = [each.data for each in (self._members, self._ends) if each is not None]
+        self.digest = hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
+        """Saved states hold this."""
+
+    def at(self, epoch: int, start: int, stop: int) -> tuple[Rows, Rows]:
+        """The rows, and a key for the random draws of each: a row that comes twice is augmented in two ways."""
+        spec, places = self._spec, np.arange(start, stop, dtype=np.int64)
+        repeats = None
+        if self._ends is not None:
+            targets = hashing.fractions(hashing.of_rows(places, _WEIGHTED_KEY, spec.seed, epoch)) * self._ends[-1]
+            repeats, places = places + 1, np.searchsorted(self._ends[:-1], targets, "right")
+        elif spec.shuffle:
+            places = shuffle.shuffled_rows(self.samples, spec.seed, epoch, start, stop)
+        if self._repeats is not None:
+            repeats = self._repeats[places]
+        rows = places if self._members is None else self._members[places]
+        return rows, rows if repeats is None else rows + repeats * self._total
+
+    @property
+    def candidates(self) -> int:
+        return self._total if self._members is None else len(self._members)
+
+    def stand_in(self, row: int, attempt: int) -> int:
+        """Always one that could have been drawn, so that nothing leaks in from another split."""
+        place = (shuffle.first_substitute(self.candidates, row) + attempt) % self.candidates
+        return place if self._members is None else int(self._members[place])
+
+
+def _weights(catalog: Catalog, option: str, rows: Rows) -> NDArray[np.float64]:
+    if option == "balanced":
+        labels = catalog.numbers.get("label")
+        if labels is None or labels.ndim > 1 or (labels[rows] % 1 != 0).any():
+            raise OptionError(
+                f'weights="balanced" needs a "label" column of classes, and the columns are {listed(catalog.columns)}. '
+                "Add one to feedline.index(source), or add a column of weights and name that."
+            )
+        _, classes, counts = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        return np.asarray(1 / counts[classes])
+    column: Any = catalog.columns[catalog.find(option, "weights")]
+    if not isinstance(column, np.ndarray) or column.ndim > 1:
+        raise OptionError(f"weights must name a column with one number in each row, and {option!r} is none.")
+    weights = column[rows].astype(np.float64)
+    if len(wrong := rows[~(np.isfinite(weights) & (weights >= 0))]):
+        raise OptionError(
+            f"weights must be finite and 0 or more, and {option!r} has {column[wrong[0]]} in row {wrong[0]:,} "
+            f"({catalog.shown(wrong[0])}). Correct that column."
+        )
+    if not weights.any():
+        raise OptionError(f"weights names {option!r}, which is 0 in every row. Give some row a weight above 0.")
+    return weights

@@ -1,0 +1,1 @@
+"""Joins the three processes into `load`, `connect` and the daemon. It may import every other package."""

@@ -1,0 +1,132 @@
+"""The daemon process: a loader and this host's supervisor."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import select
+from collections.abc import Callable, Mapping
+
+from feedline.core.catalog import Catalog
+from feedline.core.errors import ServiceError
+from feedline.loader.access import Access
+from feedline.loader.budget import Budget
+from feedline.loader.scheduler import Scheduler
+from feedline.loader.server import Server
+from feedline.protocol import addresses, handshake, keys, packing, sockets
+from feedline.protocol.keys import Key, Pair
+from feedline.system import children, machine, shm
+from feedline.transforms import user_function
+from feedline.worker import versions
+from feedline.worker.endpoints import Outlets, Post
+from feedline.worker.sizing import Crew
+from feedline.worker.supervisor.ray.launcher import Cluster, Launcher
+from feedline.worker.supervisor.supervisor import supervising
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    address: str
+    outlets: Outlets
+    key: Key | None = None
+    cluster: Cluster | None = None
+    metrics: str | None = None
+
+
+def run(
+    network: Network,
+    index: Callable[[], Mapping[str, Catalog]],
+    crew: Crew,
+    on_ready: Callable[[str], None] | None = None,
+    until: Callable[[], bool] = lambda: False,
+) -> None:
+    """Serves until a signal or `until()`. It listens and starts its workers first, and indexes meanwhile.
+
+    With `on_ready` it is a shared daemon.
+    """
+    children.prepare_for_workers()
+    with children.until_signalled(), sockets.Context() as context, contextlib.ExitStack() as stack:
+        doors = _Doors(context, stack, network)
+        if network.metrics:
+            from feedline.client.status import fetch_status
+            from feedline.service.metrics import exporting
+
+            url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(doors.own)))
+            logging.getLogger("feedline").info("Metrics are at %s", url)
+        sources = versions.of_sources(crew.transforms)
+        stack.enter_context(supervising(Post(doors.own, network.outlets, sources), crew))
+        launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), crew.transforms)
+        if launcher:
+            stack.callback(launcher.close)
+        expected, budget = 1 if launcher else crew.workers, Budget(machine.usable_memory(), on_ready is not None)
+        names = user_function.names_in(crew.transforms)
+        scheduler = Scheduler(index(), doors.main, expected, budget, names, lambda: versions.with_libraries(sources))
+        server, roster = Server(doors.router, scheduler, doors.access), scheduler.roster
+
+        def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
+            def check() -> bool:
+                if launcher and (reason := launcher.check(has_workers=bool(len(roster)))):
+                    roster.cannot_start = reason
+                return is_over()
+
+            return check
+
+        if on_ready is not None:
+            server.run(watching(lambda: len(roster) >= expected or bool(roster.cannot_start)))
+            if roster.cannot_start:
+                raise ServiceError(roster.cannot_start)
+            on_ready(doors.main)
+        server.run(watching(until))
+
+
+class _Doors:
+    """The addresses of the loader's one socket, and the keys that each takes."""
+
+    def __init__(self, context: sockets.Context, stack: contextlib.ExitStack, network: Network) -> None:
+        self._stack, self._key = stack, network.key
+        if network.cluster and addresses.is_local(network.address) and not self._key:
+            pair = Pair.new()
+            self._key = Key(pair, pair.public)
+        self.access = Access(self._key) if self._key else None
+        if self.access:
+            stack.enter_context(handshake.admitting(context, self.access.is_listed))
+        self.router = stack.enter_context(sockets.router(context))
+        self.main = self._listen(network.address, network.key)
+        self.own = self._listen(addresses.private_address(), None) if network.key else addresses.reachable(self.main)
+        """For this user's own processes, which then need no key."""
+
+    def _listen(self, address: str, key: Key | None) -> str:
+        return self._stack.enter_context(sockets.listening(self.router, address, key.pair if key else None))
+
+    def for_ray(self) -> tuple[str, Key | None]:
+        """Where nodes connect, and the key that is made for them."""
+        address = self._listen("tcp://0.0.0.0:0", self._key) if addresses.is_local(self.main) else self.main
+        if not (self._key and self.access):
+            return address, None
+        pair = Pair.new()
+        self.access.grant(pair.public, keys.Holder("Ray", keys.WORKER))
+        return address, Key(pair, self._key.pair.public)
+
+
+def serve_parent() -> None:
+    """The daemon behind `load()`."""
+    settings = children.settings_from_parent()
+    if settings["from_main_thread"]:  # Any other thread may end long before its process does.
+        children.die_with_parent_thread()
+
+    def orphaned() -> bool:
+        return bool(os.getppid() != settings["parent"])
+
+    def table_from_parent() -> dict[str, Catalog]:
+        indexed = select.poll()
+        indexed.register(settings["indexed"], select.POLLIN)
+        while not indexed.poll(1000) and not orphaned():
+            pass
+        if orphaned() or not os.read(settings["indexed"], 1):
+            raise children.Stop
+        return {settings["name"]: packing.unpacked(shm.Mapping([settings["table"]], populate=False).array())}
+
+    logging.basicConfig(format="feedline: %(message)s")
+    cluster = settings["cluster"] and Cluster(**settings["cluster"])
+    network = Network(settings["address"], Outlets.beside(settings["address"]), cluster=cluster)
+    run(network, table_from_parent, Crew(**settings["crew"]), until=orphaned)

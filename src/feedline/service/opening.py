@@ -1,0 +1,117 @@
+"""`load` and `connect`, two ways to find a daemon with one data path after that, and `index`."""
+
+import os
+from typing import Any
+
+from feedline import formats
+from feedline.client.prefetcher import Feed
+from feedline.client.session import check_size
+from feedline.client.stream import Stream
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, OptionError
+from feedline.core.spec import Spec
+from feedline.core.table import Table
+from feedline.protocol import addresses, keys
+from feedline.service.private_daemon import PrivateDaemon
+from feedline.service.ranks import Ranks
+from feedline.system import launchers, machine
+from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.supervisor.ray.launcher import Cluster
+
+_SECONDS_TO_FIND_A_DAEMON = 5.0
+_SECONDS_TO_START_A_DAEMON = 60.0
+
+
+def index(source: formats.Source, *, format: str | None = None) -> Table:
+    """Lists a source's samples and columns, to filter or change before `load`. It opens no image."""
+    return Table(formats.index(source, format))
+
+
+def load(
+    source: formats.Source,
+    *,
+    format: str | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    cache: int | str | None = None,
+    ray: str | bool | None = None,
+    **options: Any,
+) -> Stream:
+    """Streams a source through a daemon of the stream's own.
+
+    A source is a folder, a manifest, a recording, tar shards, a glob, a list of paths or of sources, a `Table` or a
+    dict of columns. Its format is detected, unless `format` names it.
+
+    `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
+    share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
+    by default this rank's share of a quarter of what is free, and less once the host runs low.
+
+    With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those three
+    are for each node.
+
+    The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    """
+    ranks = Ranks(options)
+    return Stream(private_feed(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
+
+
+def connect(
+    address: str | None = None, dataset: str | None = None, *, key: str | os.PathLike[str] | None = None, **options: Any
+) -> Stream:
+    """Streams a dataset from a running `feedline serve`.
+
+    Leave out `address` for the default one, and `dataset` if only one is served. `key` is a client's file from
+    `feedline keys`, or its folder; for a TCP address, the default is the environment's FEEDLINE_KEY.
+
+    The options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    """
+    ranks = Ranks(options)
+    check_size(spec := ranks.spec)
+    if callable(spec.transform):
+        raise OptionError(
+            "connect() takes the name of a transform, since a daemon runs no code that its operator did not name. "
+            'Register it with "feedline serve --transform NAME=module:function", or use load().'
+        )
+    if not (dataset is None or (isinstance(dataset, str) and len(dataset) < 4096)):
+        raise OptionError(f'dataset must be a name that "feedline serve" printed; got {dataset!r:.200}.')
+    # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
+    seconds = spec.timeout if "timeout" in options else _SECONDS_TO_FIND_A_DAEMON
+    address = addresses.checked_address(address)
+    return Stream(Feed(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)), ranks.refreshed)
+
+
+def private_feed(
+    source: formats.Source | Catalog,
+    spec: Spec,
+    workers: int | None,
+    threads: int | None,
+    cache: object = None,
+    format: str | None = None,
+    ray: object = None,
+    ranks: Ranks | None = None,
+) -> Feed:
+    if isinstance(spec.transform, str):
+        raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
+    check_size(spec)
+
+    def crew_for(launch: launchers.Launch) -> Crew:
+        return Crew.sized(pool_size(workers, threads, launch.cpus, fewest=1), cache, sharers=launch.ranks_here)
+
+    if ray is None or ray is False:
+        crew, cluster = crew_for(ranks.launch if ranks else launchers.current()), None
+    else:
+        crew, cluster = Crew.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
+    daemon = PrivateDaemon(formats.name_of(source), crew, spec.transform, cluster)
+    if ranks and not cluster:
+        ranks.on_new_share = lambda launch: daemon.resize(crew_for(launch))
+    try:
+        catalog = formats.index(source, format)
+        if not len(catalog):
+            raise DataError("The table has no rows. Check the mask or the filter that made it.")
+        daemon.hand_over(catalog)
+        del catalog  # The daemon maps its own copy.
+        machine.return_free_memory()
+        return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
+    except BaseException:
+        daemon.close()
+        raise

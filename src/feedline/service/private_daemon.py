@@ -1,0 +1,123 @@
+"""The daemon that `load()` starts for itself, as the trainer's process sees it."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import subprocess
+import threading
+import time
+
+from feedline.core.catalog import Catalog
+from feedline.core.errors import ServiceError, warn
+from feedline.core.ops import Transform, transform_name
+from feedline.protocol import addresses, packing, sockets
+from feedline.system import children, shm
+from feedline.transforms import user_function
+from feedline.worker.sizing import Crew
+from feedline.worker.supervisor.ray.launcher import Cluster
+
+_QUICK_DEATHS = 3
+_QUICK_SECONDS = 2.0
+# These count the stream's polls, four a second, so that a job that was suspended as a whole finds nothing amiss.
+_STOPPED_POLLS, _SILENT_POLLS = 12, 80
+
+
+class PrivateDaemon:
+    """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
+
+    def __init__(self, name: str, crew: Crew, transform: Transform | None, cluster: Cluster | None) -> None:
+        self.address = addresses.private_address()
+        named = {} if transform is None else {transform_name(transform): transform}
+        self._settings: dict[str, object] = {
+            "address": self.address,
+            "name": name,
+            "cluster": cluster and vars(cluster),
+        }
+        self._files = contextlib.ExitStack()
+        self._quick_deaths = 0
+        try:
+            children.fill_standard_descriptors()
+            self._crew = dataclasses.replace(crew, transforms=user_function.parcel(named)) if named else crew
+            self._parcels = [] if self._crew.transforms is None else [self._crew.transforms]
+            for fd in self._parcels:
+                self._files.callback(os.close, fd)
+            self._table = shm.nameless_file("table")
+            self._files.callback(os.close, self._table)
+            self._indexed, self._say_indexed = os.pipe()
+            self._files.callback(os.close, self._indexed)
+            self._files.callback(os.close, self._say_indexed)
+            self._start()
+        except OSError as error:
+            self._files.close()
+            raise _cannot_start(str(error)) from None
+
+    def _start(self) -> None:
+        settings = self._settings | {"table": self._table, "indexed": self._indexed, "crew": vars(self._crew)}
+        settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
+        self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
+        self._started, self._seen_stopped = time.monotonic(), 0
+
+    def hand_over(self, catalog: Catalog) -> None:
+        try:
+            with open(self._table, "wb", closefd=False) as file:
+                file.writelines(piece.data for piece in packing.packed(catalog))
+        except OSError as error:
+            raise _cannot_start(f"its index could not be written: {error}") from None
+        os.write(self._say_indexed, b"!")
+
+    def revive(self, unanswered: int) -> bool:
+        """A stream can carry on with a restarted daemon, and nobody else would restart this one."""
+        if (status := self._process.poll()) is not None:
+            how = children.how_it_ended(status)
+        else:
+            self._seen_stopped = self._seen_stopped + 1 if children.is_stopped(self._process) else 0
+            if self._seen_stopped < _STOPPED_POLLS and unanswered < _SILENT_POLLS:
+                return False
+            how, status = "was stopped by a signal" if self._seen_stopped else "no longer answered", -signal.SIGKILL
+            self._kill()
+        quick = status >= 0 or time.monotonic() - self._started < _QUICK_SECONDS
+        self._quick_deaths = self._quick_deaths + 1 if quick and status != 0 else 0
+        if self._quick_deaths >= _QUICK_DEATHS:
+            raise _cannot_start(f"it {how}, {_QUICK_DEATHS} times in a row; its own message is on standard error")
+        self._start_again()
+        warn(f"Feedline's daemon {how}, and was started again.")
+        return True
+
+    def resize(self, crew: Crew) -> None:
+        """Starts it again with other sizes. The stream notices that as it would any restart."""
+        crew = dataclasses.replace(crew, transforms=self._crew.transforms)
+        if crew != self._crew:
+            self._crew = crew
+            self._kill()
+            self._start_again()
+
+    def _start_again(self) -> None:
+        try:
+            self._start()
+        except OSError as error:
+            raise _cannot_start(str(error)) from None
+        os.write(self._say_indexed, b"!")
+
+    def _kill(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            self._process.wait(3)
+        except subprocess.TimeoutExpired:
+            self._kill()
+        self._files.close()
+        if path := addresses.socket_file(self.address):
+            sockets.remove_if_stale(path)
+
+
+def _cannot_start(cause: str) -> ServiceError:
+    return ServiceError(
+        f'Feedline\'s daemon cannot start ({cause}). Check the installation with "pip check", and the limits on '
+        "memory, processes and open files."
+    )

@@ -1,0 +1,1 @@
+"""Bytes and listings from disks, archives and object stores."""

@@ -1,0 +1,64 @@
+"""Reading one object or member by its URL, and telling whether a cached one is still the same."""
+
+import asyncio
+import atexit
+import functools
+import os
+from typing import NamedTuple
+
+from feedline.core.errors import BadSample, FeedlineError, has_changed
+from feedline.core.files import ABSENT, MAX_FILE_BYTES, TOO_LARGE, Home, Locator
+from feedline.storage.remote import replies
+from feedline.storage.remote.access import Access
+from feedline.storage.remote.replies import Reply
+
+Archives = dict[bytes, asyncio.Task[Reply]]
+"""What storage says of each archive. A stream asks once, for all of its members."""
+
+
+class Fetched(NamedTuple):
+    data: bytes | None = None
+    """None if the cache has it already, or if it failed."""
+    stamp: int | None = None
+    error: tuple[type[FeedlineError], str] | None = None
+    """Not the error itself: its traceback would keep the task, and all that the task has fetched, in memory."""
+
+
+@functools.cache
+def access() -> Access:
+    """This process's own. Call it first from one thread only."""
+    atexit.register((opened := Access()).close)
+    return opened
+
+
+async def fetch(file: Locator, cached: int | None, archives: Archives) -> Fetched:
+    """`cached` is the stamp that the cache has for it, if it has any."""
+    try:
+        if file.archive:
+            return await _member(file, file.archive, cached, archives)
+        url = os.fsdecode(file.name)
+        if cached is not None and (now := await access().about(url)).version and now.edition == cached:
+            return Fetched(None, cached)
+        reply = await access().read(url)
+        return Fetched(reply.data, reply.edition if reply.version else replies.stamp_of(reply.data))
+    except FeedlineError as error:
+        return Fetched(error=(type(error), str(error)))
+
+
+async def _member(file: Locator, archive: Home, cached: int | None, archives: Archives) -> Fetched:
+    if file.length == ABSENT:
+        raise replies.Missing
+    if file.length > MAX_FILE_BYTES:
+        raise BadSample(TOO_LARGE)
+    url = os.fsdecode(archive.path)
+    if cached is None and file.length:
+        reply = await access().read(url, (file.offset, file.length))
+    else:
+        asking = archives.get(archive.path)
+        if asking is None or (asking.done() and asking.exception()):
+            asking = archives[archive.path] = asyncio.create_task(access().about(url))
+            asking.add_done_callback(lambda task: task.cancelled() or task.exception())  # Nobody may be left to.
+        reply = (await asyncio.shield(asking))._replace(data=b"")
+    if reply.edition != archive.edition:  # The offset may now be another sample's.
+        raise has_changed(archive.origin)
+    return Fetched(reply.data if cached is None else None, archive.edition)

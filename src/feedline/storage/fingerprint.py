@@ -1,0 +1,92 @@
+"""Telling datasets apart, wherever they are mounted, without reading much of them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import stat
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from feedline.core.catalog import Catalog
+from feedline.core.files import Locator
+from feedline.core.texts import Rows
+
+_PROBES, _PROBE_BYTES = 64, 4096
+_NOTHING = b"", 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    """`digest` covers every relative name and column. Other data can have the very same names, so `probes` has a
+    short checksum of some files too. One that agrees is enough: mending or spoiling files leaves a state valid.
+    """
+
+    digest: str
+    probes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "-".join([self.digest, *self.probes])
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        digest, *probes = text.split("-")
+        return cls(digest, tuple(probes))
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        """Saved states hold this, so it must stay the same for the same data in every release."""
+        first = catalog.first if catalog.images else None
+        digest = hashlib.sha256(b"" if first is None else first.digest.encode())
+        for name, column in sorted(catalog.columns.items()):
+            if column is not first:
+                digest.update(name.encode(errors="surrogatepass") + b"\0")
+                if isinstance(column, np.ndarray):
+                    digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
+                else:
+                    digest.update(column.digest.encode())
+        files = [] if first is None else first.locators(probed_rows(len(catalog)))
+        return cls(digest.hexdigest()[:32], tuple(probes_of(files)))
+
+    def matches(self, other: "Fingerprint") -> bool:
+        agreements = [a == b for a, b in zip(self.probes, other.probes, strict=False) if a and b]
+        return self.digest == other.digest and (any(agreements) or not agreements)
+
+
+def probed_rows(samples: int) -> Rows:
+    count = min(_PROBES, samples)
+    return (2 * np.arange(count) + 1) * samples // (2 * count)
+
+
+def probes_of(files: Sequence[Locator], troubles: list[BaseException] | None = None) -> list[str]:
+    """Equal on two hosts that see the same files. `troubles` gets the reasons why a store gave nothing."""
+    middles = dict.fromkeys(files, _NOTHING)
+    if remote := [file for file in files if file.is_remote]:
+        from feedline.storage.remote import probing
+
+        found = probing.middles(remote, _span, [] if troubles is None else troubles)
+        middles |= {file: middle for file, middle in zip(remote, found, strict=True) if middle}
+    return [_checksum(*(middles[file] if file.is_remote else _middle(file))) for file in files]
+
+
+def _checksum(middle: bytes, size: int) -> str:
+    """Nothing for a file that has no content to read."""
+    return hashlib.sha256(middle + b"%d" % size).hexdigest()[:6] if size else ""
+
+
+def _span(size: int) -> tuple[int, int]:
+    length = min(size, _PROBE_BYTES)
+    return (size - length) // 2, length
+
+
+def _middle(file: Locator) -> tuple[bytes, int]:
+    with contextlib.suppress(OSError):
+        status = os.stat(file.path)
+        size = file.length if file.archive else status.st_size
+        if stat.S_ISREG(status.st_mode) and size > 0:
+            with open(file.path, "rb", buffering=0) as opened:
+                start, length = _span(size)
+                return os.pread(opened.fileno(), length, file.offset + start), size
+    return _NOTHING

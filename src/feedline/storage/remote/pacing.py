@@ -1,0 +1,85 @@
+"""How many requests are in flight, and when one that has failed is tried again."""
+
+import asyncio
+import itertools
+import os
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from feedline.core import urls
+from feedline.core.errors import OptionError, Unavailable, shown
+from feedline.storage.remote.replies import Hiccup
+
+T = TypeVar("T")
+MOST_IN_FLIGHT = 96
+_VARIABLE = "FEEDLINE_STORAGE_SECONDS"
+_USUAL_SECONDS = "6"  # A read must give its own verdict before its worker counts as stuck.
+_FEWEST, _AT_FIRST, _LOST_BY_A_FAILURE = 8, 16, 4
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_jitter = random.Random()  # The global generator belongs to the user's transform.
+
+
+def patience() -> float:
+    """For how many seconds a failing request is tried."""
+    text = os.environ.get(_VARIABLE) or _USUAL_SECONDS
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 86_400:
+        raise OptionError(f"{_VARIABLE} must be a number of seconds above 0, and at most a day; got {text!r}.")
+    return float(text)
+
+
+class Pacer:
+    """Each success admits one more request at a time, and each failure fewer, so a small server is not overrun."""
+
+    def __init__(self, most: int = MOST_IN_FLIGHT) -> None:
+        self.seconds = patience()
+        self._most, self._width = most, min(most, _AT_FIRST)
+        self._places = asyncio.Semaphore(self._width)
+        self._owed = 0
+        """Places that are not to be given out again when their requests end."""
+
+    async def run(self, url: str, attempt: Callable[[float], Awaitable[T]], slowness: float = 1) -> T:
+        """`attempt` is told how many seconds of silence are a stall. `slowness` stretches those, as for a listing."""
+        await self._places.acquire()
+        try:
+            result = await self._persist(url, attempt, slowness)
+            if self._width < self._most:
+                self._width += 1
+                self._give_back()
+            return result
+        finally:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        if self._owed:
+            self._owed -= 1
+        else:
+            self._places.release()
+
+    async def _persist(self, url: str, attempt: Callable[[float], Awaitable[T]], slowness: float) -> T:
+        """It keeps its place while it pauses, which is what eases the load on a server that throttles."""
+        started, pause = time.monotonic(), _FIRST_PAUSE
+        stall = shortest = self.seconds * slowness / 3
+        for tries in itertools.count(1):
+            try:
+                return await attempt(stall)
+            except TimeoutError:
+                why, allowed = f"no answer in {stall:.2g} s", self.seconds * slowness
+                stall *= 2
+            except Hiccup as error:
+                why, allowed = str(error), self.seconds
+            fewer = max(0, min(_LOST_BY_A_FAILURE, self._width - _FEWEST))
+            self._width, self._owed = self._width - fewer, self._owed + fewer
+            now = time.monotonic()
+            if tries == 1:  # A long download that breaks near its end has not been failing all that time.
+                started = max(started, now - self.seconds / 3)
+            if (left := started + allowed - now - pause) <= 0 and tries > 1:
+                break
+            await asyncio.sleep(pause * _jitter.uniform(0.5, 1))
+            pause, stall = min(2 * pause, _LONGEST_PAUSE), max(min(stall, left), shortest / 2)
+        raise Unavailable(
+            f"{shown(url)} could not be read in {tries} tries: {urls.scrubbed(why, url)}. Check the endpoint, the "
+            f"network and the store's limits, or set {_VARIABLE} above {self.seconds:g} to try for longer, within the "
+            "stream's timeout."
+        )

@@ -1,0 +1,214 @@
+"""One S3 bucket, with the client that s3fs configures. Its own calls retry for minutes, and list in one piece."""
+
+import asyncio
+import contextlib
+import contextvars
+import importlib
+import time
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+
+from feedline.core import urls
+from feedline.core.errors import DataError, FeedlineError, Unavailable, shown
+from feedline.storage.remote import transfer
+from feedline.storage.remote.pacing import MOST_IN_FLIGHT, Pacer
+from feedline.storage.remote.replies import Hiccup, Missing, Reply, Span, denied, described, may_pass, range_of
+from feedline.storage.remote.shortcut import Shortcut
+from feedline.storage.remote.signing import Pattern
+from feedline.storage.remote.store import LISTING_SLOWNESS, Store, TooMany
+
+_boto: Any = importlib.import_module("botocore.exceptions")
+_PASSING_CODES = ("RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded")
+_BROKEN = (_boto.ConnectionError, _boto.HTTPClientError, _boto.IncompleteReadError, transfer.aiohttp.ClientError)
+_CREDENTIALS = (
+    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket, set "
+    "FSSPEC_S3='{\"anon\": true}'."
+)
+_FOLDERS_ON_A_PAGE = 10
+_SHORTCUT_REFUSALS, _SECONDS_WITHOUT_A_SHORTCUT = 3, 60
+_sent: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
+"""The last GET that botocore has sent for this task."""
+
+
+class S3Store(Store):
+    def __init__(self, kind: Any, root: str, configured: dict[str, Any]) -> None:
+        self._root, self._bucket, self._pacer = root, root.partition("://")[2][:-1], Pacer()
+        # Retrying is the pacer's job: three layers of it would multiply.
+        ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": MOST_IN_FLIGHT}
+        config = configured.get("config_kwargs", {}) | ours
+        self._files = kind(asynchronous=True, skip_instance_cache=True, config_kwargs=config)
+        self._files.retries = 1
+        self._client: Any = None
+        self._shortcut: Shortcut | None = None
+        self._refusals, self._next_lesson = 0, 0.0
+
+    async def open(self) -> None:
+        with self._translating(self._root):
+            await self._files.set_session()
+            self._client = await self._files.get_s3(self._bucket)
+            self._credentials = getattr(getattr(self._client, "_request_signer", None), "_credentials", None)
+            if self._credentials and not self._files.anon:  # Signing in can take longer than a stall.
+                await self._credentials.get_frozen_credentials()
+        self._client.meta.events.register("before-send.s3.GetObject", _note)
+        # Parsing each object's time would be most of a listing's work.
+        self._files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+
+    async def close(self) -> None:
+        if self._shortcut:
+            self._shortcut.close()
+        if self._client:
+            await self._client.close()
+
+    async def read(self, url: str, span: Span) -> Reply:
+        key = url[len(self._root) :]
+        if not key or not _is_utf8(key):
+            raise Missing
+
+        async def attempt(stall: float) -> Reply:
+            with self._translating(url):
+                shortcut = self._shortcut
+                if shortcut and (reply := await shortcut.read(key, span, stall)):
+                    self._refusals = 0
+                    return reply
+                reply = await self._read_with_botocore(key, span, stall)
+            if shortcut and reply.size:
+                self._note_refusal(shortcut)
+            return reply
+
+        return await self._pacer.run(url, attempt)
+
+    def _note_refusal(self, shortcut: Shortcut) -> None:
+        """Botocore has got what the shortcut could not. If that goes on, each read takes two requests."""
+        self._refusals += 1
+        if self._refusals >= _SHORTCUT_REFUSALS and shortcut is self._shortcut:
+            shortcut.close()
+            self._shortcut, self._next_lesson = None, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+
+    def _learn(self, request: Any, key: str) -> None:
+        self._refusals, self._next_lesson = 0, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+        can_sign = self._credentials or "Authorization" not in request.headers
+        if can_sign and (pattern := Pattern.of(request, key)):
+            self._shortcut = Shortcut.beside(self._client, self._credentials, pattern)
+
+    async def _read_with_botocore(self, key: str, span: Span, stall: float) -> Reply:
+        try:
+            got = await self._call("get_object", stall, Key=key, **{"Range": range_of(span)} if span else {})
+        except OSError as error:
+            if _answer_behind(error)[0] == transfer.PAST_THE_END:
+                return Reply(b"", 0, "")
+            raise
+        with contextlib.closing(got["Body"]) as body:
+            about = got["ResponseMetadata"]
+            reply = await transfer.reply_of(about["HTTPStatusCode"], about["HTTPHeaders"], _Timed(body, stall), span)
+        if self._shortcut is None and time.monotonic() >= self._next_lesson and (request := _sent.get()):
+            self._learn(request, key)
+        return reply
+
+    async def _call(self, method: str, stall: float, **arguments: Any) -> Any:
+        async with asyncio.timeout(stall):
+            return await self._files._call_s3(method, Bucket=self._bucket, **self._files.req_kw, **arguments)
+
+    async def entries(self, folder: str, most: int | None = None) -> list[str]:
+        names: list[str] = []
+        async with contextlib.aclosing(self._pages(folder, Delimiter="/")) as pages:
+            async for page, goes_on in pages:
+                names += page
+                if goes_on and most is not None and len(names) >= most:
+                    raise TooMany
+        if not names and folder != self._root:
+            raise Missing
+        return list(filter(None, names))  # The folder's own marker has no name.
+
+    async def below(self, folder: str, depth: int = 0) -> list[str]:
+        """Pages come one after another, so large folders are listed side by side. Small ones share their pages."""
+        paths: list[str] = []
+        async with contextlib.aclosing(self._pages(folder)) as pages:
+            async for page, goes_on in pages:
+                if goes_on and not paths and depth < 2 and _are_in_few_folders(page):
+                    return await super().below(folder, depth)
+                paths += page
+        return list(filter(None, paths))
+
+    async def _pages(self, folder: str, **arguments: str) -> AsyncGenerator[tuple[list[str], bool], None]:
+        """Each with whether more follow."""
+        prefix = folder[len(self._root) :]
+
+        async def attempt(stall: float) -> Any:
+            with self._translating(folder):
+                return await self._call("list_objects_v2", stall, Prefix=prefix, **arguments)
+
+        while _is_utf8(prefix):
+            page = await self._pacer.run(folder, attempt, LISTING_SLOWNESS)
+            keys = [each["Key"] for each in page.get("Contents", ())]
+            keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
+            token = page.get("NextContinuationToken")
+            if page.get("IsTruncated") and token in (None, "", arguments.get("ContinuationToken")):
+                raise DataError(f"The server cuts its listing of {shown(folder)} short. Give a list of URLs instead.")
+            yield [key[len(prefix) :] for key in keys], bool(page.get("IsTruncated"))
+            if not page.get("IsTruncated"):
+                return
+            arguments["ContinuationToken"] = token
+
+    @contextlib.contextmanager
+    def _translating(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except (FeedlineError, Hiccup, TimeoutError):
+            raise
+        except Exception as error:
+            raise self._meaning(error, url) from None
+
+    def _meaning(self, error: Exception, url: str) -> Exception:
+        (status, code), why = _answer_behind(error), urls.scrubbed(described(error), url)
+        if code == "NoSuchBucket":
+            at = f" at {shown(self._client.meta.endpoint_url)}" if self._client else ""
+            return Unavailable(f"The bucket of {shown(url)} does not exist{at}. Correct it, or set AWS_ENDPOINT_URL.")
+        if status == 404:
+            return Missing()
+        if may_pass(status) or code in _PASSING_CODES:
+            return Hiccup(f"HTTP {status} {code}")
+        if status:
+            remedy = "Check the credentials, and that they may get the objects and list the bucket."
+            return denied(url, f"{code}: {why}", remedy)
+        if isinstance(error, _boto.NoCredentialsError | _boto.PartialCredentialsError):
+            return Unavailable(f"There are no credentials to read {shown(url)} with ({why}). {_CREDENTIALS}")
+        if "CERTIFICATE_VERIFY_FAILED" in f"{error} {error.__context__}":
+            return Unavailable(f"The certificate of the server of {shown(url)} is not trusted. Set AWS_CA_BUNDLE.")
+        if isinstance(error, _boto.SSLError):
+            return Unavailable(f"TLS with the server of {shown(url)} has failed ({why}). Check AWS_ENDPOINT_URL.")
+        if isinstance(error, (*_BROKEN, ConnectionError)) or isinstance(error.__cause__, _BROKEN):
+            return Hiccup(why)
+        return Unavailable(f"Cannot read {shown(url)}: {why}. Check the URL, and the settings of AWS and fsspec.")
+
+
+class _Timed:
+    """A body that raises `TimeoutError` when it stalls."""
+
+    def __init__(self, body: Any, stall: float) -> None:
+        self._body, self._stall = body, stall
+
+    async def read(self, most: int) -> Any:
+        async with asyncio.timeout(self._stall):
+            return await self._body.read(most)
+
+
+def _note(request: Any, **_: object) -> None:
+    _sent.set(request)
+
+
+def _answer_behind(error: BaseException) -> tuple[int, str]:
+    """The server's status and code, which s3fs wraps in an `OSError`; 0 if there was no answer."""
+    for each in (error, error.__cause__):
+        if isinstance(each, _boto.ClientError):
+            status = each.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            return status, each.response.get("Error", {}).get("Code", "")
+    return 0, ""
+
+
+def _are_in_few_folders(paths: list[str]) -> bool:
+    return 0 < len({path.partition("/")[0] for path in paths if "/" in path}) <= _FOLDERS_ON_A_PAGE
+
+
+def _is_utf8(key: str) -> bool:
+    """Every key is, and a file's name need not be."""
+    return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)

@@ -1,0 +1,191 @@
+"""Archives that cannot be read in place are unpacked once, into the user's cache folder."""
+
+import bz2
+import contextlib
+import fcntl
+import gzip
+import hashlib
+import lzma
+import os
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from feedline.core import urls
+from feedline.core.errors import DataError, shown
+from feedline.storage import filesystem, tar
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    NotImplementedError,
+    RuntimeError,
+)
+_CHUNK = 4 << 20
+_SECONDS_STALLED = 60
+
+
+class NoRoom(DataError):
+    """The cache folder cannot be written."""
+
+
+def _start(path: str) -> bytes:
+    with contextlib.suppress(OSError, ValueError):
+        if filesystem.is_file(path):
+            with filesystem.binary(path) as file:
+                return file.read(512)
+    return b""
+
+
+def _opener(path: str) -> Callable[..., Any] | None:
+    start = _start(path)
+    return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+
+
+def is_named_as_tar(name: str) -> bool:
+    return urls.without_query(name).lower().endswith(_TAR_ENDINGS)
+
+
+def is_tar(path: str) -> bool:
+    if is_named_as_tar(path):
+        return filesystem.is_file(path)
+    with contextlib.suppress(OSError, *_DAMAGE):
+        if opener := _opener(path):
+            with filesystem.binary(path) as packed, opener(packed) as file:
+                return tar.is_header(file.read(512))
+    return tar.is_header(_start(path))
+
+
+def is_zip(path: str) -> bool:
+    return _start(path).startswith(b"PK\x03\x04")
+
+
+def plain_tar(path: str) -> str:
+    """The archive itself unless it is compressed, or on a server that cannot send a part of it."""
+    opener = _opener(path)
+    if opener is None and urls.is_url(path) and not filesystem.survey().head(path).has_ranges:
+        opener = contextlib.nullcontext
+
+    def fill(target: Path, tick: Callable[[], None]) -> None:
+        assert opener is not None
+        with filesystem.binary(path) as packed, opener(packed) as source:
+            _copy(source, target, -1, tick)
+
+    return path if opener is None else once(path, "tar", fill)
+
+
+def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
+    def fill(target: Path, tick: Callable[[], None]) -> None:
+        target.mkdir()
+        with filesystem.binary(plain) as source:
+            for name, offset, length in members:
+                if length >= 0 and (file := _below(target, name)):
+                    source.seek(offset)
+                    _copy(source, file, length, tick)
+
+    return once(path, "files", fill)
+
+
+def files_of_zip(path: str) -> str:
+    def fill(target: Path, tick: Callable[[], None]) -> None:
+        with filesystem.binary(path) as packed, zipfile.ZipFile(packed) as archive:
+            if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                raise DataError(f"{shown(path)} is a workbook or a document. Save its sheet as CSV, and load that.")
+            target.mkdir()
+            for member in archive.infolist():
+                if not member.is_dir() and (file := _below(target, member.filename.replace("\\", "/"))):
+                    with archive.open(member) as source:
+                        _copy(source, file, -1, tick)
+
+    return once(path, "files", fill)
+
+
+def _below(folder: Path, name: str) -> Path | None:
+    """Where a member goes; nowhere if its name leads outside."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if not parts or ".." in parts:
+        return None
+    folder.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
+    return folder.joinpath(*parts)
+
+
+def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]) -> None:
+    """A negative length means all."""
+    with open(target, "wb") as file:
+        while chunk := source.read(_CHUNK if length < 0 else min(_CHUNK, length - file.tell())):
+            file.write(chunk)
+            tick()
+
+
+def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None], as_latest: bool = False) -> str:
+    """The result appears whole or not at all, and replaces that of an earlier edition of the archive.
+
+    With `as_latest`, each edition's result takes over one name, which never leads nowhere.
+    """
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+    home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(filesystem.real(path))).hexdigest()[:24]
+    try:
+        current = f"{filesystem.edition(path):x}-"
+        result, partial = home / (current + kind), home / "partial"
+        if not result.exists():
+            home.mkdir(parents=True, exist_ok=True)
+            with _locked(home / "lock", path) as tick:
+                if not result.exists():
+                    if not as_latest:
+                        _remove_stale(home, current, "lock")
+                    _remove(partial)
+                    try:
+                        fill(partial, tick)
+                        partial.rename(home / "latest" if as_latest else result)
+                        if as_latest:
+                            _remove_stale(home, "lock", "latest")
+                            result.touch()  # It only says which edition that is.
+                    finally:
+                        _remove(partial)
+    except (OSError, *_DAMAGE) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise NoRoom(
+                f"{shown(path)} cannot be unpacked into {shown(home)}: {error.strerror}. Set XDG_CACHE_HOME to a "
+                "folder with room, or unpack it yourself."
+            ) from None
+        raise DataError(f"{shown(path)} is cut short or damaged ({error}). Copy or download it again.") from None
+    return str(home / "latest" if as_latest else result)
+
+
+def _remove_stale(home: Path, *kept: str) -> None:
+    for each in home.iterdir():
+        if not each.name.startswith(kept):
+            _remove(each)
+
+
+@contextlib.contextmanager
+def _locked(lock: Path, archive: str) -> Iterator[Callable[[], None]]:
+    """Ranks start together. One unpacks and shows that it is alive, and the others wait for as long as it does."""
+    with open(lock, "a") as file:
+        seen, since = 0, time.monotonic()
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if seen != (seen := os.fstat(file.fileno()).st_mtime_ns):
+                since = time.monotonic()
+            elif time.monotonic() - since > _SECONDS_STALLED:
+                raise DataError(f"Another process has stopped while unpacking {shown(archive)}. End or resume it.")
+            time.sleep(0.05)
+        yield lambda: os.utime(file.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,30 @@
+"""Every sample's random numbers: a function of the seed, the epoch and the sample."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import hashing
+from feedline.core.ops import Augmentation
+
+_AUGMENT_KEY = 3
+
+
+def shares(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
+    """Each augmentation, and which of a sample's numbers are its own."""
+    starts = itertools.accumulate((each.DRAWS for each in augment), initial=0)
+    return [(each, slice(at, at + each.DRAWS)) for each, at in zip(augment, starts, strict=False)]
+
+
+def drawn(
+    augment: Sequence[Augmentation], seed: int, epoch: int, keys: NDArray[np.int64], repeat: int = 0
+) -> NDArray[np.float64]:
+    """A row for each key, which is the sample's row unless that can come twice in an epoch."""
+    words = hashing.of_rows(keys, _AUGMENT_KEY, seed, epoch, *([repeat] if repeat else []))
+    words = hashing.mix(words[:, None] ^ np.arange(sum(each.DRAWS for each in augment), dtype=np.uint64))
+    numbers = hashing.fractions(words)
+    for each, own in shares(augment):
+        each.adjust_draws(numbers[:, own], keys)
+    return numbers

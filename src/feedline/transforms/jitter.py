@@ -1,0 +1,38 @@
+"""Random changes of colour."""
+
+import dataclasses
+from typing import ClassVar
+
+from feedline.core import checks
+from feedline.core.checks import option
+from feedline.core.ops import Draws, Image, PixelOp, Span, within
+from feedline.imaging.kernels import HUE
+
+_factor = checks.span(0, 100, around=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColorJitter(PixelOp):
+    """As torchvision's: four changes in random order, each by a random amount.
+
+    A number x stands for factors from 1 − x to 1 + x, or for hue a turn from −x to x. A pair gives the range.
+    """
+
+    DRAWS: ClassVar[int] = 8
+    brightness: float | Span = option(_factor, 0)
+    contrast: float | Span = option(_factor, 0)
+    saturation: float | Span = option(_factor, 0)
+    hue: float | Span = option(checks.span(-0.5, 0.5, around=0), 0)
+
+    def changes(self, draws: Draws) -> list[tuple[int, float]]:
+        """Each change that does something and its amount, in the order to make them."""
+        spans = self.brightness, self.contrast, self.saturation, self.hue
+        changes = [(kind, within(spans[kind], draws[kind])) for kind in sorted(range(4), key=draws[4:].__getitem__)]
+        return [(kind, amount) for kind, amount in changes if amount != (0 if kind == HUE else 1)]
+
+    def apply(self, image: Image, draws: Draws) -> Image:
+        from feedline.imaging.kernels.color_jitter import change_colors
+
+        for kind, amount in self.changes(draws):
+            change_colors(image.ravel(), image.shape[2], kind, amount)
+        return image

@@ -1,0 +1,147 @@
+"""A user's `transform`: handing it to our own children, and checking what it returns."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import io
+import json
+import marshal
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.errors import OptionError
+from feedline.core.ops import Transform
+from feedline.system import shm
+
+
+def parcel(transforms: Mapping[str, Transform | str]) -> int:
+    """A descriptor for `unpacked` in a child. Each is a callable, or "module:function".
+
+    Code travels only this way, from a process to its own children, and never over a socket.
+    """
+    pickles = {name: b"" if isinstance(each, str) else _pickled(each) for name, each in transforms.items()}
+    entries = [(name, each if isinstance(each, str) else len(pickles[name])) for name, each in transforms.items()]
+    paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+    return shm.file_of("transforms", json.dumps([paths, entries]).encode() + b"\n" + b"".join(pickles.values()))
+
+
+def unpacked(fd: int) -> dict[str, Transform]:
+    import cloudpickle
+
+    paths, entries, pickles = _opened(fd)
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])  # The transform's imports must find what they do in the parent.
+    transforms = {}
+    for name, entry in entries:
+        if isinstance(entry, str):
+            module, _, attribute = entry.partition(":")
+            transforms[name] = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+            if not callable(transforms[name]):
+                raise OptionError(f"{entry} is not callable.")
+        else:
+            transforms[name], pickles = cloudpickle.loads(pickles[:entry]), pickles[entry:]
+    return transforms  # type: ignore[return-value]
+
+
+def names_in(fd: int | None) -> list[str]:
+    return [] if fd is None else [name for name, _ in _opened(fd)[1]]
+
+
+def _opened(fd: int) -> tuple[list[str], list[tuple[str, str | int]], bytes]:
+    """The parent's `sys.path`, each name with its import path or the length of its pickle, and the pickles."""
+    header, _, pickles = shm.content(fd).partition(b"\n")
+    paths, entries = json.loads(header)
+    return paths, entries, pickles
+
+
+def origins(fd: int) -> dict[str, str]:
+    """For each transform in a parcel, a text that is equal on hosts that would run the same code. None is run."""
+    paths, entries, pickles = _opened(fd)
+    found = {}
+    for name, entry in entries:
+        code = _source(entry.partition(":")[0], paths) if isinstance(entry, str) else pickles
+        digest = "no source" if code is None else f"source {hashlib.sha256(code).hexdigest()[:8]}"
+        found[name] = f"{entry} with {digest}" if isinstance(entry, str) else digest
+    return found
+
+
+def _source(module: str, paths: list[str]) -> bytes | None:
+    top, *rest = module.split(".")
+    with contextlib.suppress(OSError, ValueError, ImportError):
+        spec = PathFinder.find_spec(top, paths) or importlib.util.find_spec(top)
+        for name in rest:
+            spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
+        if spec and spec.origin:
+            return Path(spec.origin).read_bytes()
+    return None
+
+
+def _pickled(transform: Transform) -> bytes:
+    import cloudpickle
+
+    # By value even where the module could be imported: that would run it again, and lose globals set since.
+    module = sys.modules.get(getattr(getattr(transform, "func", transform), "__module__", ""))
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    file = getattr(module, "__file__", None) or ""
+    is_users = file.endswith(".py") and not file.startswith(libraries) and "site-packages" not in file
+    if module and is_users and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            with contextlib.suppress(Exception):  # It may use a lock or a file that importing would make anew.
+                return _dumped(transform)
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return _dumped(transform)
+    except Exception as error:
+        raise OptionError(
+            f"transform cannot be handed to the workers: {error}. Have it open files, locks and connections "
+            "itself, on its first call."
+        ) from None
+
+
+def _dumped(transform: Transform) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: object) -> Any:
+            if isinstance(thing, types.CodeType):  # cloudpickle would drop its file's name, which tracebacks need.
+                return marshal.loads, (marshal.dumps(thing),)
+            return super().reducer_override(thing)
+
+    file = io.BytesIO()
+    Pickler(file).dump(transform)
+    return file.getvalue()
+
+
+def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[str]) -> dict[str, NDArray[Any]]:
+    """The sample's images with what a transform returned, as arrays. Its `pictures` are contiguous, with three axes."""
+    first = next(iter(sample), "entry")
+    if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
+        raise OptionError(f'transform must return a dict with an "{first}"; it returned a {type(result).__name__}.')
+    arrays = {}
+    for key, value in {**sample, **result}.items():
+        with contextlib.suppress(ValueError, TypeError, RuntimeError):
+            arrays[key] = np.asarray(value)
+        if not isinstance(key, str) or key not in arrays or arrays[key].dtype.kind not in "biufc":
+            raise OptionError(
+                f"transform must return numbers or arrays of them under text keys; {key!r} holds {value!r:.60}."
+            )
+    for key in pictures:
+        image = arrays[key]
+        if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+            raise OptionError(
+                f'transform must return "{key}" as uint8 of shape (height, width, channels); it returned {image.dtype} '
+                f"of shape {image.shape}. Leave normalizing and layout to the options, which come after it."
+            )
+        arrays[key] = np.ascontiguousarray(image.reshape(*image.shape[:2], -1))
+    return arrays

@@ -1,0 +1,62 @@
+"""The socket at which a worker hands pixels to clients that cannot map them."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+import zmq
+
+from feedline.pipeline.job import Job
+from feedline.protocol import addresses, batch_layout, handshake, sockets, wire
+from feedline.protocol.keys import Pair
+from feedline.protocol.messages import FRAME_BYTES, Fetch, Pixels
+from feedline.worker.slots import Slot
+
+_MOST_FETCHES = 8
+"""Of one batch, so that what a client can have queued is bounded by its credit."""
+
+
+class Outlet:
+    def __init__(self, socket: sockets.Socket, address: str, key: str, clients: dict[int, str]) -> None:
+        self.socket, self.address, self.key = socket, address, key
+        self.clients = clients
+        """The public key of each session, as the loader has named it. No other is admitted."""
+
+    def hand_out(self, jobs: Collection[Job[Slot]]) -> None:
+        """A slot's name is a secret that only its own client is told. With keys, knowing it is not enough."""
+        for peer, key, data in sockets.requests(self.socket, with_keys=bool(self.key)):
+            with contextlib.suppress(wire.Malformed, zmq.ZMQError):
+                if isinstance(fetch := wire.decode(data), Fetch):
+                    self._answer(peer, fetch, next((job for job in jobs if self._may_have(key, fetch, job)), None))
+
+    def _answer(self, peer: bytes, fetch: Fetch, job: Job[Slot] | None) -> None:
+        if job is None or job.assembly.buffer is None:
+            sockets.send_to(self.socket, peer, wire.encode(Pixels(fetch.request, 0)))
+            return
+        job.fetches += 1
+        pixels = job.assembly.buffer.bytes[: batch_layout.extent(job.assembly.fields())].data
+        for at in range(0, len(pixels), FRAME_BYTES):
+            frames: list[bytes | memoryview] = [
+                peer,
+                wire.encode(Pixels(fetch.request, at)),
+                pixels[at : at + FRAME_BYTES],
+            ]
+            self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
+
+    def _may_have(self, key: str, fetch: Fetch, job: Job[Slot]) -> bool:
+        is_it = job.assembly.buffer is not None and job.assembly.buffer.name == fetch.slot
+        return is_it and job.fetches < _MOST_FETCHES and (not self.key or key == job.assign.key)
+
+
+@contextlib.contextmanager
+def offering(context: sockets.Context, address: str, advertised: str | None, encrypts: bool) -> Iterator[Outlet]:
+    """Port 0 in `advertised` stands for the one that is bound."""
+    pair, clients = Pair.new() if encrypts else None, dict[int, str]()
+    with (
+        handshake.admitting(context, lambda key: key in list(clients.values())) if pair else contextlib.nullcontext(),
+        sockets.router(context) as router,
+        sockets.listening(router, address, pair) as bound,
+    ):
+        if advertised:
+            host, port = addresses.host_and_port(advertised)
+            bound = addresses.tcp_address(host, port or addresses.host_and_port(bound)[1])
+        yield Outlet(router, bound, pair.public if pair else "", clients)

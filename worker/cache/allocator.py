@@ -1,0 +1,128 @@
+"""The supervisor's side of the cache: which shelves there are, who uses them, and how the budget is spent."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+
+from feedline.system import machine, shm
+from feedline.system.shm import HUGE_PAGE
+from feedline.worker.sizing import Crew
+
+MOST_STRIPES = 16
+_MOST_UNUSED = 32
+_SMALLEST_STRIPE = 256 << 20
+_SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some, or choose a size with the cache option"
+
+
+@dataclasses.dataclass
+class _Shelf:
+    fds: list[int]
+    """The stripes, and then the index."""
+    ends: list[int]
+    """How many bytes of each have been granted."""
+    stale: int = 0
+    """How many of them are of files that have changed since."""
+    users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
+
+
+class Keeper:
+    def __init__(self, crew: Crew) -> None:
+        self._ceiling, self._keeps_reserve = crew.cache if crew.workers else 0, crew.keeps_reserve
+        # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
+        self._stripes = max(1, min(crew.workers, MOST_STRIPES, crew.cache // _SMALLEST_STRIPE))
+        self._stripe_bytes = (crew.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
+        self._shelves: dict[str, _Shelf] = {}
+        """The one that has been out of use longest comes first."""
+        self.budget = self._ceiling
+        """How large the cache may grow as things stand."""
+        self.adjust_budget()
+
+    def adjust_budget(self) -> None:
+        """Other caches, trainers and jobs take memory too, and know nothing of this one. So a default cache looks
+        at what is really free before each grant. Call it once a second too, to notice memory that has come free.
+        """
+        if self._keeps_reserve:
+            self.budget = min(self._ceiling, self.used + max(0, machine.spare_memory()))
+
+    @property
+    def used(self) -> int:
+        return sum(sum(shelf.ends) for shelf in self._shelves.values())
+
+    def answer(self, worker: socket.socket) -> None:
+        """Handles one request from a worker's `Shelves`."""
+        with contextlib.suppress(OSError):  # It has died, and `forget` follows.
+            verb, key, *numbers = json.loads(worker.recv(4096))
+            if verb == "open":
+                fds, obstacle = self._open(worker, key, *numbers)
+                socket.send_fds(worker, [json.dumps([len(fds), obstacle]).encode()], fds)
+            elif verb == "stale":
+                self._shelves[key].stale += numbers[0]
+            elif verb == "grant":
+                worker.send(json.dumps(self._grant(self._shelves[key], *numbers)).encode())
+            else:
+                self._shelves[key] = self._shelves.pop(key)
+                self._shelves[key].users -= collections.Counter([worker])
+                self._tidy()
+
+    def forget(self, worker: socket.socket) -> None:
+        for shelf in self._shelves.values():
+            del shelf.users[worker]
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Records are never moved, so the room of stale ones comes back only with their whole shelf."""
+        unused = [(key, shelf) for key, shelf in self._shelves.items() if not shelf.users]
+        for age, (key, shelf) in enumerate(reversed(unused)):
+            if age >= _MOST_UNUSED or 4 * shelf.stale > sum(shelf.ends):
+                _close(self._shelves.pop(key).fds)
+
+    def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str]:
+        """The shelf's files; or none, and the cause unless the user's own budget is used up."""
+        if key not in self._shelves:
+            if not self._make_room(8 * rows):
+                return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else ""
+            fds = []
+            try:
+                for size in [self._stripe_bytes] * self._stripes + [8 * rows]:
+                    fds.append(shm.memfd("cache"))
+                    os.ftruncate(fds[-1], size)  # Only what is written takes memory.
+                os.posix_fallocate(fds[-1], 0, 8 * rows)
+            except OSError as error:
+                _close(fds)
+                return [], shm.explained(error)
+            self._shelves[key] = _Shelf(fds, [0] * self._stripes + [8 * rows])
+        self._shelves[key].users[worker] += 1
+        return self._shelves[key].fds, ""
+
+    def _grant(self, shelf: _Shelf, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
+        """The start and end of a stretch for up to this many records, in one stripe; it may be empty."""
+        if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, and need not look.
+            self.adjust_budget()
+        for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
+            room = self._stripe_bytes - shelf.ends[stripe]
+            if room >= record_bytes and self._make_room(record_bytes):
+                # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
+                length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
+                start = stripe * self._stripe_bytes + shelf.ends[stripe]
+                if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
+                    length -= (start + length) % HUGE_PAGE
+                shelf.ends[stripe] += length
+                return start, start + length
+        return 0, 0
+
+    def _make_room(self, needed: int) -> bool:
+        """Gives up shelves that nobody uses. Within a shelf nothing is evicted: under shuffling, that only loses."""
+        unused = [key for key, shelf in self._shelves.items() if not shelf.users]
+        if self.used - sum(sum(self._shelves[key].ends) for key in unused) + needed > self.budget:
+            return False
+        while self.used + needed > self.budget:
+            _close(self._shelves.pop(unused.pop(0)).fds)
+        return True
+
+
+def _close(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)

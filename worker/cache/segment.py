@@ -1,0 +1,175 @@
+"""A worker's side of the cache."""
+
+import contextlib
+import errno
+import json
+import os
+import socket
+import struct
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.storage import reading
+from feedline.system import shm
+from feedline.worker.cache.allocator import MOST_STRIPES
+
+Image = NDArray[np.uint8]
+# A record starts with these words, padded so that its pixels start a cache line.
+_HEADER = struct.Struct("5q24x")
+_HEIGHT, _WIDTH, _CHANNELS, _STAMP, _CHECKED = range(-8, -3)
+_LARGEST_STRETCH = 16 << 20
+
+
+class Shelves:
+    """The line to the keeper. A shelf counts as in use for as long as anything refers to it."""
+
+    def __init__(self, fd: int, worker_number: int) -> None:
+        self._worker_number = worker_number
+        self._keeper, self._lock = socket.socket(fileno=fd), threading.Lock()
+        self._open: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
+
+    def open(self, key: str, rows: int) -> "tuple[Shelf | None, str]":
+        """None if there is no room, no shared memory or no keeper, with the cause if the user should hear of it."""
+        if shelf := self._open.get(key):
+            return shelf, ""
+        [sent, obstacle], fds = self._ask("open", key, rows) or ([0, ""], [])
+        if not sent:
+            return None, obstacle
+        try:
+            if len(fds) < sent:  # Linux drops those that this process has no room for.
+                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+            shelf = self._open[key] = Shelf(self, key, fds)
+        except OSError as error:
+            self._close(key, fds)
+            return None, shm.explained(error)
+        weakref.finalize(shelf, self._close, key, fds)
+        return shelf, ""
+
+    def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
+        """The start and end of a stretch for up to this many records; it may be empty."""
+        (start, end), _ = self._ask("grant", key, self._worker_number, record_bytes, records) or ([0, 0], [])
+        return start, end
+
+    def _ask(self, *request: object) -> tuple[list[Any], list[int]] | None:
+        """None if the keeper is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
+        with self._lock, contextlib.suppress(ConnectionError):
+            if self.tell(*request):
+                reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, MOST_STRIPES + 1)
+                return json.loads(reply), fds
+        return None
+
+    def _close(self, key: str, fds: list[int]) -> None:
+        for fd in fds:
+            os.close(fd)
+        self.tell("close", key)
+
+    def tell(self, *news: object) -> bool:
+        """Whether it was sent."""
+        try:
+            self._keeper.send(json.dumps(news).encode())
+        except OSError:
+            return False
+        return True
+
+
+class Shelf:
+    """Streams are numbered in the order that they were opened. A record notes the newest one for which its file
+    has been seen unchanged, so each stream checks each file once.
+    """
+
+    def __init__(self, shelves: Shelves, key: str, fds: list[int]) -> None:
+        self._shelves, self._key, self._stripes = shelves, key, fds[:-1]
+        self._stripe_bytes = os.fstat(fds[0]).st_size
+        self._index = shm.Mapping(fds[-1:], populate=False).array().view(np.int64)
+        """Where each row's pixels start, in words; 0 for none."""
+        self._bytes = shm.Mapping(self._stripes, populate=False).array()
+        self._array = self._bytes.view(np.int64)
+        self._words = self._bytes.data.cast("q")
+        self._lock = threading.Lock()
+        self._next = self._end = self._written = 0
+        self._gets_huge_pages = True
+        """Until the first refusal, since looking for them in fragmented memory takes time."""
+        self.is_full = False
+        """Set when the keeper refuses. Clear it to have `put` ask again."""
+
+    def standing(self, row: int, stream: int) -> tuple[bool, int | None]:
+        """Whether `get` would give it with no look at its file, and the stamp that it is stored with, if it is."""
+        at = self._index.item(row)
+        return (self._words[at + _CHECKED] >= stream, self._words[at + _STAMP]) if at else (False, None)
+
+    def get(
+        self, row: int, stream: int, path: bytes, stamp_of: Callable[[bytes], int | None] = reading.stamp_of
+    ) -> Image | None:
+        words = self._words
+        at = self._index.item(row)
+        if not at:
+            return None
+        if words[at + _CHECKED] < stream:
+            if stamp_of(path) != words[at + _STAMP]:
+                self._index[row] = 0
+                self._shelves.tell("stale", self._key, self._pixels(at).size)
+                return None
+            words[at + _CHECKED] = stream
+        return self._pixels(at)
+
+    def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None:
+        """The first row's pixels and every row's distance from them, if all are here, checked and of one shape."""
+        at = self._index[rows]
+        if not at.all():
+            return None
+        headers = self._array[at[:, None] + np.array([_HEIGHT, _WIDTH, _CHECKED])]
+        if headers[:, 2].min() < stream or (headers[:, :2] != headers[0, :2]).any():
+            return None
+        return self._pixels(int(at[0])), 8 * (at - at[0])
+
+    def _pixels(self, at: int) -> Image:
+        height, width, channels = self._words[at + _HEIGHT : at + _STAMP]
+        start = 8 * at
+        return self._bytes[start : start + height * width * channels].reshape(height, width, channels)
+
+    def put(self, row: int, stream: int, stamp: int, pixels: Image) -> None:
+        """The index is written last, so a worker that dies on the way leaves only a gap."""
+        length = _HEADER.size + pixels.size
+        padded = (length + 63) & -64
+        # Trainers with one seed ask for the same samples at the same time.
+        start = None if self._has(row, stamp) else self._reserve(padded)
+        if start is None:
+            return
+        stripe, offset = divmod(start, self._stripe_bytes)
+        try:
+            # Writing through the mapping would fault on each page, which is twice as slow.
+            written = os.pwritev(
+                self._stripes[stripe], [_HEADER.pack(*pixels.shape, stamp, stream), pixels.data], offset
+            )
+        except OSError:
+            written = 0
+        if written == length and not self._has(row, stamp):
+            self._index[row] = (start + _HEADER.size) // 8
+            return
+        with self._lock:
+            if self._next == start + padded:
+                self._next = start
+
+    def _has(self, row: int, stamp: int) -> bool:
+        at = self._index.item(row)
+        return bool(at and self._words[at + _STAMP] == stamp)
+
+    def _reserve(self, length: int) -> int | None:
+        with self._lock:
+            if self._next + length > self._end:
+                records = min(self._written // 4, _LARGEST_STRETCH) // length
+                start, end = self._shelves.grant(self._key, length, records)
+                if start == end:
+                    self.is_full = True
+                    return None
+                self._gets_huge_pages = self._gets_huge_pages and shm.make_huge(self._bytes[start:end])
+                continues = start == self._end and start % self._stripe_bytes
+                self._next, self._end = self._next if continues else start, end
+            self._next += length
+            self._written += length
+            return self._next - length

@@ -1,0 +1,91 @@
+"""A few shared words in which a worker shows its supervisor what it is doing.
+
+They can be read when the worker cannot speak: stopped, holding the GIL, or dead of a segmentation fault.
+"""
+
+import mmap
+import os
+from typing import NamedTuple
+
+from feedline.protocol.messages import Activity
+
+
+class InHand(NamedTuple):
+    """The sample that one thread is working on."""
+
+    serial: int
+    """Differs from one sample to the thread's next."""
+    task: int
+    row: int
+    step: int
+    """How often its activity has changed."""
+    activity: int
+    patience: int
+    """Seconds that this step may take; 0 while the thread has no sample."""
+
+
+_PULSE, _IS_COMPILING, _ABANDONED_TASK, _FIRST_THREAD = range(4)
+_SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _PATIENCE, _WORDS_PER_THREAD = range(len(InHand._fields) + 1)
+_READING = int(Activity.READING)
+
+
+class ThreadStatus:
+    """The words of one thread, which only that thread writes."""
+
+    def __init__(self, words: memoryview) -> None:
+        self._words = words
+
+    def begin(self, task: int, row: int, patience: int) -> None:
+        words = self._words
+        words[_SERIAL] += 1
+        words[_TASK], words[_ROW], words[_STEP], words[_ACTIVITY], words[_PATIENCE] = task, row, 0, _READING, patience
+
+    def enter(self, activity: Activity, patience: int) -> None:
+        """The sample's next step begins, and its time starts from 0."""
+        words = self._words
+        words[_STEP] += 1
+        words[_ACTIVITY], words[_PATIENCE] = activity, patience
+
+    def rest(self) -> None:
+        self._words[_PATIENCE] = 0
+
+
+class Board:
+    def __init__(self, fd: int, threads: int) -> None:
+        size = 8 * (_FIRST_THREAD + _WORDS_PER_THREAD * threads)
+        os.ftruncate(fd, size)
+        self._words = memoryview(mmap.mmap(fd, size)).cast("q")
+        starts = range(_FIRST_THREAD, len(self._words), _WORDS_PER_THREAD)
+        self._by_thread = [self._words[at : at + _WORDS_PER_THREAD] for at in starts]
+
+    @property
+    def pulse(self) -> int:
+        """Grows as the worker's main loop turns; 0 until it is ready."""
+        return self._words[_PULSE]
+
+    def beat(self) -> None:
+        self._words[_PULSE] += 1
+
+    @property
+    def is_compiling(self) -> bool:
+        return bool(self._words[_IS_COMPILING])
+
+    def set_compiling(self, is_compiling: bool) -> None:
+        self._words[_IS_COMPILING] = is_compiling
+
+    @property
+    def abandoned_task(self) -> int:
+        """The last task whose stream ended while it was in the first call of its transform."""
+        return self._words[_ABANDONED_TASK]
+
+    def abandon(self, task: int) -> None:
+        if any((each.task, each.activity) == (task, Activity.FIRST_CALL) for each in self.in_hand().values()):
+            self._words[_ABANDONED_TASK] = task
+
+    def status_of(self, thread: int) -> ThreadStatus:
+        return ThreadStatus(self._by_thread[thread])
+
+    def in_hand(self) -> dict[int, InHand]:
+        """By thread."""
+        samples = (InHand(*words.tolist()) for words in self._by_thread)
+        return {thread: sample for thread, sample in enumerate(samples) if sample.patience}

@@ -1,0 +1,1 @@
+"""Starts a host's workers, replaces those that die or hang, and joins them to a daemon."""

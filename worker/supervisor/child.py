@@ -1,0 +1,135 @@
+"""One worker process as its supervisor sees it, and the judgement of its health."""
+
+import contextlib
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+from collections.abc import Iterable
+
+from feedline.protocol import addresses, sockets
+from feedline.protocol.messages import Activity, Lost
+from feedline.system import children, compile_notice, shm
+from feedline.worker.endpoints import Post
+from feedline.worker.heartbeat import Board, InHand
+from feedline.worker.sizing import Crew
+
+# Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
+_STOPPED_CHECKS = 3
+_SILENT_CHECKS = 8
+_STARTING_CHECKS = 120
+_ABANDONED_CHECKS = 60
+_IN_A_TRANSFORM = (Activity.TRANSFORMING, Activity.FIRST_CALL)
+_KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+
+
+class Child:
+    def __init__(self, post: Post, seat: str, number: int, crew: Crew) -> None:
+        self.name = secrets.token_hex(4)
+        outlet, advertised = post.outlets.of(number, self.name)
+        self._socket_file = addresses.socket_file(outlet)
+        with contextlib.ExitStack() as cleanup:
+            board = shm.nameless_file("board")
+            cleanup.callback(os.close, board)
+            self._board = Board(board, crew.threads_in_all)
+            reader, writer = os.pipe()
+            cleanup.callback(os.close, writer)
+            self.last_words = open(reader, "rb", buffering=0)  # noqa: SIM115
+            """Becomes readable when the process ends."""
+            os.set_blocking(reader, False)
+            self.cache_line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+            """Where its requests to the cache's keeper arrive."""
+            self.cache_line.setblocking(False)
+            cleanup.callback(theirs.close)
+            fds = {"board": board, "last_words": writer, "transforms": crew.transforms}
+            fds["keeper"] = theirs.fileno() if crew.cache else None
+            fds["key"] = None
+            if post.key:  # Settings are arguments, which every user can see.
+                fds["key"] = key = shm.file_of("key", json.dumps(post.key.as_list()).encode())
+                cleanup.callback(os.close, key)
+            settings = {"number": number, "name": self.name, "seat": seat, "threads": crew.threads}
+            settings["threads_in_all"] = crew.threads_in_all
+            settings |= {"address": post.loader, "host": post.host, "era": post.era}
+            settings |= {"sources": post.sources, "vetted": post.vetted}
+            settings |= {"outlet": outlet, "advertised": advertised, "encrypts": post.outlets.encrypt}
+            self.process = children.spawn(
+                "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
+            )
+        self._pulse = self._silent = self._stopped = 0
+        self.ages: dict[tuple[int, InHand], int] = {}
+        """For each thread and its sample, for how many checks that has been at its present step."""
+
+    @property
+    def has_started(self) -> bool:
+        return self._board.pulse > 0
+
+    def check(self) -> Lost | None:
+        """Call once a second. Gives the report if the worker has to be replaced."""
+        if self.process.poll() is not None:
+            return self.obituary()
+        pulse = self._board.pulse
+        self._pulse, self._silent = pulse, self._silent + 1 if pulse == self._pulse else 0
+        self._stopped = self._stopped + 1 if children.is_stopped(self.process) else 0
+        if is_compiling := self._board.is_compiling:
+            compile_notice.show_once()
+        self._count_ages(is_compiling)
+        if self._stopped >= _STOPPED_CHECKS:
+            return self._lost("stopped", "was stopped by a signal", [])
+        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= self._patience(sample)}:
+            first, age = next(iter(stuck.items()))
+            what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
+            return self._lost("stuck", f"spent {age} s on one {what}", stuck)
+        # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
+        usual = _STARTING_CHECKS if is_compiling or not pulse else _SILENT_CHECKS
+        if self._silent > (limit := max([usual, *(sample.patience for _, sample in self.ages)])):
+            return self._lost("stopped", f"showed no sign of life for {limit} s", [])
+        return None
+
+    def _count_ages(self, is_compiling: bool) -> None:
+        """A thread is not charged for time that is not its own: compiling, or another's transform holding the GIL."""
+        in_hand = self._board.in_hand()
+        is_held_up = is_compiling or (self._silent and any(s.activity in _IN_A_TRANSFORM for s in in_hand.values()))
+        charged = _IN_A_TRANSFORM if is_held_up else (*_IN_A_TRANSFORM, Activity.READING)
+        self.ages = {
+            (thread, sample): self.ages[thread, sample] + (sample.activity in charged)
+            if (thread, sample) in self.ages
+            else 0
+            for thread, sample in in_hand.items()
+        }
+
+    def _patience(self, sample: InHand) -> int:
+        """A first call may take its stream's whole timeout, which no longer matters once that stream has ended."""
+        is_abandoned = sample.activity == Activity.FIRST_CALL and sample.task == self._board.abandoned_task
+        return min(sample.patience, _ABANDONED_CHECKS) if is_abandoned else sample.patience
+
+    def obituary(self) -> Lost:
+        """The report on a worker that has ended, or is about to."""
+        words = (self.last_words.read(4096) or b"").decode(errors="replace").strip()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(0.5)
+        status = self.process.returncode
+        how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
+        cause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
+        suspects = [sample for sample in self._board.in_hand().values() if sample.activity != Activity.WAITING]
+        return self._lost(cause, f"{how}:\n{words}\n" if words else how, suspects)
+
+    def _lost(self, cause: str, how: str, samples: Iterable[InHand]) -> Lost:
+        return Lost(self.name, cause, how, [(sample.task, sample.row) for sample in samples])
+
+    def kill(self) -> None:
+        """Workers keep nothing that is worth a gentler end."""
+        self.process.kill()
+        self.last_words.close()
+        self.cache_line.close()
+
+    def reap(self, seconds: float = 0) -> bool:
+        """Whether the process is gone. One that waits on a dead disk can outlast SIGKILL."""
+        try:
+            self.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        if self._socket_file:
+            sockets.remove_if_stale(self._socket_file)
+        return True

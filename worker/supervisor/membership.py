@@ -1,0 +1,130 @@
+"""A host that works for a daemon elsewhere: it joins, and joins again after a restart or a cut link."""
+
+import dataclasses
+import logging
+import platform
+import secrets
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import zmq
+
+from feedline.core.errors import ServiceError, Unavailable, error_named
+from feedline.core.files import located
+from feedline.protocol import handshake, sockets, wire
+from feedline.protocol.keys import Key
+from feedline.protocol.messages import Join, Joined, Leave, Look, Pulse, Refused, Unknown
+from feedline.storage.fingerprint import probes_of
+from feedline.system import machine
+from feedline.worker import versions
+from feedline.worker.cache.allocator import Keeper
+from feedline.worker.endpoints import Outlets, Post
+from feedline.worker.sizing import Crew
+from feedline.worker.supervisor.supervisor import Supervisor
+
+_log = logging.getLogger("feedline")
+SECONDS_TO_FIND, SECONDS_TO_RETURN = 30.0, 3600.0
+_SILENT_CHECKS = 8
+_REDIAL_SECONDS = 5
+
+
+def work_for(
+    address: str,
+    key: Key | None,
+    outlets: Callable[[], Outlets],
+    crew: Crew,
+    on_joined: Callable[[], None],
+    timeout: float | None = None,
+) -> NoReturn:
+    """`outlets` is asked once the daemon has answered, since it may need the route."""
+    keeper, sources = Keeper(crew), versions.of_sources(crew.transforms)
+    own = list(versions.with_libraries(sources).items())
+    era = 0
+    with sockets.Context() as context:
+        while True:
+            with sockets.dial(context, address, key, immediate=True) as loader:
+                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own, 0, [])
+                to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
+                vetted = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
+                try:
+                    post = Post(address, outlets(), sources, key, join.host, era, vetted)
+                    on_joined()
+                    Supervisor(post, crew, keeper, loader).run(_Bond(loader, address))
+                except BaseException as error:
+                    loader.linger = 500
+                    sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
+                    raise
+            _log.warning("The daemon at %s no longer knows this host, or does not answer. Joining again.", address)
+            era += 1
+
+
+def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float) -> int:
+    """Gives `Post.vetted`."""
+    looked = 0
+    started = dialled = time.monotonic()
+    has_said_so = False
+    while True:
+        present = loader.poll(500, zmq.POLLOUT) and sockets.send(loader, join)
+        if not present:
+            handshake.check(address, key)
+        elif loader.poll(1000):
+            replies = [_decoded(address, data) for data in sockets.arrivals(loader)]
+            if joined := [reply for reply in replies if isinstance(reply, Joined)]:
+                return looked if joined[0].accepts_copies else 0
+            for look in replies:
+                if isinstance(look, Look) and look.edition != join.edition:
+                    join.edition, looked = look.edition, time.time_ns()
+                    join.probes = _probes(look, to_appear)
+            continue
+        now, patience = time.monotonic(), to_answer if present else to_appear
+        if now - started > patience:
+            raise ServiceError(
+                f"No Feedline daemon has answered at {address} in {patience:g} s. Correct the address, start one "
+                f'with "feedline serve SOURCE --bind {address}", or raise --timeout.'
+            )
+        if not has_said_so:
+            has_said_so = True
+            _log.info("Waiting up to %g s for the daemon at %s.", patience, address)
+        if not present and now - dialled > _REDIAL_SECONDS:
+            sockets.dial_again(loader, address)
+            dialled = now
+
+
+def _probes(look: Look, patience: float) -> list[str]:
+    """It waits for a store that is down as it would for the daemon, which then judges whatever could be read."""
+    files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + patience
+    while True:
+        troubles: list[BaseException] = []
+        probes = probes_of(files, troubles)
+        if troubles:
+            _log.warning("%s", troubles[0])
+        if time.monotonic() > deadline or not any(isinstance(each, Unavailable) for each in troubles):
+            return probes
+        time.sleep(min(_REDIAL_SECONDS, patience))
+
+
+def _decoded(address: str, data: bytes) -> object:
+    try:
+        message = wire.decode(data)
+    except wire.Malformed as error:
+        raise ServiceError(f"What answers at {address} cannot be joined: {error}.") from None
+    if isinstance(message, Refused):
+        raise error_named(message.kind, message.text)
+    return message
+
+
+@dataclasses.dataclass
+class _Bond:
+    loader: sockets.Socket
+    address: str
+    silent: int = 0
+
+    def holds(self, pulse: Pulse) -> bool:
+        replies = [_decoded(self.address, data) for data in sockets.arrivals(self.loader)]
+        self.silent = 0 if replies else self.silent + 1
+        is_known = not any(isinstance(reply, Unknown) for reply in replies)
+        return is_known and self.silent < _SILENT_CHECKS and sockets.send(self.loader, pulse)
+
+    def cannot_start(self, reason: str) -> None:
+        raise ServiceError(reason)

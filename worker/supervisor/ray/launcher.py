@@ -1,0 +1,94 @@
+"""The daemon's side. Ray's driver brings threads, signal handlers and much memory, so it gets a process of its own."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import time
+from typing import Self
+
+from feedline.core import checks
+from feedline.core.errors import OptionError, missing
+from feedline.protocol.keys import Key
+from feedline.system import children, shm
+from feedline.worker.cache.budget import byte_count
+from feedline.worker.sizing import pool_size
+
+_SECONDS_TO_START, _SECONDS_BETWEEN_TRIES = 120, 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    """The sizes are for each node, which chooses those that are None."""
+
+    address: str
+    workers: int | None
+    threads: int | None
+    cache: int | None
+
+    @classmethod
+    def checked(cls, address: object, workers: int | None, threads: int | None, cache: object) -> Self:
+        address = "auto" if address is True else address
+        if not (isinstance(address, str) and re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:[0-9]{1,5}", address, re.ASCII)):
+            raise OptionError(
+                f'ray must be "auto" or a running cluster\'s address, such as "head:6379"; got {address!r}.'
+            )
+        pool_size(workers, threads, fewest=1)
+        budget = checks.checked("cache", cache, checks.optional(byte_count))
+        if importlib.util.find_spec("ray") is None:
+            raise missing("Placing workers on a cluster", "ray")
+        return cls(address, workers and int(workers), threads and int(threads), budget)
+
+
+class Launcher:
+    def __init__(self, cluster: Cluster, loader: str, key: Key | None, transforms: int | None) -> None:
+        """Nodes connect to `loader` with `key`."""
+        self._cluster, self._loader, self._transforms = cluster, loader, transforms
+        self._key = shm.file_of("key", json.dumps(key and key.as_list()).encode())
+        self._process: subprocess.Popen[bytes] | None = None
+        self._first_started = self._next_look = time.monotonic()
+        self._has_worked = False
+        self._start()
+
+    def _start(self) -> None:
+        self._last_words = shm.nameless_file("words")
+        fds = {"key": self._key, "transforms": self._transforms, "last_words": self._last_words}
+        settings = {"cluster": vars(self._cluster), "loader": self._loader, **fds}
+        self._process = children.spawn(
+            "feedline.worker.supervisor.ray.driver", settings, list(filter(None, fds.values()))
+        )
+
+    def check(self, has_workers: bool) -> str:
+        """Call often. Gives the reason if the cluster has failed before it ever gave a worker."""
+        now, self._has_worked = time.monotonic(), self._has_worked or has_workers
+        if now < self._next_look:
+            return ""
+        self._next_look, cluster = now + 0.5, f"The Ray cluster at {self._cluster.address}"
+        if self._process is None:
+            self._start()
+        elif (status := self._process.poll()) is not None:
+            words = os.pread(self._last_words, 4096, 0).decode(errors="replace")
+            os.close(self._last_words)
+            self._process, self._next_look = None, now + _SECONDS_BETWEEN_TRIES
+            reason = f"{cluster} gives no workers. {words or f'Its driver {children.how_it_ended(status)}.'}"
+            if not self._has_worked:
+                return reason
+            import logging  # Not at the top, since each trainer imports this module.
+
+            logging.getLogger("feedline").warning("%s Trying again.", reason)
+        elif not self._has_worked and now - self._first_started > _SECONDS_TO_START:
+            return (
+                f'{cluster} has given no workers in {_SECONDS_TO_START} s. Check it with "ray status", and that its '
+                f"nodes can reach {self._loader}."
+            )
+        return ""
+
+    def close(self) -> None:
+        """Ray ends a driver's actors with it, and their workers end with them."""
+        if self._process:
+            self._process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)

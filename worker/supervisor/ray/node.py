@@ -1,0 +1,28 @@
+"""What an actor does on its node."""
+
+from feedline.core.errors import FeedlineError
+from feedline.protocol.keys import Key
+from feedline.system import children, machine, shm
+from feedline.worker.endpoints import Outlets
+from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.supervisor.membership import work_for
+
+
+def work(
+    loader: str,
+    key: list[str] | None,
+    transforms: bytes | None,
+    workers: int | None,
+    threads: int | None,
+    cache: int | None,
+    cpus: int,
+) -> str:
+    """Returns only if it cannot go on, with the reason."""
+    children.prepare_for_workers()
+    try:
+        parcel = None if transforms is None else shm.file_of("transforms", transforms)
+        crew = Crew.sized(pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, parcel)
+        own = None if key is None else Key.from_list(key)
+        work_for(loader, own, lambda: Outlets.towards(loader, encrypt=own is not None), crew, lambda: None)
+    except FeedlineError as error:
+        return str(error)

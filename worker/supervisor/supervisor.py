@@ -1,0 +1,165 @@
+"""Keeps a host's workers running and its cache, and tells the loader of each one that is lost."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import select
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Protocol
+
+from feedline.protocol import sockets
+from feedline.protocol.messages import CacheSize, CannotStart, Lost, Pulse
+from feedline.worker.cache.allocator import Keeper
+from feedline.worker.endpoints import Post
+from feedline.worker.sizing import Crew
+from feedline.worker.supervisor.child import Child
+
+_FAILED_STARTS = 3
+_SECONDS_BETWEEN_FAILED_STARTS = 10
+
+
+@dataclasses.dataclass
+class _Seat:
+    name: str = dataclasses.field(default_factory=lambda: secrets.token_hex(4))
+    child: Child | None = None
+    failed_starts: int = 0
+    not_before: float = 0.0
+
+
+@contextlib.contextmanager
+def supervising(post: Post, crew: Crew) -> Iterator[None]:
+    """Runs the daemon's own supervisor in a thread, whose end is also that of every worker."""
+    stop_reader, stop_writer = os.pipe()
+
+    def run() -> None:
+        try:
+            with sockets.Context() as context, sockets.dial(context, post.loader) as loader:
+                Supervisor(post, crew, Keeper(crew), loader).run(_Own(loader), stop_reader)
+        except BaseException:
+            os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
+            raise
+
+    thread = threading.Thread(target=run, name="supervisor", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        os.close(stop_writer)
+        thread.join()
+        os.close(stop_reader)
+
+
+class Bond(Protocol):
+    """What ties a supervisor to its loader."""
+
+    def holds(self, pulse: Pulse) -> bool:
+        """Called once a second. Passes the pulse on, and reads the replies."""
+
+    def cannot_start(self, reason: str) -> None: ...
+
+
+@dataclasses.dataclass
+class _Own:
+    loader: sockets.Socket
+
+    def holds(self, pulse: Pulse) -> bool:
+        if pulse.samples:
+            sockets.send(self.loader, pulse)
+        for _ in sockets.arrivals(self.loader):
+            pass  # The loader has no orders for us, but a reply must not pile up.
+        return True
+
+    def cannot_start(self, reason: str) -> None:
+        sockets.send(self.loader, CannotStart(reason))
+
+
+class Supervisor:
+    def __init__(self, post: Post, crew: Crew, keeper: Keeper, loader: sockets.Socket) -> None:
+        self._post, self._crew, self._keeper, self._loader = post, crew, keeper, loader
+        self._seats = [_Seat() for _ in range(crew.workers)]
+        self._dying: list[Child] = []
+        self._cannot_start = ""
+
+    def run(self, bond: Bond, stop: int | None = None) -> None:
+        """Until the bond breaks or `stop` is readable. No worker outlasts it."""
+        next_check, reported = time.monotonic() + 1, None
+        try:
+            while True:
+                self._fill_seats()
+                if self._cannot_start:
+                    bond.cannot_start(self._cannot_start)
+                    self._cannot_start = ""
+                by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
+                lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
+                if reported != (size := CacheSize(self._keeper.used, self._keeper.budget, self._post.host)):
+                    sockets.send(self._loader, reported := size)
+                poller = select.poll()
+                for fd in (*([] if stop is None else [stop]), *lines, *by_fd):
+                    poller.register(fd, select.POLLIN)
+                for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
+                    if fd == stop:
+                        return
+                    if fd in lines:
+                        self._keeper.answer(lines[fd])
+                    elif child := by_fd[fd].child:
+                        self._vacate(by_fd[fd], child, child.obituary())
+                if time.monotonic() >= next_check:
+                    self._keeper.adjust_budget()
+                    if not bond.holds(self._check()):
+                        return
+                    next_check = time.monotonic() + 1
+        finally:
+            children = [seat.child for seat in self._seats if seat.child]
+            for child in children:
+                child.kill()
+                self._keeper.forget(child.cache_line)
+            deadline = time.monotonic() + 2
+            for child in children + self._dying:
+                child.reap(max(0.0, deadline - time.monotonic()))
+
+    def _fill_seats(self) -> None:
+        for number, seat in enumerate(self._seats):
+            if seat.child is None and time.monotonic() >= seat.not_before:
+                try:
+                    seat.child = Child(self._post, seat.name, number, self._crew)
+                except OSError as error:
+                    self._failed_to_start(seat, f"could not be started: {error}")
+
+    def _check(self) -> Pulse:
+        self._dying = [child for child in self._dying if not child.reap()]
+        samples = []
+        for seat in self._seats:
+            if child := seat.child:
+                if lost := child.check():
+                    self._vacate(seat, child, lost)
+                else:
+                    samples += [
+                        (child.name, sample.task, sample.row, sample.step, sample.activity, age)
+                        for (_, sample), age in child.ages.items()
+                    ]
+        return Pulse(samples, self._post.host)
+
+    def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
+        child.kill()
+        self._keeper.forget(child.cache_line)
+        self._dying.append(child)
+        seat.child = None
+        sockets.send(self._loader, lost)
+        if child.has_started:
+            seat.failed_starts = 0
+        else:
+            self._failed_to_start(seat, lost.how)
+
+    def _failed_to_start(self, seat: _Seat, how: str) -> None:
+        seat.failed_starts += 1
+        if seat.failed_starts >= _FAILED_STARTS:
+            seat.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
+            self._cannot_start = f"Feedline's workers cannot start. The last one {how.strip()}"
+            if "Traceback" in how or "\n" not in how:  # Or else it has named a remedy itself.
+                self._cannot_start += (
+                    '\nCheck the installation with "pip check", and the limits on memory and processes.'
+                )

@@ -1,0 +1,42 @@
+"""All that decides a pixel besides the data and the spec. Workers that serve one daemon must agree in it."""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import platform
+from pathlib import Path
+
+from feedline.transforms import user_function
+
+_NEVER_IN_A_WORKER = ("cli", "client", "formats", "loader", "rl", "sampling", "service")
+"""Every other package counts, so that code cannot leave the check by moving to a new one."""
+
+
+def of_sources(parcel: int | None) -> dict[str, str]:
+    """Of the files as they are now, so a service takes these as it starts. `parcel` has the transforms."""
+    code = hashlib.sha256()
+    for file in _workers_files():
+        with contextlib.suppress(OSError):
+            code.update(file.read_bytes())
+    origins = {} if parcel is None else user_function.origins(parcel)
+    return {"Feedline's code": code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
+
+
+def _workers_files() -> list[Path]:
+    package = Path(__file__).parents[1]
+    return sorted(
+        file for file in package.rglob("*.py") if file.relative_to(package).parts[0] not in _NEVER_IN_A_WORKER
+    )
+
+
+def with_libraries(sources: dict[str, str]) -> dict[str, str]:
+    """This imports OpenCV, so it waits until a second host takes part."""
+    libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg"}
+    if len(sources) > 1:
+        libraries["NumPy"] = "numpy"  # A transform's random generator may change from one release to the next.
+    found = {
+        name: importlib.import_module(module).__version__ if importlib.util.find_spec(module) else "none"
+        for name, module in libraries.items()
+    }
+    return sources | found | {"the processor": platform.machine()}
