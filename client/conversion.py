@@ -1,12 +1,13 @@
 """A batch as the kind of array that `to=` asks for."""
 
+import contextlib
 import importlib
 from collections.abc import Callable, Collection
 from typing import Any
 
 from numpy.typing import NDArray
 
-from feedline.core.errors import DataError, OptionError
+from feedline.core.errors import OptionError, warn
 from feedline.core.narrowing import needs_64_bits
 
 Converter = Callable[[str, NDArray[Any]], Any]
@@ -37,14 +38,14 @@ class _ToJax:
         self._x64 = (jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")).enable_x64
 
     def __call__(self, key: str, array: NDArray[Any]) -> Any:
-        is_large = needs_64_bits(array)
         # What a transform makes is not in the dataset, so its first batch decides.
-        if self._is_wide.setdefault(key, is_large):
-            with self._x64(True):
-                return self._jax.device_put(array)
-        if is_large and array.dtype.kind != "f" and not self._jax.config.jax_enable_x64:
-            raise DataError(
-                f"{key!r} has come as 32-bit integers so far, and this batch has a value beyond them. For 64 bits from "
-                'the start, call jax.config.update("jax_enable_x64", True).'
+        if key not in self._is_wide:
+            self._is_wide[key] = needs_64_bits(array)
+        elif not (self._is_wide[key] or self._jax.config.jax_enable_x64) and needs_64_bits(array):
+            self._is_wide[key] = True
+            warn(
+                f"The transform's {key!r} has come in 32 bits so far, and now has a value that needs 64. It comes in "
+                '64 from here on. To have that from the start, call jax.config.update("jax_enable_x64", True).'
             )
-        return self._jax.device_put(array)
+        with self._x64(True) if self._is_wide[key] else contextlib.nullcontext():
+            return self._jax.device_put(array)

@@ -2,8 +2,8 @@
 
 from feedline.core.errors import warn
 
-_FRAMES = "batches arrive as ZeroMQ frames, which is slower than shared memory"
-_NO_CACHE = "there is no cache, so every epoch decodes again"
+_FRAMES = "Batches arrive as ZeroMQ frames, which is slower than shared memory."
+_NO_CACHE = "This stream has no cache, so every epoch decodes again."
 
 
 class Slowdowns:
@@ -21,6 +21,6 @@ class Slowdowns:
             effects, causes, options = zip(*new, strict=True)
             self._said.update(effects)
             warn(
-                f"In this stream, {', and '.join(effects)} ({'. '.join(dict.fromkeys(causes))}). "
+                f"{' '.join(effects)} The cause: {'. Also: '.join(dict.fromkeys(causes))}. "
                 f"To accept that, pass {' and '.join(options)}."
             )

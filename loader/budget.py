@@ -11,7 +11,7 @@ class Budget:
 
     def __init__(self, memory: int, is_shared: bool) -> None:
         self.own_memory = self.memory = memory
-        self._is_shared = is_shared
+        self.is_shared = is_shared
         self._granted: dict[bytes, int] = {}
         self._total = 0
 
@@ -25,11 +25,11 @@ class Budget:
     def need(self, peer: bytes, size: int, remedy: str = "Use a smaller subset") -> None:
         """On a shared daemon, each gets at most half of what the others leave, so that some is always left."""
         held = self._granted.get(peer, 0)
-        room = max(0, self.memory // 2 - self._total + held) // (2 if self._is_shared else 1)
+        room = max(0, self.memory // 2 - self._total + held) // (2 if self.is_shared else 1)
         if size > max(held, room):
             raise NoRoom(
                 f"This stream needs {shown_bytes(size)}, and the daemon can spare {shown_bytes(max(held, room))} of "
-                f"its hosts' {shown_bytes(self.memory)}. {remedy}, or close other streams."
+                f"its hosts' {shown_bytes(self.memory)}. {remedy}{', or close other streams' * (self._total > held)}."
             )
         self._grow(peer, size)
 

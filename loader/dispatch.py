@@ -2,9 +2,11 @@
 
 import itertools
 import logging
+from collections.abc import Collection
 
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
 from feedline.loader.fair_queue import Turns
+from feedline.loader.isolation import Isolation
 from feedline.loader.members import Host
 from feedline.loader.placement import Placement
 from feedline.loader.registry import Roster
@@ -18,9 +20,10 @@ _SECONDS_FOR_A_REPLACEMENT = 3.0
 
 
 class Dispatcher:
-    def __init__(self, outbox: Outbox, expected_workers: int) -> None:
+    def __init__(self, outbox: Outbox, expected_workers: int, shared_transforms: Collection[str]) -> None:
+        """`shared_transforms` are those that any client may name."""
         self.roster = Roster()
-        self.placement = Placement(self.roster)
+        self.placement = Placement(self.roster, Isolation(self.roster, shared_transforms))
         self._outbox, self.expected_workers = outbox, expected_workers
         self.active = 0
         """How many sessions have lately asked for something."""
@@ -69,7 +72,7 @@ class Dispatcher:
         """Withdraws all of a session's tasks without a `Drop`, which would let a held slot be reused."""
         self._turns.remove(session)
         self.placement.heavy.discard(session)
-        self.placement.isolation.slow.discard(session)
+        session.has_ended = True
         for task in session.tasks.values():
             self._parked.pop(task, None)
             if task.worker:

@@ -62,7 +62,7 @@ class Hosts:
                 self._dispatcher.welcome(peer, message, now)
             case Pulse():
                 roster.hosts[message.host].silent_ticks = 0
-                self._stalls.take_pulse(message, now)
+                self._outbox += [(peer, reply) for reply in self._stalls.take_pulse(message, now)]
             case CacheSize():
                 roster.hosts[message.host].cache = message
                 roster.sum_caches()
@@ -152,7 +152,9 @@ class Hosts:
 
     def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
         self._roster.lost += 1
-        self._roster.last_loss = f"{worker.name} {lost.how}."
+        tasks = [(worker.tasks.get(number), row) for number, row in lost.samples if lost.cause == "stuck"]
+        where = next((f" Its sample was {task.path(row)}." for task, row in tasks if task), "")
+        self._roster.last_loss = f"{worker.name} {lost.how}.{where}"
         _log.warning("%s Its work has been moved.", self._roster.last_loss)
         self._dispatcher.lose(worker, lost, now)
         self._on_gone(worker)

@@ -22,9 +22,9 @@ _FULL_CACHE = 0.99
 
 
 class Placement:
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: Roster, isolation: Isolation) -> None:
         self._roster = roster
-        self.isolation = Isolation(roster)
+        self.isolation = isolation
         self.heavy: set[Session] = set()
         """Their batches take so long that others must not wait for them. They do not count towards a worker's load,
         and the worker shares its time out.
@@ -63,9 +63,7 @@ class Placement:
 
     def _avoided(self, session: Session, now: float) -> set[Host | Worker]:
         avoided: set[Host | Worker] = {*session.links.avoided(self._usable_hosts(now), now)} if session.links else set()
-        if self.isolation.slow or self.isolation.occupied:
-            avoided |= self.isolation.avoided_by(session, now)
-        return avoided
+        return avoided | self.isolation.avoided_by(session, now)
 
     def _usable_hosts(self, now: float) -> set[Host]:
         return {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
@@ -81,7 +79,8 @@ class Placement:
     def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, host = task.session, worker.host
         if session.spec.transform is not None:
-            self.isolation.note_done(task, worker, done)
+            self.isolation.note_tried(session)
+            self.isolation.occupied.pop(worker, None)
         if session in self.heavy and sum(done.seconds) < _HEAVY_SECONDS / 2 * worker.hello.threads:
             self.heavy.remove(session)
         seconds, worker.reported = now - max(task.since, worker.reported), now

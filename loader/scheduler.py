@@ -56,7 +56,7 @@ class Scheduler:
         self._admission = Admission(catalogs, address, budget, transforms)
         self._address, self._budget = address, budget
         self._outbox: Outbox = []
-        self._dispatcher = Dispatcher(self._outbox, workers)
+        self._dispatcher = Dispatcher(self._outbox, workers, transforms if budget.is_shared else ())
         self.roster = self._dispatcher.roster
         self._stalls, vetting = Stalls(self._dispatcher), Vetting(self._admission.datasets, versions)
         self._hosts = Hosts(self._outbox, self._dispatcher, self._stalls, vetting, budget, self._say_gone)

@@ -56,7 +56,7 @@ class Session:
         self.progress = self.batches = self.samples = self.hits = 0
         self.patience = FIRST_PATIENCE
         """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
-        self.has_failed = False
+        self.has_failed = self.has_ended = False
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.ledger = Ledger()
         self.is_light = False

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from feedline.core import urls
 from feedline.loader.dispatch import Dispatcher
 from feedline.loader.sessions import Session, Worker
-from feedline.protocol.messages import OWN_HOST, Activity, Pulse
+from feedline.protocol.messages import OWN_HOST, Abandoned, Activity, Pulse
 
 _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 _SECONDS_FOR_A_FIRST_CALL = 2
+_SECONDS_FOR_AN_ABANDONED_CALL = 60
+_IN_A_CALL = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 
 
 class _Sample(NamedTuple):
@@ -27,8 +29,11 @@ class Stalls:
         self._dispatcher, self._isolation = dispatcher, dispatcher.placement.isolation
         self._stalled: dict[Worker, float] = {}
         """The workers that are slow to read a sample, and until when they get no work."""
+        self._callers: dict[Worker, tuple[int, Session]] = {}
+        """The task of each worker's latest call and its stream, which are forgotten elsewhere when the task moves."""
 
-    def take_pulse(self, pulse: Pulse, now: float) -> None:
+    def take_pulse(self, pulse: Pulse, now: float) -> list[Abandoned]:
+        """Gives the replies to the supervisor."""
         by_name: dict[str, list[_Sample]] = {}
         for name, *fields in pulse.samples:
             by_name.setdefault(name, []).append(_Sample(*fields))
@@ -41,17 +46,29 @@ class Stalls:
                 self._relieve_of_reading(worker, samples, now)
             elif worker in self._isolation.occupied:
                 self._relieve_of_transform(worker, samples, now)
+        return [Abandoned(w.hello.worker) for w, samples in found for each in samples if self._is_abandoned(w, each)]
+
+    def _is_abandoned(self, worker: Worker, sample: _Sample) -> bool:
+        """A call's time follows from its stream's timeout, which must not bind a worker once that stream has ended."""
+        if sample.activity not in _IN_A_CALL or sample.seconds < _SECONDS_FOR_AN_ABANDONED_CALL:
+            return False
+        number, session = self._callers.get(worker, (0, None))
+        return session is None or number != sample.task or session.has_ended
 
     def _note(self, worker: Worker, sample: _Sample, now: float) -> None:
         task = worker.tasks.get(sample.task)
-        if sample.seconds and sample.activity in (Activity.TRANSFORMING, Activity.FIRST_CALL):
+        if sample.seconds and sample.activity in _IN_A_CALL:
             self._isolation.note_slow_call(worker, task, now)
         if task is None or sample.row not in task.rows:
             return
+        if sample.activity in _IN_A_CALL:
+            self._callers[worker] = sample.task, task.session
+        if sample.activity == Activity.TRANSFORMING:
+            self._isolation.note_tried(task.session)
         if (sample.row, sample.step) not in task.seen:
             task.seen.add((sample.row, sample.step))
             task.session.progress += 1
-            task.held_up_for = 0
+            task.held_up_for *= bool(task.own_patience)  # Once it has been stuck, that stays the likeliest cause.
         elif sample.seconds > task.held_up_for:
             task.holdup, task.held_up_for = _holdup(worker, task.path(sample.row), sample.activity), sample.seconds
         if sample.activity != Activity.FIRST_CALL:
@@ -68,21 +85,22 @@ class Stalls:
         """Moves what a worker in a slow call would make late, if there is a better worker for it."""
         in_hand = {sample.task: sample for sample in samples if sample.activity != Activity.WAITING}
         for number, task in reversed(list(worker.tasks.items())):
-            if sample := in_hand.get(number):
-                # Another worker may be past its first call. A task moves once, since its own sample may be the cause.
-                usual = _SECONDS_FOR_A_FIRST_CALL if sample.activity == Activity.FIRST_CALL else task.patience
-                is_late = sample.seconds >= usual and task.session.batches > 0 and not task.was_moved
-            else:
+            if (sample := in_hand.get(number)) is None:
                 # A slow task that has begun stays, since its finished samples would have to be made again.
-                is_late = not (task.seen and task.session in self._isolation.slow)
+                is_late = not (task.seen and self._isolation.is_slow(task.session))
+            elif sample.activity == Activity.FIRST_CALL:
+                is_late = sample.seconds >= _SECONDS_FOR_A_FIRST_CALL and task.session.batches > 0
+            else:  # The call may hang. But the sample may also be slow anywhere, so the task moves only once.
+                is_late = sample.seconds >= task.patience and task.session.batches > 0 and not task.was_moved
             if is_late and worker in self._isolation.avoided_by(task.session, now):
-                task.was_moved |= sample is not None
+                task.was_moved |= sample is not None and sample.activity == Activity.TRANSFORMING
                 self._dispatcher.requeue(task, worker)
 
     def tick(self, sessions: Iterable[Session], now: float) -> None:
         for worker in [worker for worker, until in self._stalled.items() if now >= until]:
             del self._stalled[worker]
             worker.is_stalled = False
+        self._callers = {worker: last for worker, last in self._callers.items() if worker in self._dispatcher.roster}
         for task, worker in self._isolation.tick(sessions, now):
             self._dispatcher.requeue(task, worker)
 

@@ -24,7 +24,7 @@ class InHand(NamedTuple):
     """Seconds that this step may take; 0 while the thread has no sample."""
 
 
-_PULSE, _IS_COMPILING, _ABANDONED_TASK, _FIRST_THREAD = range(4)
+_PULSE, _IS_COMPILING, _FIRST_THREAD = range(3)
 _SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _PATIENCE, _WORDS_PER_THREAD = range(len(InHand._fields) + 1)
 _READING = int(Activity.READING)
 
@@ -72,15 +72,6 @@ class Board:
 
     def set_compiling(self, is_compiling: bool) -> None:
         self._words[_IS_COMPILING] = is_compiling
-
-    @property
-    def abandoned_task(self) -> int:
-        """The last task whose stream ended while it was in the first call of its transform."""
-        return self._words[_ABANDONED_TASK]
-
-    def abandon(self, task: int) -> None:
-        if any((each.task, each.activity) == (task, Activity.FIRST_CALL) for each in self.in_hand().values()):
-            self._words[_ABANDONED_TASK] = task
 
     def status_of(self, thread: int) -> ThreadStatus:
         return ThreadStatus(self._by_thread[thread])

@@ -72,12 +72,6 @@ class Pool:
             sys.setswitchinterval(_SHARED_GIL_SECONDS if is_mixed else self._usual_gil_seconds)
         return jobs
 
-    def abandon(self, session: int) -> None:
-        """Tells the supervisor that nobody waits for this session's calls any longer."""
-        for job in self._shares_out:
-            if job.assign.session == session:
-                self._board.abandon(job.assign.task)
-
     def _start_waiting(self) -> None:
         while self._waiting:
             job = self._waiting[0]

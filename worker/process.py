@@ -112,7 +112,6 @@ class _Tasks:
                 for jobs in (self._running, self.reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
                         jobs.pop(task).cancelled = True
-                self._pool.abandon(session)
             case Unknown() | Refused():
                 self.dismissed = True
 

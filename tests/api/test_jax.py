@@ -48,16 +48,19 @@ def test_a_next_state_has_the_type_of_its_state():
         assert {batch[key].dtype for batch in stream for key in ("time", "next_time")} == {np.dtype(np.int64)}
 
 
-def test_what_a_transform_adds_keeps_its_first_type_and_never_wraps_around(pets):
+def test_what_a_transform_adds_keeps_its_first_type_unless_that_would_change_a_value(pets):
     def transform(sample, rng):
-        row = int(sample["index"])
-        return {**sample, "shrinks": 2**40 >> 20 * row, "grows": 1 << 20 * row, "float": 1e6**row}
+        large = 1700000000123 * (int(sample["index"]) == 1)
+        return {**sample, "shrinks": 2**40 >> 20 * int(sample["index"]), "whole": large, "float": float(large)}
 
     options = {"batch_size": 1, "shuffle": False, "to": "jax", "workers": 1, "transform": transform}
-    with feedline.load(pets.paths[:3], **options) as stream:
-        batches = iter(stream)
-        for batch in (next(batches), next(batches)):
-            assert [batch[key].dtype for key in ("shrinks", "grows", "float")] == [np.int64, np.int32, np.float32]
-        for _ in range(2):
-            with pytest.raises(feedline.DataError, match=r"'grows' has come as 32-bit.*jax_enable_x64"):
-                next(batches)
+    with feedline.load(pets.paths[:3], **options) as stream, pytest.warns(feedline.FeedlineWarning) as caught:
+        batches = list(stream)
+    assert [batch["shrinks"].dtype for batch in batches] == [np.int64] * 3
+    for key in ("whole", "float"):
+        assert [(batch[key].dtype.itemsize, batch[key].item()) for batch in batches] == [
+            (4, 0),
+            (8, 1700000000123),
+            (8, 0),
+        ]
+        assert sum(f"'{key}' has come in 32 bits" in str(each.message) for each in caught) == 1

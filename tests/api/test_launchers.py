@@ -110,6 +110,6 @@ def test_open_mpi(run_ranks, flags):
 
 @pytest.mark.slow
 def test_a_bound_rank_finds_its_launchers_cpus_through_a_script_between_them():
-    code = "from feedline.system import launchers; print(launchers._launcher_process('PMI_RANK'))"
+    code = "from feedline.system import launchers; print(launchers._ancestry('PMI_RANK')[-1])"
     through_a_script = ["sh", "-c", '"$@"; true', "sh", *python(code)]
     assert output_of(through_a_script, env=os.environ | {"PMI_RANK": "0"}) == os.getpid()

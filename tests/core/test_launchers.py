@@ -1,6 +1,9 @@
 """The variables are those that each launcher was seen to set. tests/api/test_launchers.py runs the launchers."""
 
+import contextlib
 import os
+import pty
+import subprocess
 import sys
 import types
 
@@ -8,6 +11,7 @@ import pytest
 
 import feedline
 from feedline.system import launchers, machine
+from tests.processes import linux_only, output_of, python
 
 TORCHRUN = "RANK=9 WORLD_SIZE=16 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8 TORCHELASTIC_RUN_ID=x MASTER_ADDR=node0"
 LIGHTNING = "WORLD_SIZE=4 LOCAL_RANK=2 NODE_RANK=0 MASTER_ADDR=127.0.0.1"
@@ -66,6 +70,7 @@ CASES = {
         (9, 16, 8, 12),
     ),
     "srun with only WORLD_SIZE exported": (f"{SRUN} WORLD_SIZE=16", {"mask": 12}, (9, 16, 8, 12)),
+    "srun with only the local size exported": (f"{SRUN} LOCAL_WORLD_SIZE=8", {"mask": 12}, (9, 16, 8, 12)),
     "srun on uneven nodes": (f"{SRUN} SLURM_STEP_TASKS_PER_NODE=6(x2),4 SLURM_NODEID=2", {}, (9, 16, 4, 24)),
     "srun with few variables": ("SLURM_PROCID=9 SLURM_NTASKS=16 SLURM_NTASKS_PER_NODE=8", {"mask": 12}, (9, 16, 8, 12)),
     "srun -n1": (f"{SRUN} SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_STEP_TASKS_PER_NODE=1", {}, (0, 1, 1, 96)),
@@ -82,12 +87,17 @@ def test_rank_world_size_ranks_here_and_cpus(launched, name):
     assert launched(variables, **host) == expected
 
 
+@linux_only
 @pytest.mark.parametrize(("is_terminal", "world_size"), [(True, 1), (False, 16)])
-def test_slurms_interactive_shell_is_one_process_and_a_step_that_it_starts_is_not(
-    launched, monkeypatch, is_terminal, world_size
-):
-    monkeypatch.setattr(os, "isatty", lambda _: is_terminal)
-    assert launched(f"{SRUN} SLURM_PTY_PORT=44323")[1] == world_size
+def test_slurms_interactive_shell_is_one_process_and_a_step_that_it_starts_is_not(is_terminal, world_size):
+    """The program's own standard input is no terminal in either case, as under nohup."""
+    program = python("from feedline.system import launchers; print(launchers.current().world_size)")
+    variables = dict(each.split("=") for each in f"{SRUN} SLURM_PTY_PORT=44323".split())
+    with contextlib.ExitStack() as stack:
+        _, terminal = (stack.enter_context(open(fd, "rb")) for fd in pty.openpty())
+        shell = ["bash", "-c", '"$@" < /dev/null; true', "bash", *program]
+        stdin = terminal if is_terminal else subprocess.DEVNULL
+        assert output_of(shell, stdin=stdin, env=os.environ | variables) == world_size
 
 
 def test_a_spec_holds_the_numbers(launched):

@@ -1,12 +1,15 @@
-"""Transforms that are slow, and those that are stuck. A sample that is not in a transform gets 8 s."""
+"""Transforms that are slow, and those that are stuck. A call gets at least 8 s, and otherwise half of the timeout."""
 
 import concurrent.futures
 import itertools
 import textwrap
+import threading
 
+import numpy as np
 import pytest
 
 import feedline
+from feedline.pipeline import seeding
 from tests.marks import slow
 from tests.pictures import rows
 from tests.processes import wait_until
@@ -37,8 +40,11 @@ TRANSFORMS = """
     loads_with_the_gil = after(lambda _: load_with_the_gil())
     takes_a_second = after(lambda _: time.sleep(1))
     takes_ten_seconds = after(lambda _: time.sleep(10))
+    loads_late = after(lambda row: row >= 10 and load())
+    hangs_with_the_gil = after(lambda _: (enter(), sleep_with_the_gil(1000)))
     hangs_once = after(lambda row: row == 9 and once("hung") and time.sleep(1000))
-    hangs_in_one_first_call = after(lambda _: once("hung") and time.sleep(1000))
+    is_second = functools.cache(lambda: not once("first") and once("second"))
+    hangs_in_the_second_worker = after(lambda _: time.sleep(1000 if is_second() else 0.01))
     hangs_on_one_row = after(lambda row: row == 3 and time.sleep(1000))
     hangs = after(lambda _: time.sleep(1000))
     sleeps = after(lambda _: until_released(lambda: time.sleep(0.05)))
@@ -61,10 +67,10 @@ def serve_with(serve, pets, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "threads"), [("loads_a_model", 1), ("loads_with_the_gil", 4)])
-def test_a_first_call_that_loads_a_model_costs_no_worker(serve_with, name, threads):
+@pytest.mark.parametrize(("name", "threads"), [("loads_a_model", 1), ("loads_with_the_gil", 4), ("loads_late", 1)])
+def test_a_call_that_loads_a_model_costs_no_worker(serve_with, name, threads):
     daemon = serve_with(name, threads=threads)
-    with daemon.connect(batch_size=5, transform=name) as stream:
+    with daemon.connect(batch_size=5, shuffle=False, transform=name) as stream:
         assert sorted(rows(stream)) == list(range(50))
     assert daemon.status()["workers_lost"] == 0
 
@@ -88,27 +94,29 @@ def test_a_transform_that_is_always_slow_costs_no_worker(serve_with):
 @pytest.mark.slow
 def test_a_call_that_hangs_is_still_found_and_its_worker_replaced(serve_with):
     daemon = serve_with("hangs_once", workers=1)
-    with daemon.connect(batch_size=5, shuffle=False, transform="hangs_once") as stream:
+    with daemon.connect(batch_size=5, shuffle=False, transform="hangs_once", timeout=20) as stream:
         assert rows(stream) == list(range(50))
     assert daemon.status()["workers_lost"] == 1
 
 
 @pytest.mark.slow
-def test_a_first_call_that_hangs_loses_its_batch_to_another_worker_and_is_ended_later(serve_with):
-    daemon = serve_with("hangs_in_one_first_call")
-    with daemon.connect(batch_size=5, transform="hangs_in_one_first_call", timeout=15) as stream:
-        assert sorted(rows(stream)) == list(range(50))
+@pytest.mark.parametrize(("name", "timeout"), [("hangs_in_the_second_worker", 15), ("hangs_once", 34)])
+def test_a_call_that_hangs_loses_its_batch_to_another_worker_and_is_ended_later(serve_with, name, timeout):
+    daemon = serve_with(name)
+    with daemon.connect(batch_size=5, shuffle=False, transform=name, timeout=timeout) as stream:
+        assert rows(stream) + rows(stream) == list(range(50)) * 2
         wait_until(lambda: daemon.status()["workers_lost"] == 1)
 
 
 @pytest.mark.slow
-def test_a_first_call_does_not_keep_a_long_timeout_once_its_stream_has_ended(serve_with, in_children, tmp_path):
-    in_children("from feedline.worker.supervisor import child; child._ABANDONED_CHECKS = 2")
-    daemon = serve_with("sleeps", workers=1)
-    with concurrent.futures.ThreadPoolExecutor() as threads:
-        with daemon.connect(batch_size=5, transform="sleeps", timeout=3600) as stream:
+def test_a_hung_call_holds_up_no_other_client_and_does_not_outlast_its_stream(serve_with, in_children, tmp_path):
+    in_children("from feedline.loader import stalls; stalls._SECONDS_FOR_AN_ABANDONED_CALL = 2")
+    daemon = serve_with("hangs_with_the_gil")
+    with concurrent.futures.ThreadPoolExecutor() as threads, daemon.connect(batch_size=5, timeout=15) as other:
+        with daemon.connect(batch_size=5, transform="hangs_with_the_gil", timeout=3600) as stream:
             threads.submit(stream.peek)
-            wait_until(lambda: list(tmp_path.glob("entered-*")))
+            wait_until(lambda: len(rows(other)) == 50 and list(tmp_path.glob("entered-*")))
+            assert [len(rows(other)) for _ in range(20)] == [50] * 20 and not daemon.status()["workers_lost"]
         wait_until(lambda: daemon.status()["workers_lost"] == 1)
 
 
@@ -128,17 +136,19 @@ def test_a_call_that_never_ends_is_an_error_that_names_the_transform_and_the_fil
         stream.peek()
 
 
-@pytest.mark.parametrize(("name", "workers"), [("sleeps", 1), slow("sleeps", 2), slow("computes", 1)])
-def test_a_client_without_a_transform_is_served_while_every_worker_is_in_one(serve_with, tmp_path, name, workers):
-    """The calls end only after the other client has had its batches."""
-    daemon = serve_with(name, workers=workers)
+@pytest.mark.parametrize(
+    ("name", "workers", "other_transform"), [("sleeps", 1, None), slow("computes", 1, None), slow("sleeps", 2, "quick")]
+)
+def test_another_client_is_served_during_a_first_call(serve_with, tmp_path, name, workers, other_transform):
+    """The call ends only after the other client has had its batches."""
+    daemon = serve_with(name, "quick", workers=workers)
     with (
         concurrent.futures.ThreadPoolExecutor() as threads,
         daemon.connect(batch_size=5, transform=name, timeout=150) as waiting,
-        daemon.connect(batch_size=5, timeout=20) as other,
+        daemon.connect(batch_size=5, timeout=20, transform=other_transform) as other,
     ):
         batch = threads.submit(waiting.peek)
-        wait_until(lambda: len(list(tmp_path.glob("entered-*"))) == workers)
+        wait_until(lambda: list(tmp_path.glob("entered-*")))
         assert [len(rows(other)) for _ in range(3)] == [50] * 3 and not batch.done()
         (tmp_path / "released").touch()
         assert len(batch.result()["index"]) == 5
@@ -159,3 +169,19 @@ def test_slow_calls_leave_a_worker_to_the_other_clients(serve_with, tmp_path, na
         wait_until(lambda: len(list(tmp_path.glob("entered-*"))) == 2)
         assert [len(rows(other)) for _ in range(50)] == [50] * 50 and not batch.done()
     assert daemon.status()["workers_lost"] == 0
+
+
+def test_calls_are_made_in_the_order_that_their_threads_asked():
+    called, release = [], threading.Event()
+    seeded = seeding.Seeded(lambda sample, rng: release.wait() and called.append(int(sample["index"])))
+
+    def call_twice(index):
+        for turn in (0, 8):
+            seeded({"index": np.array(index + turn)}, 0)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as threads:
+        for index in range(8):
+            threads.submit(call_twice, index)
+            wait_until(lambda index=index: len(seeding._GLOBAL_GENERATORS._queue) > index)
+        release.set()
+    assert called[:8] == list(range(8))

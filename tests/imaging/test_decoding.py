@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 
 import cv2
@@ -215,3 +216,15 @@ def test_every_real_photo_is_bad_once_its_last_quarter_is_zeros(real_data):
         assert np.array_equal(decode(data := path.read_bytes()), opencv_rgb(data)), path
         with pytest.raises(BadSample):
             decode(data[: len(data) * 3 // 4].ljust(len(data) - 2, b"\0") + b"\xff\xd9")
+
+
+def test_stray_bytes_after_a_progressive_jpeg_say_nothing_against_its_flat_areas():
+    for seed in range(12):
+        data = photo(seed, 400, progressive=True)
+        assert np.array_equal(decode(data[:-2] + b"\x11" * 200 + data[-2:]), opencv_rgb(data))
+
+
+def test_what_others_print_meanwhile_is_no_complaint(monkeypatch):
+    real, decoder = cv2.imdecode, Decoder()
+    monkeypatch.setattr(cv2, "imdecode", lambda *given: os.write(2, b"W1227 a library's log\n") and real(*given))
+    assert decoder.decode(JPEGS["progressive"], 22).shape == (18, 22, 3) and decoder.doubt is None

@@ -258,3 +258,19 @@ def test_a_fault_in_making_one_assignment_fails_only_that_batch(monkeypatch):
     scheduler.take(b"other", m.Want(1, [(1, 0, 0, 2)], [], [], []), 0)
     replies = dict(scheduler.flush(0))
     assert "MemoryError" in replies[b"unlucky"].text and isinstance(replies[b"worker"], m.Assign)
+
+
+@pytest.mark.parametrize(("other", "is_pushed_aside"), [("slow", False), ("quick", True), (None, True)])
+def test_a_slow_transform_makes_room_for_others_but_not_for_its_own_ranks(other, is_pushed_aside):
+    scheduler = SteppedScheduler(TABLES, "ipc://@none", 2, Budget(1 << 30, False), ["slow", "quick"])
+    for name in "ab":
+        scheduler.handle(name.encode(), m.Hello(name, name, 1, 1, ""), 0)
+    for peer, transform in ((b"first", "slow"), (b"other", other)):
+        scheduler.handle(peer, m.Open(1, None, Spec(batch_size=2, shuffle=False, transform=transform).to_json()), 0)
+    assigned = scheduler.handle(b"first", m.Want(1, [(1, 0, 0, 2), (2, 0, 2, 4)], [], [], []), 0)
+    calls = [
+        (peer.decode(), task.task, 2 * at, 2, m.Activity.TRANSFORMING, 2) for at, (peer, task) in enumerate(assigned)
+    ]
+    replies = scheduler.handle(b"supervisor", m.Pulse(calls), 2) + scheduler.tick(2)
+    dropped = [message.tasks for _, message in replies if isinstance(message, m.Drop)]
+    assert dropped == [[assigned[1][1].task]] * is_pushed_aside

@@ -20,7 +20,6 @@ from feedline.worker.sizing import Crew
 _STOPPED_CHECKS = 3
 _SILENT_CHECKS = 8
 _STARTING_CHECKS = 120
-_ABANDONED_CHECKS = 60
 _IN_A_TRANSFORM = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
@@ -77,10 +76,10 @@ class Child:
         self._count_ages(is_compiling)
         if self._stopped >= _STOPPED_CHECKS:
             return self._lost("stopped", "was stopped by a signal", [])
-        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= self._patience(sample)}:
+        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= sample.patience}:
             first, age = next(iter(stuck.items()))
             what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
-            return self._lost("stuck", f"spent {age} s on one {what}", stuck)
+            return self._lost("stuck", f"spent {age} s on one {what}, and was killed", stuck)
         # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
         usual = _STARTING_CHECKS if is_compiling or not pulse else _SILENT_CHECKS
         if self._silent > (limit := max([usual, *(sample.patience for _, sample in self.ages)])):
@@ -90,19 +89,19 @@ class Child:
     def _count_ages(self, is_compiling: bool) -> None:
         """A thread is not charged for time that is not its own: compiling, or another's transform holding the GIL."""
         in_hand = self._board.in_hand()
-        is_held_up = is_compiling or (self._silent and any(s.activity in _IN_A_TRANSFORM for s in in_hand.values()))
-        charged = _IN_A_TRANSFORM if is_held_up else (*_IN_A_TRANSFORM, Activity.READING)
-        self.ages = {
-            (thread, sample): self.ages[thread, sample] + (sample.activity in charged)
-            if (thread, sample) in self.ages
-            else 0
-            for thread, sample in in_hand.items()
-        }
+        is_in_a_call = any(sample.activity in _IN_A_TRANSFORM for sample in in_hand.values())
+        is_held_up = is_compiling or (self._silent > 1 and is_in_a_call)
+        before, self.ages = self.ages, {}
+        for thread, sample in in_hand.items():
+            if is_held_up and sample.activity == Activity.READING:
+                sample = sample._replace(activity=int(Activity.WAITING))
+            is_timed = sample.activity != Activity.WAITING
+            self.ages[thread, sample] = before.get((thread, sample), -1) + 1 if is_timed else 0
 
-    def _patience(self, sample: InHand) -> int:
-        """A first call may take its stream's whole timeout, which no longer matters once that stream has ended."""
-        is_abandoned = sample.activity == Activity.FIRST_CALL and sample.task == self._board.abandoned_task
-        return min(sample.patience, _ABANDONED_CHECKS) if is_abandoned else sample.patience
+    def abandoned(self) -> Lost:
+        return self._lost(
+            "stuck", "was still in a call of the transform of a stream that had ended, and was killed", []
+        )
 
     def obituary(self) -> Lost:
         """The report on a worker that has ended, or is about to."""

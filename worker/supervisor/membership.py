@@ -120,11 +120,11 @@ class _Bond:
     address: str
     silent: int = 0
 
-    def holds(self, pulse: Pulse) -> bool:
+    def exchange(self, pulse: Pulse) -> list[object] | None:
         replies = [_decoded(self.address, data) for data in sockets.arrivals(self.loader)]
         self.silent = 0 if replies else self.silent + 1
         is_known = not any(isinstance(reply, Unknown) for reply in replies)
-        return is_known and self.silent < _SILENT_CHECKS and sockets.send(self.loader, pulse)
+        return replies if is_known and self.silent < _SILENT_CHECKS and sockets.send(self.loader, pulse) else None
 
     def cannot_start(self, reason: str) -> None:
         raise ServiceError(reason)

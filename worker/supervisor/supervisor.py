@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import Protocol
 
-from feedline.protocol import sockets
-from feedline.protocol.messages import CacheSize, CannotStart, Lost, Pulse
+from feedline.protocol import sockets, wire
+from feedline.protocol.messages import Abandoned, CacheSize, CannotStart, Lost, Pulse
 from feedline.worker.cache.allocator import Keeper
 from feedline.worker.endpoints import Post
 from feedline.worker.sizing import Crew
@@ -56,8 +56,8 @@ def supervising(post: Post, crew: Crew) -> Iterator[None]:
 class Bond(Protocol):
     """What ties a supervisor to its loader."""
 
-    def holds(self, pulse: Pulse) -> bool:
-        """Called once a second. Passes the pulse on, and reads the replies."""
+    def exchange(self, pulse: Pulse) -> list[object] | None:
+        """Called once a second. Passes the pulse on, and gives the replies so far, or None if the loader is lost."""
 
     def cannot_start(self, reason: str) -> None: ...
 
@@ -66,12 +66,10 @@ class Bond(Protocol):
 class _Own:
     loader: sockets.Socket
 
-    def holds(self, pulse: Pulse) -> bool:
+    def exchange(self, pulse: Pulse) -> list[object]:
         if pulse.samples:
             sockets.send(self.loader, pulse)
-        for _ in sockets.arrivals(self.loader):
-            pass  # The loader has no orders for us, but a reply must not pile up.
-        return True
+        return list(map(wire.decode, sockets.arrivals(self.loader)))
 
     def cannot_start(self, reason: str) -> None:
         sockets.send(self.loader, CannotStart(reason))
@@ -109,8 +107,11 @@ class Supervisor:
                         self._vacate(by_fd[fd], child, child.obituary())
                 if time.monotonic() >= next_check:
                     self._keeper.adjust_budget()
-                    if not bond.holds(self._check()):
+                    if (replies := bond.exchange(self._check())) is None:
                         return
+                    for seat in self._seats:
+                        if seat.child and Abandoned(seat.child.name) in replies:
+                            self._vacate(seat, seat.child, seat.child.abandoned())
                     next_check = time.monotonic() + 1
         finally:
             children = [seat.child for seat in self._seats if seat.child]

@@ -41,7 +41,7 @@ class MixedSizes(OptionError):
 
 
 class NoRoom(OptionError):
-    """The daemon's other streams leave too little memory."""
+    """There is too little memory for the stream's batches."""
 
 
 class NoSuchColumn(OptionError, KeyError):

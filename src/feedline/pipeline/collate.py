@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.errors import MixedSizes, OptionError, shown_bytes
+from feedline.core.errors import MixedSizes, NoRoom, OptionError, shown_bytes
 from feedline.core.spec import Spec, memory_remedy
 from feedline.pipeline.interfaces import Buffer
 from feedline.protocol import batch_layout
@@ -57,11 +57,11 @@ class Assembly(Generic[AnyBuffer]):
 
     def check_room(self, batch_bytes: int) -> None:
         """Refuses a stream whose batches in flight, and the one in use, would take over half of the memory."""
-        prefetch = self._spec.prefetch or 1
-        if (needed := batch_bytes * (prefetch + 1)) > _memory() // 2:
-            raise OptionError(
-                f"Batches of {shown_bytes(batch_bytes)} with prefetch={prefetch} need {shown_bytes(needed)}, over "
-                f"half of this host's {shown_bytes(_memory())} of memory. {memory_remedy(self._spec)}."
+        batches = (self._spec.prefetch or 1) + 1
+        if batches * batch_bytes > _memory() // 2:
+            raise NoRoom(
+                f"A batch takes {shown_bytes(batch_bytes)}, and the stream needs at least {batches} at once. That is "
+                f"over half of this host's {shown_bytes(_memory())} of memory. {memory_remedy(self._spec)}."
             )
 
     def rearrange(self, old: Sequence[int], new: Sequence[int]) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.core.diagnosis import AUGMENT, RESIZE, TRANSFORM
-from feedline.core.errors import BadSample, DataError, FeedlineError, OptionError, shown
+from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError, shown
 from feedline.core.ops import Draws, Image
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.collate import AnyBuffer, Assembly, Form
@@ -235,13 +235,16 @@ class Job(Generic[AnyBuffer]):
         return user_function.applied(result, images, self._pipeline.pictures)
 
     def _announce_call(self, status: Status, last_seconds: float | None) -> None:
-        """A first call may load a model, so it gets as long as its trainer waits. Others get thrice the last one's."""
+        """A first call may load a model, so it gets as long as its trainer waits. A later one gets half of that, which
+        leaves time to try again, or three times as long as the last took.
+        """
         if self.cancelled:
             raise InterruptedError  # It was cancelled while this thread waited for its turn, and is never reported on.
+        timeout = min(self._pipeline.spec.timeout, _LONGEST_PATIENCE)
         if last_seconds is None:
-            activity, seconds = Activity.FIRST_CALL, min(self._pipeline.spec.timeout, _LONGEST_PATIENCE)
+            activity, seconds = Activity.FIRST_CALL, timeout
         else:
-            activity, seconds = Activity.TRANSFORMING, 3 * last_seconds
+            activity, seconds = Activity.TRANSFORMING, max(timeout / 2, 3 * last_seconds)
         status.enter(activity, max(self.assign.patience, math.ceil(seconds)))
 
     @functools.cached_property
@@ -294,6 +297,8 @@ class Job(Generic[AnyBuffer]):
 
 def _explained(error: Exception, path: str) -> FeedlineError:
     """A new error, since the caught one would keep the job alive through its traceback."""
+    if isinstance(error, NoRoom):  # That is not the fault of any one file.
+        return NoRoom(str(error))
     if isinstance(error, OptionError):
         return OptionError(f"{path}: {error}")
     if isinstance(error, DataError):

@@ -1,5 +1,6 @@
 """Calling a user's transform so that whatever randomness it uses is a function of the sample."""
 
+import collections
 import gc
 import itertools
 import random
@@ -14,8 +15,32 @@ import numpy as np
 
 from feedline.core.ops import Transform
 
-_GLOBAL_GENERATORS = threading.Lock()
 _MOST_SEARCHED, _MOST_PARTS = 20_000, 512
+
+
+class _FairLock:
+    """Threads get it in the order that they asked. With a plain lock, a later batch's calls overtake the one due."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._queue: collections.deque[threading.Lock] = collections.deque()
+
+    def __enter__(self) -> None:
+        turn = threading.Lock()
+        with self._guard:
+            if self._queue:
+                turn.acquire()
+            self._queue.append(turn)
+        turn.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        with self._guard:
+            self._queue.popleft()
+            if self._queue:
+                self._queue[0].release()
+
+
+_GLOBAL_GENERATORS = _FairLock()
 
 
 class Seeded:

@@ -39,7 +39,7 @@ class Activity(enum.IntEnum):
     READING = 0
     """Or anything else that is Feedline's own work."""
     WAITING = 1
-    """For another thread's call of a transform to end."""
+    """For another thread: its call of a transform, or the GIL."""
     TRANSFORMING = 2
     FIRST_CALL = 3
     """The first call of a transform in this worker, which may load a model."""
@@ -346,6 +346,13 @@ class Pulse:
     samples: list[tuple[str, int, int, int, int, int]]
     """For each sample in hand: worker, task and row; its step's number, `Activity` and seconds so far."""
     host: str = OWN_HOST
+
+
+@message
+class Abandoned:
+    """The worker is still in a transform's call that began long ago, and whose stream has ended."""
+
+    worker: str
 
 
 @message

@@ -9,9 +9,7 @@ from feedline.core.spec import Spec, known_rank, spec_from
 from feedline.system import launchers
 from feedline.system.launchers import Launch
 
-_REMEDY = (
-    'Pass rank="auto" to give each its own share, or rank=0 and world_size=1 for the whole dataset in this process.'
-)
+_REMEDY = 'Pass rank="auto" to give each its own share, or rank=0 for the whole dataset in this process.'
 
 
 class Ranks:

@@ -59,7 +59,8 @@ def current() -> Launch:
     claims = [claim for claim in _claims() if claim.world_size or claim.ranks_here]
     if not claims:
         return Launch(cpus=machine.usable_cpus())
-    world_size = claims[0].world_size
+    innermost = next((claim for claim in claims if claim.world_size), claims[0])
+    world_size = innermost.world_size
     agreeing = [claim for claim in claims if claim.world_size == world_size]
     if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun started this process, whatever others happen to agree.
         agreeing = [claim for claim in agreeing if claim.variable in ("", "LOCAL_RANK")] or agreeing
@@ -69,7 +70,7 @@ def current() -> Launch:
         return Launch(ranks_here=ranks_here or 1, cpus=_cpus(agreeing[-1], ranks_here or 1))
     rank = _rank_from_node(world_size, ranks_here) if rank is None else rank
     ranks_here = min(world_size, ranks_here or _estimated_ranks_here(rank, world_size))
-    return Launch(claims[0].launcher, rank, world_size, ranks_here, _cpus(agreeing[-1], ranks_here))
+    return Launch(innermost.launcher, rank, world_size, ranks_here, _cpus(agreeing[-1], ranks_here))
 
 
 def world_size_variable() -> int:
@@ -97,8 +98,14 @@ def _number(variable: str) -> int | None:
 def _is_slurm_task() -> bool:
     """A batch script, and the shell of `srun --pty`, run once but have the variables of all the job's tasks."""
     is_batch_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
-    is_shell = "SLURM_PTY_PORT" in os.environ and os.isatty(0)
+    is_shell = "SLURM_PTY_PORT" in os.environ and any(map(_reads_a_terminal, _ancestry("SLURM_PROCID")[:-1]))
     return not (is_batch_script or is_shell) and bool(os.environ.keys() & {"SLURM_PROCID", "SLURM_NTASKS_PER_NODE"})
+
+
+def _reads_a_terminal(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/0").startswith("/dev/pts/")
+    return False
 
 
 def _slurm_tasks_here() -> int | None:
@@ -146,14 +153,14 @@ def _cpus(starter: _Claim, ranks_here: int) -> int:
         for_each = _number("SLURM_CPUS_PER_TASK") or len(own)
         of_job = _number("SLURM_CPUS_ON_NODE") or for_each * ranks_here
     else:
-        for_each, of_job = len(own), len(own | machine.allowed_cpus(_launcher_process(starter.variable)))
+        for_each, of_job = len(own), len(own | machine.allowed_cpus(_ancestry(starter.variable)[-1]))
     return max(1, min(len(own), for_each, min(of_job, machine.cpu_quota() or of_job) // ranks_here))
 
 
-def _launcher_process(variable: str) -> int:
-    """The nearest process, from this one upwards, that was not started with `variable`. Scripts may lie between."""
-    pid = os.getpid()
+def _ancestry(variable: str) -> list[int]:
+    """This process and its parents, up to the launcher: the first that was not started with `variable`."""
+    pids = [os.getpid()]
     with contextlib.suppress(OSError):
-        while variable and f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    return pid
+        while variable and f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{pids[-1]}/environ").read_bytes():
+            pids.append(int(Path(f"/proc/{pids[-1]}/stat").read_bytes().rpartition(b")")[2].split()[1]))
+    return pids

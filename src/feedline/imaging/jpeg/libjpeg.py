@@ -7,6 +7,7 @@ more slowly. It prints libjpeg's warnings instead of reporting them, so they are
 import contextlib
 import importlib
 import importlib.util
+import re
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ from feedline.system import printed
 Image = NDArray[np.uint8]
 _simplejpeg: Any = importlib.util.find_spec("simplejpeg") and importlib.import_module("simplejpeg")
 _END = b"\xff\xd9"
-_OTHER_SPEAKERS = ("libpng", "[")  # Threads that decode other formats print meanwhile. OpenCV's own log starts with [.
+# Other threads may print meanwhile, so only libjpeg's own warnings count.
+_WARNING = re.compile(
+    r"(Corrupt JPEG data|Premature end of JPEG|Invalid SOS|Inconsistent progression|unknown JFIF|Unknown Adobe).*"
+)
 
 
 def strictly(data: bytes, header: JpegHeader, divisor: int, buffer: Image) -> Image:
@@ -49,7 +53,7 @@ def _strictly_by_opencv(data: bytes, header: JpegHeader, divisor: int) -> Image:
     scale = cv2.IMREAD_COLOR if divisor == 1 else getattr(cv2, f"IMREAD_REDUCED_COLOR_{divisor}")
     with printed.capturing() as lines:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), scale | cv2.IMREAD_IGNORE_ORIENTATION)
-    warnings = [line for line in lines if not line.startswith(_OTHER_SPEAKERS)]
+    warnings = [found[0] for line in lines if (found := _WARNING.search(line))]
     if warnings or image is None:
         raise ValueError(warnings[0] if warnings else "libjpeg cannot decode it")
     rgb: Image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)

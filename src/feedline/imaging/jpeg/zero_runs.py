@@ -12,9 +12,9 @@ from feedline.imaging.headers import JpegHeader
 _RUN = bytes(64)
 # The first two bytes of a run may still be the end of the data before it.
 _RUNS = re.compile(rb"(?<=\0\0)\0{%d,}" % (len(_RUN) - 2))
-_END, _FILLER = b"\xff\xd9", b"\x55"
+_END, _START_OF_SCAN, _FILLER = b"\xff\xd9", b"\xff\xda", b"\x55"
 _SEQUENTIAL_FRAMES, _HUFFMAN, _END_OF_BLOCK = (0xC0, 0xC1), 0xC4, 0
-_LOST_ITS_PLACE = re.compile(r"\d{3,} extraneous bytes|instead of RST|bad Huffman code")
+_LOST_ITS_PLACE = re.compile(r"\d{3,} extraneous bytes before marker 0x(?!d9)|instead of RST|bad Huffman code")
 
 SamePixels = Callable[[bytes, bytes], bool]
 """Whether two files decode alike."""
@@ -34,11 +34,15 @@ def are_damage(data: bytes, header: JpegHeader, same_pixels: SamePixels, complai
         return not complaint and not is_unread(_without_runs(body))
     if not complaint:  # A flat area's zeros are used up exactly, and those of damage give too many blocks.
         return False
+    if body.endswith(_RUN):  # If they are only padding, that explains the complaint, whatever flat areas come before.
+        suspect = len(body.rstrip(b"\0"))
+    elif _LOST_ITS_PLACE.search(complaint):
+        suspect = 0
+    else:  # Data that is left over at the end says nothing against the scans before the last.
+        suspect = max(0, body.rfind(_START_OF_SCAN))
     # libjpeg reports only its first complaint, which may be about something else.
     ends_early = _LOST_ITS_PLACE.search(complaint) or is_unread(body[: -len(_RUN)] + _FILLER * len(_RUN))
-    # Padding at the end explains that too, whatever flat areas come before it.
-    last = len(body.rstrip(b"\0")) if body.endswith(_RUN) else 0
-    return bool(ends_early) and not is_unread(body[:last] + _without_runs(body[last:]))
+    return bool(ends_early) and not is_unread(body[:suspect] + _without_runs(body[suspect:]))
 
 
 def _without_runs(body: bytes) -> bytes:
