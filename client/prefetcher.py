@@ -48,7 +48,7 @@ class _Request:
     result: shm.Mapping | Pieces | Failed | None = None
 
 
-class Feed:
+class Prefetcher:
     """Works only while the trainer waits in `head`: it has no thread, and sends no heartbeat."""
 
     def __init__(
@@ -61,9 +61,9 @@ class Feed:
         key: Key | None = None,
     ) -> None:
         self.address, self.spec = address, spec
-        self.transport: str | None = None
+        self.last_transport: str | None = None
         self._resources = resources = Resources(address, key, dataset, spec, daemon)
-        self._link, self._poller, self._pickup = resources.link, resources.poller, resources.pickup
+        self._session, self._poller, self._transport = resources.session, resources.poller, resources.transport
         weakref.finalize(self, resources.close)
         self._ranges: Iterator[Range] = iter(())
         self._window: collections.deque[_Request] = collections.deque()
@@ -76,7 +76,7 @@ class Feed:
         self._finisher = Finisher(spec)
         self.timer = Timer()
         try:
-            self.about = self._link.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
+            self.about = self._session.open(seconds_to_appear, max(seconds_to_appear, spec.timeout))
         except BaseException:
             self.close()
             raise
@@ -104,8 +104,8 @@ class Feed:
 
     def change_rank(self, spec: Spec) -> None:
         """`spec` differs only in its rank and world size. Call `follow` next."""
-        self.spec, self._link.spec_json = spec, as_sent(spec)
-        self._link.start_over()
+        self.spec, self._session.spec_json = spec, as_sent(spec)
+        self._session.start_over()
         self._forget_session()
 
     def head(self) -> Ready:
@@ -125,7 +125,7 @@ class Feed:
     def catalog(self) -> Catalog:
         with self.turn():
             self._check_open()
-            return fetch_catalog(self.address, self._link.key, self.about, self.spec.timeout, self._link.revive)
+            return fetch_catalog(self.address, self._session.key, self.about, self.spec.timeout, self._session.revive)
 
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         resources = self._resources
@@ -136,7 +136,7 @@ class Feed:
         except BaseException:
             # An interrupt can come between any two lines, so nothing in flight is trusted after one. Ending the
             # session also keeps a stuck sample from costing more workers.
-            self._link.start_over()
+            self._session.start_over()
             self._forget_session()
             raise
         finally:
@@ -169,7 +169,7 @@ class Feed:
     def _unpack(self, request: _Request, peek: bool) -> Batch:
         ready, result = request.ready, request.result
         assert ready is not None and isinstance(result, shm.Mapping | Pieces)
-        self.transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
+        self.last_transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
         if isinstance(result, Pieces):
             copied, normalized = self._finisher.copied, self._finisher.normalized
             made = {
@@ -191,7 +191,7 @@ class Feed:
 
     def close(self) -> None:
         self._resources.close()
-        if self._link.socket.closed:
+        if self._session.socket.closed:
             self._window.clear()
             self._asked.clear()
             self._finisher.buffers.clear()
@@ -201,7 +201,7 @@ class Feed:
         waited, made = 0.0, list[Ready]()
         while True:
             self._check_open()
-            if self._pickup.is_fetching or not (self._window and isinstance(self._window[0].result, shm.Mapping)):
+            if self._transport.is_fetching or not (self._window and isinstance(self._window[0].result, shm.Mapping)):
                 self._receive()
             if self._window and self._window[0].result is not None:
                 return self._window[0]
@@ -213,30 +213,30 @@ class Feed:
             if ready and ready not in made:
                 made.append(ready)
             blamed = ready or (made[-1] if len(made) > _REMAKES else None)
-            if (self._pickup.heard_from(blamed) if blamed else self._link.progress) >= before:
+            if (self._transport.heard_from(blamed) if blamed else self._session.progress) >= before:
                 waited = 0.0
             if waited > self.spec.timeout + NUDGE_SECONDS:
                 raise self._timed_out(blamed)
             self._ask()
-            if not self._link.is_open or now - started >= NUDGE_SECONDS:
-                self._link.nudge(behind=self._pickup.behind())
-                self._pickup.ask_the_silent_again()
-            if not self._link.is_open:
+            if not self._session.is_open or now - started >= NUDGE_SECONDS:
+                self._session.nudge(behind=self._transport.behind())
+                self._transport.ask_the_silent_again()
+            if not self._session.is_open:
                 self._forget_session()  # A dead daemon's memory must not wait for its restart.
             self.timer.lap(TRANSPORT)
             self._poller.poll(int(NUDGE_SECONDS * 1000))
             self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
 
     def _timed_out(self, made: Ready | None) -> ServiceError:
-        reason = self._link.holdup()
-        if made and self._link.is_answering:
-            address = self._pickup.address_of(made)
+        reason = self._session.holdup()
+        if made and self._session.is_answering:
+            address = self._transport.address_of(made)
             remedy = f"Check that {address} can be reached, or give it another with --advertise."
-            if self._pickup.is_local(made) and not addresses.is_local(self._link.address):
+            if self._transport.is_local(made) and not addresses.is_local(self._session.address):
                 remedy = f"Only its own host can reach {address}. Start it with --bind 0.0.0.0."
             reason = f"Worker {made.pid} does not hand over its pixels. {remedy}"
         return ServiceError(
-            f"No progress for {self.spec.timeout:g} s from the daemon at {self._link.address}. {reason}"
+            f"No progress for {self.spec.timeout:g} s from the daemon at {self._session.address}. {reason}"
         )
 
     def _ask(self) -> None:
@@ -245,7 +245,7 @@ class Feed:
         self._window.extend(_Request(part) for part in itertools.islice(self._ranges, missing))
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
         self._held.difference_update(finished)
-        if not self._link.is_open:
+        if not self._session.is_open:
             return
         ranges = []
         for request in self._window:
@@ -254,23 +254,25 @@ class Feed:
                 self._asked[request.number] = request
                 ranges.append((request.number, *request.range))
         if ranges or finished:
-            self._link.send(Want(self._link.session, ranges, finished, self.timer.unreported(), self._pickup.behind()))
+            self._session.send(
+                Want(self._session.token, ranges, finished, self.timer.unreported(), self._transport.behind())
+            )
 
     def _withdraw(self, request: _Request) -> None:
         """Frees whatever the request holds. If it is still in the window, it is asked for again."""
         if request.ready and request.result is None:
-            self._pickup.cancel(request.ready)
+            self._transport.cancel(request.ready)
         if self._asked.pop(request.number, None):
             self._finished.append(request.number)
         request.number, request.ready, request.result = 0, None, None
 
     def _receive(self) -> None:
-        for message in self._link.messages():
+        for message in self._session.messages():
             if isinstance(message, Ready | Failed):
                 if (request := self._asked.get(message.request)) and request.ready is None:
                     self._note(request, message)
             elif isinstance(message, Gone):
-                self._pickup.forget(message.worker)
+                self._transport.forget(message.worker)
                 for request in self._window:
                     if request.result is None and request.ready and request.ready.worker == message.worker:
                         self._withdraw(request)
@@ -280,7 +282,7 @@ class Feed:
                 if surplus := [request.range for request in window[self._credit :]]:
                     self._window = collections.deque(window[: self._credit])
                     self._ranges = itertools.chain(surplus, self._ranges)
-        for number, pixels in self._pickup.arrivals():
+        for number, pixels in self._transport.arrivals():
             if number in self._asked:
                 if pixels is None:
                     self._withdraw(self._asked[number])
@@ -295,23 +297,23 @@ class Feed:
         if not batch_layout.extent(message.fields):  # All that a source with no images gives is in the message.
             request.result = Pieces()
             return
-        mapping = self._pickup.mapping(message) if self.spec.transport == "auto" else None
+        mapping = self._transport.mapping(message) if self.spec.transport == "auto" else None
         if mapping is not None and mapping.size >= batch_layout.extent(message.fields):
             request.result = mapping
         else:
-            self._pickup.fetch(message)
+            self._transport.fetch(message)
 
     def _forget_session(self) -> None:
         """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
-        self._pickup.forget()
+        self._transport.forget()
         self._held.clear()
         for request in self._window:
             self._withdraw(request)
 
     def _warn_if_slower(self, ready: Ready, is_frames: bool) -> None:
         no_shared_memory, no_cache = ready.obstacles
-        if is_frames and self.spec.transport == "auto" and self._pickup.obstacle and self._pickup.is_local(ready):
-            no_shared_memory = no_shared_memory or self._pickup.obstacle
+        if is_frames and self.spec.transport == "auto" and self._transport.obstacle and self._transport.is_local(ready):
+            no_shared_memory = no_shared_memory or self._transport.obstacle
         else:
             no_shared_memory = ""
         self._slowdowns.warn(no_shared_memory, no_cache)

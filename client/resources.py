@@ -5,8 +5,8 @@ import threading
 
 import zmq
 
-from feedline.client.session import Daemon, Link
-from feedline.client.transport import Pickup
+from feedline.client.session import Daemon, Session
+from feedline.client.transport import Transport
 from feedline.core.spec import Spec
 from feedline.protocol import sockets
 from feedline.protocol.keys import Key, Pair
@@ -16,10 +16,10 @@ class Resources:
     def __init__(self, address: str, key: Key | None, dataset: str | None, spec: Spec, daemon: Daemon | None) -> None:
         self._context, self._daemon = sockets.Context(), daemon
         pair = Pair.new() if zmq.has("curve") else Pair("", "")
-        self.link = Link(self._context, address, key, pair.public, dataset, spec, daemon)
+        self.session = Session(self._context, address, key, pair.public, dataset, spec, daemon)
         self.poller = zmq.Poller()
-        self.poller.register(self.link.socket, zmq.POLLIN)
-        self.pickup = Pickup(self._context, self.poller, address, pair)
+        self.poller.register(self.session.socket, zmq.POLLIN)
+        self.transport = Transport(self._context, self.poller, address, pair)
         self.pid, self.lock = os.getpid(), threading.RLock()
         self.in_use = False
         """Set by the holder of `lock` while it uses the sockets. It must then close them if `closing` is set."""
@@ -34,8 +34,8 @@ class Resources:
                 return
             self.in_use = True
             try:
-                self.pickup.forget()
-                self.link.close()
+                self.transport.forget()
+                self.session.close()
                 self._context.term()
             finally:
                 if self._daemon:

@@ -86,7 +86,7 @@ def reply_from(address: str, frame: bytes) -> object:
     return message
 
 
-class Link:
+class Session:
     def __init__(
         self,
         context: sockets.Context,
@@ -110,12 +110,12 @@ class Link:
         self._waiting: Waiting | None = None
         self._heard = self._nudged = 0.0
         self._unanswered = 0
-        self.session, self.is_open = secrets.randbits(63), False
+        self.token, self.is_open = secrets.randbits(63), False
 
     def start_over(self) -> None:
         """Gives the session up. Whatever still arrives for it is ignored."""
-        sockets.send(self.socket, Bye(self.session))
-        self.session, self.is_open, self._nudged, self._unanswered = secrets.randbits(63), False, 0.0, 0
+        sockets.send(self.socket, Bye(self.token))
+        self.token, self.is_open, self._nudged, self._unanswered = secrets.randbits(63), False, 0.0, 0
 
     def open(self, seconds_to_appear: float, seconds_to_answer: float) -> Opened:
         """A daemon listens before it indexes, so one that is there gets longer than one that is not."""
@@ -147,13 +147,11 @@ class Link:
         self.revive()
         if self.is_open:
             self._unanswered += 1
-            self.send(Poll(self.session, behind or []))
+            self.send(Poll(self.token, behind or []))
         else:
             subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
             self.send(
-                Open(
-                    self.session, self._dataset, self.spec_json, *subset, *who, self._pixel_key, self.about is not None
-                )
+                Open(self.token, self._dataset, self.spec_json, *subset, *who, self._pixel_key, self.about is not None)
             )
             self._check_keys()
         self._nudged = time.monotonic()
@@ -181,13 +179,13 @@ class Link:
         """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
         for data in sockets.arrivals(self.socket, most=4096):
             message, self._unanswered = reply_from(self.address, data), 0
-            if isinstance(message, Ping) or getattr(message, "session", None) != self.session:
+            if isinstance(message, Ping) or getattr(message, "session", None) != self.token:
                 continue
             if isinstance(message, Unknown):
                 self.start_over()
                 self.nudge()
             elif isinstance(message, AskRows):
-                self.send(SomeRows(self.session, message.start, self._rows[message.start : message.start + PART_BYTES]))
+                self.send(SomeRows(self.token, message.start, self._rows[message.start : message.start + PART_BYTES]))
             elif isinstance(message, Waiting):
                 self._heard = time.monotonic()
                 if message.progress > (self._waiting.progress if self._waiting else 0):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
 from feedline.client.plan import Plan
-from feedline.client.prefetcher import Feed
+from feedline.client.prefetcher import Prefetcher
 from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
@@ -21,20 +21,22 @@ class Stream:
     batch_sampler = None
     """Lightning looks for this wherever there is a `sampler`."""
 
-    def __init__(self, feed: Feed, latest_spec: Callable[[], Spec] | None = None) -> None:
+    def __init__(self, prefetcher: Prefetcher, latest_spec: Callable[[], Spec] | None = None) -> None:
         """`latest_spec` is asked between passes, and may give another rank and world size."""
-        self._feed, self._latest_spec = feed, latest_spec
+        self._prefetcher, self._latest_spec = prefetcher, latest_spec
         try:
-            about = feed.about
-            self._convert = converter(feed.spec.to, about.wide_columns)
+            about = prefetcher.about
+            self._convert = converter(prefetcher.spec.to, about.wide_columns)
             for text in about.warnings:
                 warn(text)
-            self._cursor = Cursor(Plan(about.samples, feed.spec), Fingerprint.parse(about.fingerprint), about.selection)
+            self._cursor = Cursor(
+                Plan(about.samples, prefetcher.spec), Fingerprint.parse(about.fingerprint), about.selection
+            )
         except BaseException:
-            feed.close()
+            prefetcher.close()
             raise
         self._pass: weakref.ref[_Pass] | None = None
-        self._feed_is_at: tuple[int, int] | None = None
+        self._prefetcher_is_at: tuple[int, int] | None = None
         self._table: Table | None = None
         self._bad_rows: set[int] = set()
         self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
@@ -42,18 +44,18 @@ class Stream:
     @property
     def spec(self) -> Spec:
         """The options, checked and in standard form."""
-        return self._feed.spec
+        return self._prefetcher.spec
 
     @property
     def classes(self) -> list[str]:
         """The name of each label; empty if the source has no classes."""
-        return list(self._feed.about.classes)
+        return list(self._prefetcher.about.classes)
 
     @property
     def table(self) -> Table:
         """A copy of the whole source's table, whose rows a batch's "index" counts. It is fetched on first use."""
         if self._table is None:
-            self._table = Table(self._feed.catalog())
+            self._table = Table(self._prefetcher.catalog())
         return self._table
 
     @property
@@ -94,27 +96,27 @@ class Stream:
     def peek(self) -> dict[str, Any]:
         """A copy of the batch that comes next. The stream does not move."""
         cursor = self._cursor
-        with self._feed.turn():
+        with self._prefetcher.turn():
             if not (in_a_pass := self._is_in_a_pass):
                 self._follow_launcher()
             self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
-            self._feed_is_at = None
-            self._feed.head()
-            return self._converted(self._feed.take(peek=True))
+            self._prefetcher_is_at = None
+            self._prefetcher.head()
+            return self._converted(self._prefetcher.take(peek=True))
 
     def stats(self) -> dict[str, Any]:
         """Counts and seconds by stage since the stream was opened, the cache's size, and what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
-            "cache_bytes": self._feed.cache[0],
-            "cache_budget": self._feed.cache[1],
-            "transport": self._feed.transport,
-            **self._feed.timer.ledger.report(),
+            "cache_bytes": self._prefetcher.cache[0],
+            "cache_budget": self._prefetcher.cache[1],
+            "transport": self._prefetcher.last_transport,
+            **self._prefetcher.timer.ledger.report(),
         }
 
     def close(self) -> None:
         """Ends the stream, and the daemon if `load` started it. Batches already delivered stay valid."""
-        self._feed.close()
+        self._prefetcher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +125,7 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        about = self._feed.about
+        about = self._prefetcher.about
         return f"<feedline.Stream {about.dataset!r}: {about.samples:,} samples, {len(self):,} batches an epoch>"
 
     def __reduce__(self) -> NoReturn:
@@ -135,12 +137,12 @@ class Stream:
 
     def _follow_launcher(self) -> None:
         """A position counts the samples of all ranks together, so it holds for any number of them."""
-        if self._latest_spec and self._feed.is_usable:
-            with self._feed.turn():
+        if self._latest_spec and self._prefetcher.is_usable:
+            with self._prefetcher.turn():
                 if (spec := self._latest_spec()) is not self.spec:
                     (plan := Plan(self._cursor.plan.samples, spec)).check(self._cursor.position)
-                    self._feed.change_rank(spec)
-                    self._cursor.plan, self._feed_is_at = plan, None
+                    self._prefetcher.change_rank(spec)
+                    self._cursor.plan, self._prefetcher_is_at = plan, None
 
     def _jump(self, move: Callable[[], None]) -> None:
         """Ends the present pass, unless it is yet to give a batch and so can just as well start elsewhere."""
@@ -150,9 +152,9 @@ class Stream:
             self._pass = None
 
     def _aim(self, epoch: int, position: int) -> None:
-        if self._feed_is_at != (epoch, position):
-            self._feed.follow(self._cursor.plan.ranges(epoch, position))
-            self._feed_is_at = epoch, position
+        if self._prefetcher_is_at != (epoch, position):
+            self._prefetcher.follow(self._cursor.plan.ranges(epoch, position))
+            self._prefetcher_is_at = epoch, position
 
     def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {name: self._convert(name, array) for name, array in batch.items()}
@@ -169,22 +171,22 @@ class Stream:
             self._pass = None
             return None
         self._aim(cursor.epoch, cursor.position)
-        self._feed_is_at = None  # Should anything go wrong from here on, the feed is aimed afresh.
-        ready = self._feed.head()
+        self._prefetcher_is_at = None  # Should anything go wrong from here on, the prefetcher is aimed afresh.
+        ready = self._prefetcher.head()
         self._count_bad(ready.bad)
-        batch = self._converted(self._feed.take())
+        batch = self._converted(self._prefetcher.take())
         self._counts["batches"] += 1
         self._counts["samples"] += ready.columns[0][2][0]
         self._counts["cache_hits"] += ready.hits
         self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += ready.passed_over
         cursor.advance()
-        self._feed_is_at = cursor.epoch, cursor.position
+        self._prefetcher_is_at = cursor.epoch, cursor.position
         return batch
 
     def _count_bad(self, bad: list[tuple[int, str]]) -> None:
         for row, sentence in bad:
             if row not in self._bad_rows:
-                allowed = errors_allowed(self.spec, self._feed.about.samples)
+                allowed = errors_allowed(self.spec, self._prefetcher.about.samples)
                 if len(self._bad_rows) >= allowed:
                     raise too_many_errors(allowed, sentence)
                 self._bad_rows.add(row)
@@ -218,7 +220,7 @@ class _Pass:
         if stream is None:
             raise StopIteration
         try:
-            with stream._feed.turn():
+            with stream._prefetcher.turn():
                 position = stream._cursor.position
                 if self._stream is not None and (batch := stream._next(self)) is not None:
                     return batch

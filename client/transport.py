@@ -32,13 +32,13 @@ class _Line:
     awaited: dict[int, _Awaited] = dataclasses.field(default_factory=dict)
     """By request, the oldest first."""
     heard: float = 0.0
-    """Or began to wait."""
+    """When it last answered, or else when the wait began."""
     came: float = 0.0
     dialled: float = 0.0
     patience: float = _FIRST_PATIENCE
 
 
-class Pickup:
+class Transport:
     def __init__(self, context: sockets.Context, poller: zmq.Poller, loader_address: str, pair: Pair) -> None:
         self._context, self._poller, self._loader_address, self._pair = context, poller, loader_address, pair
         self._mappings: dict[str, dict[str, shm.Mapping]] = {}

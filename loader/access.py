@@ -12,7 +12,7 @@ _log = logging.getLogger("feedline")
 _MAY_SEND: dict[str, set[type]] = {
     keys.CLIENT: {m.Open, m.SomeRows, m.AskTable, m.Want, m.Poll, m.Bye, m.AskStatus},
     keys.WORKER: {
-        *(m.Hello, m.Done, m.Spoiled, m.Broke, m.Ping, m.AskStatus),
+        *(m.Hello, m.Done, m.BadSamples, m.TaskError, m.Ping, m.AskStatus),
         *(m.Join, m.Leave, m.Pulse, m.Lost, m.CacheSize, m.CannotStart),
     },
     keys.LOADER: {m.AskStatus},

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Collection
 
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
-from feedline.loader.fair_queue import Turns
+from feedline.loader.fair_queue import FairQueue
 from feedline.loader.isolation import Isolation
 from feedline.loader.members import Host
 from feedline.loader.placement import Placement
-from feedline.loader.registry import Roster
+from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
-from feedline.protocol.messages import OWN_HOST, Broke, Done, Drop, Failed, Forget, Hello, Lost, Ready, Spoiled
+from feedline.protocol.messages import OWN_HOST, BadSamples, Done, Drop, Failed, Forget, Hello, Lost, Ready, TaskError
 
 Outbox = list[tuple[bytes, object]]
 _log = logging.getLogger("feedline")
@@ -22,19 +22,19 @@ _SECONDS_FOR_A_REPLACEMENT = 3.0
 class Dispatcher:
     def __init__(self, outbox: Outbox, expected_workers: int, shared_transforms: Collection[str]) -> None:
         """`shared_transforms` are those that any client may name."""
-        self.roster = Roster()
-        self.placement = Placement(self.roster, Isolation(self.roster, shared_transforms))
+        self.registry = Registry()
+        self.placement = Placement(self.registry, Isolation(self.registry, shared_transforms))
         self._outbox, self.expected_workers = outbox, expected_workers
         self.active = 0
         """How many sessions have lately asked for something."""
-        self._turns = Turns()
+        self._fair_queue = FairQueue()
         self._parked: dict[Task, tuple[str, float]] = {}
         """Tasks that wait for the replacement in a seat, and until when."""
         self.new_number = itertools.count(1).__next__
 
     def enqueue(self, task: Task, first: bool = False) -> None:
         (task.session.queue.appendleft if first else task.session.queue.append)(task)
-        self._turns.add(task.session)
+        self._fair_queue.add(task.session)
 
     def withdraw(self, task: Task) -> None:
         """The client has finished with the task, in whatever state it is."""
@@ -45,14 +45,14 @@ class Dispatcher:
         elif self._parked.pop(task, None) is None and not task.settled:
             task.session.queue.remove(task)
             if not task.session.queue:
-                self._turns.remove(task.session)
+                self._fair_queue.remove(task.session)
         self._settle(task)
 
     def _take_back(self, task: Task, worker: Worker) -> None:
         # A drop waits for the next assignment where messages are what counts; elsewhere its slot is worth more.
         if worker.give_up(task.number) is None and (task.session.is_light or worker.host.id != OWN_HOST):
             worker.dropped.append(task.number)
-        elif worker in self.roster:
+        elif worker in self.registry:
             self._outbox.append((worker.peer, Drop([task.number])))
         task.worker, task.number = None, self.new_number()  # A report that is already on its way must not count.
 
@@ -70,7 +70,7 @@ class Dispatcher:
 
     def forget(self, session: Session) -> None:
         """Withdraws all of a session's tasks without a `Drop`, which would let a held slot be reused."""
-        self._turns.remove(session)
+        self._fair_queue.remove(session)
         self.placement.heavy.discard(session)
         session.has_ended = True
         for task in session.tasks.values():
@@ -80,30 +80,30 @@ class Dispatcher:
         session.tasks.clear()
         session.queue.clear()
         session.deferred.clear()
-        self._outbox += [(worker.peer, Forget(session.number)) for worker in self.roster]
+        self._outbox += [(worker.peer, Forget(session.number)) for worker in self.registry]
 
     def deal(self, now: float) -> None:
         """Gives queued tasks to free workers, in turn."""
-        roster, placement = self.roster, self.placement
-        while self._turns:
-            broken, free = bool(roster.cannot_start) and not len(roster), placement.least_busy(now)
-            for session in self._turns if free or broken or placement.heavy else ():
+        registry, placement = self.registry, self.placement
+        while self._fair_queue:
+            broken, free = bool(registry.cannot_start) and not len(registry), placement.least_busy(now)
+            for session in self._fair_queue if free or broken or placement.heavy else ():
                 if (worker := placement.for_session(session, free, now)) or broken:
                     break
             else:
                 return
             task = session.queue.popleft()
-            self._turns.served(session)
+            self._fair_queue.served(session)
             if worker:
                 self._assign(task, worker, now)
             else:
-                self._fail(task, ServiceError.__name__, roster.cannot_start)
+                self._fail(task, ServiceError.__name__, registry.cannot_start)
 
     def move_late_tasks(self, now: float) -> None:
         for task, slow, idle in self.placement.late(now):
             self._take_back(task, slow)
             self._assign(task, idle, now)
-            self.roster.moved += 1
+            self.registry.moved += 1
 
     def recall(self, session: Session, host: Host) -> None:
         """Queues again what that host is making for the session."""
@@ -113,7 +113,7 @@ class Dispatcher:
 
     def grant(self, session: Session) -> None:
         """Among many streams, each gets credit for twice its share of the workers."""
-        workers = max(self.expected_workers, len(self.roster))
+        workers = max(self.expected_workers, len(self.registry))
         session.credit.grant(min(workers, max(2, -(-2 * workers // (self.active or 1)))), session.is_light)
 
     def _assign(self, task: Task, worker: Worker, now: float) -> None:
@@ -140,19 +140,19 @@ class Dispatcher:
 
     def _fail(self, task: Task, kind: str, text: str) -> None:
         self._settle(task)
-        self.roster.failed += 1
+        self.registry.failed += 1
         if not task.session.has_failed:  # The batches that were asked for ahead mostly fail alike.
             task.session.has_failed = True
             _log.info("A batch of stream %d has failed. %s", task.session.number, shown(text.partition("\n")[0]))
         self._outbox.append((task.session.peer, Failed(task.session.token, task.request, kind, text)))
 
     def welcome(self, peer: bytes, hello: Hello, now: float) -> None:
-        worker = self.roster.add(peer, hello)
+        worker = self.registry.add(peer, hello)
         for task in [task for task, (seat, _) in self._parked.items() if seat == hello.seat]:
             del self._parked[task]
             self._assign(task, worker, now)
 
-    def take_report(self, worker: Worker, report: Done | Spoiled | Broke, now: float) -> None:
+    def take_report(self, worker: Worker, report: Done | BadSamples | TaskError, now: float) -> None:
         """A report on a task that has been withdrawn or moved is ignored; so is a second one."""
         task = worker.give_up(report.task)
         worker.is_stalled = False
@@ -160,7 +160,7 @@ class Dispatcher:
             return
         if isinstance(report, Done):
             self._announce(task, worker, report, now)
-        elif isinstance(report, Broke):
+        elif isinstance(report, TaskError):
             where = "" if worker.host.id == OWN_HOST else f" (on {worker.host.name})"
             self._fail(task, report.kind, report.text + where)
         else:
@@ -174,7 +174,7 @@ class Dispatcher:
         session.note(done, len(task.rows), now)
         if task.longest_step:
             session.patience = max(session.patience, 3 * (task.longest_step + 1))
-        self.roster.count(worker, done, len(task.rows))
+        self.registry.count(worker, done, len(task.rows))
         self.placement.note(task, worker, done, now)
         try:
             self.grant(session)  # Only now may the size of a batch be known.
@@ -203,7 +203,7 @@ class Dispatcher:
             session.credit.ahead,
             session.credit.holdable,
             done.obstacles,
-            self.roster.cache,
+            self.registry.cache,
         )
         self._outbox.append((session.peer, ready))
 
@@ -213,7 +213,7 @@ class Dispatcher:
         self.enqueue(task, first=True)
 
     def lose(self, worker: Worker, lost: Lost, now: float) -> None:
-        self.roster.remove(worker)
+        self.registry.remove(worker)
         for task in reversed(worker.tasks.values()):
             task.worker = None
             rows = [row for number, row in lost.samples if number == task.number and row in task.rows]
@@ -246,7 +246,7 @@ class Dispatcher:
 
     def tick(self, now: float) -> None:
         self.placement.tick(now)
-        for worker in self.roster:
+        for worker in self.registry:
             if worker.dropped:
                 self._outbox.append((worker.peer, Drop(worker.dropped)))
                 worker.dropped = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from feedline.loader.sessions import Session
 
 
-class Turns:
+class FairQueue:
     """The sessions with queued tasks."""
 
     def __init__(self) -> None:

@@ -12,22 +12,22 @@ from feedline.core.errors import shown
 from feedline.core.files import Locator, edition
 from feedline.loader.sessions import Task
 from feedline.pipeline.datasets import Dataset
-from feedline.protocol.messages import Join, Look, Seen
+from feedline.protocol.messages import Join, ProbeFiles, Seen
 from feedline.storage.fingerprint import probed_rows, probes_of
 
 Versions = Callable[[], Mapping[str, str]]
 _REMEMBERED = 1 << 16
 
 
-class Vetting:
+class HostCheck:
     def __init__(self, datasets: Mapping[str, Dataset], versions: Versions) -> None:
         self._datasets = [dataset for dataset in datasets.values() if dataset.catalog.images]
         self._versions = functools.cache(versions)
         self._probes: dict[Locator, str] = {}
         self.edition = 1 + secrets.randbits(62)
 
-    def look(self) -> Look:
-        return Look(
+    def look(self) -> ProbeFiles:
+        return ProbeFiles(
             self.edition, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
         )
 

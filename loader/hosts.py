@@ -6,13 +6,13 @@ from collections.abc import Callable
 from feedline.core.errors import ServiceError, shown
 from feedline.loader.budget import Budget
 from feedline.loader.dispatch import Dispatcher, Outbox
-from feedline.loader.host_check import Vetting
+from feedline.loader.host_check import HostCheck
 from feedline.loader.members import Host
 from feedline.loader.sessions import Worker
 from feedline.loader.stalls import Stalls
 from feedline.protocol.messages import (
     OWN_HOST,
-    Broke,
+    BadSamples,
     CacheSize,
     CannotStart,
     Done,
@@ -24,7 +24,7 @@ from feedline.protocol.messages import (
     Ping,
     Pulse,
     Refused,
-    Spoiled,
+    TaskError,
     Unknown,
 )
 
@@ -41,38 +41,40 @@ class Hosts:
         outbox: Outbox,
         dispatcher: Dispatcher,
         stalls: Stalls,
-        vetting: Vetting,
+        host_check: HostCheck,
         budget: Budget,
         on_gone: Callable[[Worker], None],
     ) -> None:
-        self._outbox, self._dispatcher, self._vetting, self._on_gone = outbox, dispatcher, vetting, on_gone
-        self._roster, self._stalls, self._budget = dispatcher.roster, stalls, budget
+        self._outbox, self._dispatcher, self._host_check, self._on_gone = outbox, dispatcher, host_check, on_gone
+        self._registry, self._stalls, self._budget = dispatcher.registry, stalls, budget
 
     def handle(self, peer: bytes, message: object, now: float) -> None:
-        roster = self._roster
+        registry = self._registry
         match message:
-            case Done() | Spoiled() | Broke() | Ping():
-                if (worker := roster.workers.get(peer)) is None:
+            case Done() | BadSamples() | TaskError() | Ping():
+                if (worker := registry.workers.get(peer)) is None:
                     self._outbox.append((peer, Unknown(0)))
                 elif not isinstance(message, Ping):
                     self._take_report(worker, message, now)
-            case Hello() | Pulse() | CacheSize() if message.host not in roster.hosts:
+            case Hello() | Pulse() | CacheSize() if message.host not in registry.hosts:
                 self._outbox.append((peer, Unknown(0)))
             case Hello():
                 self._dispatcher.welcome(peer, message, now)
             case Pulse():
-                roster.hosts[message.host].silent_ticks = 0
+                registry.hosts[message.host].silent_ticks = 0
                 self._outbox += [(peer, reply) for reply in self._stalls.take_pulse(message, now)]
             case CacheSize():
-                roster.hosts[message.host].cache = message
-                roster.sum_caches()
+                registry.hosts[message.host].cache = message
+                registry.sum_caches()
             case Lost():
-                if worker := roster.named(message.worker):
+                if worker := registry.named(message.worker):
                     self._lose(worker, message, now)
             case CannotStart():
-                if len(roster) and message.reason != roster.cannot_start:  # No stream fails, so nothing else says it.
+                if (
+                    len(registry) and message.reason != registry.cannot_start
+                ):  # No stream fails, so nothing else says it.
                     _log.warning("%s", message.reason)
-                roster.cannot_start = message.reason
+                registry.cannot_start = message.reason
             case Join():
                 self._join(peer, message)
             case Leave():
@@ -82,55 +84,55 @@ class Hosts:
                 raise ServiceError(f"A loader takes no {type(message).__name__} message.")
 
     def _at(self, peer: bytes) -> Host | None:
-        return next((host for host in self._roster.hosts.values() if host.peer == peer), None)
+        return next((host for host in self._registry.hosts.values() if host.peer == peer), None)
 
     def _join(self, peer: bytes, join: Join) -> None:
-        name, has_looked = shown(join.name[:100]), join.edition == self._vetting.edition
-        if join.host in self._roster.hosts:
-            self._outbox.append((peer, Joined(self._vetting.are_archives_as_indexed())))
-        elif reason := self._vetting.against_versions(join) or (has_looked and self._vetting.against_data(join)):
+        name, has_looked = shown(join.name[:100]), join.edition == self._host_check.edition
+        if join.host in self._registry.hosts:
+            self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
+        elif reason := self._host_check.against_versions(join) or (has_looked and self._host_check.against_data(join)):
             self._turn_away(peer, name, reason)
         elif not has_looked:
-            self._outbox.append((peer, self._vetting.look()))
+            self._outbox.append((peer, self._host_check.look()))
         else:
-            self._roster.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
-            for refusal in [each for each in self._roster.turned_away if each[0] == name]:
-                self._roster.turned_away.remove(refusal)
+            self._registry.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
+            for refusal in [each for each in self._registry.turned_away if each[0] == name]:
+                self._registry.turned_away.remove(refusal)
             self._count_memory()
-            self._outbox.append((peer, Joined(self._vetting.are_archives_as_indexed())))
+            self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
             _log.info("The host %s has joined.", name)
 
     def _count_memory(self) -> None:
-        self._budget.count_in(host.memory for host in self._roster.hosts.values() if host.memory)
+        self._budget.count_in(host.memory for host in self._registry.hosts.values() if host.memory)
 
     def _turn_away(self, peer: bytes, name: str, reason: str) -> None:
         _log.warning("The host %s is turned away. %s", name, reason)
-        self._roster.turned_away.append((name, reason))
+        self._registry.turned_away.append((name, reason))
         self._outbox.append((peer, Refused(ServiceError.__name__, f"The daemon has turned this host away. {reason}")))
 
-    def _take_report(self, worker: Worker, report: Done | Spoiled | Broke, now: float) -> None:
+    def _take_report(self, worker: Worker, report: Done | BadSamples | TaskError, now: float) -> None:
         host, task = worker.host, worker.tasks.get(report.task)
         seen = [] if isinstance(report, Done) or host.id == OWN_HOST else report.seen
-        if task and seen and (reason := self._vetting.against_failure(task, seen)):
+        if task and seen and (reason := self._host_check.against_failure(task, seen)):
             self._turn_away(host.peer, host.name, reason)
             self._remove(host, "was turned away", now, is_lost=False)
         else:
             self._dispatcher.take_report(worker, report, now)
 
     def unreachable(self, peer: bytes, now: float) -> None:
-        if (worker := self._roster.workers.get(peer)) and worker.unreachable_since is None:
+        if (worker := self._registry.workers.get(peer)) and worker.unreachable_since is None:
             worker.unreachable_since = now
         elif host := self._at(peer):
             self._remove(host, "has lost its connection", now)
 
     def tick(self, now: float) -> None:
-        for host in [host for host in self._roster.hosts.values() if host.id != OWN_HOST]:
+        for host in [host for host in self._registry.hosts.values() if host.id != OWN_HOST]:
             host.silent_ticks += 1
             if host.silent_ticks > _SILENT_TICKS:
                 self._remove(host, f"has been silent for {_SILENT_TICKS} s", now)
             else:
                 self._outbox.append((host.peer, Ping()))
-        for worker in self._roster:
+        for worker in self._registry:
             if worker.unreachable_since is None:
                 if worker.tasks:
                     self._outbox.append((worker.peer, Ping()))
@@ -139,22 +141,22 @@ class Hosts:
                 self._outbox.append((worker.peer, Unknown(0)))
 
     def _remove(self, host: Host, how: str, now: float, is_lost: bool = True) -> None:
-        del self._roster.hosts[host.id]
-        self._roster.sum_caches()
+        del self._registry.hosts[host.id]
+        self._registry.sum_caches()
         self._count_memory()
-        self._roster.last_loss = f"The host {host.name} {how}."
-        self._roster.lost += host.workers * is_lost
-        _log.log(logging.WARNING if is_lost else logging.INFO, "%s Its work has been moved.", self._roster.last_loss)
-        for worker in self._roster:
+        self._registry.last_loss = f"The host {host.name} {how}."
+        self._registry.lost += host.workers * is_lost
+        _log.log(logging.WARNING if is_lost else logging.INFO, "%s Its work has been moved.", self._registry.last_loss)
+        for worker in self._registry:
             if worker.host is host:
                 self._dispatcher.lose(worker, Lost(worker.hello.worker, "killed", how, []), now)
                 self._on_gone(worker)
 
     def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
-        self._roster.lost += 1
+        self._registry.lost += 1
         tasks = [(worker.tasks.get(number), row) for number, row in lost.samples if lost.cause == "stuck"]
         where = next((f" Its sample was {task.path(row)}." for task, row in tasks if task), "")
-        self._roster.last_loss = f"{worker.name} {lost.how}.{where}"
-        _log.warning("%s Its work has been moved.", self._roster.last_loss)
+        self._registry.last_loss = f"{worker.name} {lost.how}.{where}"
+        _log.warning("%s Its work has been moved.", self._registry.last_loss)
         self._dispatcher.lose(worker, lost, now)
         self._on_gone(worker)

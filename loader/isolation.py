@@ -8,7 +8,7 @@ as slow, and not a stream, so that the ranks of one job never push each other as
 import math
 from collections.abc import Iterable
 
-from feedline.loader.registry import Roster
+from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
 
 _OCCUPIED_SECONDS = 1.5  # Until just after the next pulse, which renews it.
@@ -16,8 +16,8 @@ _SLOW_SECONDS = _ACTIVE_SECONDS = 10.0
 
 
 class Isolation:
-    def __init__(self, roster: Roster, untried: Iterable[str]) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry, untried: Iterable[str]) -> None:
+        self._registry = registry
         self._untried: set[object] = set(untried)
         """The transforms that have yet to finish a call. Their first may load a model, so it gets only half of the
         workers at a time: others may come who need the rest.
@@ -48,13 +48,13 @@ class Isolation:
             return set()
         forbidden = set(self._reserved) if transform in self._slow else set()
         if transform in self._untried:
-            used = {w for w in self._roster if any(t.session.spec.transform == transform for t in w.tasks.values())}
-            if len(used) >= max(1, len(self._roster) // 2):
-                forbidden |= set(self._roster) - used
+            used = {w for w in self._registry if any(t.session.spec.transform == transform for t in w.tasks.values())}
+            if len(used) >= max(1, len(self._registry) // 2):
+                forbidden |= set(self._registry) - used
         unwanted = forbidden | self.occupied.keys()
         if transform not in self._slow:
-            unwanted.update(filter(self._slow_tasks, self._roster))
-        has_choice = any(worker.is_usable(now) and worker not in unwanted for worker in self._roster)
+            unwanted.update(filter(self._slow_tasks, self._registry))
+        has_choice = any(worker.is_usable(now) and worker not in unwanted for worker in self._registry)
         return unwanted if has_choice else forbidden
 
     def tick(self, sessions: Iterable[Session], now: float) -> list[tuple[Task, Worker]]:
@@ -62,7 +62,7 @@ class Isolation:
         self.occupied = {worker: until for worker, until in self.occupied.items() if now < until}
         self._slow = {transform: until for transform, until in self._slow.items() if now < until}
         is_wanted = self._slow and any(not self.is_slow(s) and now - s.heard < _ACTIVE_SECONDS for s in sessions)
-        usable = [worker for worker in self._roster if worker.is_usable(now)] if is_wanted else []
+        usable = [worker for worker in self._registry if worker.is_usable(now)] if is_wanted else []
         # The same workers as before, or else those whose slow batches are due last.
         usable.sort(key=lambda worker: (worker in self._reserved, self._first_due(worker)), reverse=True)
         self._reserved = set(usable[: len(usable) // 2])

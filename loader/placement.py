@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from feedline.loader.credit import LIGHT_TASKS_PER_WORKER
 from feedline.loader.isolation import Isolation
 from feedline.loader.members import Host
-from feedline.loader.registry import Roster
+from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
 from feedline.protocol.messages import Behind, Done
 
@@ -22,8 +22,8 @@ _FULL_CACHE = 0.99
 
 
 class Placement:
-    def __init__(self, roster: Roster, isolation: Isolation) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry, isolation: Isolation) -> None:
+        self._registry = registry
         self.isolation = isolation
         self.heavy: set[Session] = set()
         """Their batches take so long that others must not wait for them. They do not count towards a worker's load,
@@ -37,7 +37,7 @@ class Placement:
     def least_busy(self, now: float, avoided: Collection[Host | Worker] = (), full: int = _FULL) -> Worker | None:
         """A worker that has room for another task, if any has. One that was late has room for only one."""
         best = None
-        for worker in self._roster.workers.values():
+        for worker in self._registry.workers.values():
             if worker.load < full:
                 load = worker.load + _ORDINARY if worker.strikes else worker.load
                 if load < full and worker.is_usable(now) and worker.is_outside(avoided):
@@ -50,13 +50,13 @@ class Placement:
         """For its next task."""
         avoided = self._avoided(session, now)
         if session in self.heavy:
-            own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._roster}
+            own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._registry}
             fitting = [
                 w for w in own if own[w] < (1 if w.strikes else 2) and w.is_usable(now) and w.is_outside(avoided)
             ]
             return min(fitting, key=lambda worker: (own[worker], len(worker.tasks)), default=None)
         if least_busy and self._homes and (home := self._homes.get(_batch_of(session.queue[0]))):
-            others = avoided | {host for host in self._roster.hosts.values() if host is not home}
+            others = avoided | {host for host in self._registry.hosts.values() if host is not home}
             if at_home := self.least_busy(now, others, 2 * _FULL):
                 return at_home
         return self.least_busy(now, avoided) if least_busy and not least_busy.is_outside(avoided) else least_busy
@@ -66,15 +66,15 @@ class Placement:
         return avoided | self.isolation.avoided_by(session, now)
 
     def _usable_hosts(self, now: float) -> set[Host]:
-        return {worker.host for worker in self._roster.workers.values() if worker.is_usable(now)}
+        return {worker.host for worker in self._registry.workers.values() if worker.is_usable(now)}
 
     def give(self, task: Task, worker: Worker, now: float) -> None:
         task.weight = 0 if task.session in self.heavy else _LIGHT if task.session.is_light else _ORDINARY
         task.worker, task.since, task.longest_step = worker, now, 0
         worker.take(task)
         task.session.links.used(worker.host, now)
-        if len(self._roster.hosts) > 1:  # Idle workers take turns, which spreads the buffers over the hosts.
-            self._roster.workers[worker.peer] = self._roster.workers.pop(worker.peer)
+        if len(self._registry.hosts) > 1:  # Idle workers take turns, which spreads the buffers over the hosts.
+            self._registry.workers[worker.peer] = self._registry.workers.pop(worker.peer)
 
     def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, host = task.session, worker.host
@@ -84,7 +84,7 @@ class Placement:
         if session in self.heavy and sum(done.seconds) < _HEAVY_SECONDS / 2 * worker.hello.threads:
             self.heavy.remove(session)
         seconds, worker.reported = now - max(task.since, worker.reported), now
-        if len(self._roster.hosts) == 1:
+        if len(self._registry.hosts) == 1:
             worker.strikes = 0
             return
         session.pace[host] = (3 * session.pace.get(host, seconds) + seconds) / 4
@@ -108,10 +108,10 @@ class Placement:
         Each moves once at most, since it may be the task that is slow.
         """
         idle: dict[Host, list[Worker]] = {}
-        for worker in self._roster:
+        for worker in self._registry:
             if not worker.tasks and not worker.strikes and worker.is_usable(now):
                 idle.setdefault(worker.host, []).append(worker)
-        for worker in self._roster if idle else ():
+        for worker in self._registry if idle else ():
             for task in list(worker.tasks.values()):
                 if now - task.since > _NEVER_LATE_SECONDS and not (task.was_moved or task.alone):
                     session = task.session
@@ -126,7 +126,7 @@ class Placement:
 
     def take_behind(self, session: Session, behind: Behind, now: float) -> list[Host]:
         """Returns the hosts whose pixels are to be made again elsewhere."""
-        workers = {worker.hello.worker: worker for worker in self._roster}
+        workers = {worker.hello.worker: worker for worker in self._registry}
         late: dict[Host, tuple[float, float]] = {}
         for name, waited, silent in behind:
             if worker := workers.get(name):
@@ -140,13 +140,13 @@ class Placement:
         return [host for host, (_, silent) in late.items() if session.links.give_up(host, silent, hosts, now)]
 
     def tick(self, now: float) -> None:
-        for worker in self._roster:
+        for worker in self._registry:
             for task in worker.tasks.values():
                 if task.weight and now - max(task.since, worker.reported) > _HEAVY_SECONDS:
                     self.heavy.add(task.session)
                     worker.load, task.weight = worker.load - task.weight, 0
-        if not any(worker.is_usable(now) for worker in self._roster):
-            for worker in self._roster:
+        if not any(worker.is_usable(now) for worker in self._registry):
+            for worker in self._registry:
                 worker.rests_until = 0
 
 

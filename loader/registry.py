@@ -11,7 +11,7 @@ from feedline.protocol.messages import OWN_HOST, CacheBytes, Done, Hello
 from feedline.system import machine
 
 
-class Roster:
+class Registry:
     def __init__(self) -> None:
         self.workers: dict[bytes, Worker] = {}
         self.hosts = {OWN_HOST: Host(OWN_HOST, platform.node(), machine.place())}

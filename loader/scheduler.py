@@ -12,7 +12,7 @@ from feedline.loader import status
 from feedline.loader.admission import Admission
 from feedline.loader.budget import Budget
 from feedline.loader.dispatch import Dispatcher, Outbox
-from feedline.loader.host_check import Versions, Vetting
+from feedline.loader.host_check import HostCheck, Versions
 from feedline.loader.hosts import Hosts
 from feedline.loader.sessions import Session, Task, Worker
 from feedline.loader.stalls import Stalls
@@ -57,9 +57,9 @@ class Scheduler:
         self._address, self._budget = address, budget
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers, transforms if budget.is_shared else ())
-        self.roster = self._dispatcher.roster
-        self._stalls, vetting = Stalls(self._dispatcher), Vetting(self._admission.datasets, versions)
-        self._hosts = Hosts(self._outbox, self._dispatcher, self._stalls, vetting, budget, self._say_gone)
+        self.registry = self._dispatcher.registry
+        self._stalls, host_check = Stalls(self._dispatcher), HostCheck(self._admission.datasets, versions)
+        self._hosts = Hosts(self._outbox, self._dispatcher, self._stalls, host_check, budget, self._say_gone)
         self._numbers = itertools.count(1)
         self._sessions: dict[bytes, Session] = {}
 
@@ -93,7 +93,7 @@ class Scheduler:
     @property
     def is_racing(self) -> bool:
         """Whether one host could be holding up another. If so, call `glance` many times a second."""
-        return len(self.roster.hosts) > 1 and any(worker.tasks for worker in self.roster.workers.values())
+        return len(self.registry.hosts) > 1 and any(worker.tasks for worker in self.registry.workers.values())
 
     def glance(self, now: float) -> Outbox:
         self._dispatcher.move_late_tasks(now)
@@ -126,7 +126,7 @@ class Scheduler:
             case AskTable():
                 self._outbox.append((peer, self._admission.table_part(message)))
             case AskStatus():
-                report = status.report(self._address, self._admission.datasets, self.roster, self._sessions, now)
+                report = status.report(self._address, self._admission.datasets, self.registry, self._sessions, now)
                 self._outbox.append((peer, Status(json.dumps(report))))
             case _:
                 self._hosts.handle(peer, message, now)
@@ -157,7 +157,7 @@ class Scheduler:
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
         dataset, selection = session.dataset, session.portion.selection
         about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        more = session.portion.warnings, session.credit.ahead, self.roster.cache, session.portion.wide_columns
+        more = session.portion.warnings, session.credit.ahead, self.registry.cache, session.portion.wide_columns
         self._outbox.append((peer, Opened(session.token, *about, *more)))
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
@@ -170,22 +170,22 @@ class Scheduler:
         if isinstance(message, Bye):
             self._forget(session)
             return
-        if message.behind and len(self.roster.hosts) > 1:
+        if message.behind and len(self.registry.hosts) > 1:
             self._take_behind(session, message.behind, now)
         if isinstance(message, Want):
             session.ledger.add(len(WORKER_STAGES), message.seconds, now)
             self._want(session, message)
         else:
-            if self._dispatcher.expected_workers and not len(self.roster) and not self.roster.last_loss:
+            if self._dispatcher.expected_workers and not len(self.registry) and not self.registry.last_loss:
                 session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
             self._dispatcher.resume(session)
-            reason = status.holdup(self.roster, session, bool(self._dispatcher.placement.isolation.occupied))
+            reason = status.holdup(self.registry, session, bool(self._dispatcher.placement.isolation.occupied))
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
 
     def _take_behind(self, session: Session, behind: Behind, now: float) -> None:
         for host in self._dispatcher.placement.take_behind(session, behind, now):
             self._dispatcher.recall(session, host)
-            workers = [worker.hello for worker in self.roster if worker.host is host]
+            workers = [worker.hello for worker in self.registry if worker.host is host]
             self._outbox += [(session.peer, Gone(session.token, hello.worker)) for hello in workers]
             _log.warning(
                 "Stream %d gets no pixels from the host %s, and goes on without it for a while. Check that its trainer "

@@ -11,7 +11,7 @@ from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
 from feedline.loader.links import Links
 from feedline.loader.members import Host, WorkerOf
-from feedline.pipeline.batch_plan import Drafts, draft_of
+from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
 from feedline.pipeline.datasets import Dataset, Portion
 from feedline.protocol.messages import Assign, Done, Open, Values
 
@@ -41,7 +41,7 @@ class Session:
         """The seconds that each has lately taken for a batch."""
         self.links: Links[Host] = Links()
         self.spec_json = spec.to_json()
-        self.drafts = Drafts(portion)
+        self.planner = BatchPlanner(portion)
         self.tasks: dict[int, Task] = {}
         """By request, until the client has finished with it."""
         self.queue: collections.deque[Task] = collections.deque()
@@ -107,10 +107,10 @@ class Task:
         if self.bad or session.crashers:
             rows, keys = session.portion.selection.at(epoch, self.start, self._stop)
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
-            draft = draft_of(session.portion, epoch, *np.array(kept, np.int64).T)
+            plan = plan_batch(session.portion, epoch, *np.array(kept, np.int64).T)
         else:
-            draft = session.drafts.take(epoch, self.start, self._stop)
-        self.rows, self.columns = draft.rows, draft.columns
+            plan = session.planner.take(epoch, self.start, self._stop)
+        self.rows, self.columns = plan.rows, plan.columns
         return Assign(
             self.number,
             session.number,
@@ -121,10 +121,10 @@ class Task:
             session.dataset.frame_count,
             epoch,
             self.rows.tobytes(),
-            draft.keys.tobytes(),
-            draft.frames,
-            draft.stacks,
-            draft.files,
+            plan.keys.tobytes(),
+            plan.frames,
+            plan.stacks,
+            plan.files,
             [] if session.spec.transform is None else self.columns,
             self.alone,
             self.patience,

@@ -37,7 +37,7 @@ class Stalls:
         by_name: dict[str, list[_Sample]] = {}
         for name, *fields in pulse.samples:
             by_name.setdefault(name, []).append(_Sample(*fields))
-        found = [(w, by_name[w.hello.worker]) for w in self._dispatcher.roster if w.hello.worker in by_name]
+        found = [(w, by_name[w.hello.worker]) for w in self._dispatcher.registry if w.hello.worker in by_name]
         for worker, samples in found:
             for sample in samples:
                 self._note(worker, sample, now)
@@ -100,7 +100,7 @@ class Stalls:
         for worker in [worker for worker, until in self._stalled.items() if now >= until]:
             del self._stalled[worker]
             worker.is_stalled = False
-        self._callers = {worker: last for worker, last in self._callers.items() if worker in self._dispatcher.roster}
+        self._callers = {worker: last for worker, last in self._callers.items() if worker in self._dispatcher.registry}
         for task, worker in self._isolation.tick(sessions, now):
             self._dispatcher.requeue(task, worker)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline.core.diagnosis import WORKER_STAGES
-from feedline.loader.registry import Roster
+from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session
 from feedline.pipeline.datasets import Dataset
 from feedline.protocol.messages import ADDRESS, OWN_HOST
@@ -14,11 +14,11 @@ from feedline.protocol.messages import ADDRESS, OWN_HOST
 def report(
     address: str,
     datasets: Mapping[str, Dataset],
-    roster: Roster,
+    registry: Registry,
     sessions: Mapping[bytes, Session],
     now: float,
 ) -> dict[str, Any]:
-    hosts = [host for host in roster.hosts.values() if host.workers or host.id != OWN_HOST]
+    hosts = [host for host in registry.hosts.values() if host.workers or host.id != OWN_HOST]
     return {
         "address": address,
         "pid": os.getpid(),
@@ -35,27 +35,27 @@ def report(
                 "tasks": len(worker.tasks),
                 "batches": worker.batches,
             }
-            for worker in sorted(roster, key=lambda worker: (worker.host.name, worker.hello.pid))
+            for worker in sorted(registry, key=lambda worker: (worker.host.name, worker.hello.pid))
         ],
-        "workers_lost": roster.lost,
+        "workers_lost": registry.lost,
         "hosts": [
             {"name": host.name, "place": host.place, "workers": host.workers, "cache_bytes": host.cache.used}
             for host in hosts
         ],
-        "turned_away": [{"host": name, "reason": reason} for name, reason in roster.turned_away],
+        "turned_away": [{"host": name, "reason": reason} for name, reason in registry.turned_away],
         "totals": {
-            "batches": roster.batches,
-            "samples": roster.samples,
-            "batches_moved": roster.moved,
-            "batches_failed": roster.failed,
-            "stage_seconds": dict(zip(WORKER_STAGES, roster.seconds, strict=True)),
+            "batches": registry.batches,
+            "samples": registry.samples,
+            "batches_moved": registry.moved,
+            "batches_failed": registry.failed,
+            "stage_seconds": dict(zip(WORKER_STAGES, registry.seconds, strict=True)),
         },
         "cache": {
-            "bytes": roster.cache[0],
-            "budget": roster.cache[1],
-            "hits": roster.hits,
-            "misses": roster.samples - roster.hits,
-            "hit_rate": round(roster.hits / max(1, roster.samples), 4),
+            "bytes": registry.cache[0],
+            "budget": registry.cache[1],
+            "hits": registry.hits,
+            "misses": registry.samples - registry.hits,
+            "hit_rate": round(registry.hits / max(1, registry.samples), 4),
         },
         "clients": [_client(session, now) for session in sessions.values()],
     }
@@ -79,16 +79,16 @@ def _client(session: Session, now: float) -> dict[str, Any]:
     }
 
 
-def holdup(roster: Roster, session: Session, has_slow_calls: bool) -> str:
+def holdup(registry: Registry, session: Session, has_slow_calls: bool) -> str:
     """The best explanation for a timeout, should the client come to one."""
     held_up = [task for task in session.tasks.values() if task.holdup and not task.settled]
     if held_up:  # Any other may only have been slow for a while.
         return max(held_up, key=lambda task: task.held_up_for).holdup
     if has_slow_calls:
         return "Its workers are in long calls of another stream's transform. Add workers, or raise timeout."
-    if not len(roster) and roster.turned_away:
-        return "It has no workers, and has turned the host {} away. {}".format(*roster.turned_away[-1])
-    if not len(roster) and not roster.last_loss:
+    if not len(registry) and registry.turned_away:
+        return "It has no workers, and has turned the host {} away. {}".format(*registry.turned_away[-1])
+    if not len(registry) and not registry.last_loss:
         return f'It has no workers. Start it with --workers 1 or more, or run "feedline worker {ADDRESS}".'
-    cause = roster.last_loss or "Its workers are busy or do not answer."
+    cause = registry.last_loss or "Its workers are busy or do not answer."
     return f'{cause} See "feedline status {ADDRESS}", or raise timeout.'

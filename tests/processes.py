@@ -69,7 +69,7 @@ def slots_of(pid):
     return {
         name
         for name in names
-        if name.startswith("/memfd:feedline-") and not name.endswith(("board", "table", "cache", "transforms"))
+        if name.startswith("/memfd:feedline-") and not name.endswith(("heartbeat", "table", "cache", "transforms"))
     }
 
 

@@ -10,7 +10,7 @@ import traceback
 from feedline.core.errors import ServiceError
 from feedline.imaging import opencv
 from feedline.system import children, compile_notice
-from feedline.worker.heartbeat import Board
+from feedline.worker.heartbeat import Heartbeat
 
 _KERNELS = ("feedline.imaging.kernels.render", "feedline.imaging.jpeg.scan")
 
@@ -25,8 +25,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A transform may print, and a worker ends without flushing.
         sys.stdout.reconfigure(line_buffering=True)
     try:
-        board = Board(settings["board"], settings["threads_in_all"])
-        compile_notice.report = board.set_compiling
+        heartbeat = Heartbeat(settings["heartbeat"], settings["threads_in_all"])
+        compile_notice.report = heartbeat.set_compiling
         # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
         # different ends each find half of the work done by the other.
         for kernel in _KERNELS[:: -1 if settings["number"] % 2 else 1]:
@@ -35,7 +35,7 @@ def main() -> None:
 
         gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
-        work(settings, board)
+        work(settings, heartbeat)
     except BaseException as error:
         words = str(error) if isinstance(error, ServiceError) else traceback.format_exc()
         os.write(settings["last_words"], words[-3000:].encode(errors="replace"))

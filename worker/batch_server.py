@@ -15,7 +15,7 @@ _MOST_FETCHES = 8
 """Of one batch, so that what a client can have queued is bounded by its credit."""
 
 
-class Outlet:
+class BatchServer:
     def __init__(self, socket: sockets.Socket, address: str, key: str, clients: dict[int, str]) -> None:
         self.socket, self.address, self.key = socket, address, key
         self.clients = clients
@@ -29,11 +29,11 @@ class Outlet:
                     self._answer(peer, fetch, next((job for job in jobs if self._may_have(key, fetch, job)), None))
 
     def _answer(self, peer: bytes, fetch: Fetch, job: Job[Slot] | None) -> None:
-        if job is None or job.assembly.buffer is None:
+        if job is None or job.collator.buffer is None:
             sockets.send_to(self.socket, peer, wire.encode(Pixels(fetch.request, 0)))
             return
         job.fetches += 1
-        pixels = job.assembly.buffer.bytes[: batch_layout.extent(job.assembly.fields())].data
+        pixels = job.collator.buffer.bytes[: batch_layout.extent(job.collator.fields())].data
         for at in range(0, len(pixels), FRAME_BYTES):
             frames: list[bytes | memoryview] = [
                 peer,
@@ -43,12 +43,12 @@ class Outlet:
             self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
 
     def _may_have(self, key: str, fetch: Fetch, job: Job[Slot]) -> bool:
-        is_it = job.assembly.buffer is not None and job.assembly.buffer.name == fetch.slot
+        is_it = job.collator.buffer is not None and job.collator.buffer.name == fetch.slot
         return is_it and job.fetches < _MOST_FETCHES and (not self.key or key == job.assign.key)
 
 
 @contextlib.contextmanager
-def offering(context: sockets.Context, address: str, advertised: str | None, encrypts: bool) -> Iterator[Outlet]:
+def offering(context: sockets.Context, address: str, advertised: str | None, encrypts: bool) -> Iterator[BatchServer]:
     """Port 0 in `advertised` stands for the one that is bound."""
     pair, clients = Pair.new() if encrypts else None, dict[int, str]()
     with (
@@ -59,4 +59,4 @@ def offering(context: sockets.Context, address: str, advertised: str | None, enc
         if advertised:
             host, port = addresses.host_and_port(advertised)
             bound = addresses.tcp_address(host, port or addresses.host_and_port(bound)[1])
-        yield Outlet(router, bound, pair.public if pair else "", clients)
+        yield BatchServer(router, bound, pair.public if pair else "", clients)

@@ -14,7 +14,7 @@ _LAST_PORT = 65535
 
 
 @dataclasses.dataclass(frozen=True)
-class Outlets:
+class Endpoints:
     bind: str
     """The first worker's TCP address, or the loader's socket that they lie beside."""
     advertise: str | None = None
@@ -94,14 +94,14 @@ def _moved(address: str, number: int) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Post:
+class HostConfig:
     loader: str
-    outlets: Outlets
+    endpoints: Endpoints
     sources: dict[str, str]
     """The versions that a worker must find when it starts."""
     key: Key | None = None
     host: str = OWN_HOST
     era: int = 0
     """How often the host has joined a daemon before."""
-    vetted: int = 0
+    checked_at: int = 0
     """When its copies of archives were taken for the daemon's, in nanoseconds; 0 if they were not."""

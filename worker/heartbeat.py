@@ -50,7 +50,7 @@ class ThreadStatus:
         self._words[_PATIENCE] = 0
 
 
-class Board:
+class Heartbeat:
     def __init__(self, fd: int, threads: int) -> None:
         size = 8 * (_FIRST_THREAD + _WORDS_PER_THREAD * threads)
         os.ftruncate(fd, size)

@@ -9,7 +9,7 @@ import time
 
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.job import Job
-from feedline.worker.heartbeat import Board, ThreadStatus
+from feedline.worker.heartbeat import Heartbeat, ThreadStatus
 from feedline.worker.slots import Slot
 
 _FIRST_TURN, _LATER_TURNS = 0.25, 0.01
@@ -24,15 +24,15 @@ class Pool:
     Jobs with a transform have a queue and threads of their own, so that the others never wait for a user's code.
     """
 
-    def __init__(self, threads: int, board: Board, runs_transforms: bool) -> None:
-        self.threads, self._board = threads, board
+    def __init__(self, threads: int, heartbeat: Heartbeat, runs_transforms: bool) -> None:
+        self.threads, self._heartbeat = threads, heartbeat
         self._waiting: collections.deque[Job[Slot]] = collections.deque()
         self._shares_out: dict[Job[Slot], int] = {}
         self._shares = [queue.SimpleQueue[Job[Slot]]() for _ in range(1 + runs_transforms)]
         """Of the jobs without a transform, and of those with one."""
         self._shares_back: collections.deque[Job[Slot]] = collections.deque()
         self._copies: list[Job[Slot]] = []
-        self._decoder, self._status = Decoder(), board.status_of(0)
+        self._decoder, self._status = Decoder(), heartbeat.status_of(0)
         self._usual_gil_seconds = sys.getswitchinterval()
         self._is_contested = False
         self._long: set[Job[Slot]] = set()
@@ -82,7 +82,7 @@ class Pool:
                 self._shares[job.has_transform].put(job)
 
     def _work(self, thread: int) -> None:
-        shares, status, decoder = self._shares[thread // self.threads], self._board.status_of(thread), Decoder()
+        shares, status, decoder = self._shares[thread // self.threads], self._heartbeat.status_of(thread), Decoder()
         while True:
             # No name holds the job between turns, so no idle thread keeps a slot.
             self._take_a_turn(shares, status, decoder)

@@ -14,14 +14,14 @@ from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol import sockets, wire
 from feedline.protocol.keys import Key
-from feedline.protocol.messages import OWN_HOST, Assign, Broke, Drop, Forget, Hello, Ping, Refused, Unknown
+from feedline.protocol.messages import OWN_HOST, Assign, Drop, Forget, Hello, Ping, Refused, TaskError, Unknown
 from feedline.storage import reading
 from feedline.system import shm
 from feedline.transforms import user_function
 from feedline.worker import versions
-from feedline.worker.batch_server import Outlet, offering
-from feedline.worker.cache.segment import Shelves
-from feedline.worker.heartbeat import Board
+from feedline.worker.batch_server import BatchServer, offering
+from feedline.worker.cache.segment import Segments
+from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.pool import Pool
 from feedline.worker.slots import Slot
 from feedline.worker.stream_state import StreamState
@@ -29,13 +29,13 @@ from feedline.worker.stream_state import StreamState
 _SESSIONS_IN_AN_ERA = 1 << 44
 
 
-def work(settings: Mapping[str, Any], board: Board) -> None:
+def work(settings: Mapping[str, Any], heartbeat: Heartbeat) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings["threads"], settings["host"] != OWN_HOST
-    shelves = None if settings["keeper"] is None else Shelves(settings["keeper"], settings["number"])
+    segments = None if settings["allocator"] is None else Segments(settings["allocator"], settings["number"])
     functions = {} if settings["transforms"] is None else user_function.unpacked(settings["transforms"])
     key = None if settings["key"] is None else Key.from_list(json.loads(shm.content(settings["key"])))
-    reading.accept_copies(settings["vetted"])
+    reading.accept_copies(settings["checked_at"])
     if changed := sorted(settings["sources"].items() - versions.of_sources(settings["transforms"]).items()):
         raise ServiceError(
             f"It would make other batches: {changed[0][0]} has changed since its service was started. "
@@ -43,28 +43,28 @@ def work(settings: Mapping[str, Any], board: Board) -> None:
         )
     with (
         sockets.Context() as context,
-        offering(context, settings["outlet"], settings["advertised"], settings["encrypts"]) as outlet,
+        offering(context, settings["batch_server"], settings["advertised"], settings["encrypts"]) as batch_server,
         sockets.dial(context, settings["address"], key) as loader,
     ):
-        pool = Pool(threads, board, runs_transforms=bool(functions))
+        pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
         seeded = {name: Seeded(each) for name, each in functions.items()}
-        tasks = _Tasks(pool, loader, outlet, shelves, seeded, settings["era"], is_remote)
+        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings["era"], is_remote)
         poller = zmq.Poller()
-        for source in (loader, outlet.socket, pool.fd):
+        for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
-        board.beat()
+        heartbeat.beat()
         about = settings["name"], settings["seat"], os.getpid(), threads
-        sockets.send(loader, Hello(*about, outlet.address, outlet.key, settings["host"]))
+        sockets.send(loader, Hello(*about, batch_server.address, batch_server.key, settings["host"]))
         next_tick = time.monotonic() + 1
         while os.getppid() == settings["parent"] and not tasks.dismissed:
             ready = dict(poller.poll(1000))
-            board.beat()
+            heartbeat.beat()
             if loader in ready:
                 for data in sockets.arrivals(loader):
                     tasks.obey(wire.decode(data))
             tasks.report(pool.finished(is_woken=pool.fd in ready))
-            if outlet.socket in ready:
-                outlet.hand_out(tasks.reported.values())
+            if batch_server.socket in ready:
+                batch_server.hand_out(tasks.reported.values())
             if time.monotonic() > next_tick:
                 tasks.close_unused()
                 if is_remote:  # A connection that broke and was made again is one that the loader does not know.
@@ -79,13 +79,13 @@ class _Tasks:
         self,
         pool: Pool,
         loader: sockets.Socket,
-        outlet: Outlet,
-        shelves: Shelves | None,
+        batch_server: BatchServer,
+        segments: Segments | None,
         functions: Mapping[str, Seeded],
         era: int,
         is_remote: bool,
     ) -> None:
-        self._pool, self._loader, self._outlet, self._shelves = pool, loader, outlet, shelves
+        self._pool, self._loader, self._batch_server, self._segments = pool, loader, batch_server, segments
         self._functions, self._is_remote = functions, is_remote
         self._first_session = era * _SESSIONS_IN_AN_ERA
         """The cache goes by the order of sessions, and outlasts a daemon, whose successor counts from 1 again."""
@@ -108,7 +108,7 @@ class _Tasks:
                 # The trainer may still hold some of these slots. They are closed, so they are never written again.
                 session += self._first_session
                 self._streams.pop(session, None)
-                self._outlet.clients.pop(session, None)
+                self._batch_server.clients.pop(session, None)
                 for jobs in (self._running, self.reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
                         jobs.pop(task).cancelled = True
@@ -119,8 +119,8 @@ class _Tasks:
         if assign.session not in self._streams:
             spec = Spec.from_json(assign.spec)
             transform = None if spec.transform is None else self._functions[str(spec.transform)]
-            self._streams[assign.session] = StreamState(spec, transform, assign.is_far, self._shelves)
-            self._outlet.clients[assign.session] = assign.key
+            self._streams[assign.session] = StreamState(spec, transform, assign.is_far, self._segments)
+            self._batch_server.clients[assign.session] = assign.key
         return self._streams[assign.session]
 
     def _drop(self, tasks: list[int]) -> None:
@@ -140,7 +140,7 @@ class _Tasks:
     def _report(self, job: Job[Slot]) -> None:
         del self._running[job.assign.task]
         outcome = job.failure(with_probes=self._is_remote) or self._streams[job.assign.session].done(job)
-        if isinstance(outcome, Broke):
+        if isinstance(outcome, TaskError):
             self._free(job)
         else:
             self.reported[job.assign.task] = job
@@ -152,5 +152,5 @@ class _Tasks:
 
     def _free(self, job: Job[Slot]) -> None:
         """The slots of a stream that has ended are closed instead."""
-        if job.assembly.buffer is not None and (stream := self._streams.get(job.assign.session)):
-            stream.slots.give_back(job.assembly.buffer)
+        if job.collator.buffer is not None and (stream := self._streams.get(job.assign.session)):
+            stream.slots.give_back(job.collator.buffer)

@@ -12,7 +12,7 @@ _PROCESSES_BEFORE_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Crew:
+class PoolConfig:
     workers: int
     threads: int
     cache: int

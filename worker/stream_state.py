@@ -7,35 +7,35 @@ from feedline.pipeline.compiled import compile_pipeline
 from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.messages import Assign, Done
-from feedline.worker.cache.segment import Shelf, Shelves
+from feedline.worker.cache.segment import Segment, Segments
 from feedline.worker.slots import Slot, Slots
 
 
 class StreamState:
-    def __init__(self, spec: Spec, transform: Seeded | None, is_far: bool, shelves: Shelves | None) -> None:
+    def __init__(self, spec: Spec, transform: Seeded | None, is_far: bool, segments: Segments | None) -> None:
         self._pipeline = compile_pipeline(spec, transform, is_far=is_far)
-        self.slots, self._shelves = Slots(shared=not is_far), shelves
-        self._caches: list[Shelf | None] = [None] * len(self._pipeline.sources)
+        self.slots, self._segments = Slots(shared=not is_far), segments
+        self._caches: list[Segment | None] = [None] * len(self._pipeline.sources)
         self._cache_obstacle = ""
 
     def job_for(self, assign: Assign, threads: int, first_try: Job[Slot] | None) -> Job[Slot]:
-        if self._shelves:
-            self._open_caches(self._shelves, assign)
+        if self._segments:
+            self._open_caches(self._segments, assign)
         return Job(assign, self._pipeline, self.slots.take, self._caches, threads, first_try)
 
-    def _open_caches(self, shelves: Shelves, assign: Assign) -> None:
+    def _open_caches(self, segments: Segments, assign: Assign) -> None:
         """It tries before each batch, since room may have come free."""
         for at, cache in enumerate(self._caches):
             if cache:
                 cache.is_full = False
             else:
                 key = hashlib.sha256(ascii((assign.dataset, self._pipeline.sources[at].cache_key)).encode()).hexdigest()
-                self._caches[at], self._cache_obstacle = shelves.open(key, assign.frame_count)
+                self._caches[at], self._cache_obstacle = segments.open(key, assign.frame_count)
 
     def done(self, job: Job[Slot]) -> Done:
         """The report on a job that has not failed."""
-        slot = job.assembly.buffer
+        slot = job.collator.buffer
         assert slot is not None
-        where = slot.name, slot.fd, self.slots.names(), job.assembly.fields()
+        where = slot.name, slot.fd, self.slots.names(), job.collator.fields()
         obstacles = slot.obstacle, self._cache_obstacle
         return Done(job.assign.task, *where, self._pipeline.unscaled, job.seconds(), job.hits, obstacles)

@@ -154,11 +154,11 @@ def test_nonsense_is_refused_and_the_daemon_serves_on(serve, pets):
 
 def test_nonsense_at_a_workers_socket_gets_no_pixels(serve, pets, short_folder):
     daemon = serve(pets.folder, "--workers", 1)
-    [outlet] = short_folder.glob("*/*.w-*")
+    [batch_server] = short_folder.glob("*/*.w-*")
     with zmq.Context() as context, context.socket(zmq.DEALER) as raw, daemon.connect(batch_size=4) as stream:
         stream.peek()
         raw.linger, raw.rcvtimeo = 0, 30_000
-        raw.connect(f"ipc://{outlet}")
+        raw.connect(f"ipc://{batch_server}")
         for frames in ([b""], [b"\xc1", b"x"], [wire.encode(m.Ping())], [wire.encode(m.Fetch(1, "a guess"))]):
             raw.send_multipart(frames)
         assert raw.recv_multipart() == [wire.encode(m.Pixels(1, 0))]

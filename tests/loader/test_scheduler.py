@@ -97,7 +97,7 @@ class Worker:
             return self.world.kill(self, "crashed", [(task.task, row) for row in innocent + crashers[:1]])
         del self.queue[task.task]
         if bad := [(row, 0, row, "is bad") for row in rows if row in self.world.bad]:
-            return self.world.post(self.peer, m.Spoiled(task.task, bad, []))
+            return self.world.post(self.peer, m.BadSamples(task.task, bad, []))
         slot = (self.free[task.session] or [f"slot {next(self.world.numbers)}"]).pop()
         self.world.slots[slot], self.done[task.task] = rows, (task.session, slot)
         self.world.post(self.peer, m.Done(task.task, slot, 3, [slot], [], [], [], 0))

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from feedline.storage.remote.connections import Connections
-from feedline.storage.remote.replies import Hiccup
+from feedline.storage.remote.replies import TransientError
 
 GOOD = b"HTTP/1.1 200 OK\r\nETag: x\r\ncontent-LENGTH: 6\r\n\r\nab\r\n\r\n"
 
@@ -56,4 +56,4 @@ def test_an_odd_answer_gives_no_body_and_cannot_reach_the_next_request(odd):
 
 @pytest.mark.parametrize("cut", [0, 20, len(GOOD) - 1])
 def test_an_answer_that_is_cut_short_may_be_tried_again(cut):
-    pytest.raises(Hiccup, bodies, [GOOD[:cut], None])
+    pytest.raises(TransientError, bodies, [GOOD[:cut], None])

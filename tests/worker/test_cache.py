@@ -15,7 +15,7 @@ from tests.processes import linux_only, output_of, python, wait_until
 
 pytestmark = linux_only
 RECORD = 64 + 24 * 32 * 3
-PAGES = 2 * os.sysconf("SC_PAGE_SIZE")  # The last of a shelf's index and of its records are partly used.
+PAGES = 2 * os.sysconf("SC_PAGE_SIZE")  # The last of a segment's index and of its records are partly used.
 ONE_AT_A_TIME = {"batch_size": 10, "prefetch": 1}
 
 
@@ -160,7 +160,7 @@ def test_a_worker_killed_while_writing_does_not_poison_it(serve, copy, served, i
 
 @pytest.mark.slow
 @pytest.mark.parametrize("request_name", ["open", "grant"])
-def test_a_worker_whose_keeper_is_gone_fails_no_batch(serve, copy, served, in_children, request_name):
+def test_a_worker_whose_allocator_is_gone_fails_no_batch(serve, copy, served, in_children, request_name):
     """A killed supervisor's sockets close a moment before Linux kills its workers. Here that moment lasts."""
     in_children(f"""
         import os, socket

@@ -1,4 +1,4 @@
-"""The supervisor's side of the cache: which shelves there are, who uses them, and how the budget is spent."""
+"""The supervisor's side of the cache: which segments there are, who uses them, and how the budget is spent."""
 
 import collections
 import contextlib
@@ -9,7 +9,7 @@ import socket
 
 from feedline.system import machine, shm
 from feedline.system.shm import HUGE_PAGE
-from feedline.worker.sizing import Crew
+from feedline.worker.sizing import PoolConfig
 
 MOST_STRIPES = 16
 _MOST_UNUSED = 32
@@ -18,7 +18,7 @@ _SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some,
 
 
 @dataclasses.dataclass
-class _Shelf:
+class _Segment:
     fds: list[int]
     """The stripes, and then the index."""
     ends: list[int]
@@ -28,13 +28,13 @@ class _Shelf:
     users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
 
 
-class Keeper:
-    def __init__(self, crew: Crew) -> None:
-        self._ceiling, self._keeps_reserve = crew.cache if crew.workers else 0, crew.keeps_reserve
+class Allocator:
+    def __init__(self, pool_config: PoolConfig) -> None:
+        self._ceiling, self._keeps_reserve = pool_config.cache if pool_config.workers else 0, pool_config.keeps_reserve
         # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
-        self._stripes = max(1, min(crew.workers, MOST_STRIPES, crew.cache // _SMALLEST_STRIPE))
-        self._stripe_bytes = (crew.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
-        self._shelves: dict[str, _Shelf] = {}
+        self._stripes = max(1, min(pool_config.workers, MOST_STRIPES, pool_config.cache // _SMALLEST_STRIPE))
+        self._stripe_bytes = (pool_config.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
+        self._segments: dict[str, _Segment] = {}
         """The one that has been out of use longest comes first."""
         self.budget = self._ceiling
         """How large the cache may grow as things stand."""
@@ -49,39 +49,39 @@ class Keeper:
 
     @property
     def used(self) -> int:
-        return sum(sum(shelf.ends) for shelf in self._shelves.values())
+        return sum(sum(segment.ends) for segment in self._segments.values())
 
     def answer(self, worker: socket.socket) -> None:
-        """Handles one request from a worker's `Shelves`."""
+        """Handles one request from a worker's `Segments`."""
         with contextlib.suppress(OSError):  # It has died, and `forget` follows.
             verb, key, *numbers = json.loads(worker.recv(4096))
             if verb == "open":
                 fds, obstacle = self._open(worker, key, *numbers)
                 socket.send_fds(worker, [json.dumps([len(fds), obstacle]).encode()], fds)
             elif verb == "stale":
-                self._shelves[key].stale += numbers[0]
+                self._segments[key].stale += numbers[0]
             elif verb == "grant":
-                worker.send(json.dumps(self._grant(self._shelves[key], *numbers)).encode())
+                worker.send(json.dumps(self._grant(self._segments[key], *numbers)).encode())
             else:
-                self._shelves[key] = self._shelves.pop(key)
-                self._shelves[key].users -= collections.Counter([worker])
+                self._segments[key] = self._segments.pop(key)
+                self._segments[key].users -= collections.Counter([worker])
                 self._tidy()
 
     def forget(self, worker: socket.socket) -> None:
-        for shelf in self._shelves.values():
-            del shelf.users[worker]
+        for segment in self._segments.values():
+            del segment.users[worker]
         self._tidy()
 
     def _tidy(self) -> None:
-        """Records are never moved, so the room of stale ones comes back only with their whole shelf."""
-        unused = [(key, shelf) for key, shelf in self._shelves.items() if not shelf.users]
-        for age, (key, shelf) in enumerate(reversed(unused)):
-            if age >= _MOST_UNUSED or 4 * shelf.stale > sum(shelf.ends):
-                _close(self._shelves.pop(key).fds)
+        """Records are never moved, so the room of stale ones comes back only with their whole segment."""
+        unused = [(key, segment) for key, segment in self._segments.items() if not segment.users]
+        for age, (key, segment) in enumerate(reversed(unused)):
+            if age >= _MOST_UNUSED or 4 * segment.stale > sum(segment.ends):
+                _close(self._segments.pop(key).fds)
 
     def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str]:
-        """The shelf's files; or none, and the cause unless the user's own budget is used up."""
-        if key not in self._shelves:
+        """The segment's files; or none, and the cause unless the user's own budget is used up."""
+        if key not in self._segments:
             if not self._make_room(8 * rows):
                 return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else ""
             fds = []
@@ -93,33 +93,33 @@ class Keeper:
             except OSError as error:
                 _close(fds)
                 return [], shm.explained(error)
-            self._shelves[key] = _Shelf(fds, [0] * self._stripes + [8 * rows])
-        self._shelves[key].users[worker] += 1
-        return self._shelves[key].fds, ""
+            self._segments[key] = _Segment(fds, [0] * self._stripes + [8 * rows])
+        self._segments[key].users[worker] += 1
+        return self._segments[key].fds, ""
 
-    def _grant(self, shelf: _Shelf, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
+    def _grant(self, segment: _Segment, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
         """The start and end of a stretch for up to this many records, in one stripe; it may be empty."""
         if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, and need not look.
             self.adjust_budget()
         for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
-            room = self._stripe_bytes - shelf.ends[stripe]
+            room = self._stripe_bytes - segment.ends[stripe]
             if room >= record_bytes and self._make_room(record_bytes):
                 # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
                 length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
-                start = stripe * self._stripe_bytes + shelf.ends[stripe]
+                start = stripe * self._stripe_bytes + segment.ends[stripe]
                 if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
                     length -= (start + length) % HUGE_PAGE
-                shelf.ends[stripe] += length
+                segment.ends[stripe] += length
                 return start, start + length
         return 0, 0
 
     def _make_room(self, needed: int) -> bool:
-        """Gives up shelves that nobody uses. Within a shelf nothing is evicted: under shuffling, that only loses."""
-        unused = [key for key, shelf in self._shelves.items() if not shelf.users]
-        if self.used - sum(sum(self._shelves[key].ends) for key in unused) + needed > self.budget:
+        """Gives up segments that nobody uses. Within a segment nothing is evicted: under shuffling, that only loses."""
+        unused = [key for key, segment in self._segments.items() if not segment.users]
+        if self.used - sum(sum(self._segments[key].ends) for key in unused) + needed > self.budget:
             return False
         while self.used + needed > self.budget:
-            _close(self._shelves.pop(unused.pop(0)).fds)
+            _close(self._segments.pop(unused.pop(0)).fds)
         return True
 
 

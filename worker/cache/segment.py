@@ -25,30 +25,30 @@ _HEIGHT, _WIDTH, _CHANNELS, _STAMP, _CHECKED = range(-8, -3)
 _LARGEST_STRETCH = 16 << 20
 
 
-class Shelves:
-    """The line to the keeper. A shelf counts as in use for as long as anything refers to it."""
+class Segments:
+    """The line to the allocator. A segment counts as in use for as long as anything refers to it."""
 
     def __init__(self, fd: int, worker_number: int) -> None:
         self._worker_number = worker_number
-        self._keeper, self._lock = socket.socket(fileno=fd), threading.Lock()
-        self._open: weakref.WeakValueDictionary[str, Shelf] = weakref.WeakValueDictionary()
+        self._allocator, self._lock = socket.socket(fileno=fd), threading.Lock()
+        self._open: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
 
-    def open(self, key: str, rows: int) -> "tuple[Shelf | None, str]":
-        """None if there is no room, no shared memory or no keeper, with the cause if the user should hear of it."""
-        if shelf := self._open.get(key):
-            return shelf, ""
+    def open(self, key: str, rows: int) -> "tuple[Segment | None, str]":
+        """None if there is no room, no shared memory or no allocator, with the cause if the user should hear of it."""
+        if segment := self._open.get(key):
+            return segment, ""
         [sent, obstacle], fds = self._ask("open", key, rows) or ([0, ""], [])
         if not sent:
             return None, obstacle
         try:
             if len(fds) < sent:  # Linux drops those that this process has no room for.
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-            shelf = self._open[key] = Shelf(self, key, fds)
+            segment = self._open[key] = Segment(self, key, fds)
         except OSError as error:
             self._close(key, fds)
             return None, shm.explained(error)
-        weakref.finalize(shelf, self._close, key, fds)
-        return shelf, ""
+        weakref.finalize(segment, self._close, key, fds)
+        return segment, ""
 
     def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
         """The start and end of a stretch for up to this many records; it may be empty."""
@@ -56,10 +56,10 @@ class Shelves:
         return start, end
 
     def _ask(self, *request: object) -> tuple[list[Any], list[int]] | None:
-        """None if the keeper is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
+        """None if the allocator is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
         with self._lock, contextlib.suppress(ConnectionError):
             if self.tell(*request):
-                reply, fds, _, _ = socket.recv_fds(self._keeper, 4096, MOST_STRIPES + 1)
+                reply, fds, _, _ = socket.recv_fds(self._allocator, 4096, MOST_STRIPES + 1)
                 return json.loads(reply), fds
         return None
 
@@ -71,19 +71,19 @@ class Shelves:
     def tell(self, *news: object) -> bool:
         """Whether it was sent."""
         try:
-            self._keeper.send(json.dumps(news).encode())
+            self._allocator.send(json.dumps(news).encode())
         except OSError:
             return False
         return True
 
 
-class Shelf:
+class Segment:
     """Streams are numbered in the order that they were opened. A record notes the newest one for which its file
     has been seen unchanged, so each stream checks each file once.
     """
 
-    def __init__(self, shelves: Shelves, key: str, fds: list[int]) -> None:
-        self._shelves, self._key, self._stripes = shelves, key, fds[:-1]
+    def __init__(self, segments: Segments, key: str, fds: list[int]) -> None:
+        self._segments, self._key, self._stripes = segments, key, fds[:-1]
         self._stripe_bytes = os.fstat(fds[0]).st_size
         self._index = shm.Mapping(fds[-1:], populate=False).array().view(np.int64)
         """Where each row's pixels start, in words; 0 for none."""
@@ -95,7 +95,7 @@ class Shelf:
         self._gets_huge_pages = True
         """Until the first refusal, since looking for them in fragmented memory takes time."""
         self.is_full = False
-        """Set when the keeper refuses. Clear it to have `put` ask again."""
+        """Set when the allocator refuses. Clear it to have `put` ask again."""
 
     def standing(self, row: int, stream: int) -> tuple[bool, int | None]:
         """Whether `get` would give it with no look at its file, and the stamp that it is stored with, if it is."""
@@ -112,7 +112,7 @@ class Shelf:
         if words[at + _CHECKED] < stream:
             if stamp_of(path) != words[at + _STAMP]:
                 self._index[row] = 0
-                self._shelves.tell("stale", self._key, self._pixels(at).size)
+                self._segments.tell("stale", self._key, self._pixels(at).size)
                 return None
             words[at + _CHECKED] = stream
         return self._pixels(at)
@@ -163,7 +163,7 @@ class Shelf:
         with self._lock:
             if self._next + length > self._end:
                 records = min(self._written // 4, _LARGEST_STRETCH) // length
-                start, end = self._shelves.grant(self._key, length, records)
+                start, end = self._segments.grant(self._key, length, records)
                 if start == end:
                     self.is_full = True
                     return None

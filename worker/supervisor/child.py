@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from feedline.protocol import addresses, sockets
 from feedline.protocol.messages import Activity, Lost
 from feedline.system import children, compile_notice, shm
-from feedline.worker.endpoints import Post
-from feedline.worker.heartbeat import Board, InHand
-from feedline.worker.sizing import Crew
+from feedline.worker.endpoints import HostConfig
+from feedline.worker.heartbeat import Heartbeat, InHand
+from feedline.worker.sizing import PoolConfig
 
 # Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
 _STOPPED_CHECKS = 3
@@ -25,34 +25,38 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signa
 
 
 class Child:
-    def __init__(self, post: Post, seat: str, number: int, crew: Crew) -> None:
+    def __init__(self, host_config: HostConfig, seat: str, number: int, pool_config: PoolConfig) -> None:
         self.name = secrets.token_hex(4)
-        outlet, advertised = post.outlets.of(number, self.name)
-        self._socket_file = addresses.socket_file(outlet)
+        batch_server, advertised = host_config.endpoints.of(number, self.name)
+        self._socket_file = addresses.socket_file(batch_server)
         with contextlib.ExitStack() as cleanup:
-            board = shm.nameless_file("board")
-            cleanup.callback(os.close, board)
-            self._board = Board(board, crew.threads_in_all)
+            heartbeat = shm.nameless_file("heartbeat")
+            cleanup.callback(os.close, heartbeat)
+            self._heartbeat = Heartbeat(heartbeat, pool_config.threads_in_all)
             reader, writer = os.pipe()
             cleanup.callback(os.close, writer)
             self.last_words = open(reader, "rb", buffering=0)  # noqa: SIM115
             """Becomes readable when the process ends."""
             os.set_blocking(reader, False)
             self.cache_line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-            """Where its requests to the cache's keeper arrive."""
+            """Where its requests to the cache's allocator arrive."""
             self.cache_line.setblocking(False)
             cleanup.callback(theirs.close)
-            fds = {"board": board, "last_words": writer, "transforms": crew.transforms}
-            fds["keeper"] = theirs.fileno() if crew.cache else None
+            fds = {"heartbeat": heartbeat, "last_words": writer, "transforms": pool_config.transforms}
+            fds["allocator"] = theirs.fileno() if pool_config.cache else None
             fds["key"] = None
-            if post.key:  # Settings are arguments, which every user can see.
-                fds["key"] = key = shm.file_of("key", json.dumps(post.key.as_list()).encode())
+            if host_config.key:  # Settings are arguments, which every user can see.
+                fds["key"] = key = shm.file_of("key", json.dumps(host_config.key.as_list()).encode())
                 cleanup.callback(os.close, key)
-            settings = {"number": number, "name": self.name, "seat": seat, "threads": crew.threads}
-            settings["threads_in_all"] = crew.threads_in_all
-            settings |= {"address": post.loader, "host": post.host, "era": post.era}
-            settings |= {"sources": post.sources, "vetted": post.vetted}
-            settings |= {"outlet": outlet, "advertised": advertised, "encrypts": post.outlets.encrypt}
+            settings = {"number": number, "name": self.name, "seat": seat, "threads": pool_config.threads}
+            settings["threads_in_all"] = pool_config.threads_in_all
+            settings |= {"address": host_config.loader, "host": host_config.host, "era": host_config.era}
+            settings |= {"sources": host_config.sources, "checked_at": host_config.checked_at}
+            settings |= {
+                "batch_server": batch_server,
+                "advertised": advertised,
+                "encrypts": host_config.endpoints.encrypt,
+            }
             self.process = children.spawn(
                 "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
             )
@@ -62,16 +66,16 @@ class Child:
 
     @property
     def has_started(self) -> bool:
-        return self._board.pulse > 0
+        return self._heartbeat.pulse > 0
 
     def check(self) -> Lost | None:
         """Call once a second. Gives the report if the worker has to be replaced."""
         if self.process.poll() is not None:
             return self.obituary()
-        pulse = self._board.pulse
+        pulse = self._heartbeat.pulse
         self._pulse, self._silent = pulse, self._silent + 1 if pulse == self._pulse else 0
         self._stopped = self._stopped + 1 if children.is_stopped(self.process) else 0
-        if is_compiling := self._board.is_compiling:
+        if is_compiling := self._heartbeat.is_compiling:
             compile_notice.show_once()
         self._count_ages(is_compiling)
         if self._stopped >= _STOPPED_CHECKS:
@@ -88,7 +92,7 @@ class Child:
 
     def _count_ages(self, is_compiling: bool) -> None:
         """A thread is not charged for time that is not its own: compiling, or another's transform holding the GIL."""
-        in_hand = self._board.in_hand()
+        in_hand = self._heartbeat.in_hand()
         is_in_a_call = any(sample.activity in _IN_A_TRANSFORM for sample in in_hand.values())
         is_held_up = is_compiling or (self._silent > 1 and is_in_a_call)
         before, self.ages = self.ages, {}
@@ -111,7 +115,7 @@ class Child:
         status = self.process.returncode
         how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
         cause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
-        suspects = [sample for sample in self._board.in_hand().values() if sample.activity != Activity.WAITING]
+        suspects = [sample for sample in self._heartbeat.in_hand().values() if sample.activity != Activity.WAITING]
         return self._lost(cause, f"{how}:\n{words}\n" if words else how, suspects)
 
     def _lost(self, cause: str, how: str, samples: Iterable[InHand]) -> Lost:

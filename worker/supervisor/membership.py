@@ -14,13 +14,13 @@ from feedline.core.errors import ServiceError, Unavailable, error_named
 from feedline.core.files import located
 from feedline.protocol import handshake, sockets, wire
 from feedline.protocol.keys import Key
-from feedline.protocol.messages import Join, Joined, Leave, Look, Pulse, Refused, Unknown
+from feedline.protocol.messages import Join, Joined, Leave, ProbeFiles, Pulse, Refused, Unknown
 from feedline.storage.fingerprint import probes_of
 from feedline.system import machine
 from feedline.worker import versions
-from feedline.worker.cache.allocator import Keeper
-from feedline.worker.endpoints import Outlets, Post
-from feedline.worker.sizing import Crew
+from feedline.worker.cache.allocator import Allocator
+from feedline.worker.endpoints import Endpoints, HostConfig
+from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.supervisor import Supervisor
 
 _log = logging.getLogger("feedline")
@@ -32,13 +32,13 @@ _REDIAL_SECONDS = 5
 def work_for(
     address: str,
     key: Key | None,
-    outlets: Callable[[], Outlets],
-    crew: Crew,
+    endpoints: Callable[[], Endpoints],
+    pool_config: PoolConfig,
     on_joined: Callable[[], None],
     timeout: float | None = None,
 ) -> NoReturn:
-    """`outlets` is asked once the daemon has answered, since it may need the route."""
-    keeper, sources = Keeper(crew), versions.of_sources(crew.transforms)
+    """`endpoints` is asked once the daemon has answered, since it may need the route."""
+    allocator, sources = Allocator(pool_config), versions.of_sources(pool_config.transforms)
     own = list(versions.with_libraries(sources).items())
     era = 0
     with sockets.Context() as context:
@@ -46,11 +46,11 @@ def work_for(
             with sockets.dial(context, address, key, immediate=True) as loader:
                 join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own, 0, [])
                 to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
-                vetted = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
+                checked_at = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:
-                    post = Post(address, outlets(), sources, key, join.host, era, vetted)
+                    host_config = HostConfig(address, endpoints(), sources, key, join.host, era, checked_at)
                     on_joined()
-                    Supervisor(post, crew, keeper, loader).run(_Bond(loader, address))
+                    Supervisor(host_config, pool_config, allocator, loader).run(_Bond(loader, address))
                 except BaseException as error:
                     loader.linger = 500
                     sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
@@ -60,7 +60,7 @@ def work_for(
 
 
 def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float) -> int:
-    """Gives `Post.vetted`."""
+    """Gives `HostConfig.checked_at`."""
     looked = 0
     started = dialled = time.monotonic()
     has_said_so = False
@@ -73,7 +73,7 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
             if joined := [reply for reply in replies if isinstance(reply, Joined)]:
                 return looked if joined[0].accepts_copies else 0
             for look in replies:
-                if isinstance(look, Look) and look.edition != join.edition:
+                if isinstance(look, ProbeFiles) and look.edition != join.edition:
                     join.edition, looked = look.edition, time.time_ns()
                     join.probes = _probes(look, to_appear)
             continue
@@ -91,7 +91,7 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
             dialled = now
 
 
-def _probes(look: Look, patience: float) -> list[str]:
+def _probes(look: ProbeFiles, patience: float) -> list[str]:
     """It waits for a store that is down as it would for the daemon, which then judges whatever could be read."""
     files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + patience
     while True:

@@ -13,9 +13,9 @@ from typing import Protocol
 
 from feedline.protocol import sockets, wire
 from feedline.protocol.messages import Abandoned, CacheSize, CannotStart, Lost, Pulse
-from feedline.worker.cache.allocator import Keeper
-from feedline.worker.endpoints import Post
-from feedline.worker.sizing import Crew
+from feedline.worker.cache.allocator import Allocator
+from feedline.worker.endpoints import HostConfig
+from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.child import Child
 
 _FAILED_STARTS = 3
@@ -31,14 +31,14 @@ class _Seat:
 
 
 @contextlib.contextmanager
-def supervising(post: Post, crew: Crew) -> Iterator[None]:
+def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[None]:
     """Runs the daemon's own supervisor in a thread, whose end is also that of every worker."""
     stop_reader, stop_writer = os.pipe()
 
     def run() -> None:
         try:
-            with sockets.Context() as context, sockets.dial(context, post.loader) as loader:
-                Supervisor(post, crew, Keeper(crew), loader).run(_Own(loader), stop_reader)
+            with sockets.Context() as context, sockets.dial(context, host_config.loader) as loader:
+                Supervisor(host_config, pool_config, Allocator(pool_config), loader).run(_Own(loader), stop_reader)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -76,9 +76,16 @@ class _Own:
 
 
 class Supervisor:
-    def __init__(self, post: Post, crew: Crew, keeper: Keeper, loader: sockets.Socket) -> None:
-        self._post, self._crew, self._keeper, self._loader = post, crew, keeper, loader
-        self._seats = [_Seat() for _ in range(crew.workers)]
+    def __init__(
+        self, host_config: HostConfig, pool_config: PoolConfig, allocator: Allocator, loader: sockets.Socket
+    ) -> None:
+        self._host_config, self._pool_config, self._allocator, self._loader = (
+            host_config,
+            pool_config,
+            allocator,
+            loader,
+        )
+        self._seats = [_Seat() for _ in range(pool_config.workers)]
         self._dying: list[Child] = []
         self._cannot_start = ""
 
@@ -93,7 +100,9 @@ class Supervisor:
                     self._cannot_start = ""
                 by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
                 lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
-                if reported != (size := CacheSize(self._keeper.used, self._keeper.budget, self._post.host)):
+                if reported != (
+                    size := CacheSize(self._allocator.used, self._allocator.budget, self._host_config.host)
+                ):
                     sockets.send(self._loader, reported := size)
                 poller = select.poll()
                 for fd in (*([] if stop is None else [stop]), *lines, *by_fd):
@@ -102,11 +111,11 @@ class Supervisor:
                     if fd == stop:
                         return
                     if fd in lines:
-                        self._keeper.answer(lines[fd])
+                        self._allocator.answer(lines[fd])
                     elif child := by_fd[fd].child:
                         self._vacate(by_fd[fd], child, child.obituary())
                 if time.monotonic() >= next_check:
-                    self._keeper.adjust_budget()
+                    self._allocator.adjust_budget()
                     if (replies := bond.exchange(self._check())) is None:
                         return
                     for seat in self._seats:
@@ -117,7 +126,7 @@ class Supervisor:
             children = [seat.child for seat in self._seats if seat.child]
             for child in children:
                 child.kill()
-                self._keeper.forget(child.cache_line)
+                self._allocator.forget(child.cache_line)
             deadline = time.monotonic() + 2
             for child in children + self._dying:
                 child.reap(max(0.0, deadline - time.monotonic()))
@@ -126,7 +135,7 @@ class Supervisor:
         for number, seat in enumerate(self._seats):
             if seat.child is None and time.monotonic() >= seat.not_before:
                 try:
-                    seat.child = Child(self._post, seat.name, number, self._crew)
+                    seat.child = Child(self._host_config, seat.name, number, self._pool_config)
                 except OSError as error:
                     self._failed_to_start(seat, f"could not be started: {error}")
 
@@ -142,11 +151,11 @@ class Supervisor:
                         (child.name, sample.task, sample.row, sample.step, sample.activity, age)
                         for (_, sample), age in child.ages.items()
                     ]
-        return Pulse(samples, self._post.host)
+        return Pulse(samples, self._host_config.host)
 
     def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
         child.kill()
-        self._keeper.forget(child.cache_line)
+        self._allocator.forget(child.cache_line)
         self._dying.append(child)
         seat.child = None
         sockets.send(self._loader, lost)

@@ -77,7 +77,7 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[
     """One at a time, so that they need not be of one size. Draws depend on the sample, and not on its batch."""
     plain: dict[str, Any] = {"normalize": None, "dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
     single = dataclasses.replace(spec, batch_size=1, rank=0, world_size=1, **plain)
-    with Stream(opening.private_feed(catalog, single, 1, None, cache=0)) as stream:
+    with Stream(opening.private_prefetcher(catalog, single, 1, None, cache=0)) as stream:
         step = min(len(stream), spec.batch_size * spec.world_size)
         start, stop = (step * rank // spec.world_size for rank in (spec.rank, spec.rank + 1))
         stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})

@@ -13,8 +13,8 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.protocol import addresses, keys
 from feedline.system import children
-from feedline.worker.endpoints import Outlets
-from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.endpoints import Endpoints
+from feedline.worker.sizing import PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 
@@ -55,10 +55,12 @@ def serve(
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
     pool = (0, 1) if cluster else pool_size(workers, threads)
-    crew = Crew.sized(pool, 0 if cluster else cache, service.parcel_of(named_transforms))
+    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.parcel_of(named_transforms))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     own = keys.given(key, address, keys.LOADER)
-    outlets = Outlets.beside(address, own is not None).changed("--worker-bind", worker_bind, advertise, crew.workers)
+    endpoints = Endpoints.beside(address, own is not None).changed(
+        "--worker-bind", worker_bind, advertise, pool_config.workers
+    )
     if metrics is not None:
         metrics = addresses.numeric(addresses.tcp_given("--metrics", metrics.removeprefix("http://"), "127.0.0.1"))
         if not (insecure or own or addresses.is_local(metrics)):
@@ -66,9 +68,9 @@ def serve(
                 f"Whoever can reach {metrics} could read the metrics, which take no key. A daemon listens beyond "
                 f"its host only with --key or --insecure; {keys.VARIABLE} counts only with a TCP address for --bind."
             )
-    for each, what in ((address, "the data"), (outlets.bind, "pixels")):
+    for each, what in ((address, "the data"), (endpoints.bind, "pixels")):
         addresses.check_guarded(each, insecure or own is not None, what)
-    outlets.check_ports("--worker-bind", crew.workers if worker_bind else 0)
+    endpoints.check_ports("--worker-bind", pool_config.workers if worker_bind else 0)
     by_name = _by_name(named_sources)
     served: list[str] = []
 
@@ -78,11 +80,11 @@ def serve(
         return tables
 
     def announce(bound: str) -> None:
-        settings = f"Ray at {ray}" if cluster else service.described(crew)
+        settings = f"Ray at {ray}" if cluster else service.described(pool_config)
         click.echo(f"Serving {', '.join(served)} with {settings}: ready at {bound}")
 
     service.start_log()
-    daemon.run(daemon.Network(address, outlets, own, cluster, metrics), index, crew, announce)
+    daemon.run(daemon.Network(address, endpoints, own, cluster, metrics), index, pool_config, announce)
     logging.getLogger("feedline").info("Stopped.")
 
 

@@ -9,7 +9,7 @@ import click
 from feedline.cli.flags import import_path
 from feedline.core.errors import OptionError, shown_bytes
 from feedline.transforms import user_function
-from feedline.worker.sizing import Crew
+from feedline.worker.sizing import PoolConfig
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FLAGS = (
@@ -45,10 +45,10 @@ def parcel_of(named_transforms: tuple[str, ...]) -> int | None:
     return user_function.parcel(functions) if functions else None
 
 
-def described(crew: Crew) -> str:
-    if not crew.workers:
+def described(pool_config: PoolConfig) -> str:
+    if not pool_config.workers:
         return "no workers of its own"
-    return f"workers={crew.workers}, threads={crew.threads}, cache={shown_bytes(crew.cache)}"
+    return f"workers={pool_config.workers}, threads={pool_config.threads}, cache={shown_bytes(pool_config.cache)}"
 
 
 def start_log() -> None:

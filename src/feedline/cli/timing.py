@@ -41,7 +41,7 @@ def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: flo
             def show(share: float, rate: float, turn: int = turn) -> None:
                 bars.update(bar, completed=turn + share, note=f"{rate:,.0f} images/s")
 
-            with Stream(opening.private_feed(table, spec, *pool, cache=0)) as stream:
+            with Stream(opening.private_prefetcher(table, spec, *pool, cache=0)) as stream:
                 stream.set_epoch(int(time.time() * 1000))
                 runs[pool].append(_timed(stream, pool, seconds * len(pools) / len(turns), show))
     return [max(each, key=lambda run: run.samples_per_second) for each in runs.values()]
@@ -54,8 +54,8 @@ def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget
     rows = np.linspace(0, len(table) - 1, min(len(table), max(_CACHED_SAMPLES, spec.batch_size)), dtype=np.int64)
     sample = table.take(rows)
     every_row_once = dataclasses.replace(spec, drop_last=False, subset=None, weights=None)
-    feed = opening.private_feed(sample, every_row_once, *pool, budget)
-    with Stream(feed) as stream, display.progress() as bars:
+    prefetcher = opening.private_prefetcher(sample, every_row_once, *pool, budget)
+    with Stream(prefetcher) as stream, display.progress() as bars:
         bar = bars.add_task("Filling the cache", total=len(stream), note="")
         for _ in stream:
             bars.advance(bar)
@@ -63,7 +63,7 @@ def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget
         bar = bars.add_task("Timing a cached epoch", total=1, note="")
         run = _timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
         hits, samples = (stream.stats()[name] - filled[name] for name in ("cache_hits", "samples"))
-        used = fetch_status(feed.address, 30)["cache"]["bytes"]
+        used = fetch_status(prefetcher.address, 30)["cache"]["bytes"]
     return (run, int(used * samples / hits * len(table) / len(sample))) if hits else (None, None)
 
 

@@ -9,8 +9,8 @@ from feedline.cli.flags import key_flag, pool_flags
 from feedline.core import checks
 from feedline.protocol import addresses, keys
 from feedline.system import children
-from feedline.worker.endpoints import Outlets
-from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.endpoints import Endpoints
+from feedline.worker.sizing import PoolConfig, pool_size
 
 
 @click.command()
@@ -42,23 +42,23 @@ def worker(
     children.fill_standard_descriptors()
     loader = addresses.checked_address(address)
     own = keys.given(key, loader, keys.WORKER)
-    crew = Crew.sized(pool_size(workers, threads, fewest=1), cache, service.parcel_of(named_transforms))
+    pool_config = PoolConfig.sized(pool_size(workers, threads, fewest=1), cache, service.parcel_of(named_transforms))
     timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
 
-    def checked(default: Outlets) -> Outlets:
-        outlets = default.changed("--bind", bind, advertise, crew.workers)
-        addresses.check_guarded(outlets.bind, insecure or own is not None, "pixels", "this host's workers")
-        return outlets
+    def checked(default: Endpoints) -> Endpoints:
+        endpoints = default.changed("--bind", bind, advertise, pool_config.workers)
+        addresses.check_guarded(endpoints.bind, insecure or own is not None, "pixels", "this host's workers")
+        return endpoints
 
-    def outlets() -> Outlets:
-        default = Outlets.towards(loader, encrypt=own is not None)
+    def endpoints() -> Endpoints:
+        default = Endpoints.towards(loader, encrypt=own is not None)
         return checked(default).known_as(default)
 
     # The route may not exist yet, and bad flags should not wait for it.
-    checked(Outlets.beside(loader)).check_ports("--bind", crew.workers if bind else 0)
+    checked(Endpoints.beside(loader)).check_ports("--bind", pool_config.workers if bind else 0)
     service.start_log()
     children.prepare_for_workers()
     with children.until_signalled():
-        joined = f"Working with {service.described(crew)}: joined {loader}"
-        work_for(loader, own, outlets, crew, lambda: click.echo(joined), timeout)
+        joined = f"Working with {service.described(pool_config)}: joined {loader}"
+        work_for(loader, own, endpoints, pool_config, lambda: click.echo(joined), timeout)
     logging.getLogger("feedline").info("Stopped.")

@@ -68,9 +68,9 @@ class DataLoader:
         seed = _np.random.randint(2**31) if is_training else 0
         ahead, self._numbers = _itertools.tee(_order(len(batches), seed if is_training else None, infinite_loop))
         self._left: int | None = len(batches)
-        self._feed = opening.private_feed(paths, spec, workers if workers > 0 else None, 1)
+        self._prefetcher = opening.private_prefetcher(paths, spec, workers if workers > 0 else None, 1)
         starts = self._starts
-        self._feed.follow(_plan.Range(0, starts[number], starts[number + 1]) for number in ahead)
+        self._prefetcher.follow(_plan.Range(0, starts[number], starts[number + 1]) for number in ahead)
 
     @staticmethod
     def create_minibatch_list(n_samples: int, batch_size: int) -> list[_npt.NDArray[_np.int64]]:
@@ -90,22 +90,22 @@ class DataLoader:
         return self
 
     def __next__(self) -> _typing.Any:
-        with self._feed.turn():
+        with self._prefetcher.turn():
             if not self._left:
                 if self._left == 0 and self._infinite:
                     self._left = len(self)
                 else:
                     self.close()
                 raise StopIteration
-            self._feed.head()
-            batch, number = self._feed.take()["image"], next(self._numbers)
+            self._prefetcher.head()
+            batch, number = self._prefetcher.take()["image"], next(self._numbers)
             self._left -= 1
         return (number, batch) if self._is_training else batch
 
     def close(self) -> None:
         """Ends the loader's processes. Dropping the last reference to it does too."""
         self._left = None
-        self._feed.close()
+        self._prefetcher.close()
 
 
 def _order(batches: int, seed: int | None, endless: bool) -> _abc.Iterator[int]:

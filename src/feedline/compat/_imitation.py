@@ -93,7 +93,7 @@ def batch_generator(
     }
     options["subset"] = np.tile(np.arange(len(catalog)), copies) if copies > 1 else None
     options["seed"] = np.random.randint(2**31)  # From the global generator, so that `np.random.seed` repeats a run.
-    stream = Stream(opening.private_feed(catalog, spec_from(options), None, None))
+    stream = Stream(opening.private_prefetcher(catalog, spec_from(options), None, None))
     return Batches(stream, target, n_actions, weight_runs)
 
 
@@ -127,7 +127,7 @@ def _weighted(catalog: Catalog, target: str, n_actions: int, min_score: float | 
 
 def _frame_shape(catalog: Catalog) -> tuple[int, ...]:
     spec = spec_from({"batch_size": 1, "normalize": None})
-    with Stream(opening.private_feed(catalog.take(np.zeros(1, np.int64)), spec, 1, 1, cache=0)) as stream:
+    with Stream(opening.private_prefetcher(catalog.take(np.zeros(1, np.int64)), spec, 1, 1, cache=0)) as stream:
         return tuple(stream.peek()["image"].shape[1:])
 
 

@@ -16,15 +16,19 @@ Column = NDArray[Any] | Texts | Files
 
 
 LAST = "the last row's "
-"""In `Finals`, before a column's name: its values in the rows that the states follow, to notice changes by."""
+"""In `TerminalStates`, before a column's name: its values in the rows that the states follow, to notice changes by."""
 
 
-class Finals(NamedTuple):
+class TerminalStates(NamedTuple):
     """The states that episodes ended in. They are no samples, and appear only as a transition's next state."""
 
     states: "Catalog"
     of_row: Rows
     """Which of them follows each row, or -1."""
+
+
+Finals = TerminalStates
+"""Its name in tables that the first release pickled."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Catalog:
     classes: list[str] = dataclasses.field(default_factory=list)
     episode_keys: hashing.Words | None = None
     """For each row, a hash of the name that its episode began with when it was indexed."""
-    finals: Finals | None = None
+    finals: TerminalStates | None = None
 
     @functools.cached_property
     def images(self) -> dict[str, Files]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.catalog import LAST, Catalog, Column, Finals
+from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import Files
 from feedline.core.texts import Texts
@@ -64,7 +64,7 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _finals(parts, made))
 
 
-def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> Finals | None:
+def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> TerminalStates | None:
     own = [part.finals for part in parts if part.finals]
     if not own:
         return None
@@ -80,7 +80,7 @@ def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> Finals | None:
             np.where(part.finals.of_row < 0, -1, part.finals.of_row + count) if part.finals else np.full(len(part), -1)
         )
         count += len(part.finals.states) if part.finals else 0
-    return Finals(Catalog(states or {"": np.zeros(count)}), np.concatenate(links))
+    return TerminalStates(Catalog(states or {"": np.zeros(count)}), np.concatenate(links))
 
 
 def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:

@@ -16,7 +16,7 @@ from feedline.sampling.episodes import BLANK
 _MOST_BATCHES, _MOST_BYTES = 16, 1 << 17
 
 
-class Draft(NamedTuple):
+class BatchPlan(NamedTuple):
     """The fields are those of `Assign`."""
 
     rows: Rows
@@ -27,15 +27,17 @@ class Draft(NamedTuple):
     stacks: bytes = b""
 
 
-def draft_of(portion: Portion, epoch: int, rows: Rows, keys: Rows) -> Draft:
-    frames, more = portion.timeline.around(rows, portion.spec) if portion.timeline else (None, {})
+def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows) -> BatchPlan:
+    frames, more = portion.episodes.around(rows, portion.spec) if portion.episodes else (None, {})
     columns = portion.labels.of(rows, keys, epoch, frames, more)
     if frames is None or not portion.files:
-        return Draft(rows, keys, columns, [files.listed(rows) for files in portion.files])
+        return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
     needed, inverse = np.unique(frames, return_inverse=True)
     blanks = int(needed[0] == BLANK)
     listed = [files.listed(needed[blanks:], in_brief=True) for files in portion.files]
-    return Draft(rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes())
+    return BatchPlan(
+        rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes()
+    )
 
 
 class _Run:
@@ -54,11 +56,11 @@ class _Run:
         ]
         self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in portion.files]
 
-    def draft(self, start: int) -> Draft:
+    def plan(self, start: int) -> BatchPlan:
         at = self.starts.index(start)
         part = slice(at * self.size, (at + 1) * self.size)
         rows = self._rows[part]
-        return Draft(
+        return BatchPlan(
             rows,
             self._keys[part],
             [(name, kind, shape, data[at * n : (at + 1) * n]) for name, kind, shape, data, n in self._columns],
@@ -66,7 +68,7 @@ class _Run:
         )
 
 
-class Drafts:
+class BatchPlanner:
     """One stream's, as they are while no sample is bad. Each is the same whether or not it was foreseen."""
 
     def __init__(self, portion: Portion) -> None:
@@ -75,23 +77,23 @@ class Drafts:
         self._expected: tuple[int, int] | None = None
         self._in_order = self._most_samples = 0
 
-    def take(self, epoch: int, start: int, stop: int) -> Draft:
+    def take(self, epoch: int, start: int, stop: int) -> BatchPlan:
         portion, run, size = self._portion, self._run, stop - start
         # A run is no longer than what came in order before it, so a client that jumps about wastes little.
         self._in_order = self._in_order + 1 if (epoch, start) == self._expected else 0
         self._expected = epoch, start + self._step
         if run and run.epoch == epoch and run.size == size and start in run.starts:
-            return run.draft(start)
+            return run.plan(start)
         count = min(self._in_order, _MOST_BATCHES, self._most_samples // size)
         starts = range(start, portion.selection.samples - size + 1, self._step)[:count]
-        if len(starts) > 1 and not portion.timeline:
+        if len(starts) > 1 and not portion.episodes:
             self._run = _Run(portion, epoch, starts, size)
-            return self._run.draft(start)
-        draft = draft_of(portion, epoch, *portion.selection.at(epoch, start, stop))
-        self._most_samples = _MOST_BYTES * size // _bytes_of(draft)
-        return draft
+            return self._run.plan(start)
+        plan = plan_batch(portion, epoch, *portion.selection.at(epoch, start, stop))
+        self._most_samples = _MOST_BYTES * size // _bytes_of(plan)
+        return plan
 
 
-def _bytes_of(draft: Draft) -> int:
-    listed = sum(len(names) + len(places) for _, names, places in draft.files)
-    return 2 * draft.rows.nbytes + listed + sum(len(column[3]) for column in draft.columns)
+def _bytes_of(plan: BatchPlan) -> int:
+    listed = sum(len(names) + len(places) for _, names, places in plan.files)
+    return 2 * plan.rows.nbytes + listed + sum(len(column[3]) for column in plan.columns)

@@ -21,7 +21,7 @@ AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 _memory = functools.cache(machine.usable_memory)
 
 
-class Assembly(Generic[AnyBuffer]):
+class Collator(Generic[AnyBuffer]):
     """It is allocated for the first sample that is done, since nobody need know the form sooner."""
 
     def __init__(self, count: int, new_buffer: Callable[[int], AnyBuffer], spec: Spec) -> None:

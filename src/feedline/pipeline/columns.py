@@ -41,7 +41,7 @@ class Labels:
             )
 
     def of(self, rows: Rows, keys: Rows, epoch: int, frames: Rows | None, more: Mapping[str, Array]) -> list[Values]:
-        """`frames` and `more` are what a `Timeline` says of the rows."""
+        """`frames` and `more` are what a `Episodes` says of the rows."""
         values = {"index": rows} | {name: column[rows] for name, column in self._columns.items()} | dict(more)
         stack = self._spec.stack
         for name, column in self._followed.items() if frames is not None else ():

@@ -18,7 +18,7 @@ from feedline.core.views import Images, sources_of, views_of
 from feedline.pipeline.columns import Labels
 from feedline.protocol import packing
 from feedline.sampling import selection
-from feedline.sampling.episodes import Timeline
+from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
 
 
@@ -36,8 +36,8 @@ class Dataset:
         return selection.split_positions(self.catalog)
 
     @functools.cached_property
-    def timeline(self) -> Timeline:
-        return Timeline(self.catalog, None)
+    def episodes(self) -> Episodes:
+        return Episodes(self.catalog, None)
 
     @functools.cached_property
     def wide_columns(self) -> set[str]:
@@ -67,12 +67,12 @@ class Portion:
             if spec.transitions and catalog.has_changed(name)
         ]
         self.wide_columns = _wide_columns(dataset, self.spec) if spec.to == "jax" else []
-        self.timeline = None
+        self.episodes = None
         if spec.stack > 1 or spec.transitions:
-            self.timeline = dataset.timeline if rows is None else Timeline(catalog, rows)
+            self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
-            self.timeline.check_reach(spec, min(spec.batch_size, self.selection.samples), is_size_unknown)
-        parts = [self.selection] + [self.timeline] * (rows is not None and self.timeline is not None)
+            self.episodes.check_reach(spec, min(spec.batch_size, self.selection.samples), is_size_unknown)
+        parts = [self.selection] + [self.episodes] * (rows is not None and self.episodes is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""
 

@@ -14,13 +14,13 @@ from feedline.core.diagnosis import AUGMENT, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError, shown
 from feedline.core.ops import Draws, Image
 from feedline.imaging.decoding import Decoder
-from feedline.pipeline.collate import AnyBuffer, Assembly, Form
+from feedline.pipeline.collate import AnyBuffer, Collator, Form
 from feedline.pipeline.compiled import Pipeline, Route
 from feedline.pipeline.frames import Cached, Frames
 from feedline.pipeline.interfaces import FrameCache, Status
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import batch_layout
-from feedline.protocol.messages import Activity, Assign, Broke, Seen, Spoiled
+from feedline.protocol.messages import Activity, Assign, BadSamples, Seen, TaskError
 from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 from feedline.transforms.draws import drawn
@@ -66,15 +66,15 @@ class Job(Generic[AnyBuffer]):
             self._draws_for(each) for each in range(1 + max((view.repeat for view, _ in pipeline.views), default=0))
         ]
         self._cached: Cached | None = None
-        self.assembly: Assembly[AnyBuffer] = (
-            first_try.assembly if first_try else Assembly(count, new_buffer, pipeline.spec)
+        self.collator: Collator[AnyBuffer] = (
+            first_try.collator if first_try else Collator(count, new_buffer, pipeline.spec)
         )
         if first_try:
-            self.assembly.rearrange(first_try._keys.tolist(), self._keys.tolist())
+            self.collator.rearrange(first_try._keys.tolist(), self._keys.tolist())
         elif pipeline.copies_in_bulk:
             self._cached = self._frames.all_cached()
         self._run = -(-count // threads)
-        forms = self.assembly.forms
+        forms = self.collator.forms
         todo = [i for i in range(count) if forms[i] is None] if self._cached is None else range(0, count, self._run)
         self._made = count if self._cached is not None else len(todo)
         self.positions = iter(todo)
@@ -108,7 +108,7 @@ class Job(Generic[AnyBuffer]):
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
         """Does one piece of the work. Whatever goes wrong is kept for `failure`."""
-        pipeline, forms = self._pipeline, self.assembly.forms
+        pipeline, forms = self._pipeline, self.collator.forms
         try:
             if self._cached is not None:
                 self._copy_run(position, self._cached)
@@ -134,19 +134,19 @@ class Job(Generic[AnyBuffer]):
             for view, at in pipeline.views
         ]
         form = tuple(pipeline.stacker.form(key, first) for key, _, _, first, _ in arrays)
-        for (_, part, view, first, distances), rows in zip(arrays, self.assembly.room_for(form) or (), strict=True):
+        for (_, part, view, first, distances), rows in zip(arrays, self.collator.room_for(form) or (), strict=True):
             draws = self._draws[view.repeat][run]
             if pipeline.route is Route.STACKED:
                 places = self._stacks[run, part]
                 pipeline.stacker.write_many(first, distances[places], places < 0, draws, rows[run])
             else:
                 pipeline.renderer.write_many(first, distances[run], draws, rows[run])
-        self.assembly.forms[run] = [form] * len(self.rows[run])
+        self.collator.forms[run] = [form] * len(self.rows[run])
 
     def _write_fused(self, position: int, cut: Cut) -> Form:
         renderer, keys = self._pipeline.renderer, self._pipeline.pictures
         form = tuple([renderer.form(key, window) for key, (window, _) in zip(keys, cut, strict=True)])
-        for rows, (window, draws) in zip(self.assembly.room_for(form) or (), cut, strict=False):
+        for rows, (window, draws) in zip(self.collator.room_for(form) or (), cut, strict=False):
             renderer.write(window, draws, rows[position])
         return form
 
@@ -156,7 +156,7 @@ class Job(Generic[AnyBuffer]):
             renderer.form_of_levels(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
             for key, each in arrays.items()
         )
-        for rows, (key, array) in zip(self.assembly.room_for(form) or (), arrays.items(), strict=False):
+        for rows, (key, array) in zip(self.collator.room_for(form) or (), arrays.items(), strict=False):
             if key in to_normalize:
                 renderer.write_levels(array, rows[position])
             else:
@@ -170,9 +170,9 @@ class Job(Generic[AnyBuffer]):
         for at in dict.fromkeys(at for at in places if at >= 0):
             levels = self._levels(position, self._cut(position, at, decoder, watch), watch)
             frames[at] = levels | {key: pipeline.renderer.array_of(levels[key]) for key in pipeline.pictures}
-            if self.assembly.buffer is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
+            if self.collator.buffer is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
                 frame_bytes = sum(frames[at][view.key].nbytes for view, _ in pipeline.views)
-                self.assembly.check_room(frame_bytes * self._stacks.size)
+                self.collator.check_room(frame_bytes * self._stacks.size)
             watch.lap(RESIZE)
         stacks = {}
         for start, part in pipeline.parts:
@@ -263,18 +263,18 @@ class Job(Generic[AnyBuffer]):
         """Whether making more samples is pointless. All before a failed one are under way, so the first is known."""
         return self.cancelled or bool(self._errors)
 
-    def failure(self, with_probes: bool) -> Spoiled | Broke | None:
+    def failure(self, with_probes: bool) -> BadSamples | TaskError | None:
         """What went wrong, once every thread has finished. It depends on no thread's timing."""
-        task, assembly = self.assign.task, self.assembly
-        error = self._errors[min(self._errors)] if self._errors else assembly.mismatch(self._path)
+        task, collator = self.assign.task, self.collator
+        error = self._errors[min(self._errors)] if self._errors else collator.mismatch(self._path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
         if error is not None and not (bad_comes_first and self._pipeline.spec.on_error == "raise"):
-            return Broke(task, type(error).__name__, str(error), self._seen(sorted(self._errors)[:with_probes]))
+            return TaskError(task, type(error).__name__, str(error), self._seen(sorted(self._errors)[:with_probes]))
         if self._bad:
             bad = sorted(self._bad)[:_BAD_PER_MESSAGE]
             files = ((self.rows[position], *self._file_of(position), self._bad[position]) for position in bad)
             listed = [(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files]
-            return Spoiled(task, listed, self._seen(bad if with_probes else []))
+            return BadSamples(task, listed, self._seen(bad if with_probes else []))
         return None
 
     def seconds(self) -> list[float]:

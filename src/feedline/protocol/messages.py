@@ -247,7 +247,7 @@ class Done:
 
 
 @message
-class Spoiled:
+class BadSamples:
     task: int
     bad: list[tuple[int, int, int, str]]
     """The row, the column and the frame of its file that is bad, and what is wrong with that."""
@@ -255,7 +255,7 @@ class Spoiled:
 
 
 @message
-class Broke:
+class TaskError:
     task: int
     kind: str
     text: str
@@ -320,12 +320,12 @@ class Join:
     memory: Memory
     versions: list[tuple[str, str]]
     edition: int
-    """Of the `Look` that `probes` answers; 0 at first."""
+    """Of the `ProbeFiles` that `probes` answers; 0 at first."""
     probes: list[str]
 
 
 @message
-class Look:
+class ProbeFiles:
     edition: int
     files: list[Listed]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.catalog import Catalog, Column, Finals
+from feedline.core.catalog import Catalog, Column, TerminalStates
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
 
@@ -71,7 +71,9 @@ def unpacked(data: Bytes) -> Catalog:
         match description:
             case ["catalog", columns, classes, keys, *finals]:
                 columns = {name: rebuilt(each) for name, each in columns.items()}
-                return Catalog(columns, classes, rebuilt(keys), Finals(*map(rebuilt, finals)) if finals else None)
+                return Catalog(
+                    columns, classes, rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
+                )
             case ["files", homes, names, places, is_loose, aliases]:
                 homes = tuple(
                     Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())

@@ -15,7 +15,7 @@ BLANK = -1
 _MOST_UNSIZED_FRAMES, _MOST_FRAMES, _MOST_REWARDS = 2**20, 2**22, 2**24
 
 
-class Timeline:
+class Episodes:
     """A stretch is steps of one episode with no gap, all in the subset. Nothing reaches beyond a row's stretch.
 
     A frame's number is its row, and final states are numbered on from the last row.

@@ -18,8 +18,8 @@ from feedline.protocol.keys import Key, Pair
 from feedline.system import children, machine, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
-from feedline.worker.endpoints import Outlets, Post
-from feedline.worker.sizing import Crew
+from feedline.worker.endpoints import Endpoints, HostConfig
+from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.ray.launcher import Cluster, Launcher
 from feedline.worker.supervisor.supervisor import supervising
 
@@ -27,7 +27,7 @@ from feedline.worker.supervisor.supervisor import supervising
 @dataclasses.dataclass(frozen=True)
 class Network:
     address: str
-    outlets: Outlets
+    endpoints: Endpoints
     key: Key | None = None
     cluster: Cluster | None = None
     metrics: str | None = None
@@ -36,7 +36,7 @@ class Network:
 def run(
     network: Network,
     index: Callable[[], Mapping[str, Catalog]],
-    crew: Crew,
+    pool_config: PoolConfig,
     on_ready: Callable[[str], None] | None = None,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
@@ -53,28 +53,28 @@ def run(
 
             url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(doors.own)))
             logging.getLogger("feedline").info("Metrics are at %s", url)
-        sources = versions.of_sources(crew.transforms)
-        stack.enter_context(supervising(Post(doors.own, network.outlets, sources), crew))
-        launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), crew.transforms)
+        sources = versions.of_sources(pool_config.transforms)
+        stack.enter_context(supervising(HostConfig(doors.own, network.endpoints, sources), pool_config))
+        launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), pool_config.transforms)
         if launcher:
             stack.callback(launcher.close)
-        expected, budget = 1 if launcher else crew.workers, Budget(machine.usable_memory(), on_ready is not None)
-        names = user_function.names_in(crew.transforms)
+        expected, budget = 1 if launcher else pool_config.workers, Budget(machine.usable_memory(), on_ready is not None)
+        names = user_function.names_in(pool_config.transforms)
         scheduler = Scheduler(index(), doors.main, expected, budget, names, lambda: versions.with_libraries(sources))
-        server, roster = Server(doors.router, scheduler, doors.access), scheduler.roster
+        server, registry = Server(doors.router, scheduler, doors.access), scheduler.registry
 
         def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
             def check() -> bool:
-                if launcher and (reason := launcher.check(has_workers=bool(len(roster)))):
-                    roster.cannot_start = reason
+                if launcher and (reason := launcher.check(has_workers=bool(len(registry)))):
+                    registry.cannot_start = reason
                 return is_over()
 
             return check
 
         if on_ready is not None:
-            server.run(watching(lambda: len(roster) >= expected or bool(roster.cannot_start)))
-            if roster.cannot_start:
-                raise ServiceError(roster.cannot_start)
+            server.run(watching(lambda: len(registry) >= expected or bool(registry.cannot_start)))
+            if registry.cannot_start:
+                raise ServiceError(registry.cannot_start)
             on_ready(doors.main)
         server.run(watching(until))
 
@@ -128,5 +128,5 @@ def serve_parent() -> None:
 
     logging.basicConfig(format="feedline: %(message)s")
     cluster = settings["cluster"] and Cluster(**settings["cluster"])
-    network = Network(settings["address"], Outlets.beside(settings["address"]), cluster=cluster)
-    run(network, table_from_parent, Crew(**settings["crew"]), until=orphaned)
+    network = Network(settings["address"], Endpoints.beside(settings["address"]), cluster=cluster)
+    run(network, table_from_parent, PoolConfig(**settings["pool_config"]), until=orphaned)

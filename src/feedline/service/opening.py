@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from feedline import formats
-from feedline.client.prefetcher import Feed
+from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
@@ -15,7 +15,7 @@ from feedline.protocol import addresses, keys
 from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
 from feedline.system import launchers, machine
-from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.sizing import PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 _SECONDS_TO_FIND_A_DAEMON = 5.0
@@ -52,7 +52,7 @@ def load(
     The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     ranks = Ranks(options)
-    return Stream(private_feed(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
+    return Stream(private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
 
 
 def connect(
@@ -77,10 +77,12 @@ def connect(
     # A wrong address should fail soon, but whoever sets a timeout may be starting the daemon alongside.
     seconds = spec.timeout if "timeout" in options else _SECONDS_TO_FIND_A_DAEMON
     address = addresses.checked_address(address)
-    return Stream(Feed(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)), ranks.refreshed)
+    return Stream(
+        Prefetcher(address, dataset, spec, seconds, key=keys.given(key, address, keys.CLIENT)), ranks.refreshed
+    )
 
 
-def private_feed(
+def private_prefetcher(
     source: formats.Source | Catalog,
     spec: Spec,
     workers: int | None,
@@ -89,21 +91,21 @@ def private_feed(
     format: str | None = None,
     ray: object = None,
     ranks: Ranks | None = None,
-) -> Feed:
+) -> Prefetcher:
     if isinstance(spec.transform, str):
         raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
     check_size(spec)
 
-    def crew_for(launch: launchers.Launch) -> Crew:
-        return Crew.sized(pool_size(workers, threads, launch.cpus, fewest=1), cache, sharers=launch.ranks_here)
+    def pool_config_for(launch: launchers.Launch) -> PoolConfig:
+        return PoolConfig.sized(pool_size(workers, threads, launch.cpus, fewest=1), cache, sharers=launch.ranks_here)
 
     if ray is None or ray is False:
-        crew, cluster = crew_for(ranks.launch if ranks else launchers.current()), None
+        pool_config, cluster = pool_config_for(ranks.launch if ranks else launchers.current()), None
     else:
-        crew, cluster = Crew.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
-    daemon = PrivateDaemon(formats.name_of(source), crew, spec.transform, cluster)
+        pool_config, cluster = PoolConfig.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
+    daemon = PrivateDaemon(formats.name_of(source), pool_config, spec.transform, cluster)
     if ranks and not cluster:
-        ranks.on_new_share = lambda launch: daemon.resize(crew_for(launch))
+        ranks.on_new_share = lambda launch: daemon.resize(pool_config_for(launch))
     try:
         catalog = formats.index(source, format)
         if not len(catalog):
@@ -111,7 +113,7 @@ def private_feed(
         daemon.hand_over(catalog)
         del catalog  # The daemon maps its own copy.
         machine.return_free_memory()
-        return Feed(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
+        return Prefetcher(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
     except BaseException:
         daemon.close()
         raise

@@ -14,7 +14,7 @@ from feedline.core.ops import Transform, transform_name
 from feedline.protocol import addresses, packing, sockets
 from feedline.system import children, shm
 from feedline.transforms import user_function
-from feedline.worker.sizing import Crew
+from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 _QUICK_DEATHS = 3
@@ -26,7 +26,9 @@ _STOPPED_POLLS, _SILENT_POLLS = 12, 80
 class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
-    def __init__(self, name: str, crew: Crew, transform: Transform | None, cluster: Cluster | None) -> None:
+    def __init__(
+        self, name: str, pool_config: PoolConfig, transform: Transform | None, cluster: Cluster | None
+    ) -> None:
         self.address = addresses.private_address()
         named = {} if transform is None else {transform_name(transform): transform}
         self._settings: dict[str, object] = {
@@ -38,8 +40,10 @@ class PrivateDaemon:
         self._quick_deaths = 0
         try:
             children.fill_standard_descriptors()
-            self._crew = dataclasses.replace(crew, transforms=user_function.parcel(named)) if named else crew
-            self._parcels = [] if self._crew.transforms is None else [self._crew.transforms]
+            self._pool_config = (
+                dataclasses.replace(pool_config, transforms=user_function.parcel(named)) if named else pool_config
+            )
+            self._parcels = [] if self._pool_config.transforms is None else [self._pool_config.transforms]
             for fd in self._parcels:
                 self._files.callback(os.close, fd)
             self._table = shm.nameless_file("table")
@@ -53,7 +57,11 @@ class PrivateDaemon:
             raise _cannot_start(str(error)) from None
 
     def _start(self) -> None:
-        settings = self._settings | {"table": self._table, "indexed": self._indexed, "crew": vars(self._crew)}
+        settings = self._settings | {
+            "table": self._table,
+            "indexed": self._indexed,
+            "pool_config": vars(self._pool_config),
+        }
         settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
         self._started, self._seen_stopped = time.monotonic(), 0
@@ -84,11 +92,11 @@ class PrivateDaemon:
         warn(f"Feedline's daemon {how}, and was started again.")
         return True
 
-    def resize(self, crew: Crew) -> None:
+    def resize(self, pool_config: PoolConfig) -> None:
         """Starts it again with other sizes. The stream notices that as it would any restart."""
-        crew = dataclasses.replace(crew, transforms=self._crew.transforms)
-        if crew != self._crew:
-            self._crew = crew
+        pool_config = dataclasses.replace(pool_config, transforms=self._pool_config.transforms)
+        if pool_config != self._pool_config:
+            self._pool_config = pool_config
             self._kill()
             self._start_again()
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 from feedline.core import files, urls
 
 if TYPE_CHECKING:
-    from feedline.storage.listing import Survey
+    from feedline.storage.listing import Listings
 
 T = TypeVar("T")
-_current: contextvars.ContextVar[Callable[[], "Survey"]] = contextvars.ContextVar("survey")
+_current: contextvars.ContextVar[Callable[[], "Listings"]] = contextvars.ContextVar("survey")
 
 
 @contextlib.contextmanager
@@ -25,16 +25,16 @@ def surveying() -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
 
         @functools.cache
-        def begun() -> "Survey":
-            from feedline.storage.listing import Survey
+        def begun() -> "Listings":
+            from feedline.storage.listing import Listings
 
-            return cleanup.enter_context(contextlib.closing(Survey()))
+            return cleanup.enter_context(contextlib.closing(Listings()))
 
         cleanup.callback(_current.reset, _current.set(begun))
         yield
 
 
-def survey() -> "Survey":
+def survey() -> "Listings":
     return _current.get()()
 
 

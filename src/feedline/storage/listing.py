@@ -27,7 +27,7 @@ class Listing(NamedTuple):
     files: set[str]
 
 
-class Survey:
+class Listings:
     def __init__(self) -> None:
         self._access = Access()
         self._listings: dict[str, Listing | None] = {}

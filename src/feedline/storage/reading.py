@@ -17,18 +17,18 @@ _NO_FILE = {
     errno.ELOOP: "is a symbolic link that leads to itself",
     errno.EISDIR: "is a folder, not an image",
 }
-_vetted = 0
+_checked_at = 0
 
 
-def accept_copies(vetted: int) -> None:
+def accept_copies(checked_at: int) -> None:
     """An archive of the right size then counts as the one that was indexed, unless it has changed since that time."""
-    global _vetted
-    _vetted = vetted
+    global _checked_at
+    _checked_at = checked_at
 
 
 def _is_unchanged(archive: Home, status: os.stat_result) -> bool:
     found = edition(status)
-    return found == archive.edition or (status.st_ctime_ns < _vetted and could_be_copies(archive.edition, found))
+    return found == archive.edition or (status.st_ctime_ns < _checked_at and could_be_copies(archive.edition, found))
 
 
 def stamp_of(path: bytes) -> int | None:

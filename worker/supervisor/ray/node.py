@@ -3,8 +3,8 @@
 from feedline.core.errors import FeedlineError
 from feedline.protocol.keys import Key
 from feedline.system import children, machine, shm
-from feedline.worker.endpoints import Outlets
-from feedline.worker.sizing import Crew, pool_size
+from feedline.worker.endpoints import Endpoints
+from feedline.worker.sizing import PoolConfig, pool_size
 from feedline.worker.supervisor.membership import work_for
 
 
@@ -21,8 +21,8 @@ def work(
     children.prepare_for_workers()
     try:
         parcel = None if transforms is None else shm.file_of("transforms", transforms)
-        crew = Crew.sized(pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, parcel)
+        pool_config = PoolConfig.sized(pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, parcel)
         own = None if key is None else Key.from_list(key)
-        work_for(loader, own, lambda: Outlets.towards(loader, encrypt=own is not None), crew, lambda: None)
+        work_for(loader, own, lambda: Endpoints.towards(loader, encrypt=own is not None), pool_config, lambda: None)
     except FeedlineError as error:
         return str(error)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import hashing
-from feedline.core.catalog import LAST, Catalog, Column, Finals
+from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
 from feedline.core.errors import DataError, shown, warn
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
@@ -126,7 +126,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
         events.take(rows).columns | steps,
         [],
         keys,
-        Finals(Catalog(events.take(finals).columns | lasts), np.where(is_last, episodes, -1)),
+        TerminalStates(Catalog(events.take(finals).columns | lasts), np.where(is_last, episodes, -1)),
     )
 
 

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
-from feedline.storage.remote.replies import CUT_SHORT, STALLS_IN_ALL, Hiccup, described
+from feedline.storage.remote.replies import CUT_SHORT, STALLS_IN_ALL, TransientError, described
 
 _LONGEST_HEAD = 1 << 16
 _SECONDS_IDLE = 10  # Servers and routers drop idle connections, and routers do not say so.
@@ -60,7 +60,7 @@ class Connections:
         except (TimeoutError, ssl.SSLCertVerificationError):
             raise
         except OSError as error:
-            raise Hiccup(described(error)) from None
+            raise TransientError(described(error)) from None
 
     def close(self) -> None:
         while self._idle:
@@ -79,7 +79,7 @@ class _Connection(asyncio.Protocol):
         self._timer = loop.call_later(stall, self._watch, stall, self.heard + STALLS_IN_ALL * stall)
         try:
             if self.transport.is_closing():
-                raise Hiccup("the server closed the connection")
+                raise TransientError("the server closed the connection")
             self.transport.write(request)
             return await self._answer
         finally:
@@ -98,7 +98,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._answer:
-            self._fail(Hiccup(CUT_SHORT if self._head else described(error) if error else "the server hung up"))
+            self._fail(TransientError(CUT_SHORT if self._head else described(error) if error else "the server hung up"))
 
     def data_received(self, data: bytes) -> None:
         if self._answer is None or self._answer.done():  # It could be taken for the next answer.

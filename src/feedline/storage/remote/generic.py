@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from feedline.core.errors import BadSample, FeedlineError
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
 from feedline.storage.remote.pacing import Pacer
-from feedline.storage.remote.replies import CUT_SHORT, Hiccup, Missing, Reply, Span, denied, described
+from feedline.storage.remote.replies import CUT_SHORT, Missing, Reply, Span, TransientError, denied, described
 from feedline.storage.remote.store import Store
 
 T = TypeVar("T")
@@ -62,10 +62,10 @@ class GenericStore(Store):
                 raise Missing from None
             except PermissionError as error:
                 raise denied(url, described(error), "Check the credentials in fsspec's settings.") from None
-            except (FeedlineError, Hiccup, TimeoutError):
+            except (FeedlineError, TransientError, TimeoutError):
                 raise
             except Exception as error:  # Each library has errors of its own, and none says which may pass.
-                raise Hiccup(described(error)) from None
+                raise TransientError(described(error)) from None
 
         return await self._pacer.run(url, attempt, slowness)
 
@@ -96,14 +96,14 @@ def _about(files: Any, path: str) -> Reply:
 def _part(files: Any, path: str, start: int, length: int) -> Reply:
     data, after = bytes(files.cat_file(path, start=start, end=start + length)), _about(files, path)
     if len(data) < min(length, after.size - start):
-        raise Hiccup(CUT_SHORT)
+        raise TransientError(CUT_SHORT)
     return after._replace(data=data)
 
 
 def _whole(files: Any, path: str, before: Reply) -> Reply:
     data = bytes(files.cat_file(path))
     if len(data) < before.size and len(data) < _about(files, path).size:
-        raise Hiccup(CUT_SHORT)
+        raise TransientError(CUT_SHORT)
     return before._replace(data=data)
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from feedline.core import urls
 from feedline.core.errors import OptionError, Unavailable, shown
-from feedline.storage.remote.replies import Hiccup
+from feedline.storage.remote.replies import TransientError
 
 T = TypeVar("T")
 MOST_IN_FLIGHT = 96
@@ -67,7 +67,7 @@ class Pacer:
             except TimeoutError:
                 why, allowed = f"no answer in {stall:.2g} s", self.seconds * slowness
                 stall *= 2
-            except Hiccup as error:
+            except TransientError as error:
                 why, allowed = str(error), self.seconds
             fewer = max(0, min(_LOST_BY_A_FAILURE, self._width - _FEWEST))
             self._width, self._owed = self._width - fewer, self._owed + fewer

@@ -43,7 +43,7 @@ class Denied(DataError):
     """This one request is not allowed, though others may be."""
 
 
-class Hiccup(Exception):
+class TransientError(Exception):
     """A failure that may pass: throttling, a server's error, a reset or a short body."""
 
 
@@ -55,7 +55,7 @@ def size_behind(headers: Mapping[str, str], span: tuple[int, int]) -> int:
     """The size of the object, from the answer to a request for this part of it."""
     given = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
     if not given or int(given[1]) != span[0]:
-        raise Hiccup("the server sent another range than was asked for")
+        raise TransientError("the server sent another range than was asked for")
     return int(given[2])
 
 

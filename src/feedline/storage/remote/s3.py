@@ -12,7 +12,7 @@ from feedline.core import urls
 from feedline.core.errors import DataError, FeedlineError, Unavailable, shown
 from feedline.storage.remote import transfer
 from feedline.storage.remote.pacing import MOST_IN_FLIGHT, Pacer
-from feedline.storage.remote.replies import Hiccup, Missing, Reply, Span, denied, described, may_pass, range_of
+from feedline.storage.remote.replies import Missing, Reply, Span, TransientError, denied, described, may_pass, range_of
 from feedline.storage.remote.shortcut import Shortcut
 from feedline.storage.remote.signing import Pattern
 from feedline.storage.remote.store import LISTING_SLOWNESS, Store, TooMany
@@ -153,7 +153,7 @@ class S3Store(Store):
     def _translating(self, url: str) -> Iterator[None]:
         try:
             yield
-        except (FeedlineError, Hiccup, TimeoutError):
+        except (FeedlineError, TransientError, TimeoutError):
             raise
         except Exception as error:
             raise self._meaning(error, url) from None
@@ -166,7 +166,7 @@ class S3Store(Store):
         if status == 404:
             return Missing()
         if may_pass(status) or code in _PASSING_CODES:
-            return Hiccup(f"HTTP {status} {code}")
+            return TransientError(f"HTTP {status} {code}")
         if status:
             remedy = "Check the credentials, and that they may get the objects and list the bucket."
             return denied(url, f"{code}: {why}", remedy)
@@ -177,7 +177,7 @@ class S3Store(Store):
         if isinstance(error, _boto.SSLError):
             return Unavailable(f"TLS with the server of {shown(url)} has failed ({why}). Check AWS_ENDPOINT_URL.")
         if isinstance(error, (*_BROKEN, ConnectionError)) or isinstance(error.__cause__, _BROKEN):
-            return Hiccup(why)
+            return TransientError(why)
         return Unavailable(f"Cannot read {shown(url)}: {why}. Check the URL, and the settings of AWS and fsspec.")
 
 

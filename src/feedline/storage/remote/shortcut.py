@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from feedline.core.files import MAX_FILE_BYTES
 from feedline.storage.remote import replies
 from feedline.storage.remote.connections import Connections
-from feedline.storage.remote.replies import Hiccup, Missing, Reply, Span
+from feedline.storage.remote.replies import Missing, Reply, Span, TransientError
 from feedline.storage.remote.signing import Pattern
 
 _LONGEST_ERROR = 1 << 16
@@ -47,7 +47,7 @@ class Shortcut:
             return None
         status, headers, body = answer
         if replies.may_pass(status):
-            raise Hiccup(f"HTTP {status}")
+            raise TransientError(f"HTTP {status}")
         if body is None:
             return None
         if status == 200 and not span and len(body) <= MAX_FILE_BYTES:
@@ -55,7 +55,7 @@ class Shortcut:
         if status == 206 and span:
             size = replies.size_behind(headers, span)
             if len(body) != min(span[1], size - span[0]):
-                raise Hiccup(replies.CUT_SHORT)
+                raise TransientError(replies.CUT_SHORT)
             return Reply(body, size, replies.version_of(headers))
         if status == 404 and b"NoSuchKey" in body:
             raise Missing

@@ -9,7 +9,7 @@ from typing import Any
 from feedline.core.errors import BadSample
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
 from feedline.storage.remote import replies
-from feedline.storage.remote.replies import Hiccup, Reply, Span, described, may_pass
+from feedline.storage.remote.replies import Reply, Span, TransientError, described, may_pass
 
 aiohttp: Any = importlib.import_module("aiohttp")
 _yarl: Any = importlib.import_module("yarl")
@@ -27,20 +27,20 @@ def _limits(stall: float) -> Any:
 
 @contextlib.asynccontextmanager
 async def getting(session: Any, url: str, stall: float, options: Mapping[str, Any]) -> AsyncIterator[Any]:
-    """The response, unless it is a `Hiccup`. The URL is sent just as it is, since a signature may cover it."""
+    """The response, unless it is a `TransientError`. The URL is sent just as it is, since a signature may cover it."""
     try:
         async with session.get(_yarl.URL(url, encoded=True), **{**options, "timeout": _limits(stall)}) as response:
             if may_pass(response.status):
-                raise Hiccup(f"HTTP {response.status} {response.reason}")
+                raise TransientError(f"HTTP {response.status} {response.reason}")
             yield response
     except TimeoutError:
         raise
     except aiohttp.ClientSSLError as error:
         raise Untrusted(described(error)) from None
     except aiohttp.ClientPayloadError:
-        raise Hiccup(replies.CUT_SHORT) from None
+        raise TransientError(replies.CUT_SHORT) from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Hiccup(described(error)) from None
+        raise TransientError(described(error)) from None
 
 
 async def reply_of(status: int, headers: Mapping[str, str], body: Any, span: Span) -> Reply:
@@ -68,5 +68,5 @@ async def _taken(body: Any, promised: int, most: int) -> bytes:
         chunks.append(chunk)
         count += len(chunk)
     if count < min(promised, most):
-        raise Hiccup(replies.CUT_SHORT)
+        raise TransientError(replies.CUT_SHORT)
     return b"".join(chunks)

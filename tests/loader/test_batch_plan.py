@@ -12,7 +12,7 @@ from feedline import Spec
 from feedline.client.plan import Plan
 from feedline.core.files import located
 from feedline.core.table import catalog_of
-from feedline.pipeline.batch_plan import Drafts
+from feedline.pipeline.batch_plan import BatchPlanner
 from feedline.pipeline.datasets import Dataset, Portion
 
 ROWS = 1003
@@ -24,15 +24,15 @@ def portion_of(source, rows=None, **options):
     return Portion(Dataset("set", catalog_of(feedline.index(source))), Spec(**options), rows)
 
 
-def plain(draft):
-    return draft.rows.tolist(), draft.keys.tolist(), *draft[2:]
+def plain(plan):
+    return plan.rows.tolist(), plan.keys.tolist(), *plan[2:]
 
 
 def compared(portion, ranges):
-    drafts = Drafts(portion)
+    planner = BatchPlanner(portion)
     for each in ranges:
-        assert plain(draft := drafts.take(*each)) == plain(Drafts(portion).take(*each))
-        yield draft
+        assert plain(plan := planner.take(*each)) == plain(BatchPlanner(portion).take(*each))
+        yield plan
 
 
 def in_order(portion, count):
@@ -55,10 +55,10 @@ def test_a_draft_is_the_same_whether_or_not_it_was_foreseen(options):
     portion = portion_of(columns, batch_size=10, **options)
     ranges = in_order(portion, 250)
     retries_and_jumps = ranges[:30] + ranges[24:27] + [(0, 310, 315), (1, 310, 320)] + ranges[30:40] + ranges[77:]
-    for draft in compared(portion, ranges + retries_and_jumps):
-        assert [file.name.decode() for file in located(draft.files[0])] == [PATHS[row] for row in draft.rows]
-        steering = next(data for name, _, _, data in draft.columns if name == "steering")
-        assert abs(np.frombuffer(steering)) == pytest.approx(STEERING[draft.rows])
+    for plan in compared(portion, ranges + retries_and_jumps):
+        assert [file.name.decode() for file in located(plan.files[0])] == [PATHS[row] for row in plan.rows]
+        steering = next(data for name, _, _, data in plan.columns if name == "steering")
+        assert abs(np.frombuffer(steering)) == pytest.approx(STEERING[plan.rows])
 
 
 def test_each_draft_names_only_its_own_archives(tmp_path):
@@ -67,34 +67,34 @@ def test_each_draft_names_only_its_own_archives(tmp_path):
             for member in range(20):
                 archive.addfile(tarfile.TarInfo(f"{20 * shard + member}.jpg"))
     portion = portion_of(tmp_path / "*.tar", batch_size=3)
-    for draft in compared(portion, in_order(portion, 80)):
-        assert len(draft.files[0][0]) == len(set(draft.rows // 20))
-        expected = [f"{tmp_path}/{row // 20}.tar/{row}.jpg" for row in draft.rows]
-        assert [file.name.decode() for file in located(draft.files[0])] == expected
+    for plan in compared(portion, in_order(portion, 80)):
+        assert len(plan.files[0][0]) == len(set(plan.rows // 20))
+        expected = [f"{tmp_path}/{row // 20}.tar/{row}.jpg" for row in plan.rows]
+        assert [file.name.decode() for file in located(plan.files[0])] == expected
 
 
 def test_rows_are_drawn_in_few_steps_and_few_in_vain(monkeypatch):
     portion, drawn = portion_of(PATHS, batch_size=2), []
     at = portion.selection.at
     monkeypatch.setattr(portion.selection, "at", lambda *where: drawn.append(where[2] - where[1]) or at(*where))
-    ranges, drafts = in_order(portion, 400), Drafts(portion)
+    ranges, planner = in_order(portion, 400), BatchPlanner(portion)
     for each in ranges:
-        drafts.take(*each)
+        planner.take(*each)
     assert len(drawn) < 40
     drawn.clear()
     jumping = [(epoch, start, stop) for epoch in range(1, 50) for _, start, stop in ranges[:3]]
     for each in jumping:
-        drafts.take(*each)
+        planner.take(*each)
     assert sum(drawn) <= 2 * sum(stop - start for _, start, stop in jumping)
 
 
 def test_wide_rows_are_not_kept_ahead():
     portion = portion_of({"image": PATHS[:200], "wide": np.zeros((200, 5000), np.float32)}, batch_size=4)
-    drafts = Drafts(portion)
+    planner = BatchPlanner(portion)
     tracemalloc.start()
     try:
         for each in [(0, start, start + (1 if start < 80 else 4)) for start in range(0, 160, 4)]:
-            drafts.take(*each)
+            planner.take(*each)
         assert tracemalloc.get_traced_memory()[0] < 1 << 17
     finally:
         tracemalloc.stop()
