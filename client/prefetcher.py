@@ -12,10 +12,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from numpy.typing import NDArray
-
+from feedline.client.batch_source import Batch, Summary, closed
 from feedline.client.finishing import Finisher
 from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
@@ -25,14 +24,13 @@ from feedline.client.slowdowns import Slowdowns
 from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
 from feedline.core.catalog import Catalog
-from feedline.core.errors import FeedlineError, ServiceError, error_named
+from feedline.core.errors import ServiceError, error_named
 from feedline.core.spec import MAX_PREFETCH, Spec
 from feedline.protocol import addresses, batch_layout
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want
 from feedline.system import shm
 
-Batch = dict[str, NDArray[Any]]
 _Result = TypeVar("_Result")
 _SMALL_BYTES = 1 << 16
 _REMAKES = 3
@@ -49,7 +47,7 @@ class _Request:
 
 
 class Prefetcher:
-    """Works only while the trainer waits in `head`: it has no thread, and sends no heartbeat."""
+    """A `BatchSource`. It works only while the trainer waits in `head`: it has no thread, and sends no heartbeat."""
 
     def __init__(
         self,
@@ -84,11 +82,9 @@ class Prefetcher:
 
     @property
     def is_usable(self) -> bool:
-        """False once it is closed, and in a forked child."""
         return os.getpid() == self._resources.pid and not self._resources.closing
 
     def turn(self) -> contextlib.AbstractContextManager[bool]:
-        """Threads take turns: `follow`, `head` and `take` belong inside this."""
         if os.getpid() != self._resources.pid:
             raise ServiceError("This stream was opened before the process forked. Open one in each process.")
         return self._resources.lock
@@ -103,23 +99,22 @@ class Prefetcher:
         self._ranges, self._window = ranges, window
 
     def change_rank(self, spec: Spec) -> None:
-        """`spec` differs only in its rank and world size. Call `follow` next."""
         self.spec, self._session.spec_json = spec, as_sent(spec)
         self._session.start_over()
         self._forget_session()
 
-    def head(self) -> Ready:
-        """Waits until the next batch is here, and returns what the loader said of it."""
+    def head(self) -> Summary:
         self.timer.lap(TRAINER)
         request = self._guarded(self._wait)
         if isinstance(failure := request.result, Failed):
             self._withdraw(request)  # A caller who goes on gets a fresh try.
             raise error_named(failure.kind, failure.text)
-        assert request.ready is not None
-        return request.ready
+        ready = request.ready
+        assert ready is not None
+        _, _, (samples, *_), _ = ready.columns[0]  # The shape of "index".
+        return Summary(ready.hits, ready.bad, ready.passed_over, samples)
 
     def take(self, peek: bool = False) -> Batch:
-        """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
         return self._guarded(lambda: self._deliver(peek))
 
     def catalog(self) -> Catalog:
@@ -148,7 +143,7 @@ class Prefetcher:
         if self._resources.closing:
             if not threading.main_thread().is_alive() and threading.current_thread().daemon:
                 raise SystemExit  # The process is ending, and so does a prefetching thread, without a traceback.
-            raise FeedlineError("This stream is closed. Open a new one with load() or connect().")
+            raise closed()
 
     def _deliver(self, peek: bool) -> Batch:
         request = self._window[0]
@@ -187,7 +182,7 @@ class Prefetcher:
                 made[field[0]] = (
                     batch_layout.view(root, field).copy() if copying or is_small else batch_layout.view(root, field)
                 )
-        return dict(itertools.islice(made.items(), 1)) | batch_layout.arrays(ready.columns) | made
+        return batch_layout.batch_of(made, ready.columns)
 
     def close(self) -> None:
         self._resources.close()

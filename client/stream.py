@@ -3,16 +3,21 @@
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+import numpy as np
+
+from feedline.client.batch_source import IN_PROCESS, BatchSource
 from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
 from feedline.client.plan import Plan
-from feedline.client.prefetcher import Prefetcher
 from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
 from feedline.storage.fingerprint import Fingerprint
+
+if TYPE_CHECKING:
+    from feedline.pipeline.local import LocalPipeline
 
 
 class Stream:
@@ -21,41 +26,47 @@ class Stream:
     batch_sampler = None
     """Lightning looks for this wherever there is a `sampler`."""
 
-    def __init__(self, prefetcher: Prefetcher, latest_spec: Callable[[], Spec] | None = None) -> None:
+    def __init__(self, source: BatchSource, latest_spec: Callable[[], Spec] | None = None) -> None:
         """`latest_spec` is asked between passes, and may give another rank and world size."""
-        self._prefetcher, self._latest_spec = prefetcher, latest_spec
+        self._source, self._latest_spec = source, latest_spec
         try:
-            about = prefetcher.about
-            self._convert = converter(prefetcher.spec.to, about.wide_columns)
+            about = source.about
+            self._convert = converter(source.spec.to, about.wide_columns)
             for text in about.warnings:
                 warn(text)
             self._cursor = Cursor(
-                Plan(about.samples, prefetcher.spec), Fingerprint.parse(about.fingerprint), about.selection
+                Plan(about.samples, source.spec), Fingerprint.parse(about.fingerprint), about.selection
             )
         except BaseException:
-            prefetcher.close()
+            source.close()
             raise
         self._pass: weakref.ref[_Pass] | None = None
-        self._prefetcher_is_at: tuple[int, int] | None = None
+        self._source_is_at: tuple[int, int] | None = None
         self._table: Table | None = None
+        self._local: LocalPipeline | None = None
         self._bad_rows: set[int] = set()
         self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
 
     @property
     def spec(self) -> Spec:
         """The options, checked and in standard form."""
-        return self._prefetcher.spec
+        return self._source.spec
+
+    @property
+    def batch_size(self) -> int:
+        """The samples in a full batch, on this rank."""
+        return self.spec.batch_size
 
     @property
     def classes(self) -> list[str]:
         """The name of each label; empty if the source has no classes."""
-        return list(self._prefetcher.about.classes)
+        return list(self._source.about.classes)
 
     @property
     def table(self) -> Table:
         """A copy of the whole source's table, whose rows a batch's "index" counts. It is fetched on first use."""
         if self._table is None:
-            self._table = Table(self._prefetcher.catalog())
+            self._table = Table(self._source.catalog())
         return self._table
 
     @property
@@ -96,27 +107,46 @@ class Stream:
     def peek(self) -> dict[str, Any]:
         """A copy of the batch that comes next. The stream does not move."""
         cursor = self._cursor
-        with self._prefetcher.turn():
+        with self._source.turn():
             if not (in_a_pass := self._is_in_a_pass):
                 self._follow_launcher()
             self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
-            self._prefetcher_is_at = None
-            self._prefetcher.head()
-            return self._converted(self._prefetcher.take(peek=True))
+            self._source_is_at = None
+            self._source.head()
+            return self._converted(self._source.take(peek=True))
+
+    def sample(self, row: int) -> dict[str, Any]:
+        """This row of the source as the present epoch gives it, with no batch axis. The stream does not move.
+
+        It is made in this process and thread, so `breakpoint()` works in a transform.
+        """
+        from feedline.pipeline.local import LocalPipeline  # It brings in Numba, which a trainer otherwise does without.
+
+        with self._source.turn():
+            self._local = self._local or LocalPipeline(self._source.about.dataset, self._source.catalog(), self.spec)
+            arrays = self._local.sample(row, self.epoch)
+            return self._converted({key: np.asarray(value) for key, value in arrays.items()})
+
+    def explain(self) -> str:
+        """A line for each stage of a batch: where it runs, what it does, and whether its result is cached."""
+        from feedline.pipeline.explanation import explained
+
+        source = self._source
+        return explained(self.spec, source.catalog(), source.last_transport == IN_PROCESS, source.cache[1] > 0)
 
     def stats(self) -> dict[str, Any]:
         """Counts and seconds by stage since the stream was opened, the cache's size, and what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
-            "cache_bytes": self._prefetcher.cache[0],
-            "cache_budget": self._prefetcher.cache[1],
-            "transport": self._prefetcher.last_transport,
-            **self._prefetcher.timer.ledger.report(),
+            "cache_bytes": self._source.cache[0],
+            "cache_budget": self._source.cache[1],
+            "transport": self._source.last_transport,
+            **self._source.timer.ledger.report(),
         }
 
     def close(self) -> None:
         """Ends the stream, and the daemon if `load` started it. Batches already delivered stay valid."""
-        self._prefetcher.close()
+        self._source.close()
 
     def __enter__(self) -> Self:
         return self
@@ -125,7 +155,7 @@ class Stream:
         self.close()
 
     def __repr__(self) -> str:
-        about = self._prefetcher.about
+        about = self._source.about
         return f"<feedline.Stream {about.dataset!r}: {about.samples:,} samples, {len(self):,} batches an epoch>"
 
     def __reduce__(self) -> NoReturn:
@@ -137,12 +167,12 @@ class Stream:
 
     def _follow_launcher(self) -> None:
         """A position counts the samples of all ranks together, so it holds for any number of them."""
-        if self._latest_spec and self._prefetcher.is_usable:
-            with self._prefetcher.turn():
+        if self._latest_spec and self._source.is_usable:
+            with self._source.turn():
                 if (spec := self._latest_spec()) is not self.spec:
                     (plan := Plan(self._cursor.plan.samples, spec)).check(self._cursor.position)
-                    self._prefetcher.change_rank(spec)
-                    self._cursor.plan, self._prefetcher_is_at = plan, None
+                    self._source.change_rank(spec)
+                    self._cursor.plan, self._source_is_at = plan, None
 
     def _jump(self, move: Callable[[], None]) -> None:
         """Ends the present pass, unless it is yet to give a batch and so can just as well start elsewhere."""
@@ -152,9 +182,9 @@ class Stream:
             self._pass = None
 
     def _aim(self, epoch: int, position: int) -> None:
-        if self._prefetcher_is_at != (epoch, position):
-            self._prefetcher.follow(self._cursor.plan.ranges(epoch, position))
-            self._prefetcher_is_at = epoch, position
+        if self._source_is_at != (epoch, position):
+            self._source.follow(self._cursor.plan.ranges(epoch, position))
+            self._source_is_at = epoch, position
 
     def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
         return {name: self._convert(name, array) for name, array in batch.items()}
@@ -171,22 +201,22 @@ class Stream:
             self._pass = None
             return None
         self._aim(cursor.epoch, cursor.position)
-        self._prefetcher_is_at = None  # Should anything go wrong from here on, the prefetcher is aimed afresh.
-        ready = self._prefetcher.head()
-        self._count_bad(ready.bad)
-        batch = self._converted(self._prefetcher.take())
+        self._source_is_at = None  # Should anything go wrong from here on, the source is aimed afresh.
+        summary = self._source.head()
+        self._count_bad(summary.bad)
+        batch = self._converted(self._source.take())
         self._counts["batches"] += 1
-        self._counts["samples"] += ready.columns[0][2][0]
-        self._counts["cache_hits"] += ready.hits
-        self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += ready.passed_over
+        self._counts["samples"] += summary.samples
+        self._counts["cache_hits"] += summary.cache_hits
+        self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += summary.passed_over
         cursor.advance()
-        self._prefetcher_is_at = cursor.epoch, cursor.position
+        self._source_is_at = cursor.epoch, cursor.position
         return batch
 
     def _count_bad(self, bad: list[tuple[int, str]]) -> None:
         for row, sentence in bad:
             if row not in self._bad_rows:
-                allowed = errors_allowed(self.spec, self._prefetcher.about.samples)
+                allowed = errors_allowed(self.spec, self._source.about.samples)
                 if len(self._bad_rows) >= allowed:
                     raise too_many_errors(allowed, sentence)
                 self._bad_rows.add(row)
@@ -220,7 +250,7 @@ class _Pass:
         if stream is None:
             raise StopIteration
         try:
-            with stream._prefetcher.turn():
+            with stream._source.turn():
                 position = stream._cursor.position
                 if self._stream is not None and (batch := stream._next(self)) is not None:
                     return batch

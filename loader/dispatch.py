@@ -118,7 +118,7 @@ class Dispatcher:
 
     def _assign(self, task: Task, worker: Worker, now: float) -> None:
         try:
-            assignment = task.assignment(worker.host.place)
+            assignment = task.assignment_in(worker.host.place)
         except DataError as error:
             self._fail(task, DataError.__name__, str(error))
             return
@@ -165,8 +165,7 @@ class Dispatcher:
             self._fail(task, report.kind, report.text + where)
         else:
             # Back to the same worker, which still has the good samples.
-            rows = set(task.rows.tolist())
-            task.bad.update((row, (source, frame, why)) for row, source, frame, why in report.bad if row in rows)
+            task.note_bad(report)
             self._assign(task, worker, now)
 
     def _announce(self, task: Task, worker: Worker, done: Done, now: float) -> None:
@@ -198,7 +197,7 @@ class Dispatcher:
             done.seconds,
             done.hits,
             task.columns,
-            [(row, task.sentence(row)) for row in task.bad],
+            task.sentences(),
             task.passed_over,
             session.credit.ahead,
             session.credit.holdable,

@@ -25,7 +25,6 @@ from feedline.protocol.messages import (
     Done,
     Gone,
     Open,
-    Opened,
     Ping,
     Poll,
     Refused,
@@ -155,10 +154,7 @@ class Scheduler:
             self._sessions[peer] = session
             self._dispatcher.active += 1
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
-        dataset, selection = session.dataset, session.portion.selection
-        about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        more = session.portion.warnings, session.credit.ahead, self.registry.cache, session.portion.wide_columns
-        self._outbox.append((peer, Opened(session.token, *about, *more)))
+        self._outbox.append((peer, session.portion.opened(session.token, session.credit.ahead, self.registry.cache)))
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
         session = self._sessions.get(peer)

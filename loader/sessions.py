@@ -2,23 +2,19 @@
 
 import collections
 
-import numpy as np
-
 from feedline.core.diagnosis import Ledger
-from feedline.core.errors import DataError, shown, too_many_errors
-from feedline.core.spec import errors_allowed
 from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
 from feedline.loader.links import Links
 from feedline.loader.members import Host, WorkerOf
-from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
+from feedline.pipeline.batch_plan import BatchPlanner
 from feedline.pipeline.datasets import Dataset, Portion
-from feedline.protocol.messages import Assign, Done, Open, Values
+from feedline.pipeline.request import BatchRequest
+from feedline.protocol.messages import Assign, Done, Open
 
 Worker = WorkerOf["Task"]
 FIRST_PATIENCE = 8
 _LIGHT_BYTES = 16 << 20
-_NO_ROWS = np.empty(0, np.int64)
 
 
 class Session:
@@ -71,16 +67,12 @@ class Session:
         self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
 
 
-class Task:
-    """One requested range, and the rows that fill it once bad samples are accounted for."""
+class Task(BatchRequest):
+    """A request of a client, and how far the workers have come with it."""
 
     def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
+        super().__init__(session.planner, session.crashers, epoch, start, stop)
         self.number, self.session, self.request = number, session, request
-        self._epoch, self.start, self._stop = epoch, start, stop
-        self.rows = _NO_ROWS
-        self.bad: dict[int, tuple[int, int, str]] = {}
-        """By row: the column and the frame of its file that is bad, and how."""
-        self.columns: list[Values] = []
         self.worker: Worker | None = None
         self.weight, self.since, self.was_moved = 0, 0.0, False
         """Its share of that worker's load, and when it was assigned."""
@@ -91,7 +83,6 @@ class Task:
         """More than its session's, once it has been stuck."""
         self.longest_step = 0
         """The whole seconds that a pulse has shown for one of its steps on the present worker."""
-        self.passed_over = 0
         self.seen: set[tuple[int, int]] = set()
         """The rows and steps that pulses have shown. Only a new one is progress, so retries cannot go on for ever."""
         self.holdup, self.held_up_for = "", 0
@@ -101,68 +92,16 @@ class Task:
     def patience(self) -> int:
         return max(self.own_patience, self.session.patience)
 
-    def assignment(self, place: str) -> Assign:
-        """For a worker in this place. Raises `DataError` if the bad samples known so far end the task."""
-        session, epoch = self.session, self._epoch
-        if self.bad or session.crashers:
-            rows, keys = session.portion.selection.at(epoch, self.start, self._stop)
-            kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
-            plan = plan_batch(session.portion, epoch, *np.array(kept, np.int64).T)
-        else:
-            plan = session.planner.take(epoch, self.start, self._stop)
-        self.rows, self.columns = plan.rows, plan.columns
-        return Assign(
+    def assignment_in(self, place: str) -> Assign:
+        """For a worker in this place."""
+        session, assign = self.session, self.assignment()
+        assign.task, assign.session, assign.spec, assign.key = (
             self.number,
             session.number,
             session.spec_json,
-            place != session.place or session.spec.transport == "frames",
             session.pixel_key,
-            session.dataset.identity,
-            session.dataset.frame_count,
-            epoch,
-            self.rows.tobytes(),
-            plan.keys.tobytes(),
-            plan.frames,
-            plan.stacks,
-            plan.files,
-            [] if session.spec.transform is None else self.columns,
-            self.alone,
-            self.patience,
-            [],
         )
-
-    def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Takes and gives pairs of a row and its key."""
-        spec = self.session.spec
-        bad = [row for row, _ in drawn if self._is_bad(row)]
-        self.passed_over = len(bad)
-        if bad and spec.on_error == "raise":
-            raise DataError(
-                f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
-                "every bad file."
-            )
-        if len(self.bad) > (allowed := errors_allowed(spec, self.session.portion.selection.samples)):
-            raise too_many_errors(allowed, self.sentence(bad[0]))
-        if spec.on_error == "replace":
-            return [self._substitute(row) if row in self.bad else (row, key) for row, key in drawn]
-        return [(row, key) for row, key in drawn if row not in self.bad] or [self._substitute(bad[0])]
-
-    def _is_bad(self, row: int) -> bool:
-        if row in self.session.crashers:
-            self.bad[row] = 0, row, self.session.crashers[row]
-        return row in self.bad
-
-    def _substitute(self, row: int) -> tuple[int, int]:
-        selection = self.session.portion.selection
-        for attempt in range(selection.candidates):
-            if not self._is_bad(candidate := selection.stand_in(row, attempt)):
-                return candidate, candidate
-        raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
-
-    def path(self, frame: int, source: int = 0) -> str:
-        files = self.session.portion.files[source : source + 1]
-        return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
-
-    def sentence(self, row: int) -> str:
-        source, frame, why = self.bad[row]
-        return f"{self.path(frame, source)} {why}."
+        assign.is_far = place != session.place or session.spec.transport == "frames"
+        assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
+        assign.alone, assign.patience = self.alone, self.patience
+        return assign

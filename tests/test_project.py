@@ -6,6 +6,8 @@ import dataclasses
 import doctest
 import graphlib
 import importlib
+import inspect
+import pydoc
 import re
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ import pytest
 
 import feedline
 from feedline.cli import main
+from feedline.service.keywords import Options
 from tests.processes import output_of, python
 
 ROOT = Path(__file__).parents[1]
@@ -97,6 +100,14 @@ def test_every_public_name_exists_and_is_in_the_reference():
     commands = [f"feedline {name}" for name in main.list_commands(None)]
     names = [*feedline.__all__, *feedline.compat.__all__, *feedline.rl.__all__, *options, *methods, *commands]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+@pytest.mark.parametrize("function", [feedline.load, feedline.connect])
+def test_every_option_is_a_typed_keyword_that_help_explains(function):
+    parameters, text = inspect.signature(function).parameters, pydoc.render_doc(function)
+    assert list(Options.__annotations__) == [option.name for option in dataclasses.fields(feedline.Spec)]
+    assert (parameters["normalize"].default, parameters["batch_size"].annotation) == ("rl", int)
+    assert "options" not in parameters and "drop_last: Leave out the samples" in text
 
 
 def test_every_message_is_on_the_protocol_page():

@@ -16,6 +16,7 @@ import numpy as np
 
 from feedline.core.errors import BadSample, DataError, Unavailable
 from feedline.core.files import Files, Locator
+from feedline.imaging import opencv
 from feedline.imaging.decoding import Decoder
 from feedline.storage.reading import read
 from feedline.system import children
@@ -83,6 +84,7 @@ def _in_processes(files: Files, chunks: Sequence[range], workers: int, timeout: 
 def _prepare_process() -> None:
     children.die_with_parent_thread()
     children.hush_decoders()
+    opencv.prepare()
 
 
 def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple[bytes, int | None]]:

@@ -96,7 +96,7 @@ class _Tasks:
 
     def obey(self, message: object) -> None:
         match message:
-            case Assign(task):
+            case Assign(task=task):
                 self._drop(message.dropped)
                 message.session += self._first_session
                 stream, first_try = self._stream_of(message), self.reported.pop(task, None)

@@ -1,5 +1,6 @@
 """Batches, splits, fingerprints and pickles are those of the first release. Never record them with later code."""
 
+import functools
 import json
 import pickle
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from feedline.client import in_process
+from feedline.pipeline.local import LocalPipeline
 from tests.marks import slow
 from tests.processes import Daemon
 from tests.released import cases, data
-from tests.released.record import STORED
+from tests.released.record import STORED, loading
 
 pytestmark = pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
 EXPECTED = json.loads((STORED / "batches-1.json").read_text())
@@ -42,6 +45,13 @@ def test_streams(daemon, transport):
     for name in cases.STREAMS | cases.THROUGH_OPENCV:
         found = cases.of_stream(name, lambda dataset, **more: daemon.connect(dataset, transport=transport, **more))
         assert_as_released(name, found)
+
+
+@pytest.mark.parametrize("may_fuse", [True, False], ids=["fused", "stage by stage"])
+def test_streams_in_the_callers_process(sources, monkeypatch, may_fuse):
+    monkeypatch.setattr(in_process, "LocalPipeline", functools.partial(LocalPipeline, may_fuse=may_fuse))
+    for name in cases.STREAMS | cases.THROUGH_OPENCV:
+        assert_as_released(name, cases.of_stream(name, loading(sources, workers=0)))
 
 
 def test_calls(sources):

@@ -195,6 +195,7 @@ def test_the_default_fits_under_a_limit_on_address_space(copy):
     [
         (0, 0),
         ("0", 0),
+        (False, 0),
         (4096, 4096),
         (1e6, 10**6),
         ("1.5 kB", 1500),

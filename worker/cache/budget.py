@@ -23,6 +23,8 @@ def cache_budget(cache: object, sharers: int = 1) -> int:
 
 
 def byte_count(value: object) -> int:
+    if value is False:
+        return 0
     match = None if isinstance(value, bool) else _SIZE.fullmatch(str(value))
     if match is None or (not match[2] and float(match[1]) % 1):
         raise checks.Invalid('a number of bytes, a size such as "8GB" or "512MiB", or 0 for none')

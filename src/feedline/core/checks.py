@@ -153,9 +153,9 @@ def function_or_name(value: Any) -> Any:
 
 
 def size(value: Any) -> tuple[int, int]:
-    sides = _items(value)
+    sides = [value] * 2 if _is_whole(value) else _items(value)
     if len(sides) != 2 or not all(_is_whole(side) and 1 <= side <= MAX_SIDE for side in sides):
-        raise Invalid(f"(height, width), two whole numbers from 1 to {MAX_SIDE:,} such as (224, 224)")
+        raise Invalid(f"(height, width), two whole numbers from 1 to {MAX_SIDE:,} such as (224, 224), or one for both")
     return int(sides[0]), int(sides[1])
 
 

@@ -62,7 +62,9 @@ class Spec:
     max_side: int | None = _option(
         optional(whole(1, checks.MAX_SIDE)), "Shrink larger images to this longest side, before any crop.", None
     )
-    size: tuple[int, int] | None = _option(optional(checks.size), "The output's height and width.", None)
+    size: tuple[int, int] | None = _option(
+        optional(checks.size), "The output's height and width, or one number for a square.", None
+    )
     interpolation: str = _option(
         one_of("area", "linear", "two-step"), "How to resize: area, linear or two-step.", "area"
     )
@@ -71,7 +73,7 @@ class Spec:
         one_of("rgb", "bgr", "gray", "mean"), "rgb, bgr, gray (luma) or mean (of the channels).", "rgb"
     )
     transform: Transform | str | None = _option(
-        optional(checks.function_or_name), "A function of (sample, rng), as module:function.", None
+        optional(checks.function_or_name), "A function of (sample, rng); in a flag, module:function.", None
     )
     normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
     layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")

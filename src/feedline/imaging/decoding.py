@@ -27,7 +27,7 @@ _ZEROED = "is cut short or damaged: zeros have replaced a part of its data"
 
 
 class Decoder:
-    """For one thread of one of our own processes. A result is valid until the next call."""
+    """For one thread. A result is valid until the next call."""
 
     def __init__(self) -> None:
         self._buffer = np.empty(0, np.uint8)
@@ -58,6 +58,7 @@ class Decoder:
         image = _by_opencv(data, flags)
         if image is not None:
             self.full_size = image.shape[0], image.shape[1]
+            _check_size(*self.full_size)  # In the user's own process, OpenCV keeps its own, higher limit.
             return image
         if is_png:
             raise BadSample("is a damaged PNG" if b"IEND" in data else _CUT_SHORT)

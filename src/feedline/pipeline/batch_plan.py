@@ -72,13 +72,13 @@ class BatchPlanner:
     """One stream's, as they are while no sample is bad. Each is the same whether or not it was foreseen."""
 
     def __init__(self, portion: Portion) -> None:
-        self._portion, self._step = portion, portion.spec.batch_size * portion.spec.world_size
+        self.portion, self._step = portion, portion.spec.batch_size * portion.spec.world_size
         self._run: _Run | None = None
         self._expected: tuple[int, int] | None = None
         self._in_order = self._most_samples = 0
 
     def take(self, epoch: int, start: int, stop: int) -> BatchPlan:
-        portion, run, size = self._portion, self._run, stop - start
+        portion, run, size = self.portion, self._run, stop - start
         # A run is no longer than what came in order before it, so a client that jumps about wastes little.
         self._in_order = self._in_order + 1 if (epoch, start) == self._expected else 0
         self._expected = epoch, start + self._step

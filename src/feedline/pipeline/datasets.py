@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError, listed
+from feedline.core.errors import OptionError, listed, shown
 from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import Images, sources_of, views_of
 from feedline.pipeline.columns import Labels
 from feedline.protocol import packing
+from feedline.protocol.messages import CacheBytes, Opened
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
@@ -52,11 +53,10 @@ class Portion:
     """Raises `OptionError` if the spec does not fit the dataset."""
 
     def __init__(self, dataset: Dataset, spec: Spec, rows: Rows | None = None) -> None:
-        catalog = dataset.catalog
+        self._dataset, catalog = dataset, dataset.catalog
         if isinstance(spec.subset, tuple):
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
-        self.spec = dataclasses.replace(spec, images=_resolved(spec, catalog), follow=_followed(spec, catalog))
-        """With each column under its own name."""
+        self.spec = resolved(spec, catalog)
         self.files = [dataset.of_frames(column) for column, _ in sources_of(views_of(self.spec.images))]
         self.selection = selection.Selection(catalog, spec, rows)
         self.labels = Labels(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
@@ -76,6 +76,22 @@ class Portion:
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""
 
+    def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:
+        """What its stream is told of it."""
+        dataset, selection = self._dataset, self.selection
+        about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
+        return Opened(session, *about, self.warnings, credit, cache, self.wide_columns)
+
+    def path(self, frame: int, source: int = 0) -> str:
+        """To show in a message."""
+        files = self.files[source : source + 1]
+        return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
+
+
+def resolved(spec: Spec, catalog: Catalog) -> Spec:
+    """With each column under its own name."""
+    return dataclasses.replace(spec, images=_images(spec, catalog), follow=_followed(spec, catalog))
+
 
 def _wide_columns(dataset: Dataset, spec: Spec) -> list[str]:
     """A followed column also has the values of final states, and shares its type with its next state."""
@@ -93,8 +109,8 @@ def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _resolved(spec: Spec, catalog: Catalog) -> Images:
-    resolved = {}
+def _images(spec: Spec, catalog: Catalog) -> Images:
+    images = {}
     default = dict(zip(["image"], catalog.images, strict=False))
     for view in views_of(default if spec.images is None else spec.images):
         column = catalog.spelling(view.column)
@@ -105,5 +121,5 @@ def _resolved(spec: Spec, catalog: Catalog) -> Images:
             )
         if view.key in catalog.numbers:
             raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
-        resolved[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
-    return resolved
+        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
+    return images

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 import traceback
 from collections.abc import Callable, Container, Sequence
 from typing import Any, Generic
@@ -226,6 +227,8 @@ class Job(Generic[AnyBuffer]):
             on_call = functools.partial(self._announce_call, watch.status)
             result, seconds = self._pipeline.transform(images | columns, self._seeds[position], on_call)
         except BaseException as error:  # Even `sys.exit`, which would end only this thread.
+            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                raise  # The pipeline runs in the user's own process.
             ours = error.__traceback__ and error.__traceback__.tb_next
             trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
             raise DataError(f"transform raised on {self._path(position)}:\n{trace[-20_000:]}") from None

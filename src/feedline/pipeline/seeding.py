@@ -1,6 +1,7 @@
 """Calling a user's transform so that whatever randomness it uses is a function of the sample."""
 
 import collections
+import contextlib
 import gc
 import itertools
 import random
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,18 @@ class Seeded:
         for pipeline, own in zip(self._pipelines, others, strict=True):
             pipeline.set_random_seed(own >> 32)
         return libraries
+
+
+@contextlib.contextmanager
+def generators_restored(is_needed: bool) -> Iterator[None]:
+    """In a trainer's own process, seeding a transform must not disturb the generators that its model draws from."""
+    with contextlib.ExitStack() as restore:
+        if is_needed:
+            restore.callback(random.setstate, random.getstate())
+            restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+            if torch := _libraries()[0]:
+                restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
+        yield
 
 
 def _libraries() -> list[Any]:

@@ -1,5 +1,6 @@
 """Where a batch's arrays lie in its buffer."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,13 @@ def extent(fields: Sequence[Field]) -> int:
 def arrays(columns: Sequence[tuple[str, str, list[int], bytes]]) -> dict[str, NDArray[Any]]:
     """Writable copies of the columns in a message."""
     return {name: np.frombuffer(data, kind).reshape(shape).copy() for name, kind, shape, data in columns}
+
+
+def batch_of(
+    made: dict[str, NDArray[Any]], columns: Sequence[tuple[str, str, list[int], bytes]]
+) -> dict[str, NDArray[Any]]:
+    """The first array that the pipeline made, then the columns, then its other arrays, which replace columns."""
+    return dict(itertools.islice(made.items(), 1)) | arrays(columns) | made
 
 
 def view(buffer: NDArray[np.uint8], field: Field) -> NDArray[Any]:

@@ -267,16 +267,8 @@ class TaskError:
 
 @message
 class Assign:
-    task: int
-    session: int
-    spec: str
-    is_far: bool
-    """Whether the pixels will travel as frames."""
-    key: str
-    """From `Open`."""
-    dataset: str
-    """Stands for its name and its content in the cache."""
-    frame_count: int
+    """The fields up to `columns` say what to make. The others are for a worker, and a pipeline needs none of them."""
+
     epoch: int
     rows: bytes
     """As int64."""
@@ -290,12 +282,22 @@ class Assign:
     """Of the frames, for each column that is read."""
     columns: list[Values]
     """Only for a transform."""
-    alone: bool
-    """One sample at a time and nothing beside it, so that a crash points at exactly one."""
-    patience: int
-    """Seconds that reading a sample, or a call of the transform, may take before the worker counts as stuck."""
     dropped: list[int]
     """As in `Drop`, which this saves."""
+    task: int = 0
+    session: int = 0
+    spec: str = ""
+    is_far: bool = False
+    """Whether the pixels will travel as frames."""
+    key: str = ""
+    """From `Open`."""
+    dataset: str = ""
+    """Stands for its name and its content in the cache."""
+    frame_count: int = 0
+    alone: bool = False
+    """One sample at a time and nothing beside it, so that a crash points at exactly one."""
+    patience: int = 0
+    """Seconds that reading a sample may take before the worker counts as stuck, and the least for a transform."""
 
 
 @message

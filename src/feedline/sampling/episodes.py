@@ -34,7 +34,7 @@ class Episodes:
         rows = rows[np.lexsort((steps[rows], episodes[rows]))]
         is_new = np.concatenate([[True], (np.diff(steps[rows]) != 0) | (episodes[rows[1:]] != episodes[rows[:-1]])])
         self._order = order = rows[is_new]  # Rows that a table repeats share one place.
-        self._places = np.zeros(self._total, np.int64)
+        self._places = np.full(self._total, -1, np.int64)
         self._places[rows] = np.cumsum(is_new) - 1
         self._terminated, truncated = (
             _single(numbers, name) != 0 if name in numbers else np.zeros(self._total, bool)
@@ -50,6 +50,10 @@ class Episodes:
         self._finals = np.arange(self._total)
         if catalog.finals:
             self._finals = np.where(catalog.finals.of_row < 0, self._finals, self._total + catalog.finals.of_row)
+
+    def has(self, row: int) -> bool:
+        """Whether it is in the subset."""
+        return bool(self._places[row] >= 0)
 
     def check_reach(self, spec: Spec, batch_size: int, is_size_unknown: bool) -> None:
         """Refuses batches that would hold up every client while `around` lists their frames or rewards.

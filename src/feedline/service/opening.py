@@ -1,17 +1,20 @@
 """`load` and `connect`, two ways to find a daemon with one data path after that, and `index`."""
 
 import os
-from typing import Any
+from typing import Unpack
 
 from feedline import formats
 from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.client.stream import Stream
+from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
+from feedline.core.ops import Transform
 from feedline.core.spec import Spec
 from feedline.core.table import Table
 from feedline.protocol import addresses, keys
+from feedline.service.keywords import Options, with_options
 from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
 from feedline.system import launchers, machine
@@ -27,6 +30,7 @@ def index(source: formats.Source, *, format: str | None = None) -> Table:
     return Table(formats.index(source, format))
 
 
+@with_options
 def load(
     source: formats.Source,
     *,
@@ -35,7 +39,7 @@ def load(
     threads: int | None = None,
     cache: int | str | None = None,
     ray: str | bool | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Stream:
     """Streams a source through a daemon of the stream's own.
 
@@ -49,21 +53,30 @@ def load(
     With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those three
     are for each node.
 
-    The other options are the fields of `feedline.Spec`, of which `batch_size` is required.
+    With `workers=0`, each batch is made in the caller's own thread, with no cache: the same bytes, for debugging.
     """
     ranks = Ranks(options)
+    if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
+        from feedline.client.in_process import InProcess  # It brings in Numba, which a trainer otherwise does without.
+
+        PoolConfig.sized(pool_size(0, threads), cache)  # They have no effect, but a mistake in them is still one.
+        _own_transform(ranks.spec)
+        return Stream(InProcess(formats.name_of(source), _indexed(source, format), ranks.spec), ranks.refreshed)
     return Stream(private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
 
 
+@with_options
 def connect(
-    address: str | None = None, dataset: str | None = None, *, key: str | os.PathLike[str] | None = None, **options: Any
+    address: str | None = None,
+    dataset: str | None = None,
+    *,
+    key: str | os.PathLike[str] | None = None,
+    **options: Unpack[Options],
 ) -> Stream:
     """Streams a dataset from a running `feedline serve`.
 
     Leave out `address` for the default one, and `dataset` if only one is served. `key` is a client's file from
     `feedline keys`, or its folder; for a TCP address, the default is the environment's FEEDLINE_KEY.
-
-    The options are the fields of `feedline.Spec`, of which `batch_size` is required.
     """
     ranks = Ranks(options)
     check_size(spec := ranks.spec)
@@ -92,8 +105,7 @@ def private_prefetcher(
     ray: object = None,
     ranks: Ranks | None = None,
 ) -> Prefetcher:
-    if isinstance(spec.transform, str):
-        raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
+    transform = _own_transform(spec)
     check_size(spec)
 
     def pool_config_for(launch: launchers.Launch) -> PoolConfig:
@@ -103,17 +115,26 @@ def private_prefetcher(
         pool_config, cluster = pool_config_for(ranks.launch if ranks else launchers.current()), None
     else:
         pool_config, cluster = PoolConfig.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
-    daemon = PrivateDaemon(formats.name_of(source), pool_config, spec.transform, cluster)
+    daemon = PrivateDaemon(formats.name_of(source), pool_config, transform, cluster)
     if ranks and not cluster:
         ranks.on_new_share = lambda launch: daemon.resize(pool_config_for(launch))
     try:
-        catalog = formats.index(source, format)
-        if not len(catalog):
-            raise DataError("The table has no rows. Check the mask or the filter that made it.")
-        daemon.hand_over(catalog)
-        del catalog  # The daemon maps its own copy.
+        daemon.hand_over(_indexed(source, format))  # The daemon maps its own copy.
         machine.return_free_memory()
         return Prefetcher(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
     except BaseException:
         daemon.close()
         raise
+
+
+def _own_transform(spec: Spec) -> Transform | None:
+    if isinstance(spec.transform, str):
+        raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
+    return spec.transform
+
+
+def _indexed(source: formats.Source | Catalog, format: str | None) -> Catalog:
+    catalog = formats.index(source, format)
+    if not len(catalog):
+        raise DataError("The table has no rows. Check the mask or the filter that made it.")
+    return catalog

@@ -143,5 +143,15 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
                 f'transform must return "{key}" as uint8 of shape (height, width, channels); it returned {image.dtype} '
                 f"of shape {image.shape}. Leave normalizing and layout to the options, which come after it."
             )
+        if (
+            image.ndim == 3
+            and image.shape[:2] != sample[key].shape[:2]
+            and len(image) in (1, 3)
+            and min(image.shape[1:]) > 4
+        ):
+            raise OptionError(
+                f'transform returned "{key}" with the shape {image.shape}, which looks like (channels, height, width). '
+                'Return (height, width, channels), and pass layout="CHW".'
+            )
         arrays[key] = np.ascontiguousarray(image.reshape(*image.shape[:2], -1))
     return arrays

@@ -1,0 +1,62 @@
+"""The batches of `load(workers=0)`, each made in the caller's thread when it is asked for."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from feedline.client.batch_source import IN_PROCESS, Batch, Summary, closed
+from feedline.client.plan import Range
+from feedline.client.timer import TRAINER, WAIT, Timer
+from feedline.core.catalog import Catalog
+from feedline.core.spec import Spec
+from feedline.pipeline.local import LocalPipeline, Made
+from feedline.protocol import packing
+from feedline.protocol.messages import CacheBytes
+
+
+class InProcess:
+    """A `BatchSource`."""
+
+    def __init__(self, name: str, catalog: Catalog, spec: Spec) -> None:
+        self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
+        self.spec, self.timer, self.is_usable = spec, Timer(), True
+        self.cache: CacheBytes = 0, 0
+        self.about = self._pipeline.portion.opened(session=0, credit=1, cache=self.cache)
+        self.last_transport: str | None = IN_PROCESS
+        self._ranges: Iterator[Range] = iter(())
+        self._next: Made | None = None
+
+    def turn(self) -> contextlib.AbstractContextManager[bool]:
+        return self._lock
+
+    def follow(self, ranges: Iterator[Range]) -> None:
+        self._ranges, self._next = ranges, None
+
+    def change_rank(self, spec: Spec) -> None:
+        self.spec = spec
+
+    def head(self) -> Summary:
+        if not self.is_usable:
+            raise closed()
+        self.timer.lap(TRAINER)
+        self._next = self._next or self._pipeline.batch(*next(self._ranges))
+        self.timer.lap(WAIT)
+        request = self._next.request
+        return Summary(0, request.sentences(), request.passed_over, len(request.rows))
+
+    def take(self, peek: bool = False) -> Batch:
+        assert self._next is not None
+        if peek:
+            return {key: array.copy() for key, array in self._next.batch.items()}
+        made, self._next = self._next, None
+        self.timer.delivered(made.seconds)
+        self.timer.unreported()
+        return made.batch
+
+    def catalog(self) -> Catalog:
+        return packing.unpacked(np.concatenate(self._pipeline.dataset.packed))
+
+    def close(self) -> None:
+        self.is_usable = False

@@ -1,0 +1,98 @@
+"""The whole pipeline in the caller's own process and thread, with no socket, cache or worker."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import checks, subsets
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, OptionError, error_named
+from feedline.core.spec import Spec
+from feedline.imaging.decoding import Decoder
+from feedline.pipeline import seeding
+from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
+from feedline.pipeline.compiled import compile_pipeline
+from feedline.pipeline.datasets import Dataset, Portion
+from feedline.pipeline.job import Job
+from feedline.pipeline.request import BatchRequest, assignment_of
+from feedline.protocol import batch_layout
+from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError, Values
+from feedline.sampling.selection import checked_rows
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class _Memory(NamedTuple):
+    bytes: NDArray[np.uint8]
+
+
+class _Unwatched:
+    def enter(self, activity: Activity, patience: int) -> None:
+        """Nobody times the caller's own thread, which may well stop at a breakpoint."""
+
+
+class Made(NamedTuple):
+    batch: Arrays
+    request: BatchRequest
+    seconds: list[float]
+    """For each of the workers' stages."""
+
+
+class LocalPipeline:
+    """For one thread at a time. Raises `OptionError` if the spec does not fit the data."""
+
+    def __init__(self, name: str, catalog: Catalog, spec: Spec, may_fuse: bool = True) -> None:
+        if isinstance(spec.transform, str):
+            raise OptionError(
+                f"The transform {spec.transform!r} is only a name here, and its code is the daemon's. Open the source "
+                "with load(..., transform=function, workers=0) to run it in this process."
+            )
+        data, mask_length = subsets.for_upload(spec.subset)
+        rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
+        self.dataset = Dataset(name, catalog)
+        self.portion = Portion(self.dataset, spec, rows)
+        self._planner, self._decoder = BatchPlanner(self.portion), Decoder()
+        transform = None if spec.transform is None else seeding.Seeded(spec.transform)
+        self._pipeline = compile_pipeline(self.portion.spec, transform, may_fuse=may_fuse)
+
+    def batch(self, epoch: int, start: int, stop: int) -> Made:
+        """Of these positions in the epoch."""
+        request, job = BatchRequest(self._planner, {}, epoch, start, stop), None
+        while True:
+            job, bad = self._run(request.assignment(), job)
+            if bad is None:
+                return Made(_arrays(job, request.columns), request, job.seconds())
+            request.note_bad(bad)
+
+    def sample(self, row: int, epoch: int) -> Arrays:
+        """With no batch axis. A bad file is an error, whatever `on_error` says."""
+        rows = np.array([checks.checked("row", row, checks.whole(0, len(self.dataset.catalog) - 1))], np.int64)
+        if self.portion.episodes and not self.portion.episodes.has(row):
+            raise OptionError(f"Row {row} is not in this stream's subset, so it has no stack. Choose one that is.")
+        plan = plan_batch(self.portion, epoch, rows, rows)
+        job, bad = self._run(assignment_of(plan, epoch, has_transform=self._pipeline.transform is not None), None)
+        if bad is not None:
+            _, source, frame, why = bad.bad[0]
+            raise DataError(f"{self.portion.path(frame, source)} {why}.")
+        return {key: array[0] for key, array in _arrays(job, plan.columns).items()}
+
+    def _run(self, assign: Assign, first_try: Job[_Memory] | None) -> tuple[Job[_Memory], BadSamples | None]:
+        no_caches = [None] * len(self._pipeline.sources)
+        job = Job(assign, self._pipeline, lambda size: _Memory(np.empty(size, np.uint8)), no_caches, 1, first_try)
+        watch = job.start_watch(_Unwatched())
+        with seeding.generators_restored(is_needed=job.has_transform):
+            while not job.abandoned and (position := next(job.positions, None)) is not None:
+                job.make(position, self._decoder, watch)
+        watch.stop()
+        if isinstance(failure := job.failure(with_probes=False), TaskError):
+            raise error_named(failure.kind, failure.text)
+        return job, failure
+
+
+def _arrays(job: Job[_Memory], columns: list[Values]) -> Arrays:
+    buffer = job.collator.buffer
+    assert buffer is not None
+    return batch_layout.batch_of(
+        {each[0]: batch_layout.view(buffer.bytes, each) for each in job.collator.fields()}, columns
+    )

@@ -1,0 +1,84 @@
+"""One requested range of an epoch, and the rows that fill it once its bad samples are accounted for."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from feedline.core.errors import DataError, too_many_errors
+from feedline.core.spec import errors_allowed
+from feedline.pipeline.batch_plan import BatchPlan, BatchPlanner, plan_batch
+from feedline.protocol.messages import Assign, BadSamples, Values
+
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class BatchRequest:
+    def __init__(self, planner: BatchPlanner, crashers: Mapping[int, str], epoch: int, start: int, stop: int) -> None:
+        """`crashers` has the rows that must not be tried at all, each with the reason."""
+        self._planner, self._portion, self._crashers = planner, planner.portion, crashers
+        self._epoch, self.start, self._stop = epoch, start, stop
+        self.rows = _NO_ROWS
+        self.columns: list[Values] = []
+        self.bad: dict[int, tuple[int, int, str]] = {}
+        """By row: the column and the frame of its file that is bad, and how."""
+        self.passed_over = 0
+        """How many of the rows drawn were bad. `bad` also has stand-ins that were."""
+
+    def assignment(self) -> Assign:
+        """What to make next. Raises `DataError` if the bad samples known so far end the request."""
+        if self.bad or self._crashers:
+            rows, keys = self._portion.selection.at(self._epoch, self.start, self._stop)
+            kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
+            plan = plan_batch(self._portion, self._epoch, *np.array(kept, np.int64).T)
+        else:
+            plan = self._planner.take(self._epoch, self.start, self._stop)
+        self.rows, self.columns = plan.rows, plan.columns
+        return assignment_of(plan, self._epoch, has_transform=self._portion.spec.transform is not None)
+
+    def note_bad(self, report: BadSamples) -> None:
+        rows = set(self.rows.tolist())
+        self.bad.update((row, (source, frame, why)) for row, source, frame, why in report.bad if row in rows)
+
+    def sentences(self) -> list[tuple[int, str]]:
+        """Each bad row, and what is wrong with it."""
+        return [(row, self.sentence(row)) for row in self.bad]
+
+    def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Takes and gives pairs of a row and its key."""
+        spec = self._portion.spec
+        bad = [row for row, _ in drawn if self._is_bad(row)]
+        self.passed_over = len(bad)
+        if bad and spec.on_error == "raise":
+            raise DataError(
+                f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
+                "every bad file."
+            )
+        if len(self.bad) > (allowed := errors_allowed(spec, self._portion.selection.samples)):
+            raise too_many_errors(allowed, self.sentence(bad[0]))
+        if spec.on_error == "replace":
+            return [self._substitute(row) if row in self.bad else (row, key) for row, key in drawn]
+        return [(row, key) for row, key in drawn if row not in self.bad] or [self._substitute(bad[0])]
+
+    def _is_bad(self, row: int) -> bool:
+        if row in self._crashers:
+            self.bad[row] = 0, row, self._crashers[row]
+        return row in self.bad
+
+    def _substitute(self, row: int) -> tuple[int, int]:
+        selection = self._portion.selection
+        for attempt in range(selection.candidates):
+            if not self._is_bad(candidate := selection.stand_in(row, attempt)):
+                return candidate, candidate
+        raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
+
+    def path(self, frame: int) -> str:
+        return self._portion.path(frame)
+
+    def sentence(self, row: int) -> str:
+        source, frame, why = self.bad[row]
+        return f"{self._portion.path(frame, source)} {why}."
+
+
+def assignment_of(plan: BatchPlan, epoch: int, has_transform: bool) -> Assign:
+    columns = plan.columns if has_transform else []
+    return Assign(epoch, plan.rows.tobytes(), plan.keys.tobytes(), plan.frames, plan.stacks, plan.files, columns, [])

@@ -1,0 +1,67 @@
+"""The options of a stream as keywords of `load` and `connect`, for editors, type checkers and `help()`."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Required, TypedDict, TypeVar
+
+from numpy.typing import NDArray
+
+from feedline.core.ops import Augmentation, Transform
+from feedline.core.spec import Spec
+from feedline.core.views import Mask
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    """What may be passed for each field of `Spec`, which has its default, its meaning and its check."""
+
+    batch_size: Required[int]
+    shuffle: bool
+    seed: int
+    drop_last: bool
+    rank: int | Literal["auto"]
+    world_size: int
+    subset: tuple[float, float] | Sequence[int] | NDArray[Any] | None
+    weights: str | None
+    images: Mapping[str, str | Mask] | Sequence[str | Mask] | None
+    roi: Sequence[int] | None
+    max_side: int | None
+    size: int | Sequence[int] | None
+    interpolation: str
+    augment: Augmentation | Sequence[Augmentation] | None
+    color: str
+    transform: Transform | str | None
+    normalize: str | Sequence[float | Sequence[float]] | None
+    layout: str
+    dtype: Any
+    stack: int
+    pad: str
+    transitions: bool
+    n_step: int
+    gamma: float
+    follow: Sequence[str]
+    on_error: str
+    max_errors: int | float | None
+    transport: str
+    to: str
+    prefetch: int | None
+    timeout: float
+
+
+def with_options(function: _Function) -> _Function:
+    """Spells `**options` out in the function's signature and docstring."""
+    signature, types = inspect.signature(function), typing.get_type_hints(Options)
+    *parameters, _ = signature.parameters.values()
+    lines = [inspect.cleandoc(function.__doc__ or ""), "", "The options of the stream:"]
+    for field in dataclasses.fields(Spec):
+        default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
+        parameters.append(
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=types[field.name])
+        )
+        lines.append(f"    {field.name}: {field.metadata['meaning']}")
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    function.__doc__ = "\n".join(lines)
+    return function
