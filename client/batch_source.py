@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
-from numpy.typing import NDArray
-
 from feedline.client.plan import Range
 from feedline.client.timer import Timer
 from feedline.core.catalog import Catalog
@@ -13,7 +11,7 @@ from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.protocol.messages import CacheBytes, Opened
 
-Batch = dict[str, NDArray[Any]]
+Batch = dict[str, Any]
 IN_PROCESS = "in process"
 
 

@@ -1,6 +1,7 @@
 """The batches of `load(workers=0)`, each made in the caller's thread when it is asked for."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Iterator
 
@@ -49,7 +50,7 @@ class InProcess:
     def take(self, peek: bool = False) -> Batch:
         assert self._next is not None
         if peek:
-            return {key: array.copy() for key, array in self._next.batch.items()}
+            return copy.deepcopy(self._next.batch)
         made, self._next = self._next, None
         self.timer.delivered(made.seconds)
         self.timer.unreported()

@@ -37,7 +37,7 @@ class Plan:
                 f"drop_last=True leaves no batch: a step takes {spec.batch_size * spec.world_size:,} samples and "
                 f"there are {self.samples:,}. Lower batch_size, or pass drop_last=False."
             )
-        if remaining < self.steps(position) * spec.world_size:
+        if not spec.pad_last and remaining < self.steps(position) * spec.world_size:
             remedy = "use fewer ranks" if remaining < spec.world_size else "use a batch_size of 2 or more"
             raise OptionError(
                 f"{remaining:,} samples cannot give each of {spec.world_size} ranks the same number of batches, "
@@ -49,7 +49,7 @@ class Plan:
         remaining, full = self.samples - position, self.spec.batch_size * self.spec.world_size
         if self.spec.drop_last:
             return full if remaining >= full else 0
-        if full < remaining < full + self.spec.world_size:
+        if not self.spec.pad_last and full < remaining < full + self.spec.world_size:
             return (remaining + 1) // 2  # A full step would leave some rank nothing for the last one.
         return min(full, remaining)
 

@@ -111,8 +111,7 @@ class Prefetcher:
             raise error_named(failure.kind, failure.text)
         ready = request.ready
         assert ready is not None
-        _, _, (samples, *_), _ = ready.columns[0]  # The shape of "index".
-        return Summary(ready.hits, ready.bad, ready.passed_over, samples)
+        return Summary(ready.hits, ready.bad, ready.passed_over, ready.samples)
 
     def take(self, peek: bool = False) -> Batch:
         return self._guarded(lambda: self._deliver(peek))

@@ -6,13 +6,13 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import zmq
 
 from feedline.core import subsets
 from feedline.core.errors import DataError, OptionError, ServiceError, error_named, shown, shown_bytes
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, functions_of
 from feedline.protocol import handshake, sockets, wire
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import (
@@ -59,7 +59,9 @@ def no_daemon(address: str) -> ServiceError:
 
 
 def as_sent(spec: Spec) -> str:
-    """A subset's rows travel on their own, in parts."""
+    """A subset's rows travel on their own, in parts. The daemon behind `load` knows a function by its option."""
+    own: dict[str, Any] = {option: option for option, function in functions_of(spec).items() if callable(function)}
+    spec = dataclasses.replace(spec, **own)
     return (dataclasses.replace(spec, subset=None) if isinstance(spec.subset, subsets.ChosenRows) else spec).to_json()
 
 

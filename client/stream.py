@@ -1,5 +1,6 @@
 """The trainer's iterable."""
 
+import dataclasses
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -116,16 +117,16 @@ class Stream:
             return self._converted(self._source.take(peek=True))
 
     def sample(self, row: int) -> dict[str, Any]:
-        """This row of the source as the present epoch gives it, with no batch axis. The stream does not move.
+        """This row of the source as the present epoch gives it, before any `batch_transform`, and with no batch axis.
 
         It is made in this process and thread, so `breakpoint()` works in a transform.
         """
         from feedline.pipeline.local import LocalPipeline  # It brings in Numba, which a trainer otherwise does without.
 
         with self._source.turn():
-            self._local = self._local or LocalPipeline(self._source.about.dataset, self._source.catalog(), self.spec)
-            arrays = self._local.sample(row, self.epoch)
-            return self._converted({key: np.asarray(value) for key, value in arrays.items()})
+            spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)
+            self._local = self._local or LocalPipeline(self._source.about.dataset, self._source.catalog(), spec)
+            return self._converted(self._local.sample(row, self.epoch))
 
     def explain(self) -> str:
         """A line for each stage of a batch: where it runs, what it does, and whether its result is cached."""
@@ -187,7 +188,12 @@ class Stream:
             self._source_is_at = epoch, position
 
     def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._convert(name, array) for name, array in batch.items()}
+        return {key: self._converted_value(key, value) for key, value in batch.items()}
+
+    def _converted_value(self, key: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self._convert(key, value)
+        return [self._converted_value(key, each) for each in value] if isinstance(value, list) else value
 
     def _next(self, current: "_Pass") -> dict[str, Any] | None:
         cursor = self._cursor

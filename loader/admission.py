@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
-from feedline.core.spec import MAX_BATCH_SIZE, Spec
+from feedline.core.spec import MAX_BATCH_SIZE, Spec, functions_of
 from feedline.loader.budget import Budget
 from feedline.pipeline.datasets import Dataset, Portion
 from feedline.protocol import packing
@@ -66,13 +66,13 @@ class Admission:
         if upload and request.rows:
             sent = np.frombuffer(upload.data, "<i8", request.rows)
             rows = checked_rows(sent, request.mask_length, len(dataset.catalog))
-        if spec.transform is not None and spec.transform not in self._transforms:
+        if unknown := [name for name in functions_of(spec).values() if name not in self._transforms]:
             raise OptionError(
-                f"The daemon has no transform {spec.transform!r}; it has {', '.join(self._transforms) or 'none'}. "
+                f"The daemon has no transform {unknown[0]!r}; it has {', '.join(self._transforms) or 'none'}. "
                 'Register one with "feedline serve --transform NAME=module:function".'
             )
         portion = Portion(dataset, spec, rows)
-        if min(spec.batch_size, portion.selection.samples) > MAX_BATCH_SIZE:
+        if portion.batch_size > MAX_BATCH_SIZE:
             raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
         return dataset, portion
 

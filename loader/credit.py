@@ -14,7 +14,7 @@ class Credit:
     def __init__(self, peer: bytes, portion: Portion, budget: Budget) -> None:
         self._peer, self._portion, self._budget = peer, portion, budget
         self.ahead = self.holdable = self._most_ahead = self._most_holdable = 0
-        self.batch_bytes = min(portion.spec.batch_size, portion.selection.samples) * known_sample_bytes(portion.spec)
+        self.batch_bytes = portion.batch_size * known_sample_bytes(portion.spec)
         self._fields: list[batch_layout.Field] | None = None
         self._granted_for: tuple[int, int] | None = None
 

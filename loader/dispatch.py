@@ -196,6 +196,7 @@ class Dispatcher:
             done.unscaled,
             done.seconds,
             done.hits,
+            len(task.rows),
             task.columns,
             task.sentences(),
             task.passed_over,

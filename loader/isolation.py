@@ -29,26 +29,26 @@ class Isolation:
         self._reserved: set[Worker] = set()
 
     def is_slow(self, session: Session) -> bool:
-        return session.spec.transform in self._slow
+        return session.transform in self._slow
 
     def note_slow_call(self, worker: Worker, task: Task | None, now: float) -> None:
         """`task` is None if nobody waits for the call any longer."""
         self.occupied[worker] = now + _OCCUPIED_SECONDS
         if task:
-            self._slow[task.session.spec.transform] = now + _SLOW_SECONDS
+            self._slow[task.session.transform] = now + _SLOW_SECONDS
 
     def note_tried(self, session: Session) -> None:
         """Its transform is past its first call in some worker."""
-        self._untried.discard(session.spec.transform)
+        self._untried.discard(session.transform)
 
     def avoided_by(self, session: Session, now: float) -> set[Worker]:
         """The workers that its tasks must not go to. If all are occupied, it has to share one."""
-        transform = session.spec.transform
+        transform = session.transform
         if not (self._slow or self.occupied or transform in self._untried):
             return set()
         forbidden = set(self._reserved) if transform in self._slow else set()
         if transform in self._untried:
-            used = {w for w in self._registry if any(t.session.spec.transform == transform for t in w.tasks.values())}
+            used = {w for w in self._registry if any(t.session.transform == transform for t in w.tasks.values())}
             if len(used) >= max(1, len(self._registry) // 2):
                 forbidden |= set(self._registry) - used
         unwanted = forbidden | self.occupied.keys()

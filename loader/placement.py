@@ -78,7 +78,7 @@ class Placement:
 
     def note(self, task: Task, worker: Worker, done: Done, now: float) -> None:
         session, host = task.session, worker.host
-        if session.spec.transform is not None:
+        if session.transform is not None:
             self.isolation.note_tried(session)
             self.isolation.occupied.pop(worker, None)
         if session in self.heavy and sum(done.seconds) < _HEAVY_SECONDS / 2 * worker.hello.threads:

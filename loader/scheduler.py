@@ -197,7 +197,7 @@ class Scheduler:
         for request, epoch, start, stop in want.ranges:
             if request in session.tasks:
                 continue
-            if not start < stop <= min(samples, start + session.spec.batch_size):
+            if not start - session.spec.pad_last < stop <= min(samples, start + session.spec.batch_size):
                 raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
             if len(session.tasks) >= (most := session.credit.most_tasks):
                 raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")

@@ -36,6 +36,8 @@ class Session:
         self.pace: dict[Host, float] = {}
         """The seconds that each has lately taken for a batch."""
         self.links: Links[Host] = Links()
+        self.transform = spec.transform or spec.batch_transform
+        """The name of the user's code that it runs, if any."""
         self.spec_json = spec.to_json()
         self.planner = BatchPlanner(portion)
         self.tasks: dict[int, Task] = {}
@@ -64,7 +66,7 @@ class Session:
         self.hits += done.hits
         self.ledger.add(0, done.seconds, now)
         self.credit.measure(done.fields)
-        self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.spec.transform is None
+        self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.transform is None
 
 
 class Task(BatchRequest):

@@ -7,8 +7,10 @@ import doctest
 import graphlib
 import importlib
 import inspect
+import os
 import pydoc
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -17,6 +19,7 @@ import pytest
 import feedline
 from feedline.cli import main
 from feedline.service.keywords import Options
+from tests import pictures
 from tests.processes import output_of, python
 
 ROOT = Path(__file__).parents[1]
@@ -115,6 +118,37 @@ def test_every_message_is_on_the_protocol_page():
     messages = re.findall(r"@message\nclass (\w+)", (ROOT / "src/feedline/protocol/messages.py").read_text())
     assert len(messages) > 10
     assert [name for name in messages if f"`{name}`" not in page] == []
+
+
+@pytest.mark.slow
+def test_the_format_and_the_op_of_the_contributors_page_work_as_written(tmp_path):
+    package = shutil.copytree(Path(feedline.__file__).parent, tmp_path / "src/feedline")
+    format_file, format_line, op_file, op_line = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
+    )
+    for source in (format_file, op_file):
+        (tmp_path / source.partition("\n")[0].removeprefix("# ")).write_text(source)
+    for file, after, line in (
+        ("formats/detection.py", "FORMATS = {\n", format_line),
+        ("__init__.py", "is_public=False)\n", op_line),
+    ):
+        (package / file).write_text((package / file).read_text().replace(after, after + line, 1))
+    pictures.write(tmp_path / "a.png", pictures.picture(0))
+    (tmp_path / "list.pairs").write_text("a.png=0.5\n")
+    code = """
+        import json, feedline
+        augment = [feedline.RandomInvert(1)]
+        with feedline.load("list.pairs", batch_size=1, normalize=None, workers=1, augment=augment) as stream:
+            print(json.dumps({key: values[0].tolist() for key, values in stream.peek().items()}))
+    """
+    batch = output_of(python(code), cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(package.parent)})
+    assert batch == {"image": (255 - pictures.picture(0)).tolist(), "index": 0, "score": 0.5}
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    names = re.findall(r"`([\w/]+/\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(names) > 20
+    assert [name for name in names if not ((ROOT / name).exists() or (ROOT / "src/feedline" / name).exists())] == []
 
 
 def test_links_between_the_docs_lead_somewhere():

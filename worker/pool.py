@@ -61,7 +61,10 @@ class Pool:
         while self._shares_back:
             job = self._shares_back.popleft()
             self._shares_out[job] -= 1
-            if not self._shares_out[job]:
+            if not self._shares_out[job] and job.start_finishing():
+                self._shares_out[job] = 1
+                self._shares[job.has_transform].put(job)
+            elif not self._shares_out[job]:
                 del self._shares_out[job]
                 self._long.discard(job)
                 jobs.append(job)

@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 
 from feedline.core.errors import ServiceError
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, functions_of
 from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol import sockets, wire
@@ -47,7 +47,11 @@ def work(settings: Mapping[str, Any], heartbeat: Heartbeat) -> None:
         sockets.dial(context, settings["address"], key) as loader,
     ):
         pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
-        seeded = {name: Seeded(each) for name, each in functions.items()}
+        seeded = {
+            (option, name): Seeded(each, is_for_batches=option == "batch_transform")
+            for name, each in functions.items()
+            for option in ("transform", "batch_transform")
+        }
         tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings["era"], is_remote)
         poller = zmq.Poller()
         for source in (loader, batch_server.socket, pool.fd):
@@ -81,7 +85,7 @@ class _Tasks:
         loader: sockets.Socket,
         batch_server: BatchServer,
         segments: Segments | None,
-        functions: Mapping[str, Seeded],
+        functions: Mapping[tuple[str, str], Seeded],
         era: int,
         is_remote: bool,
     ) -> None:
@@ -111,22 +115,22 @@ class _Tasks:
                 self._batch_server.clients.pop(session, None)
                 for jobs in (self._running, self.reported):
                     for task in [task for task, job in jobs.items() if job.assign.session == session]:
-                        jobs.pop(task).cancelled = True
+                        jobs.pop(task).cancel()
             case Unknown() | Refused():
                 self.dismissed = True
 
     def _stream_of(self, assign: Assign) -> StreamState:
         if assign.session not in self._streams:
             spec = Spec.from_json(assign.spec)
-            transform = None if spec.transform is None else self._functions[str(spec.transform)]
-            self._streams[assign.session] = StreamState(spec, transform, assign.is_far, self._segments)
+            functions = {option: self._functions[option, str(name)] for option, name in functions_of(spec).items()}
+            self._streams[assign.session] = StreamState(spec, functions, assign.is_far, self._segments)
             self._batch_server.clients[assign.session] = assign.key
         return self._streams[assign.session]
 
     def _drop(self, tasks: list[int]) -> None:
         for task in tasks:
             if running := self._running.pop(task, None):
-                running.cancelled = True
+                running.cancel()
             elif reported := self.reported.pop(task, None):
                 self._free(reported)
 

@@ -1,6 +1,7 @@
 """The buffers that batches are made in. Reusing a mapped one is twenty times cheaper than filling a new one."""
 
 import errno
+import mmap
 import os
 import resource
 import threading
@@ -40,6 +41,12 @@ class Slot:
         return mapping.array()
 
 
+def _size_class(size: int) -> int:
+    """There are four for each power of two, so that batches of varying size reuse their slots."""
+    step = max(mmap.PAGESIZE, 1 << max(0, size.bit_length() - 3))
+    return -(-size // step) * step
+
+
 class Slots:
     """One session's slots in one worker, so that each has one writer and one reader for all its life."""
 
@@ -47,17 +54,19 @@ class Slots:
         self._shared = shared
         self._all: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
         self._names: list[str] = []
+        self._first_size = 0
+        """Most streams never need another, and their slots are no larger than that."""
         self._free: list[tuple[float, Slot]] = []
         self._lock = threading.Lock()
 
     def take(self, size: int) -> Slot:
         with self._lock:
             # The last one back is the likeliest to be in the processor's cache, and lets the others age.
-            while self._free:
-                _, slot = self._free.pop()
-                if len(slot.bytes) >= size:
-                    return slot
-        slot = Slot(size, self._shared)
+            for at in reversed(range(len(self._free))):
+                if len(self._free[at][1].bytes) >= size:
+                    return self._free.pop(at)[1]
+            self._first_size = self._first_size or size
+        slot = Slot(size if size == self._first_size else _size_class(size), self._shared)
         with self._lock:
             self._all[slot.name], self._names = slot, []
         return slot

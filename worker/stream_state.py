@@ -1,6 +1,7 @@
 """What a worker keeps for one stream: its pipeline, its slots and its segments of the cache."""
 
 import hashlib
+from collections.abc import Mapping
 
 from feedline.core.spec import Spec
 from feedline.pipeline.compiled import compile_pipeline
@@ -12,8 +13,8 @@ from feedline.worker.slots import Slot, Slots
 
 
 class StreamState:
-    def __init__(self, spec: Spec, transform: Seeded | None, is_far: bool, segments: Segments | None) -> None:
-        self._pipeline = compile_pipeline(spec, transform, is_far=is_far)
+    def __init__(self, spec: Spec, functions: Mapping[str, Seeded], is_far: bool, segments: Segments | None) -> None:
+        self._pipeline = compile_pipeline(spec, functions, is_far=is_far)
         self.slots, self._segments = Slots(shared=not is_far), segments
         self._caches: list[Segment | None] = [None] * len(self._pipeline.sources)
         self._cache_obstacle = ""
@@ -21,7 +22,7 @@ class StreamState:
     def job_for(self, assign: Assign, threads: int, first_try: Job[Slot] | None) -> Job[Slot]:
         if self._segments:
             self._open_caches(self._segments, assign)
-        return Job(assign, self._pipeline, self.slots.take, self._caches, threads, first_try)
+        return Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
 
     def _open_caches(self, segments: Segments, assign: Assign) -> None:
         """It tries before each batch, since room may have come free."""

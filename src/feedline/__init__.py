@@ -17,9 +17,10 @@ if _typing.TYPE_CHECKING:
     from feedline import compat, rl
     from feedline.client.stream import Stream
     from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
+    from feedline.core.fields import Text
     from feedline.core.spec import Spec
     from feedline.core.table import Table
-    from feedline.core.views import Mask
+    from feedline.core.views import Image, Mask
     from feedline.service.inference import denormalize, preprocess, preprocess_input
     from feedline.service.opening import connect, index, load
     from feedline.transforms.affine import RandomAffine
@@ -36,6 +37,7 @@ __all__ = [
     "FeedlineError",
     "FeedlineWarning",
     "HorizontalFlip",
+    "Image",
     "Mask",
     "OptionError",
     "RandomAffine",
@@ -44,6 +46,7 @@ __all__ = [
     "Spec",
     "Stream",
     "Table",
+    "Text",
     "compat",
     "connect",
     "denormalize",
@@ -70,7 +73,8 @@ _HOMES = {
     "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
     "core.spec": ("Spec",),
     "core.table": ("Table",),
-    "core.views": ("Mask",),
+    "core.fields": ("Text",),
+    "core.views": ("Image", "Mask"),
 }
 
 if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.

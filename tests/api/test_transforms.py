@@ -139,8 +139,8 @@ def test_what_goes_wrong_arrives_with_the_samples_name_and_is_never_skipped(serv
             leave = lambda sample, rng: sys.exit(3)
             bare = lambda sample, rng: sample["image"]
             floats = lambda sample, rng: {"image": sample["image"] / 255}
-            text = lambda sample, rng: {**sample, "name": "cat"}
-            ragged = lambda sample, rng: {**sample, "boxes": [0.0] * int(sample["index"])}
+            text = lambda sample, rng: {**sample, "name": None}
+            ragged = lambda sample, rng: {**sample, "boxes": [0.0] if sample["index"] else 0.0}
         """)
     )
     expected = {
@@ -148,8 +148,8 @@ def test_what_goes_wrong_arrives_with_the_samples_name_and_is_never_skipped(serv
         "leave": r"(?s)cat/0000\.jpg.*SystemExit: 3",
         "bare": r'cat/0000\.jpg: transform must return a dict with an "image"',
         "floats": "as uint8 .*float64",
-        "text": "'name' holds 'cat'",
-        "ragged": r"boxes: float64 \(0,\).* for .*0000\.jpg.*boxes: float64 \(1,\)",
+        "text": "'name' holds None",
+        "ragged": r"boxes: float64 \(\).* for .*0000\.jpg.*boxes: float64 \(1,\)",
     }
     flags = [word for name in expected for word in ("--transform", f"{name}=edits:{name}")]
     daemon = serve(pets.folder, "--workers", 1, *flags, cwd=tmp_path)

@@ -24,6 +24,11 @@ BAD = [
     ("follow", [3, [3]], "list of columns"),
     ("roi", [(0, 0, 5), (0, 0, 0, 5), (-1, 0, 5, 5), (0.5, 0, 5, 5)], r"\(x, y, width, height\)"),
     ("size", [0, True, (224,), (0, 5), (5, 5, 3), "ab", (1e3, 5), (70_000, 1)], r"\(height, width\)"),
+    ("fields", ["image", [3], ["a", "a"], {"a": {"kind": "Text"}}], "a list of different columns"),
+    ("windows", [[0], {"a": 1}, {"a": []}, {"a": [0.5]}, {"a": range(2000)}], "offsets in whole steps"),
+    ("exif", [None, "no"], "True or False"),
+    ("pad_last", [1], "True or False"),
+    ("batch_transform", [3], r"\(batch, rng\)"),
     ("max_side", [0, (5, 5), 2.5], "whole number"),
     ("augment", ["flip", [feedline.HorizontalFlip], [print], [{"kind": "Blur"}]], r"RandomResizedCrop\(\)"),
     ("transform", [3, ""], r"function of \(sample, rng\)"),
@@ -94,7 +99,7 @@ def test_values_take_one_standard_form_that_survives_json():
     [
         ("spec.json", "not the JSON of a spec"),
         ("[]", "not a Feedline spec"),
-        (json.dumps({"format": "feedline-spec", "version": 2}), "Upgrade Feedline"),
+        (json.dumps({"format": "feedline-spec", "version": 3}), "Upgrade Feedline"),
         (json.dumps({"format": "feedline-spec", "version": 1, "batch_size": 1, "sise": 3}), "Did you mean size"),
     ],
 )

@@ -149,7 +149,7 @@ def test_a_progressive_jpeg_that_ends_between_scans_is_doubted():
 @pytest.mark.parametrize("divisor", [2, 4, 8])
 def test_reduced_decoding_gives_pillows_draft(name, divisor):
     image = Image.open(io.BytesIO(JPEGS[name]))
-    image.plan(image.mode, (88 // divisor, 72 // divisor))
+    image.draft(image.mode, (88 // divisor, 72 // divisor))
     assert np.array_equal(Decoder().decode(JPEGS[name], 88 // divisor), np.asarray(image.convert("RGB")))
 
 

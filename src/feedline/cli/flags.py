@@ -65,10 +65,14 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
             options[name] = checks.checked(name, text, _augmentations)
         elif str(text).strip().lower() == "none":
             options[name] = None
-        elif name == "transform":
+        elif name in ("transform", "batch_transform"):
             options[name] = _imported(import_path(text))
         elif name == "images":
             options[name] = _images(text)
+        elif name == "fields":
+            options[name] = _fields(text)
+        elif name == "windows":
+            options[name] = _windows(text)
         elif name == "follow":
             options[name] = [each.strip() for each in text.split(",")]
         elif name != "weights" and isinstance(text, str):
@@ -105,6 +109,29 @@ def _images(text: str) -> dict[str, str | Mask]:
             raise OptionError(f'--images has {key!r} twice. Give each view a key, as in "a=image, b=image".')
         images[key] = Mask(mask, fill=int(fill or 0)) if mask else column or ""
     return images
+
+
+def _fields(text: str) -> dict[str, Any]:
+    """Reads `image, label` or `pixels=Image(left, size=64), path=Text(left)`."""
+    named: dict[str, Any] = {}
+    for item in re.split(r",(?![^(]*\))", re.sub("[\"']", "", text).strip("{}[] ")):
+        key, kind, column, setting, value = re.fullmatch(  # type: ignore[union-attr]  # The pattern matches any text.
+            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(Image|Mask|Text)\()?(.*?)(?(2)(?:,\s*(\w+)\s*=(.*))?\)|)\s*",
+            item,
+            re.DOTALL,
+        ).groups()
+        if (key := key or column) in named:
+            raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
+        saved = {"kind": kind, "column": column} | ({setting: _value(value)} if setting else {})
+        named[key] = saved if kind else column  # A spec takes this form, as from JSON.
+    return named
+
+
+def _windows(text: str) -> Any:
+    """Reads a dict as Python or JSON writes it. `Spec` refuses anything else."""
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text.strip())
+    return text
 
 
 def _augmentations(text: str) -> list[Augmentation]:

@@ -18,6 +18,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.core.spec import Spec, spec_from
 from feedline.core.views import View, views_of
+from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
 
@@ -51,7 +52,9 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
         )
     count = min(spec.batch_size, _MOST if "batch_size" in chosen else _MOST_FROM_A_SPEC)
     catalog = display.indexed(source, format)
-    if not catalog.images or spec.images == {}:
+    if spec.fields is not None:
+        spec = resolved(spec, catalog)
+    if not catalog.images or not views_of(spec):
         raise OptionError(f'There are no images to draw of {shown(source)}. For its numbers, run "feedline check".')
     tiles = [
         sheet.Tile(list(_pictures(sample, spec)), _labels(sample, spec, catalog))
@@ -76,14 +79,16 @@ def _saved_spec(path: str) -> Spec:
 def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
     """One at a time, so that they need not be of one size. Draws depend on the sample, and not on its batch."""
     plain: dict[str, Any] = {"normalize": None, "dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
-    single = dataclasses.replace(spec, batch_size=1, rank=0, world_size=1, **plain)
+    single = dataclasses.replace(
+        spec, batch_size=1, pad_last=False, batch_transform=None, rank=0, world_size=1, **plain
+    )
     with Stream(opening.private_prefetcher(catalog, single, 1, None, cache=0)) as stream:
         step = min(len(stream), spec.batch_size * spec.world_size)
         start, stop = (step * rank // spec.world_size for rank in (spec.rank, spec.rank + 1))
         stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})
         samples = []
         for batch in itertools.islice(stream, max(1, min(count, stop - start))):
-            samples.append({key: values[0].copy() for key, values in batch.items()})
+            samples.append({key: np.array(values[0]) for key, values in batch.items()})
         return samples
 
 
@@ -92,7 +97,10 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
     from feedline.cli.sheet import coloured
 
     for key, view in _drawn(spec).items():
-        for frame in np.split(np.atleast_3d(sample[key]), spec.stack, 2):
+        is_window = key in (spec.windows or ())
+        for frame in (
+            map(np.atleast_3d, sample[key]) if is_window else np.split(np.atleast_3d(sample[key]), spec.stack, 2)
+        ):
             if view.mask:
                 yield coloured(frame)
                 continue
@@ -103,11 +111,11 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
 
 
 def _drawn(spec: Spec) -> dict[str, View]:
-    return {start + view.key: view for start in ("", "next_")[: 1 + spec.transitions] for view in views_of(spec.images)}
+    return {start + view.key: view for start in ("", "next_")[: 1 + spec.transitions] for view in views_of(spec)}
 
 
 def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:
-    row, views = int(sample["index"]), views_of(spec.images)
+    row, views = int(sample["index"]), views_of(spec)
     files = catalog.images[catalog.find(views[0].column)]
     lines = [shown(os.path.basename(files.path(row))) if 0 <= row < len(catalog) else f"row {row}"]
     keys = [key for key in sample if key not in ("index", *_drawn(spec))]
@@ -115,6 +123,8 @@ def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) ->
         value = sample[key]
         if key == "label" and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):
             lines.append(shown(catalog.classes[int(value)]))
+        elif value.dtype.kind == "U":
+            lines.append(f"{shown(key)} {shown(str(value))[:60]}")
         elif key not in _BOOKKEEPING[:3] and value.size <= 8 and value.dtype.kind != "c":
             lines.append(f"{shown(key)} {' '.join(map(summary.number, value.ravel().tolist()))}")
     return lines

@@ -148,7 +148,9 @@ def fractions(value: Any) -> tuple[float, float]:
 
 def function_or_name(value: Any) -> Any:
     if not (callable(value) or (isinstance(value, str) and 0 < len(value) <= 200)):
-        raise Invalid('a function of (sample, rng), or with connect() a name given to "feedline serve --transform"')
+        raise Invalid(
+            'a function of (sample, rng) or (batch, rng), or for connect() a name from "feedline serve --transform"'
+        )
     return value
 
 

@@ -26,7 +26,8 @@ def mix(words: Words) -> Words:
 def key(*parts: int) -> np.uint64:
     """One word for these numbers in this order. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0).
 
-    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms, 5 weights.
+    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms, 5 weights,
+    6 batch transforms.
     """
     word = np.zeros(1, np.uint64)
     for part in parts:

@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.core import checks, ops, stored, subsets, views
+from feedline.core import fields as field_kinds
 from feedline.core.checks import one_of, optional, whole
 from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation, Transform
 from feedline.system import launchers
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_VERSION_2 = ("fields", "windows", "exif", "batch_transform", "pad_last")
+"""A spec that leaves these at their defaults is written as version 1, which every release reads."""
 MAX_PREFETCH = 1024
 MAX_STACK = 1024
 MAX_BATCH_SIZE = 2**20
@@ -45,6 +48,7 @@ class Spec:
     shuffle: bool = _option(checks.flag, "Reshuffle the samples every epoch.", True)
     seed: int = _option(whole(0, 2**64 - 1), "Decides the order, together with the epoch.", 0)
     drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
+    pad_last: bool = _option(checks.flag, "Fill each rank's last batch with repeats, and add valid.", False)
     rank: int = _option(_rank, "This trainer's number, from 0, or auto to ask the launcher.", 0)
     world_size: int = _option(whole(1), "How many trainers share each epoch.", 1)
     subset: subsets.Subset | None = _option(
@@ -53,9 +57,16 @@ class Spec:
     weights: str | None = _option(
         optional(checks.weighting), "Draw with replacement, by a column's weights or balanced over label.", None
     )
+    fields: field_kinds.Fields | None = _option(
+        optional(field_kinds.check), 'All that a batch holds besides index, such as "image, path=Text(image)".', None
+    )
+    windows: field_kinds.Windows | None = _option(
+        optional(field_kinds.check_windows), "For some keys, offsets in steps, such as \"{'image': [-1, 0]}\".", None
+    )
     images: views.Images | None = _option(
         optional(views.check), 'Columns of images, such as "image=center, mask=Mask(seg)".', None
     )
+    exif: bool = _option(checks.flag, "Turn images upright as their EXIF orientation says.", True)
     roi: tuple[int, int, int, int] | None = _option(
         optional(checks.window), "The part of each image to keep: x, y, width, height.", None
     )
@@ -84,6 +95,9 @@ class Spec:
     n_step: int = _option(whole(1, 10_000), "Steps in a transition.", 1)
     gamma: float = _option(checks.number(0, 1), "The discount for each step.", 0.99)
     follow: tuple[str, ...] = _option(checks.names, "Columns that are stacked, and given for the next state too.", ())
+    batch_transform: Transform | str | None = _option(
+        optional(checks.function_or_name), "A function of (batch, rng); in a flag, module:function.", None
+    )
     on_error: str = _option(
         one_of("raise", "skip", "replace"), "What to do with a bad file: raise, skip or replace.", "raise"
     )
@@ -103,6 +117,12 @@ class Spec:
         checks.standardize(self)
         for op in self.augment:
             op.check_spec(self)
+        if self.fields is not None and self.images is not None:
+            raise OptionError("fields says all that a batch holds. Name the images there, and leave images= out.")
+        if self.windows and (self.stack > 1 or self.transitions or self.follow):
+            raise OptionError("windows cannot be combined with stack, transitions or follow. Give each key a window.")
+        if self.pad_last and self.drop_last:
+            raise OptionError("pad_last fills the last batch, and drop_last leaves it out. Pass only one of them.")
         if self.n_step > 1 and not self.transitions:
             raise OptionError(f"n_step={self.n_step} needs transitions=True.")
         if self.rank >= self.world_size:
@@ -121,10 +141,14 @@ class Spec:
 
     def to_json(self) -> str:
         """The spec as JSON, which every later release can read. Of a transform it holds only the name."""
-        options = vars(self) | {"augment": list(map(ops.as_json, self.augment))}
-        options |= {"subset": subsets.as_json(self.subset), "images": views.as_json(self.images)}
-        options["transform"] = None if self.transform is None else ops.transform_name(self.transform)
-        return json.dumps(stored.stamped("spec", FORMAT_VERSION, options))
+        options = {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+        options |= {"augment": list(map(ops.as_json, self.augment)), "subset": subsets.as_json(self.subset)}
+        options |= {"images": views.as_json(self.images), "fields": self.fields and field_kinds.as_json(self.fields)}
+        options |= {name: ops.transform_name(function) for name, function in functions_of(self).items()}
+        for name in _SINCE_VERSION_2:
+            if options[name] == getattr(Spec, name):
+                del options[name]
+        return json.dumps(stored.stamped("spec", 2 if options.keys() & _SINCE_VERSION_2 else 1, options))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -180,6 +204,18 @@ def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
     return spec if spec and not options else spec_from({**(vars(spec) if spec else {"batch_size": 1}), **options})
 
 
+def functions_of(spec: Spec) -> dict[str, Transform | str]:
+    """The user's own code, or its names, by option."""
+    named = {"transform": spec.transform, "batch_transform": spec.batch_transform}
+    return {option: function for option, function in named.items() if function is not None}
+
+
+def image_offsets(spec: Spec) -> list[int]:
+    """With `windows`, the steps around a row whose frames are read. They always include the row's own."""
+    windows = spec.windows or {}
+    return sorted({0, *(offset for view in views.views_of(spec) for offset in windows.get(view.key, ()))})
+
+
 def channels(spec: Spec) -> int:
     return 1 if spec.color in ("gray", "mean") else 3
 
@@ -190,18 +226,24 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 def known_sample_bytes(spec: Spec) -> int:
     """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
-    height, width = spec.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
-    pictures = sum(view.mask is None for view in views.views_of(spec.images))
-    return pictures * frames_per_sample(spec) * height * width * channels(spec) * pixel_type(spec).itemsize
+    pixels, windows = 0, spec.windows or {}
+    for view in views.views_of(spec):
+        height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
+        frames = len(windows[view.key]) if view.key in windows else spec.stack * (1 + spec.transitions)
+        pixels += frames * height * width * (view.mask is None)
+    return pixels * channels(spec) * pixel_type(spec).itemsize
 
 
 def frames_per_sample(spec: Spec) -> int:
+    if spec.windows:
+        return max(len(image_offsets(spec)), *map(len, spec.windows.values()))
     return spec.stack * (1 + spec.transitions)
 
 
 def memory_remedy(spec: Spec) -> str:
     """For an error about batches that are too large."""
-    return f"Lower {f'stack={spec.stack}, ' if spec.stack > 1 else ''}batch_size, size or prefetch"
+    frames = f"stack={spec.stack}, " if spec.stack > 1 else "the length of windows, " if spec.windows else ""
+    return f"Lower {frames}batch_size, size or prefetch"
 
 
 def errors_allowed(spec: Spec, samples: int) -> int:

@@ -1,4 +1,4 @@
-"""The `images` option: which columns a batch has pictures of, and under which keys."""
+"""Which columns a batch has pictures and masks of, and under which keys: the `images` option, and part of `fields`."""
 
 import collections
 import dataclasses
@@ -12,8 +12,19 @@ _MOST = 64
 
 
 @dataclasses.dataclass(frozen=True)
+class Image:
+    """In `fields`, a column of images. `size` overrides the stream's, for cameras that differ."""
+
+    column: str = checks.option(checks.name)
+    size: int | tuple[int, int] | None = checks.option(checks.optional(checks.size), None)
+
+    def __post_init__(self) -> None:
+        checks.standardize(self, prefix="Image's ")
+
+
+@dataclasses.dataclass(frozen=True)
 class Mask:
-    """In `images`, a column of per-pixel labels. It follows the image's geometry, and its values never change.
+    """A column of per-pixel labels. It follows the image's geometry, and its values never change.
 
     `fill` is the value for what `RandomAffine` brings into view.
     """
@@ -34,6 +45,12 @@ class View(NamedTuple):
     mask: Mask | None
     repeat: int
     """How often its column has been named before. Views share their random draws if this is equal."""
+    size: tuple[int, int] | None
+
+    @property
+    def source(self) -> tuple[str, bool, tuple[int, int] | None]:
+        """What is read and cached for it: its column, whether as a mask, and at which size."""
+        return self.column, self.mask is not None, self.size
 
 
 def check(value: Any) -> Images:
@@ -65,15 +82,19 @@ def as_json(images: Images | None) -> Any:
     return images and {key: each if isinstance(each, str) else vars(each) for key, each in images.items()}
 
 
-def views_of(images: Images | None) -> list[View]:
+def views_of(spec: Any) -> list[View]:
+    """A plain name in `fields` counts only once the spec has been resolved against a dataset."""
+    shown: Mapping[str, Any] = {"image": "image"} if spec.images is None else spec.images
+    if spec.fields is not None:
+        shown = {key: each for key, each in spec.fields.items() if isinstance(each, Image | Mask)}
     views, named = [], collections.Counter[tuple[str, bool]]()
-    for key, each in ({"image": "image"} if images is None else images).items():
-        column, mask = (each, None) if isinstance(each, str) else (each.column, each)
-        views.append(View(key, column, mask, named[column, mask is None]))
+    for key, each in shown.items():
+        column, mask = getattr(each, "column", each), each if isinstance(each, Mask) else None
+        views.append(View(key, column, mask, named[column, mask is None], getattr(each, "size", None) or spec.size))
         named[column, mask is None] += 1
     return views
 
 
-def sources_of(views: list[View]) -> list[tuple[str, bool]]:
-    """What has to be read for them: each column once, and whether as a mask. Pictures come before masks."""
-    return sorted(dict.fromkeys((view.column, view.mask is not None) for view in views), key=lambda source: source[1])
+def sources_of(views: list[View]) -> list[tuple[str, bool, tuple[int, int] | None]]:
+    """What has to be read for them, each once. Pictures come before masks."""
+    return sorted(dict.fromkeys(view.source for view in views), key=lambda source: source[1])

@@ -1,30 +1,31 @@
 """What lies at a path, and which reader takes it."""
 
+import importlib
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feedline.core import urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed, shown, warn
 from feedline.core.files import has_image_extension
-from feedline.formats import folder, manifest, paths, pattern, runs, shards, tub, udacity
+from feedline.formats import folder, manifest, paths, pattern, runs, shards
 from feedline.formats.events import source as events
 from feedline.storage import filesystem, unpacking
 
 OnFound = Callable[[int], None]
 """Told the number of samples each time that more are found."""
 
-# The first whose test passes reads the source.
-FORMATS: dict[str, tuple[Callable[[str], bool], Callable[[str, OnFound], Catalog]]] = {
-    "tub": (tub.recognizes, tub.read),
-    "udacity": (udacity.recognizes, udacity.read),
-    "runs": (runs.recognizes, runs.read),
-    "folder": (filesystem.is_folder, folder.read),
-    "webdataset": (unpacking.is_tar, shards.read),
-    "events": (events.recognizes, events.read),
-    "manifest": (manifest.recognizes, manifest.read),
+FORMATS = {
+    "tub": "tub",
+    "udacity": "udacity",
+    "runs": "runs",
+    "folder": "folder",
+    "webdataset": "shards",
+    "events": "events.source",
+    "manifest": "manifest",
 }
+"""The module of each, which has `recognizes(path)` and `read(path, on_found)`. A path goes to the first that fits."""
 _RECORDINGS = ("tub", "udacity")
 _SIGNS_OF_A_RECORDING = ("driving_log.csv", ".catalog", "meta.json")
 _LOOKED_AT = 256
@@ -42,8 +43,12 @@ class Part(NamedTuple):
     catalog: Catalog
 
 
+def _module(format: str) -> Any:
+    return importlib.import_module(f"feedline.formats.{FORMATS[format]}")
+
+
 def _is_recording(path: str) -> bool:
-    return any(FORMATS[name][0](path) for name in _RECORDINGS)
+    return any(_module(name).recognizes(path) for name in _RECORDINGS)
 
 
 def is_a_source(path: str) -> bool:
@@ -83,7 +88,7 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
         return _parts_at_each(inside, format, on_found)
     if format is None and paths.is_image_file(path):
         return [Part("", path, paths.read([path]))]
-    format = format or next((name for name, (recognizes, _) in FORMATS.items() if recognizes(path)), None)
+    format = format or next((name for name in FORMATS if _module(name).recognizes(path)), None)
     _refuse_by_url(path, format)
     if format is None:
         raise DataError(
@@ -91,7 +96,7 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
             "Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
         )
     try:
-        return [Part(format, path, FORMATS[format][1](path, on_found))]
+        return [Part(format, path, _module(format).read(path, on_found))]
     except folder.NoImages as error:
         if is_url:
             raise DataError(f"{error} {_NOT_BY_URL}") from None

@@ -20,6 +20,10 @@ class NoImages(DataError):
     pass
 
 
+def recognizes(path: str) -> bool:
+    return filesystem.is_folder(path)
+
+
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     root = filesystem.real(path)
     folders, loose = listing(root)

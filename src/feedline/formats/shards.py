@@ -38,6 +38,10 @@ def _is_data(name: str) -> bool:
     return not ((name[:1] == "." or "/." in name or "__" in name) and _NO_DATA.search(name))
 
 
+def recognizes(path: str) -> bool:
+    return unpacking.is_tar(path)
+
+
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     return of_members(path, *listing(path), on_found)
 

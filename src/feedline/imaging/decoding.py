@@ -33,6 +33,8 @@ class Decoder:
         self._buffer = np.empty(0, np.uint8)
         self._baseline = BaselineDecoder()
         self._last: tuple[bytes, headers.JpegHeader] | None = None
+        self.applies_exif = True
+        """Set it to False for pixels as they are stored."""
         self.doubt: str | None = None
         """What was odd about the last file, if it decoded all the same."""
         self.full_size = 0, 0
@@ -55,7 +57,7 @@ class Decoder:
         is_png = data.startswith(headers.PNG_START)
         if is_png:
             _check_size(*headers.png_size(data))
-        image = _by_opencv(data, flags)
+        image = _by_opencv(data, flags, self.applies_exif)
         if image is not None:
             self.full_size = image.shape[0], image.shape[1]
             _check_size(*self.full_size)  # In the user's own process, OpenCV keeps its own, higher limit.
@@ -73,6 +75,8 @@ class Decoder:
 
     def _jpeg(self, data: bytes, reducible_to: int | None, needed: Needed | None) -> Image:
         header = self._header(data)
+        if header.orientation != 1 and not self.applies_exif:
+            header = header._replace(orientation=1)
         self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
         divisor = 1
         # The library takes a least size, not a scale, and with a side of under 8 it could pick another than ours.
@@ -128,11 +132,11 @@ class Decoder:
                 raise BadSample(_ZEROED) from None
             # That simplejpeg does not know a rare subsampling says nothing against the file.
             self.doubt = None if "subsampling" in str(error).lower() else str(error)
-            return image
+            return _upright(image, header.orientation)
         if not headers.has_every_scan(data, header):
             self.doubt = "it lacks its last scans, and so some detail"
         if header.components == 4:  # It is known to be whole now, but simplejpeg's RGB would not be OpenCV's.
-            return _by_opencv_or_damaged(data + _END, "CMYK")
+            image = _by_opencv_or_damaged(data + _END, "CMYK")
         return _upright(image, header.orientation)
 
     def _strictly(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
@@ -144,11 +148,12 @@ def _check_size(height: int, width: int) -> None:
         raise BadSample(f"is too large: its {width:,}×{height:,} pixels are over the limit of {MAX_PIXELS:,}")
 
 
-def _by_opencv(data: bytes, flags: int | None = None) -> Image | None:
+def _by_opencv(data: bytes, flags: int | None = None, applies_exif: bool = False) -> Image | None:
     """RGB, unless there are `flags`."""
     cv2 = opencv()
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags or cv2.IMREAD_COLOR)
+        as_stored = 0 if applies_exif else cv2.IMREAD_IGNORE_ORIENTATION
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), (flags or cv2.IMREAD_COLOR) | as_stored)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
             raise BadSample(f"is too large: its header gives over the limit of {MAX_PIXELS:,} pixels") from None

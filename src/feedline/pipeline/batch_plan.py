@@ -27,12 +27,18 @@ class BatchPlan(NamedTuple):
     stacks: bytes = b""
 
 
-def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows) -> BatchPlan:
-    frames, more = portion.episodes.around(rows, portion.spec) if portion.episodes else (None, {})
-    columns = portion.labels.of(rows, keys, epoch, frames, more)
-    if frames is None or not portion.files:
+def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int | None = None) -> BatchPlan:
+    """With `pad_last`, the rows are repeated to fill the batch, and only the first `valid` count; by default all."""
+    if portion.spec.pad_last:
+        is_valid = np.arange(portion.spec.batch_size) < (len(rows) if valid is None else valid)
+        rows, keys = np.resize(rows, len(is_valid)), np.resize(keys, len(is_valid))
+    reach = portion.episodes.around(rows, portion.spec) if portion.episodes else None
+    columns = portion.columns.of(rows, keys, epoch, reach)
+    if portion.spec.pad_last:
+        columns.append(("valid", is_valid.dtype.str, [len(is_valid)], is_valid.tobytes()))
+    if reach is None or not portion.files:
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
-    needed, inverse = np.unique(frames, return_inverse=True)
+    needed, inverse = np.unique(reach.frames, return_inverse=True)
     blanks = int(needed[0] == BLANK)
     listed = [files.listed(needed[blanks:], in_brief=True) for files in portion.files]
     return BatchPlan(
@@ -52,7 +58,7 @@ class _Run:
             self._rows, self._keys = map(np.concatenate, zip(*drawn, strict=True))
         self._columns = [
             (name, kind, [size, *shape[1:]], data, len(data) // count)
-            for name, kind, shape, data in portion.labels.of(self._rows, self._keys, epoch, None, {})
+            for name, kind, shape, data in portion.columns.of(self._rows, self._keys, epoch)
         ]
         self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in portion.files]
 
@@ -86,7 +92,7 @@ class BatchPlanner:
             return run.plan(start)
         count = min(self._in_order, _MOST_BATCHES, self._most_samples // size)
         starts = range(start, portion.selection.samples - size + 1, self._step)[:count]
-        if len(starts) > 1 and not portion.episodes:
+        if len(starts) > 1 and not (portion.episodes or portion.columns.texts or portion.spec.pad_last):
             self._run = _Run(portion, epoch, starts, size)
             return self._run.plan(start)
         plan = plan_batch(portion, epoch, *portion.selection.at(epoch, start, stop))

@@ -1,59 +1,72 @@
 """A batch's buffer, as threads fill it sample by sample."""
 
 import functools
+import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import MixedSizes, NoRoom, OptionError, shown_bytes
-from feedline.core.spec import Spec, memory_remedy
-from feedline.pipeline.interfaces import Buffer
+from feedline.core.spec import memory_remedy
+from feedline.pipeline.compiled import Pipeline
+from feedline.pipeline.interfaces import AnyBuffer, Buffers
 from feedline.protocol import batch_layout
 from feedline.system import machine
 
 Form = tuple[tuple[str, str, tuple[int, ...]], ...]
 """The name, NumPy type and shape of each array of a sample, the images first."""
-AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 _memory = functools.cache(machine.usable_memory)
 
 
 class Collator(Generic[AnyBuffer]):
-    """It is allocated for the first sample that is done, since nobody need know the form sooner."""
+    """The buffer is allocated for the first sample that is done, since nobody need know the form sooner.
 
-    def __init__(self, count: int, new_buffer: Callable[[int], AnyBuffer], spec: Spec) -> None:
-        self._new_buffer, self._spec = new_buffer, spec
+    A sample of another form is kept aside. `values` then gives a list for each key whose shapes differ.
+    """
+
+    def __init__(self, count: int, buffers: Buffers[AnyBuffer], pipeline: Pipeline) -> None:
+        self._buffers, self._spec, self._outputs = buffers, pipeline.spec, pipeline.outputs
         self.buffer: AnyBuffer | None = None
         self.forms: list[Form | None] = [None] * count
         """Of each sample that is done."""
         self._form: Form | None = None
         self._offsets: list[int] = []
         self._rows: list[NDArray[np.uint8]] = []
+        self._aside: dict[int, list[NDArray[np.uint8]]] = {}
+        self._replaced: list[batch_layout.Field] | None = None
         self._lock = threading.Lock()
 
-    def room_for(self, form: Form) -> list[NDArray[np.uint8]] | None:
-        """For each array, its bytes with a row for each sample. None if the batch has taken another form."""
+    def room_for_all(self, form: Form) -> list[NDArray[np.uint8]]:
+        """For each array of the batch's form, its bytes with a row for each sample. The first call sets that form."""
         if self._form is None:
             with self._lock:
                 if self._form is None:
-                    self._allocate(form)
-        return self._rows if form == self._form else None
+                    count, sizes = len(self.forms), _sizes(form)
+                    buffer, self._offsets = self._allocate([count * size for size in sizes])
+                    spans = zip(self._offsets, sizes, strict=True)
+                    self._rows = [buffer.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
+                    self.buffer, self._form = buffer, form
+        return self._rows
 
-    def _allocate(self, form: Form) -> None:
-        count, end = len(self.forms), 0
-        sizes = [math.prod(shape) * np.dtype(kind).itemsize for _, kind, shape in form]
-        offsets = []
-        for size in sizes:
-            offsets.append(end)
-            end += (count * size + 63) & -64
+    def room_for(self, position: int, form: Form) -> Sequence[Any]:
+        """For each array, something that has the sample's bytes at `position`. Nothing, if it would be an error."""
+        rows = self.room_for_all(form)
+        if form == self._form:
+            return rows
+        if self._spec.transform is None and self._spec.fields is None:
+            return ()
+        self._aside[position] = [np.empty(size, np.uint8) for size in _sizes(form)]
+        return [{position: each} for each in self._aside[position]]
+
+    def _allocate(self, sizes: list[int]) -> tuple[AnyBuffer, list[int]]:
+        """A buffer for arrays of these sizes, and the offset of each."""
+        *offsets, end = itertools.accumulate(((size + 63) & -64 for size in sizes), initial=0)
         self.check_room(end)
-        self.buffer = buffer = self._new_buffer(max(1, end))
-        spans = zip(offsets, sizes, strict=True)
-        self._rows = [buffer.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
-        self._offsets, self._form = offsets, form
+        return self._buffers.take(max(1, end)), offsets
 
     def check_room(self, batch_bytes: int) -> None:
         """Refuses a stream whose batches in flight, and the one in use, would take over half of the memory."""
@@ -68,21 +81,67 @@ class Collator(Generic[AnyBuffer]):
         """Keeps the samples that are done, when the loader has taken the bad rows out or replaced them."""
         made = {key: at for at, key in enumerate(old) if self.forms[at] is not None}
         forms: list[Form | None] = []
+        aside, self._aside = self._aside, {}
         for position, key in enumerate(new):
             at = position if old[position] == key else made.get(key, -1)
             if at > position:  # Samples only ever move forward, so none is overwritten first.
                 for rows in self._rows:
                     rows[position] = rows[at]
+            if at >= position and at in aside:
+                self._aside[position] = aside[at]
             forms.append(self.forms[at] if at >= position else None)
         self.forms = forms
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether the buffer does not yet hold the batch as it is to be delivered."""
+        return bool(self._aside) or any(kind == batch_layout.PACKED for _, kind, _ in self._form or ())
+
+    def values(self) -> dict[str, Any]:
+        """The whole batch, once every sample is done and there is no `mismatch`. Arrays may be views of the buffer."""
+        values: dict[str, Any] = {}
+        for at, field in enumerate(self.fields()):
+            key, kind, _, _ = field
+            if not self._aside and kind != batch_layout.PACKED:
+                values[key] = self._rows[at][: len(self.forms)].reshape(-1).view(kind).reshape(field[2])
+                continue
+            parts = []
+            for position, form in enumerate(self.forms):
+                assert form is not None
+                data = self._aside[position][at] if position in self._aside else self._rows[at][position]
+                parts.append(batch_layout.unpacked(data.view(kind).reshape(form[at][2])))
+            is_even = kind != batch_layout.PACKED and len({part.shape for part in parts}) == 1
+            values[key] = np.stack(parts) if is_even else parts
+        return values
+
+    def replace(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Moves to a new buffer that holds these arrays, which may be views of the old one."""
+        buffer, offsets = self._allocate([array.nbytes for array in arrays.values()])
+        placed = zip(arrays.items(), offsets, strict=True)
+        self._replaced = [(key, array.dtype.str, list(array.shape), offset) for (key, array), offset in placed]
+        for field, array in zip(self._replaced, arrays.values(), strict=True):
+            batch_layout.view(buffer.bytes, field)[...] = array
+        if self.buffer is not None:
+            self._buffers.give_back(self.buffer)
+        self.buffer, self._rows, self._aside = buffer, [], {}
+
     def fields(self) -> list[batch_layout.Field]:
+        if self._replaced is not None:
+            return self._replaced
         placed = zip(self._form or (), self._offsets, strict=True)
         return [(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
 
+    def _essence(self, form: Form) -> object:
+        """What all samples must agree in. Shapes may differ, except those of pictures in a stream without `fields`."""
+        fixed = {output.key for output in self._outputs} if self._spec.fields is None else ()
+        return tuple((key, kind, shape if key in fixed else len(shape)) for key, kind, shape in form)
+
     def mismatch(self, path_at: Callable[[int], str]) -> OptionError | None:
-        """The error for the first two samples that differ in form, if any do."""
-        distinct = [form for form in dict.fromkeys(self.forms) if form is not None][:2]
+        """The error for the first two samples that cannot be in one batch, if there are any."""
+        forms = [form for form in dict.fromkeys(self.forms) if form is not None]
+        if len(forms) < 2:
+            return None
+        distinct = [forms[0], *(form for form in forms if self._essence(form) != self._essence(forms[0]))][:2]
         if len(distinct) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
@@ -90,7 +149,8 @@ class Collator(Generic[AnyBuffer]):
             one, other = (f"{_listed(form)} for {path}" for form, path in zip(distinct, paths, strict=True))
             remedy = "have the transform return the same for every sample"
             return (OptionError if self._spec.transform or self._spec.size else MixedSizes)(
-                f"The samples of a batch must have the same keys, types and shapes, but there is {one}, and {other}. "
+                f"The samples of a batch must agree in their keys, types and images' sizes, but there is {one}, "
+                f"and {other}. "
                 f"Pass size=, or {remedy if self._spec.transform else 'store all masks in one way'}."
             )
         sides: Any = slice(1, 3) if self._spec.layout == "CHW" else slice(0, 2)
@@ -101,6 +161,10 @@ class Collator(Generic[AnyBuffer]):
             f"The images of a batch must have one size, but {one} and {other} (height×width). "
             "Pass size=(height, width) to resize them."
         )
+
+
+def _sizes(form: Form) -> list[int]:
+    return [math.prod(shape) * np.dtype(kind).itemsize for _, kind, shape in form]
 
 
 def _listed(form: Form) -> str:

@@ -1,7 +1,6 @@
-"""The numeric columns of a batch, mirrored where its images are."""
+"""The numbers and texts of a batch, which come straight from the table and need no worker."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,117 +8,86 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError
+from feedline.core.files import Files
 from feedline.core.spec import Spec
-from feedline.core.texts import Rows
+from feedline.core.texts import Rows, Texts
 from feedline.core.views import views_of
+from feedline.pipeline.resolving import numbers_of, texts_of
+from feedline.protocol.batch_layout import TEXT
 from feedline.protocol.messages import Values
-from feedline.sampling.episodes import BLANK
+from feedline.sampling.episodes import BLANK, Reach
 from feedline.transforms import draws
-from feedline.transforms.flip import FlipMap, HorizontalFlip, pairs
+from feedline.transforms.flip import HorizontalFlip
+from feedline.transforms.flip_columns import changes_of
 
 Array = NDArray[Any]
-Change = Callable[[Array], Array]
-_STEERING = ("steering", "steering_angle", "steering angle", "steer", "user/angle", "user/steering")
-_ACTIONS = ("action", "action_values")
 
 
-class Labels:
+class Columns:
     """Raises `OptionError` unless the spec's flips fit the columns."""
 
     def __init__(self, catalog: Catalog, spec: Spec, followed: Mapping[str, Array]) -> None:
-        self._columns, self._spec, self._followed = catalog.numbers, spec, followed
+        """`followed` has the columns that `follow` names, each with its final states."""
+        self._spec, self._table = spec, catalog.numbers
+        self.numbers = numbers_of(spec, catalog)
+        """The column of each key."""
+        self.texts = {key: catalog.columns[name] for key, name in texts_of(spec).items()}
+        self._followed = {key: followed[name] for key, name in self.numbers.items() if name in followed}
         self.warnings: list[str] = []
         self._flips = [
             (own.start, each.p, changes)
             for each, own in draws.shares(spec.augment)
-            if isinstance(each, HorizontalFlip) and (changes := _changes(each, catalog, self.warnings))
+            if isinstance(each, HorizontalFlip)
+            and (changes := changes_of(each, catalog, self.numbers.values(), self.warnings))
         ]
-        if self._flips and any(view.repeat for view in views_of(spec.images)):
+        if self._flips and any(view.repeat for view in views_of(spec)):
             raise OptionError(
                 "images names a column twice, and those views flip independently, so no one label fits them all. "
                 "Pass HorizontalFlip(negate=[]) to leave the labels as they are, or name each column once."
             )
 
-    def of(self, rows: Rows, keys: Rows, epoch: int, frames: Rows | None, more: Mapping[str, Array]) -> list[Values]:
-        """`frames` and `more` are what a `Episodes` says of the rows."""
-        values = {"index": rows} | {name: column[rows] for name, column in self._columns.items()} | dict(more)
-        stack = self._spec.stack
-        for name, column in self._followed.items() if frames is not None else ():
-            assert frames is not None
+    def of(self, rows: Rows, keys: Rows, epoch: int, reach: Reach | None = None) -> list[Values]:
+        windows = reach.windows if reach else {}
+        values: dict[str, Array] = {"index": rows}
+        for key, name in self.numbers.items():
+            values[key] = self._table[name][windows[key].rows if key in windows else rows]
+        if reach:
+            values |= reach.columns | self._stacked(reach.frames)
+        if self._flips:
+            self._mirror(values, keys, epoch)
+        blanks = {key: window.is_pad for key, window in windows.items() if self._spec.pad == "zeros"}
+        for key in blanks.keys() & self.numbers.keys():
+            values[key][blanks[key]] = 0
+        values |= {f"{key}_is_pad": window.is_pad for key, window in windows.items()}
+        listed = [(key, array.dtype.str, list(array.shape), array.tobytes()) for key, array in values.items()]
+        for key, column in self.texts.items():
+            listed.append(_texts(key, column, windows[key].rows if key in windows else rows, blanks.get(key)))
+        return listed
+
+    def _stacked(self, frames: Rows) -> dict[str, Array]:
+        values, stack = {}, self._spec.stack
+        for name, column in self._followed.items():
             taken = column[frames]
             taken[frames == BLANK] = 0
             for key, start in ((name, 0), (f"next_{name}", stack))[: 1 + self._spec.transitions]:
                 values[key] = taken[:, start] if stack == 1 else taken[:, start : start + stack]
-        if self._flips:
-            numbers = draws.drawn(self._spec.augment, self._spec.seed, epoch, keys)
-            for at, p, changes in self._flips:
-                flipped = numbers[:, at] < p
-                for name, change in changes.items():
-                    for key in [name] + [f"next_{name}"] * (name in self._followed and self._spec.transitions):
+        return values
+
+    def _mirror(self, values: dict[str, Array], keys: Rows, epoch: int) -> None:
+        """With the same draws as the workers', so neither has to tell the other."""
+        numbers = draws.drawn(self._spec.augment, self._spec.seed, epoch, keys)
+        for at, p, changes in self._flips:
+            flipped = numbers[:, at] < p
+            for own, name in self.numbers.items():
+                if change := changes.get(name):
+                    for key in [own] + [f"next_{own}"] * (own in self._followed and self._spec.transitions):
                         values[key][flipped] = change(values[key][flipped])
-        return [(name, array.dtype.str, list(array.shape), array.tobytes()) for name, array in values.items()]
 
 
-def _changes(flip: HorizontalFlip, catalog: Catalog, warnings: list[str]) -> dict[str, Change]:
-    changes: dict[str, Change] = {}
-    for argument, named, make in (
-        ("negate", dict.fromkeys(flip.negate or (), ()), _negation),
-        ("remap", flip.remap or {}, _remapping),
-        ("permute", flip.permute or {}, _permutation),
-    ):
-        for given, flip_map in named.items():
-            asker = f"HorizontalFlip's {argument}"
-            name = catalog.find(given, asker)
-            if name in changes or name not in catalog.numbers:
-                raise OptionError(f"{asker} names {name!r}. It must be a column of numbers, and be named only once.")
-            changes[name] = make(f"{asker} for {name!r}", catalog.numbers[name], flip_map)
-    sided = [name for name in catalog.numbers if name.casefold() in _STEERING + _ACTIONS]
-    is_deliberate = not changes and (flip.negate, flip.remap, flip.permute) != (None, None, None)
-    if sided and not is_deliberate and not changes.keys() & sided:
-        name = sided[0]
-        fitting = {"action": 'remap={"action": flip_map}', "action_values": 'permute={"action_values": flip_map}'}
-        negate = f'negate=["{name}"]'
-        raise OptionError(
-            f"This source has {name!r}, which a flip would make wrong. Say what becomes of it, as in "
-            f"HorizontalFlip({fitting.get(name, negate)}), or pass negate=[] to leave it as it is."
-        )
-    for name in sided if changes else ():
-        argument = {"action": "remap", "action_values": "permute"}.get(name, "negate")
-        if name not in changes and getattr(flip, argument) is None:
-            warnings.append(
-                f"HorizontalFlip leaves {name!r} as it is. Name it in {argument}, or pass an empty {argument}."
-            )
-    return changes
-
-
-def _negation(subject: str, column: Array, _: FlipMap) -> Change:
-    if column.dtype.kind not in "if":
-        raise OptionError(f"{subject} needs numbers with a sign, and the column is {column.dtype}. Convert it.")
-    return functools.partial(np.subtract, 0)  # Unlike `negative`, it makes no -0.0.
-
-
-def _remapping(subject: str, column: Array, flip_map: FlipMap) -> Change:
-    moves = pairs(flip_map)
-    present = np.unique(column)
-    if (present % 1 != 0).any():
-        raise OptionError(f"{subject} needs whole numbers. For an angle, use negate.")
-    if not isinstance(flip_map, Mapping) and (missing := set(map(int, present)) - moves.keys()):
-        raise OptionError(
-            f"{subject} has {len(moves)} entries, and the column holds {min(missing)}. Give one for each."
-        )
-    olds = np.array(sorted({0, *moves, *map(int, present), *moves.values()}))
-    news = np.array([moves.get(old, old) for old in olds.tolist()])
-    if (news.astype(column.dtype) != news).any():
-        raise OptionError(f"{subject} has numbers that the column's {column.dtype} cannot hold. Convert the column.")
-    return lambda values: news[np.searchsorted(olds[:-1], values)]
-
-
-def _permutation(subject: str, column: Array, flip_map: FlipMap) -> Change:
-    moves, width = pairs(flip_map), column.shape[-1] if column.ndim > 1 else 0
-    if max(moves, default=0) >= width or not (isinstance(flip_map, Mapping) or len(moves) == width):
-        raise OptionError(
-            f"{subject} must have an entry for each of a row's numbers, and a row has shape {column.shape[1:]}. "
-            "For a single number, use remap."
-        )
-    sources = np.argsort([moves.get(place, place) for place in range(width)])
-    return lambda values: values[..., sources]
+def _texts(key: str, column: Any, rows: Rows, blanks: NDArray[np.bool_] | None) -> Values:
+    assert isinstance(column, Texts | Files)
+    flat = rows.ravel()
+    texts = column.at(flat) if isinstance(column, Texts) else [file.name for file in column.locators(flat)]
+    if blanks is not None:
+        texts = [b"" if is_blank else text for text, is_blank in zip(texts, blanks.ravel().tolist(), strict=True)]
+    return key, TEXT, list(rows.shape), b"\0".join(texts)

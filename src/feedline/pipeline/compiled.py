@@ -2,9 +2,12 @@
 
 import dataclasses
 import enum
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from feedline.core import scaling
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, image_offsets
 from feedline.core.views import View, sources_of, views_of
 from feedline.pipeline.masks import MaskRenderer
 from feedline.pipeline.rendering import Renderer
@@ -19,17 +22,18 @@ class Route(enum.Enum):
     """One stage after the other. This defines the bytes."""
     FUSED = enum.auto()
     """Resizing, colour, flips, normalization and layout in one kernel."""
-    STACKED = enum.auto()
-    """Each frame as in `STAGED`, and then the frames are joined."""
+    SEVERAL_FRAMES = enum.auto()
+    """Each frame as in `STAGED`, and then the frames are joined as stacks or windows."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A column that is read, once for each sample however many views show it."""
+    """A column that is read, once for each frame however many views show it."""
 
     column: str
     is_mask: bool
     renderer: Renderer
+    stacker: Stacker
 
     @property
     def cache_key(self) -> tuple[str, bool, str]:
@@ -37,52 +41,83 @@ class Source:
         return self.column, self.is_mask, self.renderer.settled_stages
 
 
+class Output(NamedTuple):
+    """One array of pictures or masks in the batch."""
+
+    key: str
+    view: View
+    source: int
+    frames: list[int]
+    """Which of a sample's frames it has."""
+    is_window: bool
+    """Whether they get an axis of their own, and are not joined on the channels."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pipeline:
     spec: Spec
     """Without its normalization, if that is left to the client."""
     transform: Seeded | None
+    batch_transform: Seeded | None
     route: Route
     copies_in_bulk: bool
-    """Whether a batch whose frames are all cached is written by one call of a kernel."""
+    """Whether a batch whose frames are all cached is written by one call of a kernel for each output."""
     sources: list[Source]
     views: list[tuple[View, int]]
     """Each with the number of its source."""
-    pictures: list[str]
-    """The keys of the views that are no masks."""
-    parts: list[tuple[str, slice]]
-    """For a sample's stack and its next one: the prefix of its keys, and which of the sample's frames it has."""
+    pictures: dict[str, Renderer]
+    """By key, for the views that are no masks."""
+    outputs: list[Output]
+    own_frame: int
+    """Which of a sample's frames is that of its own row."""
     unscaled: list[str]
     """The keys that are left for the client to normalize."""
-    stacker: Stacker
-    mask_renderer: MaskRenderer
-
-    @property
-    def renderer(self) -> Renderer:
-        return self.stacker.renderer
 
 
-def compile_pipeline(spec: Spec, transform: Seeded | None, *, is_far: bool = False, may_fuse: bool = True) -> Pipeline:
-    """`spec` has each column under its own name. With `is_far` the batches cross a network, so they stay uint8, a
-    quarter of the bytes, wherever the client can finish them.
+def compile_pipeline(
+    spec: Spec, functions: Mapping[str, Seeded], *, is_far: bool = False, may_fuse: bool = True
+) -> Pipeline:
+    """`spec` is resolved, and `functions` has the user's code by option. With `is_far` the batches cross a network, so
+    they stay uint8, a quarter of the bytes, wherever the client can finish them.
     """
     if sends_levels := is_far and scaling.can_wait(spec):
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
-    stacker, mask_renderer, views = Stacker(spec), MaskRenderer(spec), views_of(spec.images)
-    read, pictures = sources_of(views), [view.key for view in views if view.mask is None]
-    parts = [("", slice(spec.stack)), ("next_", slice(spec.stack, None))][: 1 + spec.transitions]
-    fuses = may_fuse and stacker.renderer.is_fused and len(pictures) == len(views)
-    is_stacked = bool(views) and (spec.stack > 1 or spec.transitions or stacker.changes_single_frames)
+    read = sources_of(views_of(spec))
+    views = [(view, read.index(view.source)) for view in views_of(spec)]
+    sized = functools.cache(lambda size: Stacker(dataclasses.replace(spec, size=size)))
+    sources = [
+        Source(column, is_mask, MaskRenderer(spec) if is_mask else sized(size).renderer, sized(size))
+        for column, is_mask, size in read
+    ]
+    pictures = {view.key: sources[source].renderer for view, source in views if view.mask is None}
+    outputs = _outputs(spec, views)
+    fuses = may_fuse and bool(views) and len(pictures) == len(views) and sources[0].renderer.is_fused
+    has_several = any(each.is_window or len(each.frames) > 1 for each in outputs) or len(outputs) > len(views)
+    has_several = has_several or any(source.stacker.changes_single_frames for source in sources)
     return Pipeline(
         spec=spec,
-        transform=transform,
-        route=Route.STACKED if is_stacked else Route.FUSED if fuses else Route.STAGED,
-        copies_in_bulk=(fuses and stacker.renderer.can_write_many) or not (views or transform),
-        sources=[Source(column, is_mask, mask_renderer if is_mask else stacker.renderer) for column, is_mask in read],
-        views=[(view, read.index((view.column, view.mask is not None))) for view in views],
+        transform=functions.get("transform"),
+        batch_transform=functions.get("batch_transform"),
+        route=Route.SEVERAL_FRAMES if has_several else Route.FUSED if fuses else Route.STAGED,
+        copies_in_bulk=(fuses and sources[0].renderer.can_write_many) or not (views or "transform" in functions),
+        sources=sources,
+        views=views,
         pictures=pictures,
-        parts=parts,
-        unscaled=[prefix + key for prefix, _ in parts for key in pictures if sends_levels],
-        stacker=stacker,
-        mask_renderer=mask_renderer,
+        outputs=outputs,
+        own_frame=image_offsets(spec).index(0) if spec.windows else spec.stack - 1,
+        unscaled=[each.key for each in outputs if sends_levels and each.view.mask is None],
     )
+
+
+def _outputs(spec: Spec, views: list[tuple[View, int]]) -> list[Output]:
+    if windows := spec.windows:
+        place = {offset: at for at, offset in enumerate(image_offsets(spec))}
+        return [
+            Output(view.key, view, source, [place[each] for each in windows.get(view.key, [0])], view.key in windows)
+            for view, source in views
+        ]
+    return [
+        Output(prefix + view.key, view, source, list(range(start, start + spec.stack)), False)
+        for prefix, start in [("", 0), ("next_", spec.stack)][: 1 + spec.transitions]
+        for view, source in views
+    ]

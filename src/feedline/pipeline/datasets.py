@@ -1,21 +1,21 @@
 """A served dataset, and what one stream takes from it."""
 
-import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError, listed, shown
+from feedline.core.errors import shown
 from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, known_sample_bytes
 from feedline.core.texts import Rows
-from feedline.core.views import Images, sources_of, views_of
-from feedline.pipeline.columns import Labels
+from feedline.core.views import sources_of, views_of
+from feedline.pipeline.columns import Columns
+from feedline.pipeline.resolving import resolved
 from feedline.protocol import packing
 from feedline.protocol.messages import CacheBytes, Opened
 from feedline.sampling import selection
@@ -57,21 +57,22 @@ class Portion:
         if isinstance(spec.subset, tuple):
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
         self.spec = resolved(spec, catalog)
-        self.files = [dataset.of_frames(column) for column, _ in sources_of(views_of(self.spec.images))]
+        self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
         self.selection = selection.Selection(catalog, spec, rows)
-        self.labels = Labels(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
-        self.warnings = self.labels.warnings + [
+        self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
+        self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        self.warnings = self.columns.warnings + [
             f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
             f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
             for name in self.spec.follow
             if spec.transitions and catalog.has_changed(name)
         ]
-        self.wide_columns = _wide_columns(dataset, self.spec) if spec.to == "jax" else []
+        self.wide_columns = _wide_keys(dataset, self.spec, self.columns.numbers) if spec.to == "jax" else []
         self.episodes = None
-        if spec.stack > 1 or spec.transitions:
+        if spec.stack > 1 or spec.transitions or spec.windows:
             self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
-            self.episodes.check_reach(spec, min(spec.batch_size, self.selection.samples), is_size_unknown)
+            self.episodes.check_reach(self.spec, self.batch_size, is_size_unknown)
         parts = [self.selection] + [self.episodes] * (rows is not None and self.episodes is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""
@@ -88,38 +89,8 @@ class Portion:
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 
 
-def resolved(spec: Spec, catalog: Catalog) -> Spec:
-    """With each column under its own name."""
-    return dataclasses.replace(spec, images=_images(spec, catalog), follow=_followed(spec, catalog))
-
-
-def _wide_columns(dataset: Dataset, spec: Spec) -> list[str]:
+def _wide_keys(dataset: Dataset, spec: Spec, numbers: Mapping[str, str]) -> list[str]:
     """A followed column also has the values of final states, and shares its type with its next state."""
-    followed = [name for name in spec.follow if needs_64_bits(dataset.of_frames(name))]
-    return sorted({*dataset.wide_columns, *followed, *(f"next_{name}" for name in followed)})
-
-
-def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
-    """Where there are no images, the state takes their place."""
-    names = [catalog.find(name, "follow") for name in spec.follow]
-    names += ["state"] * ("state" in catalog.numbers and not catalog.images)
-    for name in names:
-        if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):
-            raise OptionError(f"follow names {name!r}. It takes columns of numbers that a transition does not set.")
-    return tuple(dict.fromkeys(names))
-
-
-def _images(spec: Spec, catalog: Catalog) -> Images:
-    images = {}
-    default = dict(zip(["image"], catalog.images, strict=False))
-    for view in views_of(default if spec.images is None else spec.images):
-        column = catalog.spelling(view.column)
-        if column is None or column not in catalog.images:
-            raise OptionError(
-                f"images names {view.column[:80]!r}, which is no column of images. "
-                f"Those are {listed(catalog.images) or 'none'}."
-            )
-        if view.key in catalog.numbers:
-            raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
-        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
-    return images
+    followed = {name for name in spec.follow if needs_64_bits(dataset.of_frames(name))}
+    keys = [key for key, name in numbers.items() if name in dataset.wide_columns or name in followed]
+    return keys + [f"next_{key}" for key in keys if numbers[key] in followed]

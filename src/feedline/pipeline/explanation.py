@@ -3,15 +3,15 @@
 from feedline.core import ops
 from feedline.core.catalog import Catalog
 from feedline.core.errors import listed
-from feedline.core.spec import Spec, pixel_type
+from feedline.core.spec import Spec, functions_of, pixel_type
 from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
-from feedline.pipeline.datasets import resolved
+from feedline.pipeline.resolving import resolved
 from feedline.pipeline.seeding import Seeded
 
 
 def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> str:
     """A line for each stage: where it runs, and what it does."""
-    never_called = None if spec.transform is None else Seeded(lambda sample, _: sample)
+    never_called = {option: Seeded(lambda sample, _: sample) for option in functions_of(spec)}
     pipeline = compile_pipeline(resolved(spec, catalog), never_called)
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
     settled, later = _image_stages(pipeline) if pipeline.sources else ([], [])
@@ -20,6 +20,10 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
     lines += [(workers, stage) for stage in later]
     if spec.transform is not None and not pipeline.sources:
         lines.append((workers, _transform(spec)))
+    if spec.windows:
+        lines.append((workers, f"gather windows of {listed(spec.windows)}"))
+    if spec.batch_transform is not None:
+        lines.append((workers, f"batch transform {ops.transform_name(spec.batch_transform)}"))
     lines.append(("this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"))
     width = max(len(place) for place, _ in lines)
     return "\n".join(f"{place:{width}}  {stage}" for place, stage in lines)
@@ -43,7 +47,8 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     settled += [f"{name}={value}" for name, value in (("roi", spec.roi), ("max_side", spec.max_side)) if value]
     crops = [op for op in spec.augment if isinstance(op, ops.Crop)]
     sizing = [type(op).__name__ for op in crops]
-    sizing += ["resize to {}×{} ({})".format(*spec.size, spec.interpolation)] if spec.size else []
+    if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
+        sizing.append(f"resize to {listed(sizes)} ({spec.interpolation})")
     sizing += [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
     later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop)]
     later += ["convert to bgr"] * (spec.color == "bgr") + [_transform(spec)] * (spec.transform is not None)

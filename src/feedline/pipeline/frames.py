@@ -74,6 +74,7 @@ class Frames:
         watch.lap(READ)
         if not cache or cache.is_full:
             stamp = None
+        decoder.applies_exif = self._pipeline.spec.exif
         if self._pipeline.sources[source].is_mask:
             image = masks.decode(data, decoder)
         else:

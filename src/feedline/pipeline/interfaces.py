@@ -1,7 +1,7 @@
 """What a pipeline needs of the process that runs it. A worker has shared memory, a cache and a supervisor for these."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,16 @@ class Buffer(Protocol):
 
     @property
     def bytes(self) -> NDArray[np.uint8]: ...
+
+
+AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
+
+
+class Buffers(Protocol[AnyBuffer]):
+    def take(self, size: int) -> AnyBuffer:
+        """One of at least this many bytes."""
+
+    def give_back(self, buffer: AnyBuffer, /) -> None: ...
 
 
 class Status(Protocol):

@@ -15,7 +15,7 @@ from feedline.transforms import user_function
 
 
 class Live:
-    """Leaves out random augmentations, and stacking."""
+    """Leaves out random augmentations, stacks, windows and the batch transform. Of several images, it is the first."""
 
     def __init__(self, spec: Spec) -> None:
         if isinstance(spec.transform, str):
@@ -25,8 +25,11 @@ class Live:
             )
         self._spec, self._transform = spec, spec.transform
         fixed = tuple(each for each in spec.augment if not each.DRAWS)
+        size = next((view.size for view in views_of(spec) if view.mask is None), spec.size)
         self._renderer = _renderer(
-            dataclasses.replace(spec, augment=fixed, subset=None, transform=spec.transform and "any")
+            dataclasses.replace(
+                spec, augment=fixed, size=size, subset=None, transform=spec.transform and "any", batch_transform=None
+            )
         )
 
     def __call__(self, frame: ArrayLike) -> NDArray[Any]:
@@ -44,7 +47,7 @@ class Live:
         renderer = self._renderer
         levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
         if self._transform is not None:
-            key = next((view.key for view in views_of(self._spec.images) if view.mask is None), "image")
+            key = next((view.key for view in views_of(self._spec) if view.mask is None), "image")
             result = self._transform({key: levels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
             levels = user_function.applied(result, {key: levels}, [key])[key]
         return renderer.array_of(levels)

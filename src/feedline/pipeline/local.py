@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from feedline.core import checks, subsets
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, error_named
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, functions_of
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline import seeding
 from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
@@ -20,11 +20,19 @@ from feedline.protocol import batch_layout
 from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError, Values
 from feedline.sampling.selection import checked_rows
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Any]
 
 
 class _Memory(NamedTuple):
     bytes: NDArray[np.uint8]
+
+
+class _Heap:
+    def take(self, size: int) -> _Memory:
+        return _Memory(np.empty(size, np.uint8))
+
+    def give_back(self, buffer: _Memory) -> None:
+        """It is freed with its last reference."""
 
 
 class _Unwatched:
@@ -43,18 +51,20 @@ class LocalPipeline:
     """For one thread at a time. Raises `OptionError` if the spec does not fit the data."""
 
     def __init__(self, name: str, catalog: Catalog, spec: Spec, may_fuse: bool = True) -> None:
-        if isinstance(spec.transform, str):
-            raise OptionError(
-                f"The transform {spec.transform!r} is only a name here, and its code is the daemon's. Open the source "
-                "with load(..., transform=function, workers=0) to run it in this process."
-            )
+        functions = {}
+        for option, function in functions_of(spec).items():
+            if isinstance(function, str):
+                raise OptionError(
+                    f"The {option} {function!r} is only a name here, and its code is the daemon's. Open the source "
+                    f"with load(..., {option}=function, workers=0) to run it in this process."
+                )
+            functions[option] = seeding.Seeded(function, is_for_batches=option == "batch_transform")
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)
         self.portion = Portion(self.dataset, spec, rows)
         self._planner, self._decoder = BatchPlanner(self.portion), Decoder()
-        transform = None if spec.transform is None else seeding.Seeded(spec.transform)
-        self._pipeline = compile_pipeline(self.portion.spec, transform, may_fuse=may_fuse)
+        self._pipeline = compile_pipeline(self.portion.spec, functions, may_fuse=may_fuse)
 
     def batch(self, epoch: int, start: int, stop: int) -> Made:
         """Of these positions in the epoch."""
@@ -71,19 +81,23 @@ class LocalPipeline:
         if self.portion.episodes and not self.portion.episodes.has(row):
             raise OptionError(f"Row {row} is not in this stream's subset, so it has no stack. Choose one that is.")
         plan = plan_batch(self.portion, epoch, rows, rows)
-        job, bad = self._run(assignment_of(plan, epoch, has_transform=self._pipeline.transform is not None), None)
+        job, bad = self._run(assignment_of(plan, epoch, self.portion.spec), None)
         if bad is not None:
             _, source, frame, why = bad.bad[0]
             raise DataError(f"{self.portion.path(frame, source)} {why}.")
-        return {key: array[0] for key, array in _arrays(job, plan.columns).items()}
+        return {
+            key: each[0] if isinstance(each, list) else each[0, ...] for key, each in _arrays(job, plan.columns).items()
+        }
 
     def _run(self, assign: Assign, first_try: Job[_Memory] | None) -> tuple[Job[_Memory], BadSamples | None]:
         no_caches = [None] * len(self._pipeline.sources)
-        job = Job(assign, self._pipeline, lambda size: _Memory(np.empty(size, np.uint8)), no_caches, 1, first_try)
+        job = Job(assign, self._pipeline, _Heap(), no_caches, 1, first_try)
         watch = job.start_watch(_Unwatched())
         with seeding.generators_restored(is_needed=job.has_transform):
             while not job.abandoned and (position := next(job.positions, None)) is not None:
                 job.make(position, self._decoder, watch)
+            if job.start_finishing():
+                job.make(next(job.positions), self._decoder, watch)
         watch.stop()
         if isinstance(failure := job.failure(with_probes=False), TaskError):
             raise error_named(failure.kind, failure.text)

@@ -82,7 +82,7 @@ class Renderer:
         self.reducible_to = None if spec.roi else spec.max_side
         """The longest side that the decoder must keep. `roi` is in the stored pixels, so it needs them all."""
         later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
-        self.settled_stages = repr((spec.roi, spec.max_side, None if self._crops_at_random else later))
+        self.settled_stages = repr((spec.exif, spec.roi, spec.max_side, None if self._crops_at_random else later))
         """Equal for two specs if `settled` gives the same pixels for both."""
 
     def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from feedline.core.errors import DataError, too_many_errors
-from feedline.core.spec import errors_allowed
+from feedline.core.spec import Spec, errors_allowed
 from feedline.pipeline.batch_plan import BatchPlan, BatchPlanner, plan_batch
 from feedline.protocol.messages import Assign, BadSamples, Values
 
@@ -19,6 +19,7 @@ class BatchRequest:
         self._epoch, self.start, self._stop = epoch, start, stop
         self.rows = _NO_ROWS
         self.columns: list[Values] = []
+        """Those that go straight to the client. A batch transform has the last word on all of them."""
         self.bad: dict[int, tuple[int, int, str]] = {}
         """By row: the column and the frame of its file that is bad, and how."""
         self.passed_over = 0
@@ -26,14 +27,19 @@ class BatchRequest:
 
     def assignment(self) -> Assign:
         """What to make next. Raises `DataError` if the bad samples known so far end the request."""
-        if self.bad or self._crashers:
-            rows, keys = self._portion.selection.at(self._epoch, self.start, self._stop)
+        portion, epoch = self._portion, self._epoch
+        if self.bad or self._crashers or self.start == self._stop:
+            # With pad_last, a rank's last range can be empty. Its batch then only repeats the epoch's first sample.
+            is_empty = self.start == self._stop
+            rows, keys = portion.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
-            plan = plan_batch(self._portion, self._epoch, *np.array(kept, np.int64).T)
+            self.passed_over *= not is_empty
+            rows, keys = np.array(kept, np.int64).T
+            plan = plan_batch(portion, epoch, rows, keys, 0 if is_empty else None)
         else:
-            plan = self._planner.take(self._epoch, self.start, self._stop)
-        self.rows, self.columns = plan.rows, plan.columns
-        return assignment_of(plan, self._epoch, has_transform=self._portion.spec.transform is not None)
+            plan = self._planner.take(epoch, self.start, self._stop)
+        self.rows, self.columns = plan.rows, plan.columns if portion.spec.batch_transform is None else []
+        return assignment_of(plan, epoch, portion.spec)
 
     def note_bad(self, report: BadSamples) -> None:
         rows = set(self.rows.tolist())
@@ -79,6 +85,6 @@ class BatchRequest:
         return f"{self._portion.path(frame, source)} {why}."
 
 
-def assignment_of(plan: BatchPlan, epoch: int, has_transform: bool) -> Assign:
-    columns = plan.columns if has_transform else []
+def assignment_of(plan: BatchPlan, epoch: int, spec: Spec) -> Assign:
+    columns = [] if spec.transform is None and spec.batch_transform is None else plan.columns
     return Assign(epoch, plan.rows.tobytes(), plan.keys.tobytes(), plan.frames, plan.stacks, plan.files, columns, [])

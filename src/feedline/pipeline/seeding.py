@@ -45,8 +45,9 @@ _GLOBAL_GENERATORS = _FairLock()
 
 
 class Seeded:
-    def __init__(self, transform: Transform) -> None:
-        self._transform = transform
+    def __init__(self, transform: Transform, is_for_batches: bool = False) -> None:
+        """A batch is its function's alone, and too large to copy for every call."""
+        self._transform, self._is_for_batches = transform, is_for_batches
         self._pipelines = _pipelines_in(transform)
         self._last_seconds: float | None = None
         self._bits = np.random.Philox(0)
@@ -64,15 +65,18 @@ class Seeded:
             while True:
                 on_call(self._last_seconds)
                 seeded = self._seed(seed)
-                result = self._transform({key: each.copy() for key, each in sample.items()}, self._rng)
+                if self._is_for_batches and self._last_seconds is not None:
+                    result = self._transform(dict(sample), self._rng)
+                    break
+                result = self._transform({key: _copied(each) for key, each in sample.items()}, self._rng)
                 known = len(self._pipelines)
                 if not is_searched:
                     is_searched, self._pipelines = True, _pipelines_in(self._transform)
                 # Or else the call itself imported or built something, too late for it to be seeded.
                 if seeded == _libraries() and known == len(self._pipelines):
                     break
-            if isinstance(result, Mapping):  # The transform may reuse its buffers in the next call.
-                result = {key: np.array(each) if isinstance(each, np.ndarray) else each for key, each in result.items()}
+            if isinstance(result, Mapping):  # The transform may reuse its own buffers in the next call.
+                result = {key: each if each is sample.get(key) else _copied(each) for key, each in result.items()}
             self._last_seconds = seconds = time.perf_counter() - started
             return result, seconds
 
@@ -103,6 +107,12 @@ def generators_restored(is_needed: bool) -> Iterator[None]:
             if torch := _libraries()[0]:
                 restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
         yield
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _libraries() -> list[Any]:

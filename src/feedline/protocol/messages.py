@@ -18,7 +18,7 @@ FRAME_BYTES = 1 << 20
 PART_BYTES = 1 << 19
 """A subset's rows and a table travel in parts of this size, so that no message holds up the loader."""
 Values = tuple[str, str, list[int], bytes]
-"""A column's name, NumPy type, shape and bytes."""
+"""A column's name, NumPy type, shape and bytes. Texts have the type `TEXT`, and zero bytes between them."""
 Behind = list[tuple[str, float, float]]
 """Each worker whose pixels have been on their way for long: for how many seconds, and for how many none have come."""
 Seen = list[tuple[int, int, str]]
@@ -158,6 +158,7 @@ class Ready:
     unscaled: list[str]
     seconds: list[float]
     hits: int
+    samples: int
     columns: list[Values]
     bad: list[tuple[int, str]]
     """The row of each sample that was passed over, and a sentence about it."""

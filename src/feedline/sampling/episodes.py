@@ -1,18 +1,37 @@
 """Which frames come before and after a row, and what a transition from it earns."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog, occurrences
 from feedline.core.errors import OptionError, listed
-from feedline.core.spec import Spec, frames_per_sample
+from feedline.core.spec import Spec, frames_per_sample, image_offsets
 from feedline.core.texts import Rows
 
 BLANK = -1
 """In place of a frame, where a stack is padded with zeros."""
 _MOST_UNSIZED_FRAMES, _MOST_FRAMES, _MOST_REWARDS = 2**20, 2**22, 2**24
+
+
+class Window(NamedTuple):
+    """Each has a row for each sample, and an entry for each offset."""
+
+    rows: Rows
+    """Beyond the stretch, its first or last."""
+    is_pad: NDArray[np.bool_]
+
+
+class Reach(NamedTuple):
+    """What some rows take from the steps around them."""
+
+    frames: Rows
+    """For each row: the frames of its stack and then of its next one, or else those at `image_offsets`."""
+    columns: dict[str, NDArray[Any]]
+    """Of their transitions."""
+    windows: dict[str, Window]
 
 
 class Episodes:
@@ -25,8 +44,8 @@ class Episodes:
         numbers, self._total = catalog.numbers, len(catalog)
         if "episode" not in numbers:
             raise OptionError(
-                f"stack and transitions need episodes, and this source has only {listed(catalog.columns)}. Add an "
-                '"episode" column to feedline.index(source).'
+                f"windows, stack and transitions need episodes, and this source has only {listed(catalog.columns)}. "
+                'Add an "episode" column to feedline.index(source).'
             )
         rows = np.arange(self._total) if members is None else np.unique(members)
         episodes = _single(numbers, "episode")
@@ -62,9 +81,10 @@ class Episodes:
         """
         frames, most = batch_size * frames_per_sample(spec), _MOST_UNSIZED_FRAMES if is_size_unknown else _MOST_FRAMES
         if frames > most:
+            cause, option = ("these windows", "their length") if spec.windows else (f"stack={spec.stack}", "stack")
             raise OptionError(
-                f"With stack={spec.stack}, a batch of {batch_size:,} samples has {frames:,} frames, and the limit is "
-                f"{most:,}{' without size' * is_size_unknown}. Lower stack or batch_size."
+                f"With {cause}, a batch of {batch_size:,} samples has {frames:,} frames, and the limit is "
+                f"{most:,}{' without size' * is_size_unknown}. Lower {option} or batch_size."
             )
         if (rewards := batch_size * min(spec.n_step, self._longest)) > _MOST_REWARDS:
             raise OptionError(
@@ -72,8 +92,20 @@ class Episodes:
                 f"is {_MOST_REWARDS:,}. Lower n_step or batch_size."
             )
 
-    def around(self, rows: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
-        """For each row, the frames of its stack and then of its next one; and the columns of its transition."""
+    def around(self, rows: Rows, spec: Spec) -> Reach:
+        if not spec.windows:
+            return Reach(*self._stacks(rows, spec), {})
+        frames, is_pad = self._window(rows, image_offsets(spec))
+        windows = {key: self._window(rows, offsets) for key, offsets in spec.windows.items()}
+        return Reach(np.where(is_pad, BLANK, frames) if spec.pad == "zeros" else frames, {}, windows)
+
+    def _window(self, rows: Rows, offsets: Sequence[int]) -> Window:
+        places = self._places[rows][:, None]
+        wanted = places + np.array(offsets)
+        within = np.clip(wanted, self._firsts[places], self._lasts[places])
+        return Window(np.where(within == places, rows[:, None], self._order[within]), within != wanted)
+
+    def _stacks(self, rows: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
         places = self._places[rows]
         firsts, lasts = self._firsts[places], self._lasts[places]
         newest, columns = places[:, None], {}

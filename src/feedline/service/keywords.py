@@ -8,6 +8,7 @@ from typing import Any, Literal, Required, TypedDict, TypeVar
 
 from numpy.typing import NDArray
 
+from feedline.core.fields import Field
 from feedline.core.ops import Augmentation, Transform
 from feedline.core.spec import Spec
 from feedline.core.views import Mask
@@ -22,11 +23,15 @@ class Options(TypedDict, total=False):
     shuffle: bool
     seed: int
     drop_last: bool
+    pad_last: bool
     rank: int | Literal["auto"]
     world_size: int
     subset: tuple[float, float] | Sequence[int] | NDArray[Any] | None
     weights: str | None
+    fields: Mapping[str, Field] | Sequence[Field] | None
+    windows: Mapping[str, Sequence[int]] | None
     images: Mapping[str, str | Mask] | Sequence[str | Mask] | None
+    exif: bool
     roi: Sequence[int] | None
     max_side: int | None
     size: int | Sequence[int] | None
@@ -43,6 +48,7 @@ class Options(TypedDict, total=False):
     n_step: int
     gamma: float
     follow: Sequence[str]
+    batch_transform: Transform | str | None
     on_error: str
     max_errors: int | float | None
     transport: str

@@ -11,7 +11,7 @@ from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.ops import Transform
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, functions_of
 from feedline.core.table import Table
 from feedline.protocol import addresses, keys
 from feedline.service.keywords import Options, with_options
@@ -60,7 +60,7 @@ def load(
         from feedline.client.in_process import InProcess  # It brings in Numba, which a trainer otherwise does without.
 
         PoolConfig.sized(pool_size(0, threads), cache)  # They have no effect, but a mistake in them is still one.
-        _own_transform(ranks.spec)
+        _own_functions(ranks.spec)
         return Stream(InProcess(formats.name_of(source), _indexed(source, format), ranks.spec), ranks.refreshed)
     return Stream(private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
 
@@ -80,7 +80,7 @@ def connect(
     """
     ranks = Ranks(options)
     check_size(spec := ranks.spec)
-    if callable(spec.transform):
+    if any(map(callable, functions_of(spec).values())):
         raise OptionError(
             "connect() takes the name of a transform, since a daemon runs no code that its operator did not name. "
             'Register it with "feedline serve --transform NAME=module:function", or use load().'
@@ -105,7 +105,7 @@ def private_prefetcher(
     ray: object = None,
     ranks: Ranks | None = None,
 ) -> Prefetcher:
-    transform = _own_transform(spec)
+    functions = _own_functions(spec)
     check_size(spec)
 
     def pool_config_for(launch: launchers.Launch) -> PoolConfig:
@@ -115,7 +115,7 @@ def private_prefetcher(
         pool_config, cluster = pool_config_for(ranks.launch if ranks else launchers.current()), None
     else:
         pool_config, cluster = PoolConfig.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
-    daemon = PrivateDaemon(formats.name_of(source), pool_config, transform, cluster)
+    daemon = PrivateDaemon(formats.name_of(source), pool_config, functions, cluster)
     if ranks and not cluster:
         ranks.on_new_share = lambda launch: daemon.resize(pool_config_for(launch))
     try:
@@ -127,10 +127,14 @@ def private_prefetcher(
         raise
 
 
-def _own_transform(spec: Spec) -> Transform | None:
-    if isinstance(spec.transform, str):
-        raise OptionError(f"load() takes the transform itself, and names are for connect(); got {spec.transform!r}.")
-    return spec.transform
+def _own_functions(spec: Spec) -> dict[str, Transform]:
+    """By option, which is also the name under which the daemon knows each: two lambdas have the same name."""
+    functions = {}
+    for option, function in functions_of(spec).items():
+        if isinstance(function, str):
+            raise OptionError(f"load() takes the {option} itself, and names are for connect(); got {function!r}.")
+        functions[option] = function
+    return functions
 
 
 def _indexed(source: formats.Source | Catalog, format: str | None) -> Catalog:

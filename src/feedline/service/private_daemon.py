@@ -7,10 +7,11 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Mapping
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, warn
-from feedline.core.ops import Transform, transform_name
+from feedline.core.ops import Transform
 from feedline.protocol import addresses, packing, sockets
 from feedline.system import children, shm
 from feedline.transforms import user_function
@@ -27,10 +28,9 @@ class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
     def __init__(
-        self, name: str, pool_config: PoolConfig, transform: Transform | None, cluster: Cluster | None
+        self, name: str, pool_config: PoolConfig, named: Mapping[str, Transform], cluster: Cluster | None
     ) -> None:
         self.address = addresses.private_address()
-        named = {} if transform is None else {transform_name(transform): transform}
         self._settings: dict[str, object] = {
             "address": self.address,
             "name": name,

@@ -8,6 +8,7 @@ from feedline.core import checks
 from feedline.core.checks import option
 from feedline.core.errors import OptionError
 from feedline.core.ops import Crop, Draws, Span, Window, log_within, within
+from feedline.core.views import views_of
 
 _TRIES = 10
 
@@ -26,7 +27,7 @@ class RandomResizedCrop(Crop):
     ratio: Span = option(checks.span(1e-3, 1e3), (3 / 4, 4 / 3))
 
     def check_spec(self, spec: Any) -> None:
-        if spec.size is None:
+        if spec.size is None and not (spec.fields and all(view.size for view in views_of(spec))):
             raise OptionError("RandomResizedCrop needs size=(height, width), which its window is resized to.")
 
     def window(self, rows: int, columns: int, size: tuple[int, int] | None, draws: Draws) -> Window:

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError
 from feedline.core.ops import Transform
+from feedline.protocol import batch_layout
 from feedline.system import shm
 
 
@@ -128,14 +129,7 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
     first = next(iter(sample), "entry")
     if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
         raise OptionError(f'transform must return a dict with an "{first}"; it returned a {type(result).__name__}.')
-    arrays = {}
-    for key, value in {**sample, **result}.items():
-        with contextlib.suppress(ValueError, TypeError, RuntimeError):
-            arrays[key] = np.asarray(value)
-        if not isinstance(key, str) or key not in arrays or arrays[key].dtype.kind not in "biufc":
-            raise OptionError(
-                f"transform must return numbers or arrays of them under text keys; {key!r} holds {value!r:.60}."
-            )
+    arrays = {key: _array("transform", key, value) for key, value in {**sample, **result}.items()}
     for key in pictures:
         image = arrays[key]
         if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
@@ -155,3 +149,26 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
             )
         arrays[key] = np.ascontiguousarray(image.reshape(*image.shape[:2], -1))
     return arrays
+
+
+def batch_arrays(result: object) -> dict[str, NDArray[Any]]:
+    """What a batch transform returned. A list stays a list."""
+    if not isinstance(result, Mapping) or not result:
+        raise OptionError(f"batch_transform must return a dict of the batch's values; it returned {result!r:.60}.")
+    return {key: _array("batch_transform", key, value, isinstance(value, list)) for key, value in result.items()}
+
+
+def _array(option: str, key: object, value: Any, is_a_list: bool = False) -> NDArray[Any]:
+    """Numbers as their array, and texts and uneven lists as a packed one."""
+    if isinstance(key, str):
+        if not (is_a_list or isinstance(value, str)):
+            with contextlib.suppress(ValueError, TypeError, RuntimeError):
+                if (array := np.asarray(value)).dtype.kind in "biufc":
+                    return array
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            plain = value.tolist() if isinstance(value, np.ndarray) else value
+            if isinstance(plain, str | list | tuple):
+                return batch_layout.packed(plain)
+    raise OptionError(
+        f"{option} must return numbers, arrays, texts or lists of them under text keys; {key!r} holds {value!r:.60}."
+    )

@@ -1,0 +1,81 @@
+"""The `fields` and `windows` options: what a batch holds under each key."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core import checks
+from feedline.core.checks import Fixed, Invalid
+from feedline.core.views import Image, Mask
+
+_MOST_FIELDS, MAX_WINDOW = 1024, 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """In `fields`, a column that comes as a list of `str`. Of a column of images, it gives each file's path."""
+
+    column: str = checks.option(checks.name)
+
+    def __post_init__(self) -> None:
+        checks.standardize(self, prefix="Text's ")
+
+
+Field = str | Image | Mask | Text
+"""A plain name stands for the column's own kind."""
+Fields = Mapping[str, Field]
+Windows = Mapping[str, tuple[int, ...]]
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text)}
+
+
+def column_of(field: Field) -> str:
+    return field if isinstance(field, str) else field.column
+
+
+def check(value: Any) -> Fields:
+    """Takes what `as_json` gives, too. Every batch has "index", so naming it changes nothing."""
+    if isinstance(value, list | tuple) and all(isinstance(each, Field) for each in value):
+        named = {column_of(each): each for each in value}
+        value = named if len(named) == len(value) else None
+    if isinstance(value, Mapping) and len(value) <= _MOST_FIELDS and value.get("index", "index") == "index":
+        fields = {key: _from_json(each) for key, each in value.items() if key != "index"}
+        if all(isinstance(key, str) and isinstance(each, Field) for key, each in fields.items()):
+            return Fixed(fields)
+    raise Invalid(
+        'a list of different columns, or a dict from keys other than "index" to columns or their kinds, such as '
+        '{"pixels": "image", "path": feedline.Text("image")}'
+    )
+
+
+def _from_json(saved: Any) -> Any:
+    if not isinstance(saved, Mapping):
+        return saved
+    settings = dict(saved)
+    try:
+        return KINDS[settings.pop("kind")](**settings)
+    except (KeyError, TypeError):
+        return None
+
+
+def as_json(fields: Fields) -> dict[str, Any]:
+    return {
+        key: each if isinstance(each, str) else {"kind": type(each).__name__, **vars(each)}
+        for key, each in fields.items()
+    }
+
+
+def check_windows(value: Any) -> Windows:
+    offset = checks.whole(-(2**31), 2**31)
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        listed = {key: each for key, each in value.items() if isinstance(each, list | tuple | range | np.ndarray)}
+        if len(listed) == len(value) and all(0 < len(each) <= MAX_WINDOW for each in listed.values()):
+            try:
+                return Fixed({key: tuple(map(offset, each)) for key, each in listed.items()})
+            except Invalid:
+                pass
+    raise Invalid(
+        f"a dict from a batch's keys to 1 to {MAX_WINDOW:,} offsets in whole steps, such as "
+        '{"image": [-1, 0], "action": range(16)}'
+    )

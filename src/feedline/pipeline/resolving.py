@@ -1,0 +1,87 @@
+"""Checking a spec's names against a dataset's columns."""
+
+import dataclasses
+
+from feedline.core.catalog import Catalog
+from feedline.core.errors import OptionError, listed
+from feedline.core.fields import Field, Text, column_of
+from feedline.core.spec import Spec
+from feedline.core.views import Image, Images, Mask, views_of
+
+TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
+
+
+def resolved(spec: Spec, catalog: Catalog) -> Spec:
+    """With each column under its own name. In `fields`, only columns of numbers remain plain names."""
+    if spec.fields is None:
+        spec = dataclasses.replace(spec, images=_images(spec, catalog))
+    else:
+        spec = dataclasses.replace(spec, fields={key: _field(each, catalog) for key, each in spec.fields.items()})
+    spec = dataclasses.replace(spec, follow=_followed(spec, catalog))
+    _check_keys(spec, [*(view.key for view in views_of(spec)), *numbers_of(spec, catalog), *texts_of(spec)])
+    return spec
+
+
+def numbers_of(spec: Spec, catalog: Catalog) -> dict[str, str]:
+    """For a resolved spec, the column of each key that holds numbers."""
+    if spec.fields is None:
+        return {name: name for name in catalog.numbers}
+    return {key: each for key, each in spec.fields.items() if isinstance(each, str)}
+
+
+def texts_of(spec: Spec) -> dict[str, str]:
+    return {key: each.column for key, each in (spec.fields or {}).items() if isinstance(each, Text)}
+
+
+def _field(field: Field, catalog: Catalog) -> Field:
+    column = catalog.find(column_of(field), "fields")
+    if isinstance(field, str):
+        return column if column in catalog.numbers else Image(column) if column in catalog.images else Text(column)
+    if column in catalog.numbers or (isinstance(field, Image | Mask) and column not in catalog.images):
+        holds = "numbers" if column in catalog.numbers else "text"
+        raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, or another column.")
+    return dataclasses.replace(field, column=column)
+
+
+def _check_keys(spec: Spec, keys: list[str]) -> None:
+    if unknown := [key for key in spec.windows or () if key not in keys]:
+        raise OptionError(f"windows names {unknown[0]!r}, which is no key of the batch. Those are {listed(keys)}.")
+    added = {f"{key}_is_pad": "windows" for key in spec.windows or ()} | (
+        {"valid": "pad_last"} if spec.pad_last else {}
+    )
+    if spec.transitions and spec.fields is not None:
+        added |= {key: "transitions" for key in TRANSITION_KEYS if spec.fields.get(key) != key}
+        added |= {f"next_{key}": "transitions" for key in keys}
+    if taken := [key for key in keys if key in added]:
+        raise OptionError(
+            f"{added[taken[0]]} adds the key {taken[0]!r}, which the batch has already. Rename that with fields=."
+        )
+
+
+def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
+    """Where there are no images, the state takes their place."""
+    names = [catalog.find(name, "follow") for name in spec.follow]
+    in_batch = numbers_of(spec, catalog).values()
+    names += ["state"] * ("state" in in_batch and not catalog.images and not spec.windows)
+    for name in names:
+        if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):
+            raise OptionError(f"follow names {name!r}. It takes columns of numbers that a transition does not set.")
+        if name not in in_batch:
+            raise OptionError(f"follow names {name!r}, and fields leaves it out. Add it there.")
+    return tuple(dict.fromkeys(names))
+
+
+def _images(spec: Spec, catalog: Catalog) -> Images:
+    images = {}
+    default = dict(zip(["image"], catalog.images, strict=False))
+    for view in views_of(dataclasses.replace(spec, images=default) if spec.images is None else spec):
+        column = catalog.spelling(view.column)
+        if column is None or column not in catalog.images:
+            raise OptionError(
+                f"images names {view.column[:80]!r}, which is no column of images. "
+                f"Those are {listed(catalog.images) or 'none'}."
+            )
+        if view.key in catalog.numbers:
+            raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
+        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
+    return images

@@ -1,0 +1,179 @@
+"""Making one task's samples: from their frames to their places in the batch's buffer, by the pipeline's route."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core.diagnosis import AUGMENT, RESIZE
+from feedline.core.errors import MixedSizes, shown
+from feedline.core.ops import Draws, Image
+from feedline.imaging.decoding import Decoder
+from feedline.pipeline.collate import Collator, Form
+from feedline.pipeline.compiled import Output, Pipeline, Route
+from feedline.pipeline.frames import Cached, Frames
+from feedline.pipeline.masks import MaskRenderer
+from feedline.pipeline.rendering import Renderer, Shaped
+from feedline.pipeline.stopwatch import Stopwatch
+from feedline.pipeline.user_calls import UserCalls
+from feedline.protocol.messages import Assign
+from feedline.transforms import user_function
+from feedline.transforms.draws import drawn
+
+Arrays = dict[str, NDArray[Any]]
+Cut = list[tuple[Image, Draws]]
+"""The part of a frame that each view shows, with that view's random numbers."""
+
+
+class Samples:
+    """A position is a sample's place in the batch. Threads may make different ones at once."""
+
+    def __init__(
+        self, assign: Assign, pipeline: Pipeline, frames: Frames, collator: Collator[Any], calls: UserCalls
+    ) -> None:
+        self._pipeline, self._frames, self._collator, self._calls = pipeline, frames, collator, calls
+        self._assign, count = assign, len(calls.keys)
+        places = np.frombuffer(assign.stacks, np.int64) if assign.stacks else np.arange(count)
+        self._places = places.reshape(count, -1)
+        """For each sample, where its frames are among the task's; -1 for zeros."""
+        self._in_hand: dict[int, tuple[int, int]] = {}
+        self.missed: set[int] = set()
+        """The positions for which something had to be decoded."""
+        repeats = 1 + max((view.repeat for view, _ in pipeline.views), default=0)
+        self._draws = [self._draws_for(repeat) for repeat in range(repeats)]
+
+    def _draws_for(self, repeat: int) -> Sequence[Draws]:
+        """Each sample's random numbers, for the views that name their column for the `repeat`th time."""
+        spec, keys = self._pipeline.spec, self._calls.keys
+        if not any(op.DRAWS for op in spec.augment):
+            return [()] * len(keys)
+        draws: list[list[float]] = drawn(spec.augment, spec.seed, self._assign.epoch, keys, repeat).tolist()
+        return draws
+
+    def file_of(self, position: int) -> tuple[int, int]:
+        """The source and the frame that a sample was reading when it failed, or else its own first."""
+        return self._in_hand.get(position) or (0, self._places.item(position, self._pipeline.own_frame))
+
+    def path(self, position: int) -> str:
+        if not self._pipeline.sources:
+            return f"row {np.frombuffer(self._assign.rows, np.int64)[position]}"
+        source, at = self.file_of(position)
+        return shown(self._frames.files[source][at].name)
+
+    def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> Form:
+        pipeline = self._pipeline
+        if pipeline.route is Route.SEVERAL_FRAMES:
+            return self._write(position, self._joined(position, decoder, watch), {})
+        cut = self._cut(position, position, decoder, watch)
+        if pipeline.route is Route.FUSED:
+            return self._write_fused(position, cut)
+        return self._write(position, self._levels(position, cut, watch), pipeline.pictures)
+
+    def copy_cached(self, run: slice, cached: Cached) -> Form:
+        """Many cached samples in one call: at a few microseconds each, a Python loop would double the cost."""
+        pipeline = self._pipeline
+        form = tuple(self._form_of(output, cached[output.source][0]) for output in pipeline.outputs)
+        for output, rows in zip(pipeline.outputs, self._collator.room_for_all(form), strict=True):
+            source, (first, distances) = pipeline.sources[output.source], cached[output.source]
+            draws, out = self._draws[output.view.repeat][run], rows[run]
+            if pipeline.route is Route.FUSED:
+                source.renderer.write_many(first, distances[run], draws, out)
+                continue
+            places = self._places[run].take(output.frames, 1)
+            if output.is_window:
+                source.renderer.write_many(first, distances[places], draws, out)
+                out.reshape(*places.shape, -1)[places < 0] = 0
+            else:
+                source.stacker.write_many(first, distances[places], places < 0, draws, out)
+        return form
+
+    def _form_of(self, output: Output, first: Image) -> Shaped:
+        key, kind, shape = self._pipeline.sources[output.source].stacker.form(output.key, first)
+        return key, kind, (len(output.frames), *shape) if output.is_window else shape
+
+    def _write_fused(self, position: int, cut: Cut) -> Form:
+        pictures = self._pipeline.pictures
+        form = tuple([each.form(key, part) for (key, each), (part, _) in zip(pictures.items(), cut, strict=True)])
+        rooms = self._collator.room_for(position, form)
+        for rows, renderer, (part, draws) in zip(rooms, pictures.values(), cut, strict=False):
+            renderer.write(part, draws, rows[position])
+        return form
+
+    def _write(self, position: int, arrays: Arrays, to_normalize: Mapping[str, Renderer]) -> Form:
+        form = tuple(
+            to_normalize[key].form_of_levels(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
+            for key, each in arrays.items()
+        )
+        for rows, (key, array) in zip(self._collator.room_for(position, form), arrays.items(), strict=False):
+            if key in to_normalize:
+                to_normalize[key].write_levels(array, rows[position])
+            else:
+                rows[position][:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return form
+
+    def _joined(self, position: int, decoder: Decoder, watch: Stopwatch) -> Arrays:
+        """What a transform adds is taken from the sample's own frame."""
+        pipeline, places = self._pipeline, self._places[position].tolist()
+        frames: dict[int, Arrays] = {}
+        for at in dict.fromkeys(at for at in places if at >= 0):
+            levels = self._levels(position, self._cut(position, at, decoder, watch), watch)
+            frames[at] = levels | {key: renderer.array_of(levels[key]) for key, renderer in pipeline.pictures.items()}
+            if self._collator.buffer is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
+                sample_bytes = sum(frames[at][each.view.key].nbytes * len(each.frames) for each in pipeline.outputs)
+                self._collator.check_room(sample_bytes * len(self._places))
+            watch.lap(RESIZE)
+        joined, own = {}, frames[places[pipeline.own_frame]]
+        for key, view, source, chosen, is_window in pipeline.outputs:
+            parts = [frames[places[each]][view.key] if places[each] >= 0 else None for each in chosen]
+            if is_window:
+                joined[key] = _window(parts, like=own[view.key])
+            else:
+                joined[key] = pipeline.sources[source].stacker.finished(parts, self._draws[view.repeat][position])
+        return joined | {key: each for key, each in own.items() if key not in joined}
+
+    def _cut(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> Cut:
+        pipeline, pixels = self._pipeline, []
+        for source in range(len(pipeline.sources)):
+            self._in_hand[position] = source, at
+            if (image := self._frames.cached(source, at, watch)) is not None:
+                pixels.append((image, True))
+                continue
+            self.missed.add(position)
+            only = self._draws[0][position] if len(pipeline.views) == 1 else None
+            image, is_settled = self._frames.decoded(source, at, only, decoder, watch)
+            pixels.append((image if source == len(pipeline.sources) - 1 else image.copy(), is_settled))
+        self._in_hand.pop(position, None)
+        cut = []
+        for view, source in pipeline.views:
+            draws = self._draws[view.repeat][position]
+            cut.append((pipeline.sources[source].renderer.crop(*pixels[source], draws, like=pixels[0][0]), draws))
+        return cut
+
+    def _levels(self, position: int, cut: Cut, watch: Stopwatch) -> Arrays:
+        """One frame of each view and what a transform adds, all done but for normalizing the pictures."""
+        pipeline, images = self._pipeline, {}
+        for (view, source), own in zip(pipeline.views, cut, strict=True):
+            renderer = pipeline.sources[source].renderer
+            if view.mask and isinstance(renderer, MaskRenderer):
+                images[view.key] = renderer.values(*own, view.mask.fill)
+            else:
+                images[view.key] = renderer.augmented(*own)
+        watch.lap(AUGMENT)
+        sample = images
+        if pipeline.transform:
+            result = self._calls.on_sample(position, images, functools.partial(self.path, position), watch)
+            sample = user_function.applied(result, images, list(pipeline.pictures))
+        arrays = {key: sample[key] for key in (*images, *sorted(sample))}
+        for key in images.keys() - pipeline.pictures.keys():
+            if arrays[key].ndim == 3 and pipeline.spec.layout == "CHW":
+                arrays[key] = arrays[key].transpose(2, 0, 1)
+        return arrays
+
+
+def _window(frames: Sequence[NDArray[Any] | None], like: NDArray[Any]) -> NDArray[Any]:
+    """None stands for zeros."""
+    if any(frame is not None and frame.shape != like.shape for frame in frames):
+        raise MixedSizes("the frames of its window differ in size. Pass size=(height, width) to resize them.")
+    return np.stack([np.zeros_like(like) if frame is None else frame for frame in frames])

@@ -1,0 +1,88 @@
+"""Calling a stream's `transform` and `batch_transform` for one task: their arguments, seeds, time limits and errors."""
+
+import functools
+import math
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import hashing
+from feedline.core.diagnosis import TRANSFORM
+from feedline.core.errors import DataError
+from feedline.pipeline.compiled import Pipeline
+from feedline.pipeline.interfaces import Status
+from feedline.pipeline.seeding import Seeded
+from feedline.pipeline.stopwatch import Stopwatch
+from feedline.protocol import batch_layout
+from feedline.protocol.messages import Activity, Assign
+
+_SAMPLE_KEY, _BATCH_KEY = 4, 6
+_LONGEST_PATIENCE = 1 << 40
+
+
+class UserCalls:
+    def __init__(self, assign: Assign, pipeline: Pipeline) -> None:
+        self._assign, self._pipeline = assign, pipeline
+        self.keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
+        """What each sample's random draws go by."""
+        self.cancelled = False
+
+    def on_sample(self, position: int, images: Mapping[str, Any], path: Callable[[], str], watch: Stopwatch) -> object:
+        assert self._pipeline.transform is not None
+        given = {name: column[position] for name, column in self._columns.items()}
+        sample, seed = {**images, **given}, self._seeds[position]
+        return self._call(self._pipeline.transform, sample, seed, lambda: f"transform raised on {path()}", watch)
+
+    def on_batch(self, made: dict[str, Any], watch: Stopwatch) -> object:
+        """`made` has what the pipeline made, to which the columns are added."""
+        assert self._pipeline.batch_transform is not None
+        batch = dict(list(made.items())[:1]) | batch_layout.arrays(self._assign.columns) | made
+        seed = int(hashing.of_rows(self.keys, _BATCH_KEY, self._pipeline.spec.seed, self._assign.epoch).sum())
+        first_rows = np.frombuffer(self._assign.rows, np.int64)[:8].tolist()
+        blame = f"batch_transform raised on the batch that starts with the rows {first_rows}"
+        return self._call(self._pipeline.batch_transform, batch, seed, lambda: blame, watch)
+
+    def _call(
+        self, function: Seeded, given: dict[str, Any], seed: int, blame: Callable[[], str], watch: Stopwatch
+    ) -> object:
+        watch.status.enter(Activity.WAITING, self._assign.patience)
+        try:
+            result, seconds = function(given, seed, functools.partial(self._announce, watch.status))
+        except BaseException as error:  # Even `sys.exit`, which would end only this thread.
+            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                raise  # The pipeline runs in the user's own process.
+            ours = error.__traceback__ and error.__traceback__.tb_next
+            trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
+            raise DataError(f"{blame()}:\n{trace[-20_000:]}") from None
+        watch.status.enter(Activity.READING, self._assign.patience)
+        watch.lap(None)  # Waiting for another thread's turn is not the transform's time.
+        watch.seconds[TRANSFORM] += seconds
+        return result
+
+    def _announce(self, status: Status, last_seconds: float | None) -> None:
+        """A first call may load a model, so it gets as long as its trainer waits. A later one gets half of that, which
+        leaves time to try again, or three times as long as the last took.
+        """
+        if self.cancelled:
+            raise InterruptedError  # It was cancelled while this thread waited for its turn, and is never reported on.
+        timeout = min(self._pipeline.spec.timeout, _LONGEST_PATIENCE)
+        if last_seconds is None:
+            activity, seconds = Activity.FIRST_CALL, timeout
+        else:
+            activity, seconds = Activity.TRANSFORMING, max(timeout / 2, 3 * last_seconds)
+        status.enter(activity, max(self._assign.patience, math.ceil(seconds)))
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, Any]:
+        return batch_layout.arrays(self._assign.columns)
+
+    @functools.cached_property
+    def _seeds(self) -> list[int]:
+        seeds: list[int] = hashing.of_rows(
+            self.keys, _SAMPLE_KEY, self._pipeline.spec.seed, self._assign.epoch
+        ).tolist()
+        return seeds
