@@ -64,8 +64,7 @@ class Hosts:
                 registry.hosts[message.host].silent_ticks = 0
                 self._outbox += [(peer, reply) for reply in self._stalls.take_pulse(message, now)]
             case CacheSize():
-                registry.hosts[message.host].cache = message
-                registry.sum_caches()
+                registry.take_cache_size(message)
             case Lost():
                 if worker := registry.named(message.worker):
                     self._lose(worker, message, now)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from feedline.core.diagnosis import WORKER_STAGES, accrue
 from feedline.loader.members import Host
 from feedline.loader.sessions import Worker
-from feedline.protocol.messages import OWN_HOST, CacheBytes, Done, Hello
+from feedline.protocol.messages import OWN_HOST, CacheBytes, CacheSize, Done, Hello
 from feedline.system import machine
 
 
@@ -45,6 +45,10 @@ class Registry:
     def remove(self, worker: Worker) -> None:
         del self.workers[worker.peer]
         worker.host.workers -= 1
+
+    def take_cache_size(self, size: CacheSize) -> None:
+        self.hosts[size.host].cache = size
+        self.sum_caches()
 
     def sum_caches(self) -> None:
         """Call when a host's cache has changed, or the host is gone."""

@@ -15,6 +15,7 @@ from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import Server
 from feedline.protocol import addresses, handshake, keys, packing, sockets
 from feedline.protocol.keys import Key, Pair
+from feedline.protocol.messages import CacheSize
 from feedline.system import children, machine, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
@@ -62,6 +63,7 @@ def run(
         names = user_function.names_in(pool_config.transforms)
         scheduler = Scheduler(index(), doors.main, expected, budget, names, lambda: versions.with_libraries(sources))
         server, registry = Server(doors.router, scheduler, doors.access), scheduler.registry
+        registry.take_cache_size(CacheSize(0, pool_config.cache))  # A stream may open before the supervisor reports.
 
         def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
             def check() -> bool:
