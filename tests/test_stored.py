@@ -43,7 +43,7 @@ def test_a_state_of_version_1_goes_on_with_the_samples_that_were_next(tmp_path, 
     for i in range(samples):
         (tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
         (tmp_path / "ab"[i % 2] / f"{i}.pgm").write_bytes(b"P5 1 1 255\n" + bytes([i % 256]))
-    with feedline.load(tmp_path, batch_size=10, seed=7, workers=1) as stream:
+    with feedline.load(tmp_path, batch_size=10, seed=7, workers=0) as stream:
         stream.load_state_dict(json.loads((STORED / f"state-1-of-{samples}.json").read_text()))
         assert (stream.epoch, rows([next(iter(stream))])) == (3, next_rows)
 

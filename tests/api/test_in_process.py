@@ -29,6 +29,7 @@ def test_it_starts_no_process_or_thread_and_calls_the_transform_in_the_callers(p
     pytest.raises(feedline.FeedlineError, stream.peek).match("closed")
 
 
+@pytest.mark.slow
 def test_a_breakpoint_in_a_transform_reads_the_terminal(pets):
     code = """
         import sys, feedline

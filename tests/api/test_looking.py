@@ -23,7 +23,7 @@ def test_a_preview_has_the_first_batch_and_its_labels_from_flags_or_a_saved_spec
     log = write_udacity(tmp_path / "log", range(0, 700, 70))
     flip = feedline.HorizontalFlip(negate=["steering"])
     options = {"batch_size": 4, "size": (80, 160), "augment": [flip], "images": ["left", "right"], "seed": 3}
-    with feedline.load(log, normalize=None, workers=1, **options) as stream:
+    with feedline.load(log, normalize=None, workers=0, **options) as stream:
         batch = stream.peek()
     (tmp_path / "spec.json").write_text(feedline.Spec(layout="CHW", color="bgr", to="torch", **options).to_json())
     flags = ["--size", "80x160", "--augment", "HorizontalFlip(negate=['steering'])", "--images", "left, right"]

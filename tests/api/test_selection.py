@@ -159,7 +159,7 @@ def test_a_changed_table_streams_as_it_was_when_loaded(pets):
     table = feedline.index(pets.folder)
     table = table[table["label"] == 1][::5]
     table["box"] = np.arange(10.0).reshape(5, 2)
-    with feedline.load(table, batch_size=5, normalize=None, workers=1) as stream:
+    with feedline.load(table, batch_size=5, normalize=None, workers=0) as stream:
         table["box"][:] = 0
         [batch] = stream
         assert np.array_equal(batch["box"], stream.table["box"][batch["index"]]) and batch["box"].sum() == 45

@@ -125,7 +125,7 @@ def test_one_draw_serves_a_whole_stack_its_next_one_and_its_action(root):
         return {"image": sample["image"] ^ rng.integers(0, 9, dtype=np.uint8), "corner": sample["image"][0, 0, 0]}
 
     augment = [feedline.RandomResizedCrop(), HorizontalFlip(remap={"action": [0, 2, 1]}), feedline.ColorJitter(0.5)]
-    options = {"batch_size": 16, "size": (9, 9), "augment": augment, "transform": noisy, "workers": 1, "shuffle": False}
+    options = {"batch_size": 16, "size": (9, 9), "augment": augment, "transform": noisy, "workers": 0, "shuffle": False}
     with feedline.load(root / "logs", stack=2, transitions=True, follow="action", **options) as stream:
         stacked = stream.peek()
     with feedline.load(root / "logs", **options) as stream:
@@ -170,7 +170,7 @@ def test_a_filtered_table_has_gaps_in_whatever_order_its_rows_are(root):
     table["gaze"][:] *= 10
     with pytest.warns(feedline.FeedlineWarning, match="next_gaze repeats the last row's"):
         stream = feedline.load(
-            table, batch_size=32, stack=3, transitions=True, normalize=None, workers=1, follow="gaze"
+            table, batch_size=32, stack=3, transitions=True, normalize=None, workers=0, follow="gaze"
         )
     with stream:
         [batch] = stream
@@ -201,7 +201,7 @@ def test_each_frame_is_cached_once_however_many_stacks_hold_it(root, serve):
 @pytest.mark.parametrize("name", ["log", "log.gz"])
 def test_a_log_may_grow_under_a_stream_but_not_be_replaced(tmp_path, name):
     path = write_log(tmp_path / name, [3])
-    with feedline.load(path, batch_size=3, stack=2, shuffle=False, cache=0, workers=1, prefetch=1) as stream:
+    with feedline.load(path, batch_size=3, stack=2, shuffle=False, cache=0, workers=0, prefetch=1) as stream:
         first = frozen(stream)
         assert len(feedline.index(write_log(path, [2], first=1))) == 5
         assert [frozen(stream) for _ in range(3)] == [first] * 3

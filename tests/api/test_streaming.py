@@ -80,7 +80,7 @@ def test_preprocess_gives_the_bytes_that_the_stream_does(served, pets, options):
 def test_a_glob_and_a_relative_list_survive_a_change_of_folder(pets, monkeypatch, tmp_path):
     monkeypatch.chdir(pets.folder)
     for source in ("dog/*.jpg", [f"dog/{path.name}" for path in pets.paths[25:]]):
-        with feedline.load(source, batch_size=25, shuffle=False, normalize=None, workers=1) as stream:
+        with feedline.load(source, batch_size=25, shuffle=False, normalize=None, workers=0) as stream:
             os.chdir(tmp_path)
             [batch] = stream
         os.chdir(pets.folder)

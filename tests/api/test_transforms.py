@@ -112,7 +112,7 @@ def test_it_may_change_the_number_of_channels(pets, depth):
         return {"image": sample["image"][..., 0] if depth is None else sample["image"][..., [0, 1, 2, 1, 0][:depth]]}
 
     with feedline.load(
-        pets.paths[:2], batch_size=2, shuffle=False, layout="CHW", transform=transform, workers=1
+        pets.paths[:2], batch_size=2, shuffle=False, layout="CHW", transform=transform, workers=0
     ) as stream:
         [batch] = stream
     frame = opencv_rgb(pets.paths[1])

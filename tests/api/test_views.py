@@ -111,7 +111,7 @@ def test_fill_is_what_a_turn_brings_into_view(daemon):
 )
 def test_each_camera_is_what_it_would_be_alone_with_or_without_the_cache(daemon, root, augment):
     options = {"batch_size": 5, "size": (20, 30), "augment": augment}
-    with feedline.load(root / "set.jsonl", images=["side", "main"], cache=0, workers=1, **options) as stream:
+    with feedline.load(root / "set.jsonl", images=["side", "main"], cache=0, workers=0, **options) as stream:
         uncached = [list(stream) for _ in range(3)]
     with daemon.connect(images={"side": "side", "main": "MAIN"}, transport="frames", **options) as stream:
         assert [frozen(stream) for _ in range(3)] == list(map(frozen, uncached)) and stream.stats()["cache_hits"]
@@ -151,7 +151,7 @@ def test_a_transform_sees_every_image_and_the_flipped_labels(root):
     images, flip = {"left": "side", "mask": Mask("bits")}, HorizontalFlip(1, negate="steering")
     options = {"images": images, "augment": [flip], "transform": transform, "normalize": None, "shuffle": False}
     with pytest.warns(feedline.FeedlineWarning, match="leaves 'action(_values)?' as it is"):
-        stream = feedline.load(root / "set.jsonl", batch_size=2, workers=1, **options)
+        stream = feedline.load(root / "set.jsonl", batch_size=2, workers=0, **options)
     with stream:
         batch = stream.peek()
     assert np.array_equal(batch["left"][1], 255 - opencv_rgb(root / "side1.jpg")[:, ::-1])
@@ -185,5 +185,5 @@ def test_a_mistake_is_refused_at_the_call(daemon, options, words):
 
 def test_a_truncated_mask_is_bad(tmp_path):
     (tmp_path / "a.png").write_bytes(encoded(scene(0), ".png")[:-40])
-    with feedline.load([tmp_path / "a.png"], batch_size=1, images=[Mask("image")], workers=1) as stream:
+    with feedline.load([tmp_path / "a.png"], batch_size=1, images=[Mask("image")], workers=0) as stream:
         pytest.raises(feedline.DataError, stream.peek).match("cut short")

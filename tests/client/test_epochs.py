@@ -170,7 +170,7 @@ def test_a_state_from_other_images_with_the_same_names_is_refused(served, tmp_pa
     pictures.write_set(tmp_path, 50, seed=1000)
     with (
         served.connect(batch_size=8) as ours,
-        feedline.load(tmp_path, batch_size=8, workers=1) as theirs,
+        feedline.load(tmp_path, batch_size=8, workers=0) as theirs,
         pytest.raises(feedline.OptionError, match="other data"),
     ):
         ours.load_state_dict(theirs.state_dict())

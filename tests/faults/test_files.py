@@ -201,7 +201,7 @@ def test_real_odd_files_decode_to_what_opencv_gives(real_data, name, count):
 
 
 def test_real_awkward_files(real_data):
-    with feedline.load(real_data / "awkward/good", batch_size=9, normalize=None, workers=1) as stream:
+    with feedline.load(real_data / "awkward/good", batch_size=9, normalize=None, workers=0) as stream:
         [batch] = stream
     assert np.array_equal(batch["image"], [opencv_rgb(real_data / "awkward/good/plain.jpg")] * 4)
     causes = ["cut_short.jpg is cut short", "closed.jpg is cut short", "empty.jpg is empty", "page.jpg is not an image"]

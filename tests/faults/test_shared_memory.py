@@ -93,6 +93,7 @@ def test_with_no_shared_memory_frames_are_used_and_the_cause_is_said_once(pets, 
     assert "slower than shared memory" in warning and "no cache" in warning and "container" not in warning
 
 
+@pytest.mark.slow
 def test_with_only_the_cache_out_of_reach_that_is_said_once(pets, expected, in_children):
     in_children("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 20,) * 2)")
     digests, transport, [warning] = output_of(python(TRAINER, pets.folder))

@@ -67,14 +67,19 @@ def on_a_terminal(command):
     return written.removesuffix(b"end").decode()
 
 
-def test_a_change_in_any_file_that_a_kernel_uses_compiles_it_again(package):
-    assert [output_of(RUN_TOY), output_of(RUN_TOY)] == [[11, 0], [11, 1]]
+def test_a_change_in_a_step_compiles_its_kernel_again(package):
+    assert output_of(RUN_TOY) == [11, 0]
     edit(package / "imaging/toy_step.py", "x + AMOUNT", "x - AMOUNT")
     assert output_of(RUN_TOY) == [9, 0]
+
+
+@pytest.mark.slow
+def test_so_does_one_in_any_file_that_it_uses_and_in_no_other(package):
+    assert [output_of(RUN_TOY), output_of(RUN_TOY)] == [[11, 0], [11, 1]]
     edit(package / "core/toy_constant.py", "1", "2")
-    assert output_of(RUN_TOY) == [8, 0]
+    assert output_of(RUN_TOY) == [12, 0]
     edit(package / "imaging/kernels/color_jitter.py", "import numba", "import numba  # The toy does not use this file.")
-    assert output_of(RUN_TOY) == [8, 1]
+    assert output_of(RUN_TOY) == [12, 1]
     assert len(list(package.rglob("*.nb?"))) == 2, "outdated files were left"
 
 

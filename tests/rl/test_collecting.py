@@ -53,7 +53,7 @@ def test_the_log_has_the_raw_frames_and_a_stream_serves_what_the_policy_saw(tmp_
 
     with pytest.raises(KeyboardInterrupt):
         collect(Screen(4), policy, 2, path=tmp_path / "log", spec=spec)
-    with feedline.load(tmp_path / "log", workers=1, **vars(spec)) as stream:
+    with feedline.load(tmp_path / "log", workers=0, **vars(spec)) as stream:
         [batch] = stream
     assert np.array_equal(batch["image"], seen[:6]) and batch["values"][:, 0].tolist() == [1, 2, 3, 4, 5, 6]
     assert (batch["terminated"].tolist(), batch["truncated"].tolist()) == ([0, 0, 0, 1, 0, 0], [0] * 5 + [1])

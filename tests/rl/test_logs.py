@@ -240,7 +240,7 @@ def test_the_sample_logs(real_data, kind):
     expected, path = np.load(real_data / "episodes/events_expected.npz"), real_data / f"episodes/events_{kind}"
     events = [event for episode in EventLogReader(path).entries() for event in episode.event]
     assert np.array_equal([read_state_from_event(event) for event in events], expected[f"{kind}_states"])
-    with feedline.load(path, batch_size=16, shuffle=False, transitions=True, workers=1) as stream:
+    with feedline.load(path, batch_size=16, shuffle=False, transitions=True, workers=0) as stream:
         [batch] = stream
     states = expected[f"{kind}_states"][..., 0, -1] if kind == "pixels" else expected["poses_states"]
     key = "image" if kind == "pixels" else "state"

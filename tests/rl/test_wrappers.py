@@ -79,7 +79,7 @@ def test_the_policy_sees_the_bytes_that_a_stream_serves_of_its_recording(tmp_pat
         for seed in (0, 1):
             episode = [env.reset(seed=seed)[0], *(env.step(step % 6)[0] for step in range(20))]
             seen, following = seen + episode[:-1], following + episode[1:]
-    with feedline.load(tmp_path / "log", workers=1, **vars(spec)) as stream:
+    with feedline.load(tmp_path / "log", workers=0, **vars(spec)) as stream:
         [batch] = stream
     assert (batch["image"].tobytes(), batch["next_image"].tobytes()) == (
         np.array(seen).tobytes(),
@@ -160,7 +160,7 @@ def test_record_keeps_vectors_and_continuous_actions(tmp_path):
     table = feedline.index(tmp_path / "log")
     assert np.array_equal(table["state"], states[:2])
     assert (table["action"].tolist(), table["action"].dtype) == ([[1], [-2]], np.float32)
-    with feedline.load(tmp_path / "log", batch_size=2, shuffle=False, stack=3, pad="zeros", workers=1) as stream:
+    with feedline.load(tmp_path / "log", batch_size=2, shuffle=False, stack=3, pad="zeros", workers=0) as stream:
         live = Preprocess(gym.make("Pendulum-v1"), stream.spec)
         seen = [live.reset(seed=0)[0], live.step([1])[0]]
         assert np.array_equal(stream.peek()["state"], seen) and seen[0] in live.observation_space

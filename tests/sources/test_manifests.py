@@ -200,7 +200,7 @@ def test_further_columns(indexed, tmp_path):
 
 def test_a_missing_image_shows_the_path_that_was_tried(indexed, tmp_path):
     indexed("path,label\nphotos\\gone.jpg,1\n")
-    with feedline.load(tmp_path / "data.csv", batch_size=1, workers=1) as stream:
+    with feedline.load(tmp_path / "data.csv", batch_size=1, workers=0) as stream:
         pytest.raises(feedline.DataError, stream.peek).match(f"{tmp_path}/photos/gone.jpg does not exist")
 
 
