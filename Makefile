@@ -37,12 +37,18 @@ install install-test install-lint: install%: $(BIN)/python
 		echo "$$state" > $(VENV)/installed$*; \
 	fi
 
-# The peers are large and have pins of their own, so they get their own environment.
+# The peers are large and have pins of their own, so they get their own environment. FFCV is built from source, and
+# without its declared dependencies, which would replace the pinned OpenCV with the GUI build.
 benchmark:
+	@command -v g++ >/dev/null && pkg-config --exists opencv4 libturbojpeg || { \
+		echo "FFCV is built from source. On Debian or Ubuntu, first run:"; \
+		echo "  sudo apt-get install --no-install-recommends g++ pkg-config libopencv-dev libturbojpeg0-dev"; \
+		exit 1; } >&2
 	test -d .venv-peers || $(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r benchmarks/requirements.txt .
-	sh benchmarks/install-ffcv.sh .venv-peers/bin/python
-	.venv-peers/bin/python -m benchmarks.compare $(ARGS)
+	.venv-peers/bin/pip install --quiet --no-deps ffcv==1.0.2
+	.venv-peers/bin/python -c "import ffcv"
+	.venv-peers/bin/python -m benchmarks compare $(ARGS)
 
 clean:
 	rm -rf $(VENV) .venv-peers .venv-programs build dist *.egg-info

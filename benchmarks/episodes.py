@@ -1,53 +1,54 @@
 """Stacks of recorded Atari frames from the cache, against what a trainer can do in its own process with NumPy."""
 
-import argparse
 import contextlib
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import click
 import cv2
 import gymnasium as gym
 import numpy as np
 
 import feedline
-from benchmarks import machine
-from benchmarks.service import command
-from benchmarks.service.daemon import Daemon
-from benchmarks.service.findings import Finding
+from benchmarks.harness import COUNT, SECONDS, Figure, benchmark, endless, usable_cores
+from benchmarks.processes import Daemon
 
 BATCH, STACK, SIDE, ACTIONS, GAME_STEPS = 256, 4, 84, 6, 500
 CORNERS = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]) * (SIDE - 1)
 
 
-def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
-    log = args.log or scratch / "pong"
+@benchmark
+@click.option("--frames", "length", type=click.IntRange(min=GAME_STEPS), default=100_000, help="Frames to record.")
+@click.option("--log", type=click.Path(path_type=Path), help="Keep the recording here, or use the one that is here.")
+@click.option("--rounds", type=COUNT, default=5, help="Measurements of each side.")
+@click.option("--seconds", type=SECONDS, default=2.0, help="The length of each measurement.")
+def episodes(scratch: Path, length: int, log: Path | None, rounds: int, seconds: float) -> Iterator[Figure]:
+    """Records games of Pong, and times cached stacks of their frames against NumPy and OpenCV in this process."""
+    log = log or scratch / "pong"
     if not log.exists():
         games = [gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Pong-v5", frameskip=1)) for _ in range(4)]
-        feedline.rl.collect(
-            games, lambda _: [0] * 4, args.frames // GAME_STEPS, path=log, epsilon=1, max_steps=GAME_STEPS
-        )
+        feedline.rl.collect(games, lambda _: [0] * 4, length // GAME_STEPS, path=log, epsilon=1, max_steps=GAME_STEPS)
     table = feedline.index(log)
     print(f"{len(table):,} grey frames of {SIDE}×{SIDE}, stacks of {STACK}, batches of {BATCH}.", flush=True)
     grey = {"batch_size": BATCH, "color": "gray", "normalize": None}
-    with Daemon(log, workers=machine.usable_cores(), cache=2 * len(table) * SIDE**2) as daemon:
+    with Daemon(log, workers=usable_cores(), cache=2 * len(table) * SIDE**2) as daemon:
         with feedline.connect(daemon.address, shuffle=False, **grey) as stream:
             frames = np.concatenate([batch["image"][..., 0].copy() for batch in stream])
         for layout in ("CHW", "HWC"):
             with feedline.connect(daemon.address, stack=STACK, transitions=True, layout=layout, **grey) as stream:
-                ours = _warmed((batch for _ in itertools.count() for batch in stream), len(stream))
+                ours = _warmed(endless(stream), len(stream))
                 yield _compared(
-                    f"uint8 transitions, {layout}, against indexing", ours, _indexed(frames, table), 1, args
+                    f"uint8 transitions, {layout}, against indexing", ours, _indexed(frames, table), rounds, seconds
                 )
         share = daemon.status()["cache"]["bytes"] / frames.size
-        yield Finding.at_most("cache memory over frames × 84 × 84 bytes", share, 1.2, "×")
+        yield Figure("cache memory, against the frames' own bytes", share, "×")
     with contextlib.closing(feedline.compat.batch_generator(log, ACTIONS, "cross_entropy", batch_size=BATCH)) as recipe:
         ours = _warmed(recipe, len(table) // BATCH + 50)
-        yield _compared("the recipe, against a plain generator", ours, _plain_recipe(frames, table), 5, args)
-        yield _compared("the recipe, against a tuned generator", ours, _tuned_recipe(frames, table), 5, args)
+        yield _compared("the recipe, against a plain generator", ours, _plain_recipe(frames, table), rounds, seconds)
+        yield _compared("the recipe, against a tuned generator", ours, _tuned_recipe(frames, table), rounds, seconds)
 
 
 def _stacks(rows: Any, steps: Any) -> Any:
@@ -55,7 +56,7 @@ def _stacks(rows: Any, steps: Any) -> Any:
 
 
 def _indexed(frames: Any, table: feedline.Table) -> Iterator[Any]:
-    """Channels first, which is the faster for it. It is spared the final states, and has no shuffle to keep."""
+    """NumPy indexing in CHW, its faster layout. It leaves out final states, and samples rows without a shuffle."""
     rng, columns = np.random.default_rng(0), {name: table[name] for name in ("action", "reward", "terminated", "step")}
     while True:
         rows = rng.integers(0, len(frames) - 1, BATCH)
@@ -64,7 +65,7 @@ def _indexed(frames: Any, table: feedline.Table) -> Iterator[Any]:
 
 
 def _warped(stack: Any, draw: Any) -> Any:
-    """One call serves all the frames, which are its channels."""
+    """Warps all the frames of a stack in one call, as the channels of one image."""
     turn = cv2.getRotationMatrix2D(((SIDE - 1) / 2,) * 2, draw[0], 1 + draw[1] / 100)
     moved = CORNERS @ turn[:, :2].T + turn[:, 2] + draw[2:4] + draw[4:12].reshape(4, 2)
     matrix = cv2.getPerspectiveTransform(CORNERS, np.float32(moved))
@@ -83,7 +84,7 @@ def _plain_recipe(frames: Any, table: feedline.Table) -> Iterator[Any]:
 
 
 def _tuned_recipe(frames: Any, table: feedline.Table) -> Iterator[Any]:
-    """At its best: it draws by the batch, warps bytes and so rounds, and converts straight into the batch."""
+    """The recipe at its fastest: it draws by the batch, warps bytes (which rounds), and converts into the batch."""
     rng, steps, one_hot = np.random.default_rng(0), table["step"], np.eye(ACTIONS, dtype=np.float32)[table["action"]]
     while True:
         rows, draws = rng.integers(0, len(frames), BATCH), rng.uniform(-1, 1, (BATCH, 13))
@@ -101,7 +102,7 @@ def _warmed(batches: Iterator[Any], count: int) -> Iterator[Any]:
 
 
 def _rate(batches: Iterator[Any], seconds: float) -> float:
-    _warmed(batches, 20)  # Past whatever was made ahead while the other side was timed.
+    _warmed(batches, 20)  # This uses up what was prefetched while the other side was timed.
     started, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < seconds:
         next(batches)
@@ -109,17 +110,8 @@ def _rate(batches: Iterator[Any], seconds: float) -> float:
     return count * BATCH / elapsed
 
 
-def _compared(name: str, ours: Iterator[Any], theirs: Iterator[Any], goal: float, args: argparse.Namespace) -> Finding:
-    rounds = [(_rate(ours, args.seconds), _rate(theirs, args.seconds)) for _ in range(args.rounds)]
-    rates, ratios = list(map(median, zip(*rounds, strict=True))), [a / b for a, b in rounds]
+def _compared(name: str, ours: Iterator[Any], theirs: Iterator[Any], rounds: int, seconds: float) -> Figure:
+    pairs = [(_rate(ours, seconds), _rate(theirs, seconds)) for _ in range(rounds)]
+    rates, ratios = list(map(median, zip(*pairs, strict=True))), [a / b for a, b in pairs]
     note = f"{rates[0]:,.0f} against {rates[1]:,.0f} samples/s; by round {min(ratios):.2f}–{max(ratios):.2f}×"
-    return Finding.at_least(name, rates[0] / rates[1], goal, "×", note)
-
-
-if __name__ == "__main__":
-    parser = command.parser_for("episodes", __doc__)
-    parser.add_argument("--frames", type=command.at_least(GAME_STEPS), default=100_000, help="(default: 100,000)")
-    parser.add_argument("--log", type=Path, help="keep the recording here, or use the one that is")
-    parser.add_argument("--rounds", type=command.at_least(1), default=5, help="of each side (default: 5)")
-    parser.add_argument("--seconds", type=command.at_least(0.1), default=2.0, help="in each round (default: 2)")
-    command.run(parser, measure)
+    return Figure(name, rates[0] / rates[1], "×", note)

@@ -1,6 +1,5 @@
 """How busy a GPU stays while it trains a ResNet-50 on random crops of photos. It needs CUDA and torchvision."""
 
-import argparse
 import contextlib
 import itertools
 import os
@@ -9,17 +8,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import click
 import torch
 import torchvision
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision.transforms import v2
 
 import feedline
-from benchmarks.dataset import find_images
-from benchmarks.network import alternated, photo_folder
-from benchmarks.service import command
-from benchmarks.service.findings import Finding
-from benchmarks.workloads import WORKLOADS
+from benchmarks.harness import COUNT, Figure, alternate, benchmark, endless, shares_of_first
+from benchmarks.workloads import WORKLOADS, find_images, images_option, make_dataset
 
 CROP = WORKLOADS["crop"]
 BATCH, SIZE, UNTIMED = 256, CROP.size, 5
@@ -74,16 +71,16 @@ class Crops(torch.utils.data.Dataset):
         return self._augment(torchvision.io.decode_image(str(self._paths[row]), "RGB"))
 
 
-def opened(photos: Path, **options: Any) -> feedline.Stream:
+def open_stream(photos: Path, **options: Any) -> feedline.Stream:
     augment = [feedline.RandomResizedCrop(), feedline.HorizontalFlip()]
     return feedline.load(photos, batch_size=BATCH, size=SIZE, augment=augment, layout="CHW", to="torch", **options)
 
 
 def images_of(stream: feedline.Stream) -> Iterator[torch.Tensor]:
-    return (batch["image"] for _ in itertools.count() for batch in stream)
+    return (batch["image"] for batch in endless(stream))
 
 
-def changed_on_the_way(stream: feedline.Stream) -> int:
+def count_changed_batches(stream: feedline.Stream) -> int:
     """Batches that differ on the GPU, when each is let go of while its copy may still be queued behind other work."""
     work, epoch = torch.ones(8192, 8192, device="cuda"), stream.epoch
     stream.set_epoch(epoch)
@@ -95,33 +92,29 @@ def changed_on_the_way(stream: feedline.Stream) -> int:
     return sum(not torch.equal(copy.cpu(), each) for copy, each in zip(copies, expected, strict=True))
 
 
-def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
-    photos = photo_folder(args.photo, scratch)
+@benchmark
+@images_option("photo")
+@click.option("--rounds", type=COUNT, default=3, help="Measurements of each loader.")
+@click.option("--steps", type=COUNT, default=100, help="The fewest training steps in a measurement.")
+def gpu(scratch: Path, photo: list[Path] | None, rounds: int, steps: int) -> Iterator[Figure]:
+    """Trains a ResNet-50 from each loader, and compares its speed with that on a batch that stays on the GPU."""
+    if not torch.cuda.is_available():
+        raise click.ClickException("PyTorch finds no CUDA device.")
+    photos = make_dataset(scratch / "photos", CROP.camera, 4096, photo)
     crops, cores = Crops(photos), len(os.sched_getaffinity(0))
-    # Long enough that what a loader has made ahead while it rested is a small part.
-    steps = max(args.steps, 6 * cores)
+    # A round must be long enough that what a loader prefetched between its rounds is a small part of it.
+    steps = max(steps, 6 * cores)
     sampler = RandomSampler(crops, num_samples=(UNTIMED + steps) * BATCH)
     loader = DataLoader(crops, BATCH, sampler=sampler, num_workers=cores, pin_memory=True, persistent_workers=True)
     print(torch.cuda.get_device_name(), flush=True)
     trainer, resident = Trainer(), torch.randn(BATCH, 3, *SIZE, device="cuda")
-    ways = {
+    cases = {
         "a batch that stays on the GPU": lambda: trainer.rate(itertools.repeat(resident), steps),
         "PyTorch's DataLoader": lambda: trainer.rate(loader, steps),
     }
     with contextlib.ExitStack() as stack:
         for name, options in STREAMS.items():
-            stream = stack.enter_context(opened(photos, **options))
-            yield Finding.at_most(f"batches changed on the way: {name}", changed_on_the_way(stream), 0)
-            ways[f"Feedline, {name}"] = lambda stream=stream: trainer.rate(images_of(stream), steps)
-        for name, share, note in alternated(ways, args.rounds):
-            yield Finding(f"{name}, against a batch that stays on the GPU", share, "%", note=note)
-
-
-if __name__ == "__main__":
-    parser = command.parser_for("gpu", __doc__)
-    parser.add_argument("--photo", metavar="FOLDER", help="sample photos (default: made-up ones)")
-    parser.add_argument("--rounds", type=command.at_least(1), default=3)
-    parser.add_argument("--steps", type=command.at_least(1), default=100, help="timed in each round, at the least")
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no CUDA device")
-    command.run(parser, measure)
+            stream = stack.enter_context(open_stream(photos, **options))
+            yield Figure(f"changed on the way to the GPU, {name}", count_changed_batches(stream), "batches")
+            cases[f"Feedline, {name}"] = lambda stream=stream: trainer.rate(images_of(stream), steps)
+        yield from shares_of_first(alternate(cases, rounds))

@@ -1,18 +1,15 @@
 """The time to index a million rows in each format. The images need not exist, and do not."""
 
-import argparse
 import json
 import tarfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
+
+import click
 
 import feedline
-from benchmarks.service import command
-from benchmarks.service.findings import Finding, spread
-
-SECONDS_FOR_A_MILLION = 10
+from benchmarks.harness import COUNT, Figure, benchmark, median_seconds
 
 
 def _path(row: int) -> str:
@@ -63,30 +60,24 @@ FORMATS: list[tuple[str, str, str, Callable[[int], str]]] = [
 ]
 
 
-def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Finding]:
+@benchmark
+@click.option("--rows", type=click.IntRange(min=1000), default=1_000_000, help="Rows in each file.")
+@click.option("--runs", type=COUNT, default=3, help="Measurements of each format.")
+def indexing(scratch: Path, rows: int, runs: int) -> Iterator[Figure]:
+    """Times `feedline.index` on a file of each format."""
     inputs = [["cam/image_array", "user/angle", "user/throttle", "user/mode"], ["image_array", "float", "float", "str"]]
     (scratch / "manifest.json").write_text("\n".join(map(json.dumps, [*inputs, {}, {}, {"paths": []}])))
     for title, name, header, line in FORMATS:
         with open(path := scratch / name, "w") as file:
             file.write(header)
-            file.writelines(map(line, range(args.rows)))
+            file.writelines(map(line, range(rows)))
             file.write("\0" * 1024 * name.endswith(".tar"))
         seconds = []
-        for _ in range(args.runs):
+        for _ in range(runs):
             started = time.perf_counter()
-            rows = len(feedline.index(scratch if title == "tub" else path))
+            found = len(feedline.index(scratch if title == "tub" else path))
             seconds.append(time.perf_counter() - started)
-            if rows != args.rows:
-                raise RuntimeError(f"{title}: {rows:,} rows were indexed, and {args.rows:,} written.")
+            if found != rows:
+                raise RuntimeError(f"{title}: {found:,} rows were indexed, and {rows:,} written.")
         path.unlink()
-        if name.endswith(".tar"):  # It has no rows to read: real shards take as long as their disk does.
-            yield Finding(title, median(seconds), "s", note=spread(seconds))
-        else:
-            yield Finding.at_most(title, median(seconds), SECONDS_FOR_A_MILLION * args.rows / 1e6, "s", spread(seconds))
-
-
-if __name__ == "__main__":
-    parser = command.parser_for("indexing", __doc__)
-    parser.add_argument("--rows", type=command.at_least(1000), default=10**6, help="in each file (default: a million)")
-    parser.add_argument("--runs", type=command.at_least(1), default=3, help="of each (default: 3)")
-    command.run(parser, measure)
+        yield median_seconds(title, seconds)

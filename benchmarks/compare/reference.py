@@ -1,16 +1,18 @@
 """Compares a loader's batch with plain OpenCV, so that nobody wins by doing less."""
 
+import itertools
+import math
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.crop_search import find_crop
-from benchmarks.job import Batch, Job
-from benchmarks.loaders import LOADERS, OTHER_FILTER, Role
+from benchmarks.compare.cases import LOADERS, OTHER_FILTER, Batch, Job
+from benchmarks.workloads import CROP_AREA, CROP_ASPECT
 
+THUMBNAIL_PIXELS = 32 * 24
 # Searching is slow. Of this many honest crops, all face one way once in 500,000 batches.
 SEARCHED_CROPS = 20
 # RandomResizedCrop keeps 0.43 of a photo on average, and the mean of those searched varies by 0.05.
@@ -26,7 +28,7 @@ def check(batch: Batch, job: Job) -> dict[str, Any]:
     image, rows, workload, loader = batch.image, np.ravel(batch.index), job.workload, LOADERS[job.loader]
     if image is None or image.dtype != np.float32:
         raise WrongOutput(f"expected float32 images, got {None if image is None else image.dtype}")
-    layouts = (workload.layout,) if loader.role is Role.FEEDLINE else ("HWC", "CHW")
+    layouts = (workload.layout,) if job.loader.startswith("feedline") else ("HWC", "CHW")
     shapes = {"HWC": job.batch_shape, "CHW": (workload.batch_size, 3, *workload.size)}
     layout = next((name for name in layouts if image.shape == shapes[name]), None)
     if layout is None:
@@ -67,3 +69,33 @@ def _distance_from_crops(levels: NDArray[np.float64], paths: list[str]) -> float
 
 def _read(path: str) -> NDArray[np.uint8]:
     return cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)
+
+
+class Crop(NamedTuple):
+    # The mean distance in 8-bit levels, at the thumbnail's resolution.
+    error: float
+    # As a share of the image.
+    area: float
+    mirrored: bool
+
+
+def find_crop(crop: NDArray[np.uint8], image: NDArray[np.uint8]) -> Crop:
+    """Finds where in an image a resized, perhaps mirrored crop came from, by trying windows on a thumbnail."""
+    scale = math.sqrt(THUMBNAIL_PIXELS / (image.shape[0] * image.shape[1]))
+    thumbnail = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    # Blurred, so that a window that is half a pixel off still matches.
+    thumbnail = cv2.GaussianBlur(thumbnail, (3, 3), 0)
+    crop = cv2.resize(crop, (56, 56), interpolation=cv2.INTER_AREA)
+    rows, columns = thumbnail.shape[:2]
+
+    found = []
+    for height, width in itertools.product(range(1, rows + 1), range(1, columns + 1)):
+        area = height * width / (rows * columns)
+        if area < 0.9 * CROP_AREA[0] or not 0.95 * CROP_ASPECT[0] < width / height < 1.05 * CROP_ASPECT[1]:
+            continue
+        small = cv2.GaussianBlur(cv2.resize(crop, (width, height), interpolation=cv2.INTER_AREA), (3, 3), 0)
+        for mirrored, template in ((False, small), (True, cv2.flip(small, 1))):
+            left, top = cv2.minMaxLoc(cv2.matchTemplate(thumbnail, template, cv2.TM_SQDIFF))[2]
+            window = thumbnail[top : top + height, left : left + width]
+            found.append(Crop(cv2.norm(window, template, cv2.NORM_L1) / template.size, area, mirrored))
+    return min(found)

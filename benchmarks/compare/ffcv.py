@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,15 @@ from ffcv import DatasetWriter, Loader
 from ffcv.fields import IntField, RGBImageField
 from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder, SimpleRGBImageDecoder
 from ffcv.loader import OrderOption
+from ffcv.pipeline.allocation_query import AllocationQuery
+from ffcv.pipeline.compiler import Compiler
 from ffcv.pipeline.operation import Operation
+from ffcv.pipeline.state import State
 from ffcv.transforms import NormalizeImage, RandomHorizontalFlip
+from numpy.typing import NDArray
 
-from benchmarks.job import Batch, Job
-from benchmarks.loaders.ffcv_finish import Finish
-from benchmarks.reading import Pixels, Reader, decode
+from benchmarks.compare.cases import Batch, Job, Setup
+from benchmarks.compare.pixels import Pixels, Reader, coefficients, decode
 from benchmarks.workloads import CROP_AREA, CROP_ASPECT, Workload
 
 # FFCV allocates its buffers anew for each pass, and then faults on every page. So a pass is many epochs long.
@@ -80,3 +84,43 @@ def _converted(job: Job) -> str:
         # Otherwise the kernel writes it out during the measurement.
         os.sync()
     return str(path)
+
+
+class Finish(Operation):
+    """Flips and normalizes, since FFCV's own two operations for that don't vectorize on a CPU."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        self._workload = workload
+
+    def declare_state_and_memory(self, previous: State) -> tuple[State, AllocationQuery]:
+        dtype = np.dtype(np.float32)
+        return replace(previous, jit_mode=True, dtype=dtype), AllocationQuery(previous.shape, dtype)
+
+    def generate_code(self) -> Callable[..., NDArray[np.float32]]:
+        scale, offset = (each[0].ravel() for each in coefficients(self._workload))
+        height, width = self._workload.size
+        flip_share = 0.5 if self._workload.crop else 0.0
+        parallel_range = Compiler.get_iterator()
+
+        def finish(images: NDArray[np.uint8], out: NDArray[np.float32]) -> NDArray[np.float32]:
+            for number in parallel_range(len(images)):
+                source, target = images[number].reshape(height, 3 * width), out[number].reshape(height, 3 * width)
+                mirrored = np.random.random() < flip_share
+                for y in range(height):
+                    row, result = source[y], target[y]
+                    if mirrored:
+                        for x in range(width):
+                            for channel in range(3):
+                                value = np.float32(row[3 * (width - 1 - x) + channel])
+                                result[3 * x + channel] = value * scale[channel] + offset[channel]
+                    else:
+                        for x in range(3 * width):
+                            result[x] = np.float32(row[x]) * scale[x] + offset[x]
+            return out
+
+        finish.is_parallel = True
+        return finish
+
+
+FFCV = Setup(settings, batches)

@@ -1,6 +1,6 @@
-"""A trainer that times its first batch, takes some more, and waits: `python -m benchmarks.service.trainer JOB_JSON`.
+"""A trainer process that times its first batch, takes some more, and then waits until its input is closed.
 
-It imports nothing heavy before its clock starts.
+`processes.start_trainer` runs it. It imports nothing heavy before its clock starts.
 """
 
 import itertools
@@ -9,12 +9,21 @@ import sys
 import time
 from typing import Any
 
-from benchmarks.service import tree
+FILES_A_CLASS = 1000
 
 
-def train(source: str, options: dict[str, Any], batches: int | None, listed: list[int] | None = None) -> None:
-    """`source` is a folder or an address. `listed` is (parts, samples), for a list of the paths in a tree."""
-    paths = tree.paths(source, *listed) if listed else None
+def imagenet_path(row: int) -> str:
+    synset = f"n{1440764 + row // FILES_A_CLASS:08}"
+    return f"{synset}/{synset}_{row}.JPEG"
+
+
+def train(source: str, options: dict[str, Any], batches: int | None, parts: int = 0, files: int = 0) -> None:
+    """Prints its timings as JSON after `batches` more batches. With None, it prints them at once and never stops.
+
+    `source` is a folder or an address. With `parts`, Feedline is given a list of paths instead: `files` of them in
+    each of that many subfolders.
+    """
+    paths = [f"{source}/part-{part}/{imagenet_path(row)}" for part in range(parts) for row in range(files)]
     started = time.perf_counter()
     import feedline
 

@@ -1,4 +1,4 @@
-"""The least of an S3 server: `python -m benchmarks.service.bucket FOLDER SECONDS` serves each subfolder as a bucket.
+"""A minimal S3 server: `python -m benchmarks.s3_server FOLDER SECONDS` serves each subfolder as a bucket.
 
 It delays each reply, and checks no signature. A real one would take much of the CPUs that are being measured.
 """
