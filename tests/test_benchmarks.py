@@ -1,0 +1,70 @@
+"""The benchmarks run at a tiny size and print their figures. No figure's value is checked."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.__main__ import BENCHMARKS
+from tests.processes import linux_only
+
+ROOT = Path(__file__).parents[1]
+# Each benchmark's options, and the names of some figures that it must print.
+TINY_RUNS = {
+    "episodes": (
+        "--frames 500 --rounds 1 --seconds 0.05",
+        ["uint8 transitions, HWC, against indexing", "the recipe, against a tuned generator"],
+    ),
+    "indexing": ("--rows 1000 --runs 1", ["CSV", "tub", "tar shard"]),
+    "network": ("--files 128 --rounds 1 --only transports", ["frames with CURVE, against shared memory"]),
+    "recovery": ("--files 192 --only kill-only-worker", ["longest gap, kill-only-worker"]),
+    "scale": ("--files 64 --runs 1 --batches 1 --only folder", ["folder of 64, first batch", "folder of 64, peak PSS"]),
+    "scheduling": ("--rows 6400 --rounds 1 --seconds 0.1", ["batches for each second of the loader's CPU time"]),
+    "startup": (
+        "--files 128 --runs 1 --no-compile --idle-seconds 0.05",
+        ["import to first batch", "RSS of a worker, after a PNG too", "idle CPU, a paused trainer"],
+    ),
+    "storage": ("--files 128 --rounds 1 --delay 1", ["objects, against a local disk", "shards, against a local disk"]),
+}
+
+pytestmark = [linux_only, pytest.mark.slow]
+
+
+def run(*arguments, status=0):
+    command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=170)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.extras) if name == "storage" else name for name in TINY_RUNS]
+)
+def test_a_benchmark_prints_and_saves_its_figures(name, tmp_path):
+    if name == "storage":
+        pytest.importorskip("s3fs")
+    options, figures = TINY_RUNS[name]
+    output = run(name, *options.split(), "--json", tmp_path / "figures.json")
+    printed = re.findall(r"^(.+): [\d,.]+ ", output, re.MULTILINE)
+    assert set(figures) <= set(printed), output
+    assert set(figures) <= {figure["name"] for figure in json.loads((tmp_path / "figures.json").read_text())["figures"]}
+
+
+def test_the_comparison_prints_a_row_for_each_loader_and_again_from_its_saved_results(tmp_path):
+    options = "--case drive --loader feedline --loader joblib --files 128 --rounds 1 --seconds 0.05 --warmup 0.05"
+    output = run("compare", *options.split(), "--json", tmp_path / "compare.json")
+    rows = re.findall(r"^(?:feedline|joblib) +[\d,]+ .* HWC .*$", output, re.MULTILINE)
+    assert len(rows) == 2, output
+    assert set(rows) <= set(run("compare", "--from", tmp_path / "compare.json").splitlines())
+
+
+def test_a_folder_without_images_is_refused(tmp_path):
+    assert "is not a folder with images in it" in run("compare", "--photo", tmp_path, status=2)
+
+
+def test_the_docs_give_the_command_of_every_benchmark_and_of_no_other():
+    page = (ROOT / "docs/benchmarks.md").read_text()
+    assert set(re.findall(r"python -m benchmarks ([a-z]+)", page)) == set(BENCHMARKS)
