@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from feedline.client.batch_source import Batch, Summary, closed
 from feedline.client.finishing import Finisher
+from feedline.client.leases import Leases
 from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
@@ -67,9 +68,7 @@ class Prefetcher:
         self._window: collections.deque[_Request] = collections.deque()
         self._asked: dict[int, _Request] = {}
         self._numbers = itertools.count(1)
-        self._finished: collections.deque[int] = collections.deque()
-        """Filled by finalizers, in whatever thread drops a batch."""
-        self._held: set[int] = set()
+        self._leases = Leases()
         self._slowdowns = Slowdowns()
         self._finisher = Finisher(spec)
         self.timer = Timer()
@@ -170,11 +169,10 @@ class Prefetcher:
                 each[0]: (normalized if each[0] in ready.unscaled else copied)(result, each) for each in ready.fields
             }
         else:
-            root, copying, made = result.array(), peek or len(self._held) >= ready.holdable, {}
+            root, copying, made = result.array(), peek or len(self._leases) >= ready.holdable, {}
             if not copying:
-                weakref.finalize(root, self._finished.append, request.number).atexit = False
-                self._held.add(request.number)
-                self._asked.pop(request.number, None)  # Now the finalizer frees it, and `_withdraw` does not.
+                self._leases.grant(request.number).release_with(root)  # Every view of the batch keeps `root` alive.
+                self._asked.pop(request.number, None)  # Now the lease frees the slot, and `_withdraw` does not.
             for field in ready.fields:
                 # Trainers collect labels and the like, which must not keep the images alive.
                 is_small = field is not ready.fields[0] and batch_layout.size(field) < _SMALL_BYTES
@@ -237,8 +235,7 @@ class Prefetcher:
         """Tops the window up, and tells the loader what is wanted and what is done with."""
         missing = max(0, min(self._credit, MAX_PREFETCH) - len(self._window))
         self._window.extend(_Request(part) for part in itertools.islice(self._ranges, missing))
-        finished = [self._finished.popleft() for _ in range(len(self._finished))]
-        self._held.difference_update(finished)
+        finished = self._leases.take_released()
         if not self._session.is_open:
             return
         ranges = []
@@ -257,7 +254,7 @@ class Prefetcher:
         if request.ready and request.result is None:
             self._transport.cancel(request.ready)
         if self._asked.pop(request.number, None):
-            self._finished.append(request.number)
+            self._leases.decline(request.number)
         request.number, request.ready, request.result = 0, None, None
 
     def _receive(self) -> None:
@@ -300,7 +297,7 @@ class Prefetcher:
     def _forget_session(self) -> None:
         """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
         self._transport.forget()
-        self._held.clear()
+        self._leases.forget()
         for request in self._window:
             self._withdraw(request)
 
