@@ -25,7 +25,7 @@ class _Awaited:
 
 
 @dataclasses.dataclass
-class _Line:
+class _Connection:
     """The connection to one worker."""
 
     socket: sockets.Socket
@@ -43,8 +43,8 @@ class Transport:
         self._context, self._poller, self._loader_address, self._pair = context, poller, loader_address, pair
         self._mappings: dict[str, dict[str, shm.Mapping]] = {}
         """By worker and slot. They are kept, since mapping a slot anew costs more than filling it."""
-        self._lines: dict[str, _Line] = {}
-        self._busy: dict[str, _Line] = {}
+        self._connections: dict[str, _Connection] = {}
+        self._busy: dict[str, _Connection] = {}
         self._dialled: set[sockets.Socket] = set()
         self.obstacle = ""
         """Why a worker's shared memory last could not be mapped, and what to do about it."""
@@ -69,7 +69,7 @@ class Transport:
     @property
     def is_fetching(self) -> bool:
         """Whether any worker's pixels come as frames."""
-        return bool(self._lines)
+        return bool(self._connections)
 
     def address_of(self, ready: Ready) -> str:
         return addresses.reachable(ready.address, self._loader_address)
@@ -78,21 +78,21 @@ class Transport:
         return addresses.is_local(self.address_of(ready))
 
     def fetch(self, ready: Ready) -> None:
-        if ready.worker not in self._lines:
-            self._lines[ready.worker] = _Line(self._dial(ready))
-        line = self._busy[ready.worker] = self._lines[ready.worker]
-        if not line.awaited:
-            line.heard = time.monotonic()
-        line.awaited[ready.request] = _Awaited(ready, time.monotonic())
-        sockets.send(line.socket, Fetch(ready.request, ready.slot))
+        if ready.worker not in self._connections:
+            self._connections[ready.worker] = _Connection(self._dial(ready))
+        connection = self._busy[ready.worker] = self._connections[ready.worker]
+        if not connection.awaited:
+            connection.heard = time.monotonic()
+        connection.awaited[ready.request] = _Awaited(ready, time.monotonic())
+        sockets.send(connection.socket, Fetch(ready.request, ready.slot))
 
     def heard_from(self, ready: Ready) -> float:
         """When pixels last came from its worker."""
-        return self._lines[ready.worker].came if ready.worker in self._lines else 0.0
+        return self._connections[ready.worker].came if ready.worker in self._connections else 0.0
 
     def cancel(self, ready: Ready) -> None:
-        if line := self._lines.get(ready.worker):
-            line.awaited.pop(ready.request, None)
+        if connection := self._connections.get(ready.worker):
+            connection.awaited.pop(ready.request, None)
 
     def _dial(self, ready: Ready) -> sockets.Socket:
         machine.keep_freed_memory()
@@ -101,7 +101,7 @@ class Transport:
         self._poller.register(made, zmq.POLLIN)
         return made
 
-    def _hang_up(self, socket: sockets.Socket) -> None:
+    def _disconnect(self, socket: sockets.Socket) -> None:
         """Safe to repeat, since an interrupt can come between any two lines."""
         self._poller.register(socket, 0)
         socket.close()
@@ -109,61 +109,68 @@ class Transport:
 
     def arrivals(self) -> Iterator[tuple[int, Pieces | None]]:
         """Each answered request with its bytes, or None if the worker no longer had them."""
-        readable = dict(self._poller.poll(0)) if self._lines else {}
-        for worker, line in list(self._lines.items()):
+        readable = dict(self._poller.poll(0)) if self._connections else {}
+        for worker, connection in list(self._connections.items()):
             with contextlib.suppress(zmq.Again):
-                while line.socket in readable:
-                    if answer := self._receive(line):
+                while connection.socket in readable:
+                    if answer := self._receive(connection):
                         yield answer
-            if not line.awaited:
+            if not connection.awaited:
                 self._busy.pop(worker, None)
 
-    def _receive(self, line: _Line) -> tuple[int, Pieces | None] | None:
+    def _receive(self, connection: _Connection) -> tuple[int, Pieces | None] | None:
         header = None
         with contextlib.suppress(wire.Malformed):
-            header = wire.decode(line.socket.recv(zmq.DONTWAIT))
-        line.heard = time.monotonic()
-        awaited = line.awaited.get(header.request) if isinstance(header, Pixels) else None
+            header = wire.decode(connection.socket.recv(zmq.DONTWAIT))
+        connection.heard = time.monotonic()
+        awaited = connection.awaited.get(header.request) if isinstance(header, Pixels) else None
         frames = []
-        while line.socket.get(zmq.RCVMORE):
-            frames.append(line.socket.recv(copy=False))
+        while connection.socket.get(zmq.RCVMORE):
+            frames.append(connection.socket.recv(copy=False))
         if header is None or awaited is None:
             return None
         size = batch_layout.extent(awaited.ready.fields)
         if frames and header.start == awaited.pixels.size:
-            line.came = line.heard
+            connection.came = connection.heard
             awaited.pixels.add(frames[0].buffer)
         if frames and awaited.pixels.size < size:
             return None
-        del line.awaited[header.request]
+        del connection.awaited[header.request]
         return header.request, awaited.pixels if awaited.pixels.size == size else None
 
     def behind(self) -> Behind:
         now, behind = time.monotonic(), []
-        for worker, line in self._busy.items():
-            if line.awaited and (waited := now - next(iter(line.awaited.values())).asked) > _BEHIND_SECONDS:
-                behind.append((worker, waited, now - line.heard))
+        for worker, connection in self._busy.items():
+            if connection.awaited and (waited := now - next(iter(connection.awaited.values())).asked) > _BEHIND_SECONDS:
+                behind.append((worker, waited, now - connection.heard))
         return behind
 
     def ask_the_silent_again(self) -> None:
         """An answer is lost with its connection, and nothing shows that. The link may only be slow, so each try
         gets longer.
         """
-        for line in self._busy.values():
-            if line.awaited and time.monotonic() - max(line.heard, line.dialled) > line.patience:
-                readies = [each.ready for each in line.awaited.values()]
-                self._hang_up(line.socket)
-                line.socket, line.dialled, line.patience = self._dial(readies[0]), time.monotonic(), 2 * line.patience
+        for connection in self._busy.values():
+            if (
+                connection.awaited
+                and time.monotonic() - max(connection.heard, connection.dialled) > connection.patience
+            ):
+                readies = [each.ready for each in connection.awaited.values()]
+                self._disconnect(connection.socket)
+                connection.socket, connection.dialled, connection.patience = (
+                    self._dial(readies[0]),
+                    time.monotonic(),
+                    2 * connection.patience,
+                )
                 for ready in readies:
-                    sockets.send(line.socket, Fetch(ready.request, ready.slot))
+                    sockets.send(connection.socket, Fetch(ready.request, ready.slot))
 
     def forget(self, worker: str | None = None) -> None:
         """Lets go of one worker, or all. A batch that the trainer holds keeps its own mapping alive."""
-        for name in [worker] if worker else {*self._mappings, *self._lines}:
+        for name in [worker] if worker else {*self._mappings, *self._connections}:
             self._mappings.pop(name, None)
             self._busy.pop(name, None)
-            if line := self._lines.pop(name, None):
-                self._hang_up(line.socket)
+            if connection := self._connections.pop(name, None):
+                self._disconnect(connection.socket)
         if not worker:
             for socket in list(self._dialled):
-                self._hang_up(socket)
+                self._disconnect(socket)

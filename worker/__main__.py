@@ -11,34 +11,36 @@ from feedline.core.errors import ServiceError
 from feedline.imaging import opencv
 from feedline.system import children, compile_notice
 from feedline.worker.heartbeat import Heartbeat
+from feedline.worker.settings import WorkerSettings
 
 _KERNELS = ("feedline.imaging.kernels.render", "feedline.imaging.jpeg.scan")
 
 
 def main() -> None:
     children.die_with_parent_thread()
-    settings = children.settings_from_parent()
-    if os.getppid() != settings["parent"]:
+    given = children.settings_from_parent()
+    if os.getppid() != (parent := given.pop("parent")):
         return
+    settings = WorkerSettings.from_dict(given)
     children.hush_decoders()
     opencv.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A transform may print, and a worker ends without flushing.
         sys.stdout.reconfigure(line_buffering=True)
     try:
-        heartbeat = Heartbeat(settings["heartbeat"], settings["threads_in_all"])
+        heartbeat = Heartbeat(settings.fds.heartbeat, settings.threads_in_all)
         compile_notice.report = heartbeat.set_compiling
         # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
         # different ends each find half of the work done by the other.
-        for kernel in _KERNELS[:: -1 if settings["number"] % 2 else 1]:
+        for kernel in _KERNELS[:: -1 if settings.number % 2 else 1]:
             importlib.import_module(kernel)
         from feedline.worker.process import work
 
         gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
-        work(settings, heartbeat)
+        work(settings, heartbeat, parent)
     except BaseException as error:
-        words = str(error) if isinstance(error, ServiceError) else traceback.format_exc()
-        os.write(settings["last_words"], words[-3000:].encode(errors="replace"))
+        error_text = str(error) if isinstance(error, ServiceError) else traceback.format_exc()
+        os.write(settings.fds.error_pipe, error_text[-3000:].encode(errors="replace"))
         os._exit(1)
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import zmq
 
@@ -23,28 +22,29 @@ from feedline.worker.batch_server import BatchServer, offering
 from feedline.worker.cache.segment import Segments
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.pool import Pool
+from feedline.worker.settings import WorkerSettings
 from feedline.worker.slots import Slot
 from feedline.worker.stream_state import StreamState
 
 _SESSIONS_IN_AN_ERA = 1 << 44
 
 
-def work(settings: Mapping[str, Any], heartbeat: Heartbeat) -> None:
+def work(settings: WorkerSettings, heartbeat: Heartbeat, parent: int) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
-    threads, is_remote = settings["threads"], settings["host"] != OWN_HOST
-    segments = None if settings["allocator"] is None else Segments(settings["allocator"], settings["number"])
-    functions = {} if settings["transforms"] is None else user_function.unpacked(settings["transforms"])
-    key = None if settings["key"] is None else Key.from_list(json.loads(shm.content(settings["key"])))
-    reading.accept_copies(settings["checked_at"])
-    if changed := sorted(settings["sources"].items() - versions.of_sources(settings["transforms"]).items()):
+    threads, is_remote = settings.threads, settings.host != OWN_HOST
+    segments = None if settings.fds.allocator is None else Segments(settings.fds.allocator, settings.number)
+    functions = {} if settings.fds.transforms is None else user_function.unpacked(settings.fds.transforms)
+    key = None if settings.fds.key is None else Key.from_list(json.loads(shm.content(settings.fds.key)))
+    reading.accept_copies(settings.checked_at)
+    if changed := sorted(settings.sources.items() - versions.of_sources(settings.fds.transforms).items()):
         raise ServiceError(
             f"It would make other batches: {changed[0][0]} has changed since its service was started. "
             "Undo that, or restart the daemon and all worker hosts."
         )
     with (
         sockets.Context() as context,
-        offering(context, settings["batch_server"], settings["advertised"], settings["encrypts"]) as batch_server,
-        sockets.dial(context, settings["address"], key) as loader,
+        offering(context, settings.batch_server, settings.advertised, settings.encrypts) as batch_server,
+        sockets.dial(context, settings.loader, key) as loader,
     ):
         pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
         seeded = {
@@ -52,15 +52,15 @@ def work(settings: Mapping[str, Any], heartbeat: Heartbeat) -> None:
             for name, each in functions.items()
             for option in ("transform", "batch_transform")
         }
-        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings["era"], is_remote)
+        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings.era, is_remote)
         poller = zmq.Poller()
         for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
         heartbeat.beat()
-        about = settings["name"], settings["seat"], os.getpid(), threads
-        sockets.send(loader, Hello(*about, batch_server.address, batch_server.key, settings["host"]))
+        about = settings.name, settings.seat, os.getpid(), threads
+        sockets.send(loader, Hello(*about, batch_server.address, batch_server.key, settings.host))
         next_tick = time.monotonic() + 1
-        while os.getppid() == settings["parent"] and not tasks.dismissed:
+        while os.getppid() == parent and not tasks.dismissed:
             ready = dict(poller.poll(1000))
             heartbeat.beat()
             if loader in ready:

@@ -19,7 +19,7 @@ class PoolConfig:
     keeps_reserve: bool
     """Whether the cache stops short of its budget when the host runs low on memory, as a default one does."""
     transforms: int | None = None
-    """The descriptor of a parcel of them."""
+    """The descriptor of the file that `user_function.packed` made of them."""
 
     @property
     def threads_in_all(self) -> int:

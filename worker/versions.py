@@ -13,13 +13,13 @@ _NEVER_IN_A_WORKER = ("cli", "client", "formats", "loader", "rl", "sampling", "s
 """Every other package counts, so that code cannot leave the check by moving to a new one."""
 
 
-def of_sources(parcel: int | None) -> dict[str, str]:
-    """Of the files as they are now, so a service takes these as it starts. `parcel` has the transforms."""
+def of_sources(transforms_fd: int | None) -> dict[str, str]:
+    """Of the files as they are now, so a service takes these as it starts. `transforms_fd` has the transforms."""
     code = hashlib.sha256()
     for file in _workers_files():
         with contextlib.suppress(OSError):
             code.update(file.read_bytes())
-    origins = {} if parcel is None else user_function.origins(parcel)
+    origins = {} if transforms_fd is None else user_function.origins(transforms_fd)
     return {"Feedline's code": code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
 
 

@@ -1,6 +1,7 @@
 """One worker process as its supervisor sees it, and the judgement of its health."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import secrets
@@ -14,6 +15,7 @@ from feedline.protocol.messages import Activity, Lost
 from feedline.system import children, compile_notice, shm
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.heartbeat import Heartbeat, InHand
+from feedline.worker.settings import Descriptors, WorkerSettings
 from feedline.worker.sizing import PoolConfig
 
 # Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
@@ -35,31 +37,37 @@ class Child:
             self._heartbeat = Heartbeat(heartbeat, pool_config.threads_in_all)
             reader, writer = os.pipe()
             cleanup.callback(os.close, writer)
-            self.last_words = open(reader, "rb", buffering=0)  # noqa: SIM115
+            self.error_pipe = open(reader, "rb", buffering=0)  # noqa: SIM115
             """Becomes readable when the process ends."""
             os.set_blocking(reader, False)
-            self.cache_line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+            self.cache_socket, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
             """Where its requests to the cache's allocator arrive."""
-            self.cache_line.setblocking(False)
+            self.cache_socket.setblocking(False)
             cleanup.callback(theirs.close)
-            fds = {"heartbeat": heartbeat, "last_words": writer, "transforms": pool_config.transforms}
-            fds["allocator"] = theirs.fileno() if pool_config.cache else None
-            fds["key"] = None
-            if host_config.key:  # Settings are arguments, which every user can see.
-                fds["key"] = key = shm.file_of("key", json.dumps(host_config.key.as_list()).encode())
+            key = None
+            if host_config.key:
+                key = shm.file_of("key", json.dumps(host_config.key.as_list()).encode())
                 cleanup.callback(os.close, key)
-            settings = {"number": number, "name": self.name, "seat": seat, "threads": pool_config.threads}
-            settings["threads_in_all"] = pool_config.threads_in_all
-            settings |= {"address": host_config.loader, "host": host_config.host, "era": host_config.era}
-            settings |= {"sources": host_config.sources, "checked_at": host_config.checked_at}
-            settings |= {
-                "batch_server": batch_server,
-                "advertised": advertised,
-                "encrypts": host_config.endpoints.encrypt,
-            }
-            self.process = children.spawn(
-                "feedline.worker", settings | fds, [fd for fd in fds.values() if fd is not None]
+            allocator = theirs.fileno() if pool_config.cache else None
+            fds = Descriptors(heartbeat, writer, allocator, pool_config.transforms, key)
+            settings = WorkerSettings(
+                name=self.name,
+                number=number,
+                seat=seat,
+                threads=pool_config.threads,
+                threads_in_all=pool_config.threads_in_all,
+                loader=host_config.loader,
+                host=host_config.host,
+                era=host_config.era,
+                sources=host_config.sources,
+                checked_at=host_config.checked_at,
+                batch_server=batch_server,
+                advertised=advertised,
+                encrypts=host_config.endpoints.encrypt,
+                fds=fds,
             )
+            inherited = [fd for fd in dataclasses.astuple(fds) if fd is not None]
+            self.process = children.spawn("feedline.worker", dataclasses.asdict(settings), inherited)
         self._pulse = self._silent = self._stopped = 0
         self.ages: dict[tuple[int, InHand], int] = {}
         """For each thread and its sample, for how many checks that has been at its present step."""
@@ -71,7 +79,7 @@ class Child:
     def check(self) -> Lost | None:
         """Call once a second. Gives the report if the worker has to be replaced."""
         if self.process.poll() is not None:
-            return self.obituary()
+            return self.exit_report()
         pulse = self._heartbeat.pulse
         self._pulse, self._silent = pulse, self._silent + 1 if pulse == self._pulse else 0
         self._stopped = self._stopped + 1 if children.is_stopped(self.process) else 0
@@ -107,16 +115,16 @@ class Child:
             "stuck", "was still in a call of the transform of a stream that had ended, and was killed", []
         )
 
-    def obituary(self) -> Lost:
+    def exit_report(self) -> Lost:
         """The report on a worker that has ended, or is about to."""
-        words = (self.last_words.read(4096) or b"").decode(errors="replace").strip()
+        error_text = (self.error_pipe.read(4096) or b"").decode(errors="replace").strip()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(0.5)
         status = self.process.returncode
         how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
         cause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
         suspects = [sample for sample in self._heartbeat.in_hand().values() if sample.activity != Activity.WAITING]
-        return self._lost(cause, f"{how}:\n{words}\n" if words else how, suspects)
+        return self._lost(cause, f"{how}:\n{error_text}\n" if error_text else how, suspects)
 
     def _lost(self, cause: str, how: str, samples: Iterable[InHand]) -> Lost:
         return Lost(self.name, cause, how, [(sample.task, sample.row) for sample in samples])
@@ -124,8 +132,8 @@ class Child:
     def kill(self) -> None:
         """Workers keep nothing that is worth a gentler end."""
         self.process.kill()
-        self.last_words.close()
-        self.cache_line.close()
+        self.error_pipe.close()
+        self.cache_socket.close()
 
     def reap(self, seconds: float = 0) -> bool:
         """Whether the process is gone. One that waits on a dead disk can outlast SIGKILL."""

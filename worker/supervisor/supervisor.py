@@ -38,7 +38,9 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[No
     def run() -> None:
         try:
             with sockets.Context() as context, sockets.dial(context, host_config.loader) as loader:
-                Supervisor(host_config, pool_config, Allocator(pool_config), loader).run(_Own(loader), stop_reader)
+                Supervisor(host_config, pool_config, Allocator(pool_config), loader).run(
+                    _LocalLink(loader), stop_reader
+                )
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -53,7 +55,7 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[No
         os.close(stop_reader)
 
 
-class Bond(Protocol):
+class LoaderLink(Protocol):
     """What ties a supervisor to its loader."""
 
     def exchange(self, pulse: Pulse) -> list[object] | None:
@@ -63,7 +65,7 @@ class Bond(Protocol):
 
 
 @dataclasses.dataclass
-class _Own:
+class _LocalLink:
     loader: sockets.Socket
 
     def exchange(self, pulse: Pulse) -> list[object]:
@@ -89,17 +91,19 @@ class Supervisor:
         self._dying: list[Child] = []
         self._cannot_start = ""
 
-    def run(self, bond: Bond, stop: int | None = None) -> None:
-        """Until the bond breaks or `stop` is readable. No worker outlasts it."""
+    def run(self, link: LoaderLink, stop: int | None = None) -> None:
+        """Until the link breaks or `stop` is readable. No worker outlasts it."""
         next_check, reported = time.monotonic() + 1, None
         try:
             while True:
                 self._fill_seats()
                 if self._cannot_start:
-                    bond.cannot_start(self._cannot_start)
+                    link.cannot_start(self._cannot_start)
                     self._cannot_start = ""
-                by_fd = {seat.child.last_words.fileno(): seat for seat in self._seats if seat.child}
-                lines = {seat.child.cache_line.fileno(): seat.child.cache_line for seat in self._seats if seat.child}
+                by_fd = {seat.child.error_pipe.fileno(): seat for seat in self._seats if seat.child}
+                lines = {
+                    seat.child.cache_socket.fileno(): seat.child.cache_socket for seat in self._seats if seat.child
+                }
                 if reported != (
                     size := CacheSize(self._allocator.used, self._allocator.budget, self._host_config.host)
                 ):
@@ -113,20 +117,20 @@ class Supervisor:
                     if fd in lines:
                         self._allocator.answer(lines[fd])
                     elif child := by_fd[fd].child:
-                        self._vacate(by_fd[fd], child, child.obituary())
+                        self._replace(by_fd[fd], child, child.exit_report())
                 if time.monotonic() >= next_check:
                     self._allocator.adjust_budget()
-                    if (replies := bond.exchange(self._check())) is None:
+                    if (replies := link.exchange(self._check())) is None:
                         return
                     for seat in self._seats:
                         if seat.child and Abandoned(seat.child.name) in replies:
-                            self._vacate(seat, seat.child, seat.child.abandoned())
+                            self._replace(seat, seat.child, seat.child.abandoned())
                     next_check = time.monotonic() + 1
         finally:
             children = [seat.child for seat in self._seats if seat.child]
             for child in children:
                 child.kill()
-                self._allocator.forget(child.cache_line)
+                self._allocator.forget(child.cache_socket)
             deadline = time.monotonic() + 2
             for child in children + self._dying:
                 child.reap(max(0.0, deadline - time.monotonic()))
@@ -145,7 +149,7 @@ class Supervisor:
         for seat in self._seats:
             if child := seat.child:
                 if lost := child.check():
-                    self._vacate(seat, child, lost)
+                    self._replace(seat, child, lost)
                 else:
                     samples += [
                         (child.name, sample.task, sample.row, sample.step, sample.activity, age)
@@ -153,9 +157,9 @@ class Supervisor:
                     ]
         return Pulse(samples, self._host_config.host)
 
-    def _vacate(self, seat: _Seat, child: Child, lost: Lost) -> None:
+    def _replace(self, seat: _Seat, child: Child, lost: Lost) -> None:
         child.kill()
-        self._allocator.forget(child.cache_line)
+        self._allocator.forget(child.cache_socket)
         self._dying.append(child)
         seat.child = None
         sockets.send(self._loader, lost)

@@ -55,7 +55,7 @@ def serve(
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
     pool = (0, 1) if cluster else pool_size(workers, threads)
-    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.parcel_of(named_transforms))
+    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.transforms_file(named_transforms))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     own = keys.given(key, address, keys.LOADER)
     endpoints = Endpoints.beside(address, own is not None).changed(

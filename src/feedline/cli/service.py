@@ -33,7 +33,7 @@ def flags(command: _Command) -> _Command:
     return command
 
 
-def parcel_of(named_transforms: tuple[str, ...]) -> int | None:
+def transforms_file(named_transforms: tuple[str, ...]) -> int | None:
     functions = {}
     for argument in named_transforms:
         name, equals, path = argument.partition("=")
@@ -42,7 +42,7 @@ def parcel_of(named_transforms: tuple[str, ...]) -> int | None:
         if name in functions:
             raise OptionError("Two transforms have the same name. Give each its own.")
         functions[name] = import_path(path)
-    return user_function.parcel(functions) if functions else None
+    return user_function.packed(functions) if functions else None
 
 
 def described(pool_config: PoolConfig) -> str:

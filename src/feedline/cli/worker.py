@@ -42,7 +42,9 @@ def worker(
     children.fill_standard_descriptors()
     loader = addresses.checked_address(address)
     own = keys.given(key, loader, keys.WORKER)
-    pool_config = PoolConfig.sized(pool_size(workers, threads, fewest=1), cache, service.parcel_of(named_transforms))
+    pool_config = PoolConfig.sized(
+        pool_size(workers, threads, fewest=1), cache, service.transforms_file(named_transforms)
+    )
     timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
 
     def checked(default: Endpoints) -> Endpoints:

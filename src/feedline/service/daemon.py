@@ -47,22 +47,24 @@ def run(
     """
     children.prepare_for_workers()
     with children.until_signalled(), sockets.Context() as context, contextlib.ExitStack() as stack:
-        doors = _Doors(context, stack, network)
+        listeners = _Listeners(context, stack, network)
         if network.metrics:
             from feedline.client.status import fetch_status
             from feedline.service.metrics import exporting
 
-            url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(doors.own)))
+            url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(listeners.own)))
             logging.getLogger("feedline").info("Metrics are at %s", url)
         sources = versions.of_sources(pool_config.transforms)
-        stack.enter_context(supervising(HostConfig(doors.own, network.endpoints, sources), pool_config))
-        launcher = network.cluster and Launcher(network.cluster, *doors.for_ray(), pool_config.transforms)
+        stack.enter_context(supervising(HostConfig(listeners.own, network.endpoints, sources), pool_config))
+        launcher = network.cluster and Launcher(network.cluster, *listeners.for_ray(), pool_config.transforms)
         if launcher:
             stack.callback(launcher.close)
         expected, budget = 1 if launcher else pool_config.workers, Budget(machine.usable_memory(), on_ready is not None)
         names = user_function.names_in(pool_config.transforms)
-        scheduler = Scheduler(index(), doors.main, expected, budget, names, lambda: versions.with_libraries(sources))
-        server, registry = Server(doors.router, scheduler, doors.access), scheduler.registry
+        scheduler = Scheduler(
+            index(), listeners.main, expected, budget, names, lambda: versions.with_libraries(sources)
+        )
+        server, registry = Server(listeners.router, scheduler, listeners.access), scheduler.registry
         registry.take_cache_size(CacheSize(0, pool_config.cache))  # A stream may open before the supervisor reports.
 
         def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
@@ -77,11 +79,11 @@ def run(
             server.run(watching(lambda: len(registry) >= expected or bool(registry.cannot_start)))
             if registry.cannot_start:
                 raise ServiceError(registry.cannot_start)
-            on_ready(doors.main)
+            on_ready(listeners.main)
         server.run(watching(until))
 
 
-class _Doors:
+class _Listeners:
     """The addresses of the loader's one socket, and the keys that each takes."""
 
     def __init__(self, context: sockets.Context, stack: contextlib.ExitStack, network: Network) -> None:

@@ -41,10 +41,10 @@ class PrivateDaemon:
         try:
             children.fill_standard_descriptors()
             self._pool_config = (
-                dataclasses.replace(pool_config, transforms=user_function.parcel(named)) if named else pool_config
+                dataclasses.replace(pool_config, transforms=user_function.packed(named)) if named else pool_config
             )
-            self._parcels = [] if self._pool_config.transforms is None else [self._pool_config.transforms]
-            for fd in self._parcels:
+            self._transform_fds = [] if self._pool_config.transforms is None else [self._pool_config.transforms]
+            for fd in self._transform_fds:
                 self._files.callback(os.close, fd)
             self._table = shm.nameless_file("table")
             self._files.callback(os.close, self._table)
@@ -63,7 +63,7 @@ class PrivateDaemon:
             "pool_config": vars(self._pool_config),
         }
         settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
-        self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._parcels])
+        self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._transform_fds])
         self._started, self._seen_stopped = time.monotonic(), 0
 
     def hand_over(self, catalog: Catalog) -> None:

@@ -25,7 +25,7 @@ from feedline.protocol import batch_layout
 from feedline.system import shm
 
 
-def parcel(transforms: Mapping[str, Transform | str]) -> int:
+def packed(transforms: Mapping[str, Transform | str]) -> int:
     """A descriptor for `unpacked` in a child. Each is a callable, or "module:function".
 
     Code travels only this way, from a process to its own children, and never over a socket.
@@ -65,7 +65,7 @@ def _opened(fd: int) -> tuple[list[str], list[tuple[str, str | int]], bytes]:
 
 
 def origins(fd: int) -> dict[str, str]:
-    """For each transform in a parcel, a text that is equal on hosts that would run the same code. None is run."""
+    """For each packed transform, a text that is equal on hosts that would run the same code. None is run."""
     paths, entries, pickles = _opened(fd)
     found = {}
     for name, entry in entries:

@@ -104,8 +104,8 @@ def main() -> None:
     try:
         _drive(Cluster(**settings["cluster"]), settings["loader"], json.loads(shm.content(settings["key"])), transforms)
     except Exception as error:
-        words = str(error) if isinstance(error, FeedlineError) else repr(error)
-        os.write(settings["last_words"], words[-3000:].encode(errors="replace"))
+        error_text = str(error) if isinstance(error, FeedlineError) else repr(error)
+        os.write(settings["error_file"], error_text[-3000:].encode(errors="replace"))
         os._exit(1)
 
 

@@ -49,13 +49,13 @@ class Launcher:
         self._cluster, self._loader, self._transforms = cluster, loader, transforms
         self._key = shm.file_of("key", json.dumps(key and key.as_list()).encode())
         self._process: subprocess.Popen[bytes] | None = None
-        self._first_started = self._next_look = time.monotonic()
+        self._first_started = self._next_check = time.monotonic()
         self._has_worked = False
         self._start()
 
     def _start(self) -> None:
-        self._last_words = shm.nameless_file("words")
-        fds = {"key": self._key, "transforms": self._transforms, "last_words": self._last_words}
+        self._error_file = shm.nameless_file("error_text")
+        fds = {"key": self._key, "transforms": self._transforms, "error_file": self._error_file}
         settings = {"cluster": vars(self._cluster), "loader": self._loader, **fds}
         self._process = children.spawn(
             "feedline.worker.supervisor.ray.driver", settings, list(filter(None, fds.values()))
@@ -64,16 +64,16 @@ class Launcher:
     def check(self, has_workers: bool) -> str:
         """Call often. Gives the reason if the cluster has failed before it ever gave a worker."""
         now, self._has_worked = time.monotonic(), self._has_worked or has_workers
-        if now < self._next_look:
+        if now < self._next_check:
             return ""
-        self._next_look, cluster = now + 0.5, f"The Ray cluster at {self._cluster.address}"
+        self._next_check, cluster = now + 0.5, f"The Ray cluster at {self._cluster.address}"
         if self._process is None:
             self._start()
         elif (status := self._process.poll()) is not None:
-            words = os.pread(self._last_words, 4096, 0).decode(errors="replace")
-            os.close(self._last_words)
-            self._process, self._next_look = None, now + _SECONDS_BETWEEN_TRIES
-            reason = f"{cluster} gives no workers. {words or f'Its driver {children.how_it_ended(status)}.'}"
+            error_text = os.pread(self._error_file, 4096, 0).decode(errors="replace")
+            os.close(self._error_file)
+            self._process, self._next_check = None, now + _SECONDS_BETWEEN_TRIES
+            reason = f"{cluster} gives no workers. {error_text or f'Its driver {children.how_it_ended(status)}.'}"
             if not self._has_worked:
                 return reason
             import logging  # Not at the top, since each trainer imports this module.

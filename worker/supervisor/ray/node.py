@@ -20,8 +20,10 @@ def work(
     """Returns only if it cannot go on, with the reason."""
     children.prepare_for_workers()
     try:
-        parcel = None if transforms is None else shm.file_of("transforms", transforms)
-        pool_config = PoolConfig.sized(pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, parcel)
+        transforms_fd = None if transforms is None else shm.file_of("transforms", transforms)
+        pool_config = PoolConfig.sized(
+            pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, transforms_fd
+        )
         own = None if key is None else Key.from_list(key)
         work_for(loader, own, lambda: Endpoints.towards(loader, encrypt=own is not None), pool_config, lambda: None)
     except FeedlineError as error:

@@ -1,0 +1,42 @@
+"""What a supervisor tells a worker process as it starts it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+
+@dataclasses.dataclass(frozen=True)
+class Descriptors:
+    """The open files that a worker inherits. Secrets and code travel this way, since every user can see arguments."""
+
+    heartbeat: int
+    error_pipe: int
+    """Where a worker writes the error that ends it."""
+    allocator: int | None
+    transforms: int | None
+    key: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerSettings:
+    name: str
+    number: int
+    """Its place among the host's workers, from 0."""
+    seat: str
+    threads: int
+    threads_in_all: int
+    loader: str
+    host: str
+    era: int
+    sources: dict[str, str]
+    checked_at: int
+    """This and the three above are as in `HostConfig`."""
+    batch_server: str
+    advertised: str | None
+    encrypts: bool
+    fds: Descriptors
+
+    @classmethod
+    def from_dict(cls, given: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**{**given, "fds": Descriptors(**given["fds"])})
