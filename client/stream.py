@@ -200,7 +200,7 @@ class Stream:
         if self._pass is None or self._pass() is not current:
             raise FeedlineError(
                 "This pass was overtaken by another iter(), set_epoch() or load_state_dict(). Iterate the stream "
-                "again; use peek() for a look, or a second stream for a second loop."
+                "again; use peek() to see a batch, or a second stream for a second loop."
             )
         if cursor.at_end:
             cursor.end_pass()

@@ -11,7 +11,19 @@ from feedline.loader.members import Host
 from feedline.loader.placement import Placement
 from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
-from feedline.protocol.messages import OWN_HOST, BadSamples, Done, Drop, Failed, Forget, Hello, Lost, Ready, TaskError
+from feedline.protocol.messages import (
+    OWN_HOST,
+    WHOLE_BATCH,
+    BadSamples,
+    Done,
+    Drop,
+    Failed,
+    Forget,
+    Hello,
+    Lost,
+    Ready,
+    TaskError,
+)
 
 Outbox = list[tuple[bytes, object]]
 _log = logging.getLogger("feedline")
@@ -216,12 +228,17 @@ class Dispatcher:
         self.registry.remove(worker)
         for task in reversed(worker.tasks.values()):
             task.worker = None
-            rows = [row for number, row in lost.samples if number == task.number and row in task.rows]
+            rows = [row for number, row in lost.samples if number == task.number and task.has(row)]
             if rows and lost.cause == "stuck":
                 # It may only be slow, so each try gets longer. The client's timeout ends the tries.
                 task.own_patience = min(2 * task.patience, 1 << 20)
                 task.session.suspects.setdefault(rows[0], task)
                 task.session.deferred.append(task)
+            elif WHOLE_BATCH in rows and task.alone and task.crashes + 1 >= _CRASHES_WHILE_ALONE:
+                what = "batch_transform" if task.session.spec.batch_transform else "Joining the samples"
+                how = lost.how.partition(":\n")[0]
+                text = f"{what} crashed each worker that tried it on {task.path(WHOLE_BATCH)}: the last {how}."
+                self._fail(task, DataError.__name__, f"{text} Pass workers=0 to debug it in your own process.")
             elif rows and self._may_crash_again(task, rows, lost):
                 # Trying it on the dead worker's replacement spares the healthy ones.
                 self._parked[task] = worker.hello.seat, now + _SECONDS_FOR_A_REPLACEMENT
@@ -233,6 +250,9 @@ class Dispatcher:
         session, was_alone, task.alone = task.session, task.alone, True
         if not was_alone and lost.cause != "crashed":
             return False
+        if WHOLE_BATCH in rows:
+            task.crashes += was_alone
+            return True
         for row in rows:
             session.suspects.setdefault(row, task)
         session.crashes[rows[0]] += was_alone

@@ -154,7 +154,7 @@ class Hosts:
     def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
         self._registry.lost += 1
         tasks = [(worker.tasks.get(number), row) for number, row in lost.samples if lost.cause == "stuck"]
-        where = next((f" Its sample was {task.path(row)}." for task, row in tasks if task), "")
+        where = next((f" It was working on {task.path(row)}." for task, row in tasks if task), "")
         self._registry.last_loss = f"{worker.name} {lost.how}.{where}"
         _log.warning("%s Its work has been moved.", self._registry.last_loss)
         self._dispatcher.lose(worker, lost, now)

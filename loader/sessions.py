@@ -10,7 +10,7 @@ from feedline.loader.members import Host, WorkerOf
 from feedline.pipeline.batch_plan import BatchPlanner
 from feedline.pipeline.datasets import Dataset, Portion
 from feedline.pipeline.request import BatchRequest
-from feedline.protocol.messages import Assign, Done, Open
+from feedline.protocol.messages import WHOLE_BATCH, Assign, Done, Open
 
 Worker = WorkerOf["Task"]
 FIRST_PATIENCE = 8
@@ -81,6 +81,8 @@ class Task(BatchRequest):
         self.settled = False
         """Whether the client has been told the result."""
         self.alone = False
+        self.crashes = 0
+        """How often the work on the whole batch has ended a worker that had nothing else to do."""
         self.own_patience = 0
         """More than its session's, once it has been stuck."""
         self.longest_step = 0
@@ -93,6 +95,15 @@ class Task(BatchRequest):
     @property
     def patience(self) -> int:
         return max(self.own_patience, self.session.patience)
+
+    def has(self, row: int) -> bool:
+        """Whether a worker that names this row can be at work on this task."""
+        return row == WHOLE_BATCH or row in self.rows
+
+    def path(self, frame: int) -> str:
+        if frame == WHOLE_BATCH:
+            return f"the batch that starts with the rows {self.rows[:8].tolist()}"
+        return super().path(frame)
 
     def assignment_in(self, place: str) -> Assign:
         """For a worker in this place."""

@@ -59,7 +59,7 @@ class Stalls:
         task = worker.tasks.get(sample.task)
         if sample.seconds and sample.activity in _IN_A_CALL:
             self._isolation.note_slow_call(worker, task, now)
-        if task is None or sample.row not in task.rows:
+        if task is None or not task.has(sample.row):
             return
         if sample.activity in _IN_A_CALL:
             self._callers[worker] = sample.task, task.session

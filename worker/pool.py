@@ -51,7 +51,7 @@ class Pool:
     def finished(self, is_woken: bool) -> list[Job[Slot]]:
         """The jobs that no thread will touch again.
 
-        Mere copies are made here and now, in a row. Handing each to the only thread would cost more than it takes.
+        This thread makes the fully cached batches itself. Handing one to another thread would take longer than that.
         """
         if is_woken:
             os.read(self.fd, 4096)
@@ -103,7 +103,7 @@ class Pool:
         assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
-            status.begin(assign.task, job.rows[position], assign.patience)
+            status.begin(assign.task, job.row_at(position), assign.patience)
             job.make(position, decoder, watch)
             if self._is_contested and may_yield and time.perf_counter() > turn_ends:
                 self._long.add(job)

@@ -55,7 +55,7 @@ class Slots:
         self._all: weakref.WeakValueDictionary[str, Slot] = weakref.WeakValueDictionary()
         self._names: list[str] = []
         self._first_size = 0
-        """Most streams never need another, and their slots are no larger than that."""
+        """The size of the first batch. Slots of this size are not rounded up, since most streams have no other."""
         self._free: list[tuple[float, Slot]] = []
         self._lock = threading.Lock()
 
@@ -83,7 +83,7 @@ class Slots:
 
     def names(self) -> list[str]:
         with self._lock:
-            # Each new slot clears the list, so it is right if it is long enough.
+            # A new slot empties the list, and a closed one shortens `_all`, so equal lengths mean no change.
             if len(self._names) != len(self._all):
                 self._names = list(self._all)
             return self._names

@@ -2,14 +2,18 @@
 
 import io
 import json
+import os
 import textwrap
+import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image
 
 import feedline
+import feedline.rl
 from feedline.worker.slots import Slots
 from tests import pictures
 from tests.pictures import area, distance, opencv_rgb
@@ -138,6 +142,66 @@ def test_windows_of_every_kind_of_field(table, way, pad):
                         assert np.array_equal(batch[key][at][step], expected), (key, row, step)
 
 
+@every_way
+@pytest.mark.parametrize(
+    "options", [{}, {"transform": lambda sample, rng: sample}, {"batch_size": 8, "pad_last": True}]
+)
+def test_images_stay_with_their_rows_when_only_numbers_have_a_window(table, way, options):
+    for batch in epochs(table, windows={"action": range(3)}, **options, **way):
+        assert batch["index"].tolist() != sorted(batch["index"])
+        assert np.array_equal(batch["image"], [pictures.picture(row) for row in batch["index"]])
+        assert np.array_equal(batch["action"], [table["action"][window(row, range(3))[0]] for row in batch["index"]])
+
+
+def test_a_mask_takes_the_size_of_the_first_image(table):
+    own = batch_of(table, size=16, fields={"mask": feedline.Mask("image"), "image": feedline.Image("image", 8)})
+    usual = batch_of(table, size=8, fields={"mask": feedline.Mask("image"), "image": "image"})
+    assert own["mask"].shape == (6, 8, 8, 3) and np.array_equal(own["mask"], usual["mask"])
+
+
+@every_way
+def test_empty_lists_and_images_of_any_height_can_come_from_a_transform(table, way):
+    def transform(sample, rng):
+        count = int(sample["index"]) % 3
+        lists = {"boxes": [[1, 2, 3, 4]] * count, "tags": ["a"] * count}
+        return {"image": sample["image"][: 5 + count], **lists}
+
+    for batch in epochs(table, fields=["image"], size=16, normalize="rl", transform=transform, **way):
+        for at, count in enumerate(batch["index"] % 3):
+            assert batch["image"][at].shape == (5 + count, 16, 3) and batch["tags"][at] == ["a"] * count
+            assert batch["boxes"][at].shape == (count, 4) and batch["boxes"][at].dtype == np.int64
+
+
+def test_preprocess_finds_the_first_image_among_fields_or_asks_for_it(table):
+    def darker(sample, rng):
+        return {"pixels": sample["pixels"] // 2}
+
+    options = {"fields": {"pixels": "image", "small": feedline.Image("side", 4)}, "size": 16, "transform": darker}
+    live = feedline.preprocess(pictures.picture(0), normalize=None, **options)
+    assert live.shape == (16, 16, 3) and np.array_equal(live, batch_of(table, **options)["pixels"][0])
+    for unclear in ({"fields": ["side", feedline.Image("x", 4)]}, {"fields": ["side", "x"], "transform": darker}):
+        pytest.raises(feedline.OptionError, feedline.preprocess, live, **unclear).match("Put it first in fields")
+
+
+@pytest.mark.parametrize("pad", ["first", "zeros"])
+def test_an_environment_gives_the_windows_that_a_stream_does(table, pad):
+    class Replay(gym.Env):
+        observation_space = gym.spaces.Box(0, 255, pictures.picture(0).shape, np.uint8)
+        action_space = gym.spaces.Discrete(1)
+
+        def reset(self, *, seed=None, options=None):
+            return pictures.picture(0), {}
+
+        def step(self, row):
+            return pictures.picture(row), 0.0, False, False, {}
+
+    options = {"windows": {"image": [-2, 0], "action": range(3)}, "pad": pad, "size": 16, "normalize": "tf"}
+    env, expected = feedline.rl.Preprocess(Replay(), **options), batch_of(table, **options)["image"]
+    for _ in range(2):
+        assert np.array_equal([env.reset()[0], *(env.step(row)[0] for row in (1, 2, 3))], expected[:4])
+    pytest.raises(feedline.OptionError, feedline.rl.Preprocess, Replay(), windows={"image": [1]}).match("steps to come")
+
+
 def test_one_draw_serves_a_whole_window_and_a_window_stays_within_the_subset(table):
     same = table | {"image": table["image"][:1] * 6}
     augment = [feedline.RandomResizedCrop(), feedline.ColorJitter(0.5)]
@@ -219,11 +283,42 @@ def test_pad_last_gives_every_rank_full_batches_whose_valid_samples_are_the_epoc
 
 
 @pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
-def test_pad_last_also_fills_the_places_of_skipped_samples(table):
+@pytest.mark.parametrize("transform", [None, lambda sample, rng: sample])
+def test_pad_last_also_fills_the_places_of_skipped_samples(table, transform):
     damaged = table | {"image": [table["unread"][0], *table["image"][1:]]}
-    batch = batch_of(damaged, batch_size=8, pad_last=True, on_error="skip")
+    batch = batch_of(damaged, batch_size=8, pad_last=True, on_error="skip", transform=transform)
     assert batch["index"].tolist() == [1, 2, 3, 4, 5, 1, 2, 3] and batch["valid"].tolist() == [True] * 5 + [False] * 3
     assert np.array_equal(batch["image"], [pictures.picture(row) for row in batch["index"]])
+
+
+@pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
+def test_a_batch_with_no_good_sample_is_all_padding(table):
+    damaged = table | {"image": [table["unread"][0], *table["image"][1:]]}
+    batches = epochs(damaged, 1, workers=0, shuffle=False, batch_size=1, pad_last=True, on_error="skip")
+    assert [batch["valid"].item() for batch in batches] == [False] + [True] * 5
+
+
+@pytest.mark.slow
+def test_no_file_is_blamed_for_a_batch_transform_that_crashes(table):
+    def crashing(batch, rng):
+        return os._exit(3) if 3 in batch["index"] else batch
+
+    with feedline.load(
+        table, batch_size=2, shuffle=False, workers=1, on_error="skip", batch_transform=crashing, prefetch=1
+    ) as stream:
+        pytest.raises(feedline.DataError, list, stream).match(r"batch_transform crashed .* the rows \[2, 3\]")
+        assert stream.stats()["bad_samples"] == 0
+
+
+@pytest.mark.slow
+def test_a_batch_transform_that_hangs_is_named_by_its_batch(table):
+    def hanging(batch, rng):
+        return time.sleep(600) if 3 in batch["index"] else batch
+
+    with feedline.load(
+        table, batch_size=2, shuffle=False, workers=1, timeout=8, batch_transform=hanging, prefetch=1
+    ) as stream:
+        pytest.raises(feedline.ServiceError, list, stream).match(r"stuck .* the rows \[2, 3\]")
 
 
 def test_exif_false_leaves_pixels_as_stored_and_has_its_own_cache(serve, tmp_path):
@@ -291,3 +386,5 @@ def test_with_torch_texts_stay_texts_and_a_list_holds_tensors(table):
     fields = {"side": "side", "path": feedline.Text("side")}
     assert batch_of(table, fields=fields, batch_size=1, to="torch")["path"] == table["side"][:1]
     assert [type(each) for each in batch_of(table, fields=fields, to="torch")["side"]] == [torch.Tensor] * 6
+    split = batch_of(table, batch_transform=lambda batch, rng: {"parts": list(torch.arange(3).split([1, 2]))})
+    assert [each.tolist() for each in split["parts"]] == [[0], [1, 2]]

@@ -1,9 +1,11 @@
 """`workers=0`, `sample` and `explain`. tests/released compares the bytes of `workers=0` for every option and format."""
 
+import concurrent.futures
 import os
 import random
 import subprocess
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -146,3 +148,23 @@ def test_a_transform_that_returns_channels_first_is_refused(pets, channels):
     transform = lambda sample, rng: {"image": sample["image"].transpose(2, 0, 1)[channels]}
     with feedline.load(pets.folder, batch_size=8, workers=0, transform=transform) as stream:
         pytest.raises(feedline.OptionError, stream.peek).match(r'24, 32\), which looks like \(channels.*layout="CHW"')
+
+
+def test_streams_in_two_threads_draw_what_each_would_alone(pets):
+    def noisy(sample, rng):
+        first = random.random()
+        time.sleep(0.001)  # Lets the other thread run.
+        return {**sample, "noise": [first, random.random()]}
+
+    def noise(seed):
+        with feedline.load(pets.folder, batch_size=1, size=8, seed=seed, workers=0, transform=noisy) as stream:
+            return [batch["noise"].tolist() for batch in stream]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(noise, [1, 2])) == [noise(1), noise(2)]
+
+
+def test_a_thin_image_with_a_few_channels_is_not_taken_for_channels_first(pets):
+    thin = lambda sample, rng: {"image": np.tile(sample["image"][:1], 2)}
+    with feedline.load(pets.folder, batch_size=2, size=32, workers=0, transform=thin) as stream:
+        assert stream.peek()["image"].shape == (2, 1, 32, 6)

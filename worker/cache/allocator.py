@@ -98,13 +98,13 @@ class Allocator:
         return self._segments[key].fds, ""
 
     def _grant(self, segment: _Segment, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
-        """The start and end of a stretch for up to this many records, in one stripe; it may be empty."""
+        """The start and end of a region for up to this many records, in one stripe; it may be empty."""
         if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, and need not look.
             self.adjust_budget()
         for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
             room = self._stripe_bytes - segment.ends[stripe]
             if room >= record_bytes and self._make_room(record_bytes):
-                # Stretches shrink as the budget runs out, so that little of it is left unused in any worker's hands.
+                # Regions shrink as the budget runs out, so that little of it is left unused in any worker's hands.
                 length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
                 start = stripe * self._stripe_bytes + segment.ends[stripe]
                 if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.

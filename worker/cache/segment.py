@@ -22,7 +22,7 @@ Image = NDArray[np.uint8]
 # A record starts with these words, padded so that its pixels start a cache line.
 _HEADER = struct.Struct("5q24x")
 _HEIGHT, _WIDTH, _CHANNELS, _STAMP, _CHECKED = range(-8, -3)
-_LARGEST_STRETCH = 16 << 20
+_LARGEST_REGION = 16 << 20
 
 
 class Segments:
@@ -51,7 +51,7 @@ class Segments:
         return segment, ""
 
     def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
-        """The start and end of a stretch for up to this many records; it may be empty."""
+        """The start and end of a region for up to this many records; it may be empty."""
         (start, end), _ = self._ask("grant", key, self._worker_number, record_bytes, records) or ([0, 0], [])
         return start, end
 
@@ -162,7 +162,7 @@ class Segment:
     def _reserve(self, length: int) -> int | None:
         with self._lock:
             if self._next + length > self._end:
-                records = min(self._written // 4, _LARGEST_STRETCH) // length
+                records = min(self._written // 4, _LARGEST_REGION) // length
                 start, end = self._segments.grant(self._key, length, records)
                 if start == end:
                     self.is_full = True

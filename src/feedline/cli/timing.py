@@ -73,7 +73,7 @@ def _timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, fl
         next(batches)
     started, samples = time.perf_counter(), 0
     for count in itertools.count(1):
-        samples += len(next(batches)["index"])
+        samples += len(next(batches).get("index", range(stream.batch_size)))  # A batch transform may drop it.
         elapsed = time.perf_counter() - started
         # Workers tend to finish together, so only a whole number of rounds gives a fair rate.
         if count % workers == 0:

@@ -41,7 +41,7 @@ def can_wait(spec: Spec) -> bool:
     """Whether normalizing a finished batch of levels gives the bytes that normalizing each frame does."""
     if spec.normalize in (None, "max") or any(isinstance(each, StackOp) for each in spec.augment):
         return False
-    if spec.windows or spec.batch_transform or (spec.fields is not None and spec.size is None):
+    if spec.windows or spec.batch_transform or (spec.fields is not None and (spec.transform or not spec.size)):
         return False  # The client knows how to finish only one array of images of one size.
     # A blank frame is 0 after normalizing, which only some normalizations make of level 0.
     return spec.pad == "first" or spec.stack == 1 or not centre_and_spread(spec.normalize)[0].any()

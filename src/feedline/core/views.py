@@ -88,9 +88,11 @@ def views_of(spec: Any) -> list[View]:
     if spec.fields is not None:
         shown = {key: each for key, each in spec.fields.items() if isinstance(each, Image | Mask)}
     views, named = [], collections.Counter[tuple[str, bool]]()
+    first_picture = next((each for each in shown.values() if not isinstance(each, Mask)), None)
     for key, each in shown.items():
         column, mask = getattr(each, "column", each), each if isinstance(each, Mask) else None
-        views.append(View(key, column, mask, named[column, mask is None], getattr(each, "size", None) or spec.size))
+        size = getattr(first_picture if mask else each, "size", None) or spec.size
+        views.append(View(key, column, mask, named[column, mask is None], size))
         named[column, mask is None] += 1
     return views
 

@@ -75,7 +75,10 @@ class _Run:
 
 
 class BatchPlanner:
-    """One stream's, as they are while no sample is bad. Each is the same whether or not it was foreseen."""
+    """Plans one stream's batches on the assumption that no sample is bad.
+
+    When they are asked for in order it plans several at once, which is faster and gives the same plans.
+    """
 
     def __init__(self, portion: Portion) -> None:
         self.portion, self._step = portion, portion.spec.batch_size * portion.spec.world_size

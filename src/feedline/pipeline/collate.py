@@ -19,6 +19,8 @@ from feedline.system import machine
 
 Form = tuple[tuple[str, str, tuple[int, ...]], ...]
 """The name, NumPy type and shape of each array of a sample, the images first."""
+_EMPTY_LIST = np.dtype(float).str, (0,)
+"""The type and shape that NumPy gives `[]`, which says nothing about what the other samples' lists hold."""
 _memory = functools.cache(machine.usable_memory)
 
 
@@ -53,7 +55,10 @@ class Collator(Generic[AnyBuffer]):
         return self._rows
 
     def room_for(self, position: int, form: Form) -> Sequence[Any]:
-        """For each array, something that has the sample's bytes at `position`. Nothing, if it would be an error."""
+        """Write the sample's array number `i` to `result[i][position]`.
+
+        The result is empty if the sample cannot be in this batch, which `mismatch` then reports.
+        """
         rows = self.room_for_all(form)
         if form == self._form:
             return rows
@@ -100,14 +105,16 @@ class Collator(Generic[AnyBuffer]):
     def values(self) -> dict[str, Any]:
         """The whole batch, once every sample is done and there is no `mismatch`. Arrays may be views of the buffer."""
         values: dict[str, Any] = {}
-        for at, field in enumerate(self.fields()):
-            key, kind, _, _ = field
+        for at, (field, (key, kind, shape)) in enumerate(zip(self.fields(), self._typical_form(), strict=True)):
             if not self._aside and kind != batch_layout.PACKED:
                 values[key] = self._rows[at][: len(self.forms)].reshape(-1).view(kind).reshape(field[2])
                 continue
-            parts = []
+            parts: list[Any] = []
             for position, form in enumerate(self.forms):
                 assert form is not None
+                if form[at][1:] == _EMPTY_LIST:
+                    parts.append([] if kind == batch_layout.PACKED else np.empty((0, *shape[1:]), kind))
+                    continue
                 data = self._aside[position][at] if position in self._aside else self._rows[at][position]
                 parts.append(batch_layout.unpacked(data.view(kind).reshape(form[at][2])))
             is_even = kind != batch_layout.PACKED and len({part.shape for part in parts}) == 1
@@ -131,18 +138,28 @@ class Collator(Generic[AnyBuffer]):
         placed = zip(self._form or (), self._offsets, strict=True)
         return [(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
 
-    def _essence(self, form: Form) -> object:
+    def _typical_form(self) -> Form:
+        """The first sample's, with its empty lists described as those of the first sample that has something there."""
+        forms = [form for form in dict.fromkeys(self.forms) if form is not None]
+        filled = {entry[0]: entry for form in reversed(forms) for entry in form if entry[1:] != _EMPTY_LIST}
+        return tuple(filled.get(entry[0], entry) for entry in forms[0])
+
+    def _essence(self, form: Form, typical: Form) -> object:
         """What all samples must agree in. Shapes may differ, except those of pictures in a stream without `fields`."""
         fixed = {output.key for output in self._outputs} if self._spec.fields is None else ()
-        return tuple((key, kind, shape if key in fixed else len(shape)) for key, kind, shape in form)
+        lists = {entry[0]: entry for entry in typical if entry[2]}
+        entries = (lists.get(entry[0], entry) if entry[1:] == _EMPTY_LIST else entry for entry in form)
+        return tuple((key, kind, shape if key in fixed else len(shape)) for key, kind, shape in entries)
 
     def mismatch(self, path_at: Callable[[int], str]) -> OptionError | None:
         """The error for the first two samples that cannot be in one batch, if there are any."""
         forms = [form for form in dict.fromkeys(self.forms) if form is not None]
         if len(forms) < 2:
             return None
-        distinct = [forms[0], *(form for form in forms if self._essence(form) != self._essence(forms[0]))][:2]
-        if len(distinct) < 2:
+        typical, by_essence = self._typical_form(), dict[object, Form]()
+        for form in forms:
+            by_essence.setdefault(self._essence(form, typical), form)
+        if len(distinct := list(by_essence.values())[:2]) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
         if self._spec.transform is not None or len(distinct[0]) != 1 or len(distinct[0][0][2]) < 3:
@@ -168,4 +185,7 @@ def _sizes(form: Form) -> list[int]:
 
 
 def _listed(form: Form) -> str:
-    return ", ".join(f"{name}: {np.dtype(kind)} {shape}" for name, kind, shape in form)
+    return ", ".join(
+        f"{name}: text or a list" if kind == batch_layout.PACKED else f"{name}: {np.dtype(kind)} {shape}"
+        for name, kind, shape in form
+    )

@@ -42,7 +42,7 @@ class Columns:
         ]
         if self._flips and any(view.repeat for view in views_of(spec)):
             raise OptionError(
-                "images names a column twice, and those views flip independently, so no one label fits them all. "
+                "The batch shows a column twice, and those views flip independently, so no one label fits them all. "
                 "Pass HorizontalFlip(negate=[]) to leave the labels as they are, or name each column once."
             )
 

@@ -84,9 +84,10 @@ def compile_pipeline(
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]
-    sized = functools.cache(lambda size: Stacker(dataclasses.replace(spec, size=size)))
+    with_size = functools.cache(lambda size: dataclasses.replace(spec, size=size))
+    sized = functools.cache(lambda size: Stacker(with_size(size)))
     sources = [
-        Source(column, is_mask, MaskRenderer(spec) if is_mask else sized(size).renderer, sized(size))
+        Source(column, is_mask, MaskRenderer(with_size(size)) if is_mask else sized(size).renderer, sized(size))
         for column, is_mask, size in read
     ]
     pictures = {view.key: sources[source].renderer for view, source in views if view.mask is None}

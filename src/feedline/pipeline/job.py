@@ -16,7 +16,7 @@ from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
 from feedline.pipeline.samples import Samples
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
-from feedline.protocol.messages import Assign, BadSamples, Seen, TaskError
+from feedline.protocol.messages import WHOLE_BATCH, Assign, BadSamples, Seen, TaskError
 from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 
@@ -24,7 +24,9 @@ _BAD_PER_MESSAGE = 1024
 
 
 class Job(Generic[AnyBuffer]):
-    """Call `make` for each of `positions`. Once all are done, do that again if `start_finishing` says so."""
+    """Call `make` for each of `positions`, and then `start_finishing`. If that returns true, `positions` has one more
+    entry, which stands for the work on the whole batch.
+    """
 
     def __init__(
         self,
@@ -75,8 +77,12 @@ class Job(Generic[AnyBuffer]):
 
     @property
     def abandoned(self) -> bool:
-        """Whether making more samples is pointless. All before a failed one are under way, so the first is known."""
+        """Whether making more samples is pointless. Samples start in order, so stopping hides no earlier error."""
         return self._calls.cancelled or bool(self._errors)
+
+    def row_at(self, position: int) -> int:
+        """What is to blame if this piece of work hangs or crashes."""
+        return WHOLE_BATCH if self._is_finishing else self.rows[position]
 
     def start_watch(self, status: Status) -> Stopwatch:
         self.stopwatches.append(watch := Stopwatch(status, may_read=self._cached is None))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
-from feedline.core.views import views_of
+from feedline.core.views import Image, views_of
 from feedline.pipeline.rendering import Renderer
 from feedline.transforms import user_function
 
@@ -25,7 +26,7 @@ class Live:
             )
         self._spec, self._transform = spec, spec.transform
         fixed = tuple(each for each in spec.augment if not each.DRAWS)
-        size = next((view.size for view in views_of(spec) if view.mask is None), spec.size)
+        size = _size_of_first_image(spec)
         self._renderer = _renderer(
             dataclasses.replace(
                 spec, augment=fixed, size=size, subset=None, transform=spec.transform and "any", batch_transform=None
@@ -47,10 +48,40 @@ class Live:
         renderer = self._renderer
         levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
         if self._transform is not None:
-            key = next((view.key for view in views_of(self._spec) if view.mask is None), "image")
+            key = key_of_first_image(self._spec)
             result = self._transform({key: levels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
             levels = user_function.applied(result, {key: levels}, [key])[key]
         return renderer.array_of(levels)
+
+
+def key_of_first_image(spec: Spec) -> str:
+    """With no dataset to ask, a plain name in `fields` is known to be an image only if it is "image", or alone."""
+    if spec.fields is None:
+        return next((view.key for view in views_of(spec) if view.mask is None), "image")
+    named = {key: each for key, each in spec.fields.items() if isinstance(each, str | Image)}
+    for key, each in named.items():
+        if isinstance(each, Image) or each == "image" or len(named) == 1:
+            return key
+    raise _unknown_image(list(named))
+
+
+def _size_of_first_image(spec: Spec) -> tuple[int, int] | None:
+    first = next((view for view in views_of(spec) if view.mask is None), None)
+    if first is None or first.size == spec.size:
+        return spec.size
+    before = itertools.takewhile(lambda field: field[0] != first.key, (spec.fields or {}).items())
+    if plain := {key: each for key, each in before if isinstance(each, str)}:
+        if "image" in plain.values():
+            return spec.size
+        raise _unknown_image([*plain, first.key])
+    return first.size
+
+
+def _unknown_image(keys: list[str]) -> OptionError:
+    return OptionError(
+        f"Without the dataset, it is not known which of the fields {keys} is the first image. Put it first in "
+        "fields, as feedline.Image(column)."
+    )
 
 
 _renderer = functools.lru_cache(16)(Renderer)

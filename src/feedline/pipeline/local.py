@@ -58,7 +58,7 @@ class LocalPipeline:
                     f"The {option} {function!r} is only a name here, and its code is the daemon's. Open the source "
                     f"with load(..., {option}=function, workers=0) to run it in this process."
                 )
-            functions[option] = seeding.Seeded(function, is_for_batches=option == "batch_transform")
+            functions[option] = seeding.Seeded(function, option == "batch_transform", restores_generators=True)
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)
@@ -93,11 +93,10 @@ class LocalPipeline:
         no_caches = [None] * len(self._pipeline.sources)
         job = Job(assign, self._pipeline, _Heap(), no_caches, 1, first_try)
         watch = job.start_watch(_Unwatched())
-        with seeding.generators_restored(is_needed=job.has_transform):
-            while not job.abandoned and (position := next(job.positions, None)) is not None:
-                job.make(position, self._decoder, watch)
-            if job.start_finishing():
-                job.make(next(job.positions), self._decoder, watch)
+        while not job.abandoned and (position := next(job.positions, None)) is not None:
+            job.make(position, self._decoder, watch)
+        if job.start_finishing():
+            job.make(next(job.positions), self._decoder, watch)
         watch.stop()
         if isinstance(failure := job.failure(with_probes=False), TaskError):
             raise error_named(failure.kind, failure.text)

@@ -33,9 +33,10 @@ class BatchRequest:
             is_empty = self.start == self._stop
             rows, keys = portion.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
+            is_all_padding = is_empty or (portion.spec.on_error == "skip" and self.passed_over == len(rows))
             self.passed_over *= not is_empty
             rows, keys = np.array(kept, np.int64).T
-            plan = plan_batch(portion, epoch, rows, keys, 0 if is_empty else None)
+            plan = plan_batch(portion, epoch, rows, keys, 0 if is_all_padding else None)
         else:
             plan = self._planner.take(epoch, self.start, self._stop)
         self.rows, self.columns = plan.rows, plan.columns if portion.spec.batch_transform is None else []

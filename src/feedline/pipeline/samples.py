@@ -66,7 +66,7 @@ class Samples:
         pipeline = self._pipeline
         if pipeline.route is Route.SEVERAL_FRAMES:
             return self._write(position, self._joined(position, decoder, watch), {})
-        cut = self._cut(position, position, decoder, watch)
+        cut = self._cut(position, self._places.item(position, 0), decoder, watch)
         if pipeline.route is Route.FUSED:
             return self._write_fused(position, cut)
         return self._write(position, self._levels(position, cut, watch), pipeline.pictures)
@@ -79,7 +79,7 @@ class Samples:
             source, (first, distances) = pipeline.sources[output.source], cached[output.source]
             draws, out = self._draws[output.view.repeat][run], rows[run]
             if pipeline.route is Route.FUSED:
-                source.renderer.write_many(first, distances[run], draws, out)
+                source.renderer.write_many(first, distances[self._places[run, 0]], draws, out)
                 continue
             places = self._places[run].take(output.frames, 1)
             if output.is_window:

@@ -45,8 +45,12 @@ _GLOBAL_GENERATORS = _FairLock()
 
 
 class Seeded:
-    def __init__(self, transform: Transform, is_for_batches: bool = False) -> None:
-        """A batch is its function's alone, and too large to copy for every call."""
+    def __init__(self, transform: Transform, is_for_batches: bool = False, restores_generators: bool = False) -> None:
+        """A transform gets copies of its arrays. One that `is_for_batches` does not, since nothing else uses them.
+
+        In a trainer's own process, `restores_generators` keeps seeding from disturbing what its model draws.
+        """
+        self._around_a_call = _generators_restored if restores_generators else contextlib.nullcontext
         self._transform, self._is_for_batches = transform, is_for_batches
         self._pipelines = _pipelines_in(transform)
         self._last_seconds: float | None = None
@@ -60,7 +64,7 @@ class Seeded:
 
         `on_call` is told when the wait is over, with the seconds of the last call, or None if this is the first.
         """
-        with _GLOBAL_GENERATORS:
+        with _GLOBAL_GENERATORS, self._around_a_call():
             started, is_searched = time.perf_counter(), self._last_seconds is not None
             while True:
                 on_call(self._last_seconds)
@@ -98,14 +102,12 @@ class Seeded:
 
 
 @contextlib.contextmanager
-def generators_restored(is_needed: bool) -> Iterator[None]:
-    """In a trainer's own process, seeding a transform must not disturb the generators that its model draws from."""
+def _generators_restored() -> Iterator[None]:
     with contextlib.ExitStack() as restore:
-        if is_needed:
-            restore.callback(random.setstate, random.getstate())
-            restore.callback(np.random.set_state, np.random.get_state(legacy=False))
-            if torch := _libraries()[0]:
-                restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+        if torch := _libraries()[0]:
+            restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
         yield
 
 

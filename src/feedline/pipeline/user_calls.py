@@ -78,7 +78,9 @@ class UserCalls:
 
     @functools.cached_property
     def _columns(self) -> dict[str, Any]:
-        return batch_layout.arrays(self._assign.columns)
+        """Without `valid`, which describes a place in the batch, and does not move with a sample that is kept."""
+        is_padded = self._pipeline.spec.pad_last
+        return batch_layout.arrays([each for each in self._assign.columns if not (is_padded and each[0] == "valid")])
 
     @functools.cached_property
     def _seeds(self) -> list[int]:

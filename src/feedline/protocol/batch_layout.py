@@ -42,9 +42,9 @@ def _texts(shape: list[int], data: bytes) -> list[Any]:
 def packed(value: Any) -> NDArray[np.void]:
     """Texts, and lists of texts, numbers or arrays, as an array of the type `PACKED`. Raises `TypeError` for others."""
 
-    def array_parts(array: Any) -> msgpack.ExtType:
-        if not (isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "biufc"):
-            raise TypeError(type(array).__name__)
+    def array_parts(given: Any) -> msgpack.ExtType:
+        if not hasattr(given, "__array__") or (array := np.asarray(given)).dtype.kind not in "biufc":
+            raise TypeError(type(given).__name__)
         return msgpack.ExtType(0, msgpack.packb([array.dtype.str, array.shape, array.tobytes()]))
 
     return np.frombuffer(msgpack.packb(value, default=array_parts, unicode_errors="surrogatepass"), PACKED)

@@ -27,6 +27,8 @@ Obstacles = tuple[str, str]
 """Why a worker can have no shared memory, and why no cache. Each is empty if nothing is in the way."""
 CacheBytes = tuple[int, int]
 """What all hosts' caches hold, and what they may grow to."""
+WHOLE_BATCH = 2**63 - 1
+"""In place of a row, for the work that follows a batch's samples: joining its lists, and its `batch_transform`."""
 OWN_HOST = ""
 """The daemon's own, which needs no `Join`."""
 ADDRESS = "<the daemon's address>"

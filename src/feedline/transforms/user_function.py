@@ -24,6 +24,8 @@ from feedline.core.ops import Transform
 from feedline.protocol import batch_layout
 from feedline.system import shm
 
+_MOST_LIKELY_CHANNELS = 15
+
 
 def packed(transforms: Mapping[str, Transform | str]) -> int:
     """A descriptor for `unpacked` in a child. Each is a callable, or "module:function".
@@ -142,6 +144,7 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
             and image.shape[:2] != sample[key].shape[:2]
             and len(image) in (1, 3)
             and min(image.shape[1:]) > 4
+            and (image.shape[1:] == sample[key].shape[:2] or image.shape[2] > _MOST_LIKELY_CHANNELS)
         ):
             raise OptionError(
                 f'transform returned "{key}" with the shape {image.shape}, which looks like (channels, height, width). '
@@ -165,7 +168,7 @@ def _array(option: str, key: object, value: Any, is_a_list: bool = False) -> NDA
             with contextlib.suppress(ValueError, TypeError, RuntimeError):
                 if (array := np.asarray(value)).dtype.kind in "biufc":
                     return array
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
+        with contextlib.suppress(ValueError, TypeError, OverflowError, RuntimeError):
             plain = value.tolist() if isinstance(value, np.ndarray) else value
             if isinstance(plain, str | list | tuple):
                 return batch_layout.packed(plain)
