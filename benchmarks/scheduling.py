@@ -21,11 +21,13 @@ from feedline import Spec
 from feedline.core.diagnosis import TRAINER_STAGES, WORKER_STAGES
 from feedline.protocol import messages as m
 from feedline.protocol import sockets, wire
+from feedline.protocol.batch_layout import Placed
+from feedline.system.machine import Memory
 from feedline.worker import versions
 
 HOSTS, WORKERS, TRAINERS, BATCH = 10, 100, 64, 64
 SECONDS_A_BATCH, HOST_MEMORY = 0.02, 64 << 30
-FIELDS = [("image", "|u1", [BATCH, 3, 224, 224], 0)]
+FIELDS = [Placed("image", "|u1", [BATCH, 3, 224, 224], 0)]
 
 
 class Host:
@@ -35,7 +37,7 @@ class Host:
             self.id,
             self.id,
             self.id,
-            (self.id, HOST_MEMORY, HOST_MEMORY),
+            Memory(self.id, HOST_MEMORY, HOST_MEMORY),
             list(versions.with_libraries(versions.of_sources(None)).items()),
             0,
             [],
@@ -99,7 +101,7 @@ class Trainer:
             (number, *divmod(number * BATCH, self._rows)) for number in range(self._asked, self.delivered + credit)
         ]
         self._asked += len(places)
-        ranges = [(number, epoch, start, start + BATCH) for number, epoch, start in places]
+        ranges = [m.WantedRange(number, epoch, start, start + BATCH) for number, epoch, start in places]
         sockets.send(self.socket, m.Want(1, ranges, finished, [0.001] * len(TRAINER_STAGES), []))
 
 

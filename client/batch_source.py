@@ -9,7 +9,7 @@ from feedline.client.timer import Timer
 from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
-from feedline.protocol.messages import CacheBytes, Opened
+from feedline.protocol.messages import BadRow, CacheBytes, Opened
 
 Batch = dict[str, Any]
 IN_PROCESS = "in process"
@@ -19,9 +19,8 @@ class Summary(NamedTuple):
     """What is known of a batch before it is taken."""
 
     cache_hits: int
-    bad: list[tuple[int, str]]
-    """The row of each bad sample, and a sentence about it."""
-    passed_over: int
+    bad: list[BadRow]
+    bad_drawn: int
     samples: int
 
 

@@ -11,7 +11,7 @@ from feedline.client.buffers import Buffers
 from feedline.client.pieces import Pieces
 from feedline.core import scaling
 from feedline.core.spec import Spec, pixel_type
-from feedline.protocol import batch_layout
+from feedline.protocol.batch_layout import Placed
 
 _VALUES_AT_ONCE = 1 << 16  # As float32, they stay in the processor's second cache between the steps.
 _LONGEST_ROW = 1 << 14
@@ -23,13 +23,13 @@ class Finisher:
         self._scaling = scaling.centre_and_spread(spec.normalize, spec.color == "bgr")
         self.buffers = Buffers(most_spare=8)
 
-    def copied(self, pieces: Pieces, field: batch_layout.Field) -> NDArray[Any]:
-        pieces.copy(field[3], out := self.buffers.take(batch_layout.size(field)))
-        return out.view(field[1]).reshape(field[2])
+    def copied(self, pieces: Pieces, array: Placed) -> NDArray[Any]:
+        pieces.copy(array.offset, out := self.buffers.take(array.nbytes))
+        return out.view(array.dtype).reshape(array.shape)
 
-    def normalized(self, pieces: Pieces, field: batch_layout.Field) -> NDArray[Any]:
+    def normalized(self, pieces: Pieces, array: Placed) -> NDArray[Any]:
         """With the two float32 operations of the workers' kernel, and so with its bytes."""
-        _, _, shape, offset = field
+        shape, offset = array.shape, array.offset
         out = self.buffers.take(math.prod(shape) * self._dtype.itemsize).view(self._dtype)
         rows = self._as_rows(shape)
         centre, spread = (each[self._channels(rows)] for each in self._scaling)

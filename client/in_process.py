@@ -23,7 +23,7 @@ class InProcess:
     def __init__(self, name: str, catalog: Catalog, spec: Spec) -> None:
         self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
         self.spec, self.timer, self.is_usable = spec, Timer(), True
-        self.cache: CacheBytes = 0, 0
+        self.cache = CacheBytes()
         self.about = self._pipeline.portion.opened(session=0, credit=1, cache=self.cache)
         self.last_transport: str | None = IN_PROCESS
         self._ranges: Iterator[Range] = iter(())
@@ -45,7 +45,7 @@ class InProcess:
         self._next = self._next or self._pipeline.batch(*next(self._ranges))
         self.timer.lap(WAIT)
         request = self._next.request
-        return Summary(0, request.sentences(), request.passed_over, len(request.rows))
+        return Summary(0, request.bad_rows(), request.bad_drawn, len(request.rows))
 
     def take(self, peek: bool = False) -> Batch:
         assert self._next is not None

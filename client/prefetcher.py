@@ -29,7 +29,7 @@ from feedline.core.errors import ServiceError, error_named
 from feedline.core.spec import MAX_PREFETCH, Spec
 from feedline.protocol import addresses, batch_layout
 from feedline.protocol.keys import Key
-from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want
+from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want, WantedRange
 from feedline.system import shm
 
 _Result = TypeVar("_Result")
@@ -110,7 +110,7 @@ class Prefetcher:
             raise error_named(failure.kind, failure.text)
         ready = request.ready
         assert ready is not None
-        return Summary(ready.hits, ready.bad, ready.passed_over, ready.samples)
+        return Summary(ready.hits, ready.bad, ready.bad_drawn, ready.samples)
 
     def take(self, peek: bool = False) -> Batch:
         return self._guarded(lambda: self._deliver(peek))
@@ -166,19 +166,17 @@ class Prefetcher:
         if isinstance(result, Pieces):
             copied, normalized = self._finisher.copied, self._finisher.normalized
             made = {
-                each[0]: (normalized if each[0] in ready.unscaled else copied)(result, each) for each in ready.fields
+                each.key: (normalized if each.key in ready.unscaled else copied)(result, each) for each in ready.arrays
             }
         else:
             root, copying, made = result.array(), peek or len(self._leases) >= ready.holdable, {}
             if not copying:
                 self._leases.grant(request.number).release_with(root)  # Every view of the batch keeps `root` alive.
                 self._asked.pop(request.number, None)  # Now the lease frees the slot, and `_withdraw` does not.
-            for field in ready.fields:
+            for each in ready.arrays:
                 # Trainers collect labels and the like, which must not keep the images alive.
-                is_small = field is not ready.fields[0] and batch_layout.size(field) < _SMALL_BYTES
-                made[field[0]] = (
-                    batch_layout.view(root, field).copy() if copying or is_small else batch_layout.view(root, field)
-                )
+                is_small = each is not ready.arrays[0] and each.nbytes < _SMALL_BYTES
+                made[each.key] = each.view(root).copy() if copying or is_small else each.view(root)
         return batch_layout.batch_of(made, ready.columns)
 
     def close(self) -> None:
@@ -211,7 +209,7 @@ class Prefetcher:
                 raise self._timed_out(blamed)
             self._ask()
             if not self._session.is_open or now - started >= NUDGE_SECONDS:
-                self._session.nudge(behind=self._transport.behind())
+                self._session.nudge(late=self._transport.late())
                 self._transport.ask_the_silent_again()
             if not self._session.is_open:
                 self._forget_session()  # A dead daemon's memory must not wait for its restart.
@@ -243,10 +241,10 @@ class Prefetcher:
             if not request.number:
                 request.number = next(self._numbers)
                 self._asked[request.number] = request
-                ranges.append((request.number, *request.range))
+                ranges.append(WantedRange(request.number, *request.range))
         if ranges or finished:
             self._session.send(
-                Want(self._session.token, ranges, finished, self.timer.unreported(), self._transport.behind())
+                Want(self._session.token, ranges, finished, self.timer.unreported(), self._transport.late())
             )
 
     def _withdraw(self, request: _Request) -> None:
@@ -285,11 +283,11 @@ class Prefetcher:
             request.result = message
             return
         request.ready, self._credit, self.cache = message, max(1, message.credit), message.cache
-        if not batch_layout.extent(message.fields):  # All that a source with no images gives is in the message.
+        if not batch_layout.extent(message.arrays):  # All that a source with no images gives is in the message.
             request.result = Pieces()
             return
         mapping = self._transport.mapping(message) if self.spec.transport == "auto" else None
-        if mapping is not None and mapping.size >= batch_layout.extent(message.fields):
+        if mapping is not None and mapping.size >= batch_layout.extent(message.arrays):
             request.result = mapping
         else:
             self._transport.fetch(message)
@@ -302,7 +300,7 @@ class Prefetcher:
             self._withdraw(request)
 
     def _warn_if_slower(self, ready: Ready, is_frames: bool) -> None:
-        no_shared_memory, no_cache = ready.obstacles
+        no_shared_memory, no_cache = ready.obstacles.shared_memory, ready.obstacles.cache
         if is_frames and self.spec.transport == "auto" and self._transport.obstacle and self._transport.is_local(ready):
             no_shared_memory = no_shared_memory or self._transport.obstacle
         else:

@@ -19,8 +19,8 @@ from feedline.protocol.messages import (
     ADDRESS,
     PART_BYTES,
     AskRows,
-    Behind,
     Bye,
+    LateFetch,
     Open,
     Opened,
     Ping,
@@ -142,21 +142,31 @@ class Session:
         if not sockets.send(self.socket, message):
             self.start_over()  # The connection broke, and a session belongs to its connection.
 
-    def nudge(self, at_once: bool = False, behind: Behind | None = None) -> None:
+    def nudge(self, at_once: bool = False, late: list[LateFetch] | None = None) -> None:
         """Call often while waiting. It is how a lost session comes to light."""
         if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
             return
         self.revive()
         if self.is_open:
             self._unanswered += 1
-            self.send(Poll(self.token, behind or []))
+            self.send(Poll(self.token, late or []))
         else:
-            subset, who = (len(self._rows) // 8, self._mask_length), (machine.place(), _PROCESS + str(os.getpid()))
-            self.send(
-                Open(self.token, self._dataset, self.spec_json, *subset, *who, self._pixel_key, self.about is not None)
-            )
+            self.send(self._opening())
             self._check_keys()
         self._nudged = time.monotonic()
+
+    def _opening(self) -> Open:
+        return Open(
+            session=self.token,
+            dataset=self._dataset,
+            spec=self.spec_json,
+            rows=len(self._rows) // 8,
+            mask_length=self._mask_length,
+            place=machine.place(),
+            process=_PROCESS + str(os.getpid()),
+            key=self._pixel_key,
+            is_resumed=self.about is not None,
+        )
 
     def _check_keys(self) -> None:
         if (

@@ -15,6 +15,7 @@ from feedline.client.plan import Plan
 from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
+from feedline.protocol.messages import BadRow
 from feedline.storage.fingerprint import Fingerprint
 
 if TYPE_CHECKING:
@@ -133,14 +134,14 @@ class Stream:
         from feedline.pipeline.explanation import explained
 
         source = self._source
-        return explained(self.spec, source.catalog(), source.last_transport == IN_PROCESS, source.cache[1] > 0)
+        return explained(self.spec, source.catalog(), source.last_transport == IN_PROCESS, source.cache.budget > 0)
 
     def stats(self) -> dict[str, Any]:
         """Counts and seconds by stage since the stream was opened, the cache's size, and what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
-            "cache_bytes": self._source.cache[0],
-            "cache_budget": self._source.cache[1],
+            "cache_bytes": self._source.cache.used,
+            "cache_budget": self._source.cache.budget,
             "transport": self._source.last_transport,
             **self._source.timer.ledger.report(),
         }
@@ -214,13 +215,14 @@ class Stream:
         self._counts["batches"] += 1
         self._counts["samples"] += summary.samples
         self._counts["cache_hits"] += summary.cache_hits
-        self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += summary.passed_over
+        self._counts["skipped" if self.spec.on_error == "skip" else "replaced"] += summary.bad_drawn
         cursor.advance()
         self._source_is_at = cursor.epoch, cursor.position
         return batch
 
-    def _count_bad(self, bad: list[tuple[int, str]]) -> None:
-        for row, sentence in bad:
+    def _count_bad(self, bad: list[BadRow]) -> None:
+        for each in bad:
+            row, sentence = each.row, each.sentence
             if row not in self._bad_rows:
                 allowed = errors_allowed(self.spec, self._source.about.samples)
                 if len(self._bad_rows) >= allowed:

@@ -10,10 +10,10 @@ import zmq
 from feedline.client.pieces import Pieces
 from feedline.protocol import addresses, batch_layout, sockets, wire
 from feedline.protocol.keys import Key, Pair
-from feedline.protocol.messages import Behind, Fetch, Pixels, Ready
+from feedline.protocol.messages import Fetch, LateFetch, Pixels, Ready
 from feedline.system import machine, shm
 
-_BEHIND_SECONDS = 0.1
+_LATE_SECONDS = 0.1
 _FIRST_PATIENCE = 3.0
 
 
@@ -129,7 +129,7 @@ class Transport:
             frames.append(connection.socket.recv(copy=False))
         if header is None or awaited is None:
             return None
-        size = batch_layout.extent(awaited.ready.fields)
+        size = batch_layout.extent(awaited.ready.arrays)
         if frames and header.start == awaited.pixels.size:
             connection.came = connection.heard
             awaited.pixels.add(frames[0].buffer)
@@ -138,12 +138,12 @@ class Transport:
         del connection.awaited[header.request]
         return header.request, awaited.pixels if awaited.pixels.size == size else None
 
-    def behind(self) -> Behind:
-        now, behind = time.monotonic(), []
+    def late(self) -> list[LateFetch]:
+        now, late = time.monotonic(), []
         for worker, connection in self._busy.items():
-            if connection.awaited and (waited := now - next(iter(connection.awaited.values())).asked) > _BEHIND_SECONDS:
-                behind.append((worker, waited, now - connection.heard))
-        return behind
+            if connection.awaited and (waited := now - next(iter(connection.awaited.values())).asked) > _LATE_SECONDS:
+                late.append(LateFetch(worker, waited, now - connection.heard))
+        return late
 
     def ask_the_silent_again(self) -> None:
         """An answer is lost with its connection, and nothing shows that. The link may only be slow, so each try

@@ -18,7 +18,7 @@ class Budget:
     def count_in(self, others: Iterable[machine.Memory]) -> None:
         """The other hosts, of which several may be containers on one machine."""
         machines: dict[str, int] = {}
-        for name, physical, usable in ((*machine.memory()[:2], self.own_memory), *others):
+        for name, physical, usable in (machine.memory()._replace(usable=self.own_memory), *others):
             machines[name] = min(machines.get(name, 0) + usable, max(physical, usable))
         self.memory = sum(machines.values())
 

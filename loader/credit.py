@@ -15,7 +15,7 @@ class Credit:
         self._peer, self._portion, self._budget = peer, portion, budget
         self.ahead = self.holdable = self._most_ahead = self._most_holdable = 0
         self.batch_bytes = portion.batch_size * known_sample_bytes(portion.spec)
-        self._fields: list[batch_layout.Field] | None = None
+        self._arrays: list[batch_layout.Placed] | None = None
         self._granted_for: tuple[int, int] | None = None
 
     @property
@@ -23,9 +23,9 @@ class Credit:
         """That the client may have at once. It may not yet have heard that its credit has shrunk."""
         return self._most_ahead + self._most_holdable + 2
 
-    def measure(self, batch: list[batch_layout.Field]) -> None:
-        if batch != self._fields:
-            self.batch_bytes, self._fields = max(self.batch_bytes, batch_layout.extent(batch)), batch
+    def measure(self, batch: list[batch_layout.Placed]) -> None:
+        if batch != self._arrays:
+            self.batch_bytes, self._arrays = max(self.batch_bytes, batch_layout.extent(batch)), batch
 
     def grant(self, workers: int, is_light: bool) -> None:
         """As many batches as the workers take at once, and some for those that finish early.
@@ -33,7 +33,7 @@ class Credit:
         Raises `OptionError` if there is no memory for the least that would do.
         """
         wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if is_light else 2 * workers + 2
-        if self._fields is None and not self.batch_bytes:
+        if self._arrays is None and not self.batch_bytes:
             wanted = min(wanted, _FOR_AN_UNKNOWN_SIZE)
         if self._granted_for == (wanted, self.batch_bytes):
             return

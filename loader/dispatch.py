@@ -195,27 +195,27 @@ class Dispatcher:
             return
         self._settle(task)
         ready = Ready(
-            session.token,
-            task.request,
-            hello.worker,
-            hello.pid,
-            hello.address,
-            hello.key,
-            done.slot,
-            done.fd,
-            done.slots,
-            done.fields,
-            done.unscaled,
-            done.seconds,
-            done.hits,
-            len(task.rows),
-            task.columns,
-            task.sentences(),
-            task.passed_over,
-            session.credit.ahead,
-            session.credit.holdable,
-            done.obstacles,
-            self.registry.cache,
+            session=session.token,
+            request=task.request,
+            worker=hello.worker,
+            pid=hello.pid,
+            address=hello.address,
+            key=hello.key,
+            slot=done.slot,
+            fd=done.fd,
+            slots=done.slots,
+            arrays=done.arrays,
+            unscaled=done.unscaled,
+            seconds=done.seconds,
+            hits=done.hits,
+            obstacles=done.obstacles,
+            samples=len(task.rows),
+            columns=task.columns,
+            bad=task.bad_rows(),
+            bad_drawn=task.bad_drawn,
+            credit=session.credit.ahead,
+            holdable=session.credit.holdable,
+            cache=self.registry.cache,
         )
         self._outbox.append((session.peer, ready))
 
@@ -228,7 +228,7 @@ class Dispatcher:
         self.registry.remove(worker)
         for task in reversed(worker.tasks.values()):
             task.worker = None
-            rows = [row for number, row in lost.samples if number == task.number and task.has(row)]
+            rows = [each.row for each in lost.samples if each.task == task.number and task.has(each.row)]
             if rows and lost.cause == "stuck":
                 # It may only be slow, so each try gets longer. The client's timeout ends the tries.
                 task.own_patience = min(2 * task.patience, 1 << 20)

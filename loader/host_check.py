@@ -12,7 +12,7 @@ from feedline.core.errors import shown
 from feedline.core.files import Locator, edition
 from feedline.loader.sessions import Task
 from feedline.pipeline.datasets import Dataset
-from feedline.protocol.messages import Join, ProbeFiles, Seen
+from feedline.protocol.messages import FileProbe, Join, ProbeFiles
 from feedline.storage.fingerprint import probed_rows, probes_of
 
 Versions = Callable[[], Mapping[str, str]]
@@ -68,11 +68,11 @@ class HostCheck:
             files += own
         return self._against(files, join.probes)
 
-    def against_failure(self, task: Task, seen: Seen) -> str:
+    def against_failure(self, task: Task, seen: list[FileProbe]) -> str:
         """A file that is bad only on some host must not count as bad, or a batch would depend on who made it."""
         columns = task.session.portion.files
-        files = [columns[source].locators(np.array([frame]))[0] for source, frame, _ in seen]
-        return self._against(files, [probe for *_, probe in seen])
+        files = [columns[each.source].locators(np.array([each.frame]))[0] for each in seen]
+        return self._against(files, [each.probe for each in seen])
 
     def _against(self, files: Sequence[Locator], probes: Sequence[str]) -> str:
         """What is remembered can only acquit, since the file may have changed on both hosts."""

@@ -111,7 +111,7 @@ class Hosts:
 
     def _take_report(self, worker: Worker, report: Done | BadSamples | TaskError, now: float) -> None:
         host, task = worker.host, worker.tasks.get(report.task)
-        seen = [] if isinstance(report, Done) or host.id == OWN_HOST else report.seen
+        seen = [] if isinstance(report, Done) or host.id == OWN_HOST else report.probes
         if task and seen and (reason := self._host_check.against_failure(task, seen)):
             self._turn_away(host.peer, host.name, reason)
             self._remove(host, "was turned away", now, is_lost=False)
@@ -153,7 +153,7 @@ class Hosts:
 
     def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
         self._registry.lost += 1
-        tasks = [(worker.tasks.get(number), row) for number, row in lost.samples if lost.cause == "stuck"]
+        tasks = [(worker.tasks.get(each.task), each.row) for each in lost.samples if lost.cause == "stuck"]
         where = next((f" It was working on {task.path(row)}." for task, row in tasks if task), "")
         self._registry.last_loss = f"{worker.name} {lost.how}.{where}"
         _log.warning("%s Its work has been moved.", self._registry.last_loss)

@@ -7,7 +7,7 @@ from feedline.loader.isolation import Isolation
 from feedline.loader.members import Host
 from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
-from feedline.protocol.messages import Behind, Done
+from feedline.protocol.messages import Done, LateFetch
 
 # One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
 # Light tasks take less time than a round trip, so more of them wait.
@@ -124,12 +124,13 @@ class Placement:
                             yield task, worker, idle[host].pop()
                             break
 
-    def take_behind(self, session: Session, behind: Behind, now: float) -> list[Host]:
+    def take_late_fetches(self, session: Session, fetches: list[LateFetch], now: float) -> list[Host]:
         """Returns the hosts whose pixels are to be made again elsewhere."""
         workers = {worker.hello.worker: worker for worker in self._registry}
         late: dict[Host, tuple[float, float]] = {}
-        for name, waited, silent in behind:
-            if worker := workers.get(name):
+        for fetch in fetches:
+            if worker := workers.get(fetch.worker):
+                waited, silent = fetch.seconds_waited, fetch.seconds_silent
                 before = late.get(worker.host, (waited, silent))
                 late[worker.host] = max(waited, before[0]), min(silent, before[1])
         is_one_idle = any(not w.tasks and w.host not in late and w.is_usable(now) for w in workers.values())

@@ -19,7 +19,7 @@ class Registry:
         self.seconds = [0.0] * len(WORKER_STAGES)
         self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
         """The latest hosts that have not joined since, each with the reason."""
-        self.cache: CacheBytes = 0, 0
+        self.cache = CacheBytes()
         self.last_loss = ""
         self.cannot_start = ""
 
@@ -53,7 +53,7 @@ class Registry:
     def sum_caches(self) -> None:
         """Call when a host's cache has changed, or the host is gone."""
         caches = [host.cache for host in self.hosts.values()]
-        self.cache = sum(each.used for each in caches), sum(each.budget for each in caches)
+        self.cache = CacheBytes(sum(each.used for each in caches), sum(each.budget for each in caches))
 
     def count(self, worker: Worker, done: Done, samples: int) -> None:
         worker.batches += 1

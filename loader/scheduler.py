@@ -20,10 +20,10 @@ from feedline.protocol.messages import (
     AskRows,
     AskStatus,
     AskTable,
-    Behind,
     Bye,
     Done,
     Gone,
+    LateFetch,
     Open,
     Ping,
     Poll,
@@ -166,8 +166,8 @@ class Scheduler:
         if isinstance(message, Bye):
             self._forget(session)
             return
-        if message.behind and len(self.registry.hosts) > 1:
-            self._take_behind(session, message.behind, now)
+        if message.late and len(self.registry.hosts) > 1:
+            self._take_late_fetches(session, message.late, now)
         if isinstance(message, Want):
             session.ledger.add(len(WORKER_STAGES), message.seconds, now)
             self._want(session, message)
@@ -178,8 +178,8 @@ class Scheduler:
             reason = status.holdup(self.registry, session, bool(self._dispatcher.placement.isolation.occupied))
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
 
-    def _take_behind(self, session: Session, behind: Behind, now: float) -> None:
-        for host in self._dispatcher.placement.take_behind(session, behind, now):
+    def _take_late_fetches(self, session: Session, fetches: list[LateFetch], now: float) -> None:
+        for host in self._dispatcher.placement.take_late_fetches(session, fetches, now):
             self._dispatcher.recall(session, host)
             workers = [worker.hello for worker in self.registry if worker.host is host]
             self._outbox += [(session.peer, Gone(session.token, hello.worker)) for hello in workers]
@@ -194,14 +194,15 @@ class Scheduler:
             if task := session.tasks.pop(request, None):
                 self._dispatcher.withdraw(task)
         samples = session.portion.selection.samples
-        for request, epoch, start, stop in want.ranges:
+        for wanted in want.ranges:
+            request, start, stop = wanted.request, wanted.start, wanted.stop
             if request in session.tasks:
                 continue
             if not start - session.spec.pad_last < stop <= min(samples, start + session.spec.batch_size):
                 raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
             if len(session.tasks) >= (most := session.credit.most_tasks):
                 raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")
-            session.tasks[request] = Task(self._dispatcher.new_number(), session, request, epoch, start, stop)
+            session.tasks[request] = Task(self._dispatcher.new_number(), session, request, wanted.epoch, start, stop)
             self._dispatcher.enqueue(session.tasks[request])
 
     def _forget(self, session: Session) -> None:

@@ -25,7 +25,6 @@ _LARGE_BYTES, _MOST_UNREAD = 4096, 4
 class Server:
     def __init__(self, router: sockets.Socket, scheduler: Scheduler, access: Access | None = None) -> None:
         self._router, self._scheduler, self._access = router, scheduler, access
-        self._encode = wire.encoder()
         self._unread: dict[bytes, list[zmq.MessageTracker]] = {}
         """Large replies that are still in a peer's queue, whose limit counts messages and not bytes."""
 
@@ -89,7 +88,7 @@ class Server:
         pending = collections.deque(outbox)
         while pending:
             peer, message = pending.popleft()
-            data: bytes | zmq.Frame = self._encode(message)
+            data: bytes | zmq.Frame = wire.encode(message)
             if isinstance(message, _MAY_BE_LARGE) and len(data) > _LARGE_BYTES:
                 unread = self._unread[peer] = [each for each in self._unread.get(peer, ()) if not each.done]
                 if len(unread) >= _MOST_UNREAD:

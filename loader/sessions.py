@@ -65,7 +65,7 @@ class Session:
         self.samples += samples
         self.hits += done.hits
         self.ledger.add(0, done.seconds, now)
-        self.credit.measure(done.fields)
+        self.credit.measure(done.arrays)
         self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.transform is None
 
 
@@ -108,12 +108,8 @@ class Task(BatchRequest):
     def assignment_in(self, place: str) -> Assign:
         """For a worker in this place."""
         session, assign = self.session, self.assignment()
-        assign.task, assign.session, assign.spec, assign.key = (
-            self.number,
-            session.number,
-            session.spec_json,
-            session.pixel_key,
-        )
+        assign.task, assign.session = self.number, session.number
+        assign.spec, assign.key = session.spec_json, session.pixel_key
         assign.is_far = place != session.place or session.spec.transport == "frames"
         assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
         assign.alone, assign.patience = self.alone, self.patience

@@ -1,27 +1,16 @@
 """What the supervisors' pulses show: which streams advance, what holds the others up, and which work should move."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from feedline.core import urls
 from feedline.loader.dispatch import Dispatcher
 from feedline.loader.sessions import Session, Worker
-from feedline.protocol.messages import OWN_HOST, Abandoned, Activity, Pulse
+from feedline.protocol.messages import OWN_HOST, Abandoned, Activity, Pulse, SampleInProgress
 
 _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 _SECONDS_FOR_A_FIRST_CALL = 2
 _SECONDS_FOR_AN_ABANDONED_CALL = 60
 _IN_A_CALL = (Activity.TRANSFORMING, Activity.FIRST_CALL)
-
-
-class _Sample(NamedTuple):
-    """An entry of `Pulse.samples`, without its worker."""
-
-    task: int
-    row: int
-    step: int
-    activity: int
-    seconds: int
 
 
 class Stalls:
@@ -34,9 +23,9 @@ class Stalls:
 
     def take_pulse(self, pulse: Pulse, now: float) -> list[Abandoned]:
         """Gives the replies to the supervisor."""
-        by_name: dict[str, list[_Sample]] = {}
-        for name, *fields in pulse.samples:
-            by_name.setdefault(name, []).append(_Sample(*fields))
+        by_name: dict[str, list[SampleInProgress]] = {}
+        for sample in pulse.samples:
+            by_name.setdefault(sample.worker, []).append(sample)
         found = [(w, by_name[w.hello.worker]) for w in self._dispatcher.registry if w.hello.worker in by_name]
         for worker, samples in found:
             for sample in samples:
@@ -48,14 +37,14 @@ class Stalls:
                 self._relieve_of_transform(worker, samples, now)
         return [Abandoned(w.hello.worker) for w, samples in found for each in samples if self._is_abandoned(w, each)]
 
-    def _is_abandoned(self, worker: Worker, sample: _Sample) -> bool:
+    def _is_abandoned(self, worker: Worker, sample: SampleInProgress) -> bool:
         """A call's time follows from its stream's timeout, which must not bind a worker once that stream has ended."""
         if sample.activity not in _IN_A_CALL or sample.seconds < _SECONDS_FOR_AN_ABANDONED_CALL:
             return False
         number, session = self._callers.get(worker, (0, None))
         return session is None or number != sample.task or session.has_ended
 
-    def _note(self, worker: Worker, sample: _Sample, now: float) -> None:
+    def _note(self, worker: Worker, sample: SampleInProgress, now: float) -> None:
         task = worker.tasks.get(sample.task)
         if sample.seconds and sample.activity in _IN_A_CALL:
             self._isolation.note_slow_call(worker, task, now)
@@ -74,14 +63,14 @@ class Stalls:
         if sample.activity != Activity.FIRST_CALL:
             task.longest_step = max(task.longest_step, sample.seconds)
 
-    def _relieve_of_reading(self, worker: Worker, samples: list[_Sample], now: float) -> None:
+    def _relieve_of_reading(self, worker: Worker, samples: list[SampleInProgress], now: float) -> None:
         """Moves what a worker has not begun, so that one trainer's slow file holds up no other's batch."""
         worker.is_stalled, self._stalled[worker] = True, now + _SECONDS_STALLED
         in_hand = {sample.task for sample in samples}
         for task in [task for number, task in worker.tasks.items() if number not in in_hand]:
             self._dispatcher.requeue(task, worker)
 
-    def _relieve_of_transform(self, worker: Worker, samples: list[_Sample], now: float) -> None:
+    def _relieve_of_transform(self, worker: Worker, samples: list[SampleInProgress], now: float) -> None:
         """Moves what a worker in a slow call would make late, if there is a better worker for it."""
         in_hand = {sample.task: sample for sample in samples if sample.activity != Activity.WAITING}
         for number, task in reversed(list(worker.tasks.items())):

@@ -51,8 +51,8 @@ def report(
             "stage_seconds": dict(zip(WORKER_STAGES, registry.seconds, strict=True)),
         },
         "cache": {
-            "bytes": registry.cache[0],
-            "budget": registry.cache[1],
+            "bytes": registry.cache.used,
+            "budget": registry.cache.budget,
             "hits": registry.hits,
             "misses": registry.samples - registry.hits,
             "hit_rate": round(registry.hits / max(1, registry.samples), 4),

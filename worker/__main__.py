@@ -18,10 +18,9 @@ _KERNELS = ("feedline.imaging.kernels.render", "feedline.imaging.jpeg.scan")
 
 def main() -> None:
     children.die_with_parent_thread()
-    given = children.settings_from_parent()
-    if os.getppid() != (parent := given.pop("parent")):
+    if children.is_orphaned():
         return
-    settings = WorkerSettings.from_dict(given)
+    settings = children.settings_from_parent(WorkerSettings)
     children.hush_decoders()
     opencv.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A transform may print, and a worker ends without flushing.
@@ -37,7 +36,7 @@ def main() -> None:
 
         gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
 
-        work(settings, heartbeat, parent)
+        work(settings, heartbeat)
     except BaseException as error:
         error_text = str(error) if isinstance(error, ServiceError) else traceback.format_exc()
         os.write(settings.fds.error_pipe, error_text[-3000:].encode(errors="replace"))

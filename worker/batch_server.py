@@ -33,7 +33,7 @@ class BatchServer:
             sockets.send_to(self.socket, peer, wire.encode(Pixels(fetch.request, 0)))
             return
         job.fetches += 1
-        pixels = job.collator.buffer.bytes[: batch_layout.extent(job.collator.fields())].data
+        pixels = job.collator.buffer.bytes[: batch_layout.extent(job.collator.layout())].data
         for at in range(0, len(pixels), FRAME_BYTES):
             frames: list[bytes | memoryview] = [
                 peer,

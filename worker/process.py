@@ -15,7 +15,7 @@ from feedline.protocol import sockets, wire
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import OWN_HOST, Assign, Drop, Forget, Hello, Ping, Refused, TaskError, Unknown
 from feedline.storage import reading
-from feedline.system import shm
+from feedline.system import children, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
 from feedline.worker.batch_server import BatchServer, offering
@@ -29,7 +29,7 @@ from feedline.worker.stream_state import StreamState
 _SESSIONS_IN_AN_ERA = 1 << 44
 
 
-def work(settings: WorkerSettings, heartbeat: Heartbeat, parent: int) -> None:
+def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings.threads, settings.host != OWN_HOST
     segments = None if settings.fds.allocator is None else Segments(settings.fds.allocator, settings.number)
@@ -57,10 +57,18 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat, parent: int) -> None:
         for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
         heartbeat.beat()
-        about = settings.name, settings.seat, os.getpid(), threads
-        sockets.send(loader, Hello(*about, batch_server.address, batch_server.key, settings.host))
+        hello = Hello(
+            worker=settings.name,
+            seat=settings.seat,
+            pid=os.getpid(),
+            threads=threads,
+            address=batch_server.address,
+            key=batch_server.key,
+            host=settings.host,
+        )
+        sockets.send(loader, hello)
         next_tick = time.monotonic() + 1
-        while os.getppid() == parent and not tasks.dismissed:
+        while not children.is_orphaned() and not tasks.dismissed:
             ready = dict(poller.poll(1000))
             heartbeat.beat()
             if loader in ready:

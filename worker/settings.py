@@ -1,8 +1,6 @@
 """What a supervisor tells a worker process as it starts it."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +33,3 @@ class WorkerSettings:
     advertised: str | None
     encrypts: bool
     fds: Descriptors
-
-    @classmethod
-    def from_dict(cls, given: Mapping[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
-        return cls(**{**given, "fds": Descriptors(**given["fds"])})

@@ -7,7 +7,7 @@ from feedline.core.spec import Spec
 from feedline.pipeline.compiled import compile_pipeline
 from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
-from feedline.protocol.messages import Assign, Done
+from feedline.protocol.messages import Assign, Done, Obstacles
 from feedline.worker.cache.segment import Segment, Segments
 from feedline.worker.slots import Slot, Slots
 
@@ -37,6 +37,14 @@ class StreamState:
         """The report on a job that has not failed."""
         slot = job.collator.buffer
         assert slot is not None
-        where = slot.name, slot.fd, self.slots.names(), job.collator.fields()
-        obstacles = slot.obstacle, self._cache_obstacle
-        return Done(job.assign.task, *where, self._pipeline.unscaled, job.seconds(), job.hits, obstacles)
+        return Done(
+            task=job.assign.task,
+            slot=slot.name,
+            fd=slot.fd,
+            slots=self.slots.names(),
+            arrays=job.collator.layout(),
+            unscaled=self._pipeline.unscaled,
+            seconds=job.seconds(),
+            hits=job.hits,
+            obstacles=Obstacles(slot.obstacle, self._cache_obstacle),
+        )

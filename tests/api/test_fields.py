@@ -19,7 +19,7 @@ from tests import pictures
 from tests.pictures import area, distance, opencv_rgb
 from tests.processes import cli
 
-CAPTIONS = ["", "a cat", "猫 🐈\nsur le café", "x" * 2_000_000, "tab\t", "last"]
+CAPTIONS = ["", "a cat", "猫 🐈\nsur le café", "x" * 2_000_000, "tab\t and \0", "last"]
 EPISODES = [0, 0, 0, 0, 1, 1]
 # The caller's own process, shared memory with the cache, and frames.
 WAYS = [

@@ -136,7 +136,7 @@ def test_nonsense_is_refused_and_the_daemon_serves_on(serve, pets):
         assert "msgpack" in answer(b"\xc1").text
         assert "msgpack" in answer(b"", b"", b"").text
         assert "version 99" in answer(msgpack.packb([99, "Poll", 1])).text
-        assert "do not fit" in answer(msgpack.packb([wire.VERSION, "Want", 1, "all", []])).text
+        assert "do not fit" in answer(wire.encode(m.Want(1, "all", [], [], []))).text
         assert "takes no Gone" in answer(m.Gone(1, "")).text
         assert "not the JSON" in answer(m.Open(1, None, "{")).text
         assert answer(m.Want(1, [(1, 0, 0, 4)], [], [], [])) == m.Unknown(1)

@@ -50,14 +50,14 @@ def in_order(portion, count):
         {"augment": [feedline.HorizontalFlip(negate=["steering"])]},
     ],
 )
-def test_a_draft_is_the_same_whether_or_not_it_was_foreseen(options):
+def test_a_plan_is_the_same_whether_or_not_it_was_made_ahead(options):
     columns = {"image": PATHS, "steering": STEERING, "pair": np.arange(2 * ROWS).reshape(-1, 2)}
     portion = portion_of(columns, batch_size=10, **options)
     ranges = in_order(portion, 250)
     retries_and_jumps = ranges[:30] + ranges[24:27] + [(0, 310, 315), (1, 310, 320)] + ranges[30:40] + ranges[77:]
     for plan in compared(portion, ranges + retries_and_jumps):
         assert [file.name.decode() for file in located(plan.files[0])] == [PATHS[row] for row in plan.rows]
-        steering = next(data for name, _, _, data in plan.columns if name == "steering")
+        steering = next(each.data for each in plan.columns if each.key == "steering")
         assert abs(np.frombuffer(steering)) == pytest.approx(STEERING[plan.rows])
 
 

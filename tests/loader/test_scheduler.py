@@ -48,7 +48,7 @@ class Client:
             start = self.asked.pop(message.request)
             slot = self.world.slots[message.slot]
             assert start not in self.got
-            assert slot == np.frombuffer(message.columns[0][3], np.int64).tolist(), "pixels and index disagree"
+            assert slot == np.frombuffer(message.columns[0].data, np.int64).tolist(), "pixels and index disagree"
             self.got[start] = list(slot)
             if self.held:
                 assert self.world.slots[self.held[1]] == self.held[2], "a held batch was overwritten"
@@ -254,8 +254,8 @@ def test_a_fault_in_making_one_assignment_fails_only_that_batch(monkeypatch):
     scheduler.handle(b"worker", m.Hello("w", "a", 1, 1, ""), 0)
     for peer in (b"unlucky", b"other"):
         scheduler.handle(peer, m.Open(1, None, Spec(batch_size=2).to_json()), 0)
-    scheduler.take(b"unlucky", m.Want(1, [(1, 1, 0, 2)], [], [], []), 0)
-    scheduler.take(b"other", m.Want(1, [(1, 0, 0, 2)], [], [], []), 0)
+    scheduler.take(b"unlucky", m.Want(1, [m.WantedRange(1, 1, 0, 2)], [], [], []), 0)
+    scheduler.take(b"other", m.Want(1, [m.WantedRange(1, 0, 0, 2)], [], [], []), 0)
     replies = dict(scheduler.flush(0))
     assert "MemoryError" in replies[b"unlucky"].text and isinstance(replies[b"worker"], m.Assign)
 

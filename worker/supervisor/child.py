@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Iterable
 
 from feedline.protocol import addresses, sockets
-from feedline.protocol.messages import Activity, Lost
+from feedline.protocol.messages import Activity, LossCause, Lost, TaskRow
 from feedline.system import children, compile_notice, shm
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.heartbeat import Heartbeat, InHand
@@ -67,7 +67,7 @@ class Child:
                 fds=fds,
             )
             inherited = [fd for fd in dataclasses.astuple(fds) if fd is not None]
-            self.process = children.spawn("feedline.worker", dataclasses.asdict(settings), inherited)
+            self.process = children.spawn("feedline.worker", settings, inherited)
         self._pulse = self._silent = self._stopped = 0
         self.ages: dict[tuple[int, InHand], int] = {}
         """For each thread and its sample, for how many checks that has been at its present step."""
@@ -122,12 +122,12 @@ class Child:
             self.process.wait(0.5)
         status = self.process.returncode
         how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
-        cause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
+        cause: LossCause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
         suspects = [sample for sample in self._heartbeat.in_hand().values() if sample.activity != Activity.WAITING]
         return self._lost(cause, f"{how}:\n{error_text}\n" if error_text else how, suspects)
 
-    def _lost(self, cause: str, how: str, samples: Iterable[InHand]) -> Lost:
-        return Lost(self.name, cause, how, [(sample.task, sample.row) for sample in samples])
+    def _lost(self, cause: LossCause, how: str, samples: Iterable[InHand]) -> Lost:
+        return Lost(self.name, cause, how, [TaskRow(sample.task, sample.row) for sample in samples])
 
     def kill(self) -> None:
         """Workers keep nothing that is worth a gentler end."""

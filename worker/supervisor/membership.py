@@ -44,13 +44,13 @@ def work_for(
     with sockets.Context() as context:
         while True:
             with sockets.dial(context, address, key, immediate=True) as loader:
-                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own, 0, [])
+                join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own)
                 to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
                 checked_at = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:
                     host_config = HostConfig(address, endpoints(), sources, key, join.host, era, checked_at)
                     on_joined()
-                    Supervisor(host_config, pool_config, allocator, loader).run(_Bond(loader, address))
+                    Supervisor(host_config, pool_config, allocator, loader).run(_RemoteLink(loader, address))
                 except BaseException as error:
                     loader.linger = 500
                     sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
@@ -115,7 +115,7 @@ def _decoded(address: str, data: bytes) -> object:
 
 
 @dataclasses.dataclass
-class _Bond:
+class _RemoteLink:
     loader: sockets.Socket
     address: str
     silent: int = 0

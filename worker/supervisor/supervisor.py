@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from feedline.protocol import sockets, wire
-from feedline.protocol.messages import Abandoned, CacheSize, CannotStart, Lost, Pulse
+from feedline.protocol.messages import Abandoned, Activity, CacheSize, CannotStart, Lost, Pulse, SampleInProgress
 from feedline.worker.cache.allocator import Allocator
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.sizing import PoolConfig
@@ -152,7 +152,9 @@ class Supervisor:
                     self._replace(seat, child, lost)
                 else:
                     samples += [
-                        (child.name, sample.task, sample.row, sample.step, sample.activity, age)
+                        SampleInProgress(
+                            child.name, sample.task, sample.row, sample.step, Activity(sample.activity), age
+                        )
                         for (_, sample), age in child.ages.items()
                     ]
         return Pulse(samples, self._host_config.host)

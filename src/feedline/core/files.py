@@ -26,9 +26,6 @@ TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTE
 _GROUP = 1 << 16
 _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
-Listed = tuple[list[tuple[bytes, bytes, int, bytes]], bytes, bytes]
-"""Some rows of a column as a message has them: their homes, their names between zero bytes, and their places."""
-
 
 def has_image_extension(name: str) -> bool:
     return (urls.without_query(name) if "?" in name else name).lower().endswith(EXTENSIONS)
@@ -54,6 +51,16 @@ class Home(NamedTuple):
     """0 for an archive that may grow, whose members have checksums instead."""
     header: bytes = b""
     """What makes an image file of a member that is bare pixels."""
+
+
+class FileList(NamedTuple):
+    """Some rows of a column, in the compact form that messages carry."""
+
+    homes: list[Home]
+    names: bytes
+    """With a zero byte between each two."""
+    places: bytes
+    """As in `Files`, with each home numbered within `homes`. Empty if all are whole files in the first home."""
 
 
 class Locator(NamedTuple):
@@ -133,20 +140,20 @@ class Files:
         places = None if self.places is None else self.places[rows]
         return dataclasses.replace(self, names=self.names.take(rows), places=places)
 
-    def listed(self, rows: Rows, in_brief: bool = False) -> Listed:
+    def listed(self, rows: Rows, in_brief: bool = False) -> FileList:
         """`in_brief` leaves out the names of an archive's members, which take longer than all the rest."""
         is_brief = in_brief and self.places is not None and self.places[rows, 2].min() >= 0
         return self.listed_with(rows, b"" if is_brief else self.names.joined_at(rows))
 
-    def listed_with(self, rows: Rows, names: bytes) -> Listed:
+    def listed_with(self, rows: Rows, names: bytes) -> FileList:
         """For whoever has their names already."""
         if self.places is None:
-            return [self.homes[0]], names, b""
+            return FileList([self.homes[0]], names, b"")
         places = self.places[rows]
         if len(self.homes) == 1:
-            return [self.homes[0]], names, places.tobytes()
+            return FileList([self.homes[0]], names, places.tobytes())
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
-        return [self.homes[home] for home in used], names, places.tobytes()
+        return FileList([self.homes[home] for home in used], names, places.tobytes())
 
     def locators(self, rows: Rows) -> list[Locator]:
         return located(self.listed(rows)) if len(rows) else []
@@ -188,23 +195,23 @@ def _on_disk(part: str) -> str:
     return urls.name_on_disk(part).replace("\0", "%00")
 
 
-def located(listed: Listed) -> list[Locator]:
+def located(listed: FileList) -> list[Locator]:
     """A row whose cell was empty gets an empty name."""
     files = _in_their_homes(listed)
-    if b"://" in listed[1]:  # A name that is a URL stands for itself, as one that starts with a slash does.
-        for at, name in enumerate(decoded(listed[1].split(b"\0"))):
+    if b"://" in listed.names:  # A name that is a URL stands for itself, as one that starts with a slash does.
+        for at, name in enumerate(decoded(listed.names.split(b"\0"))):
             if urls.is_url(name) and not files[at].archive:
                 files[at] = Locator(encoded(urls.unwrapped(name)))
     return files
 
 
-def _in_their_homes(listed: Listed) -> list[Locator]:
-    homes, names = [Home(*home) for home in listed[0]], listed[1].split(b"\0")
+def _in_their_homes(listed: FileList) -> list[Locator]:
+    homes, names = listed.homes, listed.names.split(b"\0")
     starts = [os.path.join(home.origin or home.path, b"") for home in homes]
-    if not listed[2]:
+    if not listed.places:
         return [Locator(starts[0] + name if name[:1] not in b"/" else name) for name in names]
-    places = np.frombuffer(listed[2], np.int64).reshape(-1, 4).tolist()
-    if not listed[1] and places[0][2] >= 0:
+    places = np.frombuffer(listed.places, np.int64).reshape(-1, 4).tolist()
+    if not listed.names and places[0][2] >= 0:
         names = [b"the image at byte %d" % offset for _, offset, _, _ in places]
     return [
         Locator(starts[home] + name if name[:1] not in b"/" else name)
@@ -214,14 +221,14 @@ def _in_their_homes(listed: Listed) -> list[Locator]:
     ]
 
 
-def has_urls(listed: Listed) -> bool:
+def has_urls(listed: FileList) -> bool:
     """False only if all are on a disk."""
-    return b"://" in listed[1] or any(b"://" in home[0] for home in listed[0])
+    return b"://" in listed.names or any(b"://" in home.path for home in listed.homes)
 
 
-def is_pinned(listed: Listed) -> bool:
+def is_pinned(listed: FileList) -> bool:
     """Whether the index has a checksum of each, so that none can have changed unnoticed."""
-    return all(origin and not edition for _, origin, edition, _ in listed[0])
+    return all(home.origin and not home.edition for home in listed.homes)
 
 
 def can_be_a_name(text: str) -> bool:

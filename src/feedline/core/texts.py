@@ -16,6 +16,8 @@ _BLOCK = 256
 _ROWS_AT_ONCE = 1 << 14
 # As file names are encoded, except that a bare C locale must not keep labels to ASCII.
 _ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8"), "surrogateescape"
+# Zero bytes separate the texts, so a NUL inside one is stored as these bytes, which UTF-8 never has.
+_STORED_NUL = b"\xc0\x80\xff".decode(*_ENCODING)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Texts:
             ends += (np.flatnonzero(np.frombuffer(chunk, np.uint8) == 0) + (len(packed) + 1)).tobytes()
             packed += chunk
         return cls(np.frombuffer(packed, np.uint8), np.frombuffer(ends, np.int64), digest.hexdigest())
+
+    @classmethod
+    def of_any(cls, texts: Iterable[str]) -> Self:
+        """As `of`, for texts that are not file names and so may hold NUL. `strings` and `tolist` restore it."""
+        return cls.of([[text.replace("\0", _STORED_NUL) for text in texts]])
 
     @classmethod
     def joined(cls, parts: Iterable["Texts"]) -> Self:
@@ -90,7 +97,10 @@ class Texts:
         return self.of(decoded(self.at(rows[at : at + _ROWS_AT_ONCE])) for at in range(0, len(rows), _ROWS_AT_ONCE))
 
     def tolist(self) -> list[str]:
-        return [text for block in self.blocks() for text in decoded(block)]
+        return [text.replace(_STORED_NUL, "\0") for block in self.blocks() for text in decoded(block)]
+
+    def strings(self, rows: Rows) -> list[str]:
+        return [text.replace(_STORED_NUL, "\0") for text in decoded(self.at(rows))]
 
 
 def encoded(text: str) -> bytes:

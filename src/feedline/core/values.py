@@ -63,7 +63,7 @@ def _of_texts(name: str, values: Any, holds_images: bool) -> Column:
             filled = [text for text in texts[:: len(texts) // 64 + 1] if text]
             if holds_images or 2 * sum(map(has_image_extension, filled)) > len(filled):
                 return Files.of_paths(texts)
-            return Texts.of([texts])
+            return Texts.of_any(texts)
         except ValueError:
             odd = [row for row, text in enumerate(texts) if text and not can_be_a_name(text)]
     raise OptionError(

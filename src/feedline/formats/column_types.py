@@ -129,9 +129,10 @@ def narrowed(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.float32) if is_small else array
 
 
-def texts(name: str, cells: Sequence[str], where: Where) -> Texts:
+def texts(name: str, cells: Sequence[str], where: Where, allows_nul: bool = False) -> Texts:
+    """A raw zero byte in a file is a sign of damage, whereas JSON's escape for one is written on purpose."""
     try:
-        return Texts.of([cells])
+        return Texts.of_any(cells) if allows_nul else Texts.of([cells])
     except ValueError:
         row = next(row for row, cell in enumerate(cells) if cell and not can_be_a_name(cell))
         raise DataError(f"{where(row)}: {name!r} is {quoted(cells[row])}, which is damaged text. Correct it.") from None
@@ -171,7 +172,7 @@ def from_json(name: str, values: list[Any], where: Where, kind: type | None = No
         odd = (row for row, each in enumerate(values) if type(each) is not list or len(each) != len(first))
         if (row := next(odd, None)) is not None and any(type(each) is not str for each in first):
             warn(f"{where(row)}: {name!r} is not a list of {len(first)}, so the column is kept as JSON text.")
-        return texts(name, as_text(values), where)
+        return texts(name, as_text(values), where, allows_nul=True)
     cells = as_text(values)
     if kind is None:
         return column(name, cells, where)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline.core.files import Listed
+from feedline.core.files import FileList
 from feedline.core.texts import Rows
 from feedline.pipeline.datasets import Portion
-from feedline.protocol.messages import Values
+from feedline.protocol.batch_layout import ColumnValues
 from feedline.sampling.episodes import BLANK
 
 _MOST_BATCHES, _MOST_BYTES = 16, 1 << 17
@@ -21,10 +21,10 @@ class BatchPlan(NamedTuple):
 
     rows: Rows
     keys: Rows
-    columns: list[Values]
-    files: list[Listed]
+    columns: list[ColumnValues]
+    files: list[FileList]
     frames: bytes = b""
-    stacks: bytes = b""
+    places: bytes = b""
 
 
 def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int | None = None) -> BatchPlan:
@@ -35,7 +35,7 @@ def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int 
     reach = portion.episodes.around(rows, portion.spec) if portion.episodes else None
     columns = portion.columns.of(rows, keys, epoch, reach)
     if portion.spec.pad_last:
-        columns.append(("valid", is_valid.dtype.str, [len(is_valid)], is_valid.tobytes()))
+        columns.append(ColumnValues.of("valid", is_valid))
     if reach is None or not portion.files:
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
     needed, inverse = np.unique(reach.frames, return_inverse=True)
@@ -57,8 +57,8 @@ class _Run:
             drawn = [portion.selection.at(epoch, start, start + size) for start in starts]
             self._rows, self._keys = map(np.concatenate, zip(*drawn, strict=True))
         self._columns = [
-            (name, kind, [size, *shape[1:]], data, len(data) // count)
-            for name, kind, shape, data in portion.columns.of(self._rows, self._keys, epoch)
+            (each, [size, *each.shape[1:]], len(each.data) // count)
+            for each in portion.columns.of(self._rows, self._keys, epoch)
         ]
         self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in portion.files]
 
@@ -69,7 +69,7 @@ class _Run:
         return BatchPlan(
             rows,
             self._keys[part],
-            [(name, kind, shape, data[at * n : (at + 1) * n]) for name, kind, shape, data, n in self._columns],
+            [ColumnValues(c.key, c.dtype, shape, c.data[at * n : (at + 1) * n]) for c, shape, n in self._columns],
             [files.listed_with(rows, names[at]) for files, names in self._files],
         )
 
@@ -104,5 +104,5 @@ class BatchPlanner:
 
 
 def _bytes_of(plan: BatchPlan) -> int:
-    listed = sum(len(names) + len(places) for _, names, places in plan.files)
-    return 2 * plan.rows.nbytes + listed + sum(len(column[3]) for column in plan.columns)
+    listed = sum(len(files.names) + len(files.places) for files in plan.files)
+    return 2 * plan.rows.nbytes + listed + sum(len(column.data) for column in plan.columns)

@@ -15,6 +15,7 @@ from feedline.core.spec import memory_remedy
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import AnyBuffer, Buffers
 from feedline.protocol import batch_layout
+from feedline.protocol.batch_layout import Placed
 from feedline.system import machine
 
 Form = tuple[tuple[str, str, tuple[int, ...]], ...]
@@ -39,7 +40,7 @@ class Collator(Generic[AnyBuffer]):
         self._offsets: list[int] = []
         self._rows: list[NDArray[np.uint8]] = []
         self._aside: dict[int, list[NDArray[np.uint8]]] = {}
-        self._replaced: list[batch_layout.Field] | None = None
+        self._replaced: list[Placed] | None = None
         self._lock = threading.Lock()
 
     def room_for_all(self, form: Form) -> list[NDArray[np.uint8]]:
@@ -105,9 +106,9 @@ class Collator(Generic[AnyBuffer]):
     def values(self) -> dict[str, Any]:
         """The whole batch, once every sample is done and there is no `mismatch`. Arrays may be views of the buffer."""
         values: dict[str, Any] = {}
-        for at, (field, (key, kind, shape)) in enumerate(zip(self.fields(), self._typical_form(), strict=True)):
+        for at, (placed, (key, kind, shape)) in enumerate(zip(self.layout(), self._typical_form(), strict=True)):
             if not self._aside and kind != batch_layout.PACKED:
-                values[key] = self._rows[at][: len(self.forms)].reshape(-1).view(kind).reshape(field[2])
+                values[key] = self._rows[at][: len(self.forms)].reshape(-1).view(kind).reshape(placed.shape)
                 continue
             parts: list[Any] = []
             for position, form in enumerate(self.forms):
@@ -125,18 +126,18 @@ class Collator(Generic[AnyBuffer]):
         """Moves to a new buffer that holds these arrays, which may be views of the old one."""
         buffer, offsets = self._allocate([array.nbytes for array in arrays.values()])
         placed = zip(arrays.items(), offsets, strict=True)
-        self._replaced = [(key, array.dtype.str, list(array.shape), offset) for (key, array), offset in placed]
-        for field, array in zip(self._replaced, arrays.values(), strict=True):
-            batch_layout.view(buffer.bytes, field)[...] = array
+        self._replaced = [Placed(key, array.dtype.str, list(array.shape), offset) for (key, array), offset in placed]
+        for each in self._replaced:
+            each.view(buffer.bytes)[...] = arrays[each.key]
         if self.buffer is not None:
             self._buffers.give_back(self.buffer)
         self.buffer, self._rows, self._aside = buffer, [], {}
 
-    def fields(self) -> list[batch_layout.Field]:
+    def layout(self) -> list[Placed]:
         if self._replaced is not None:
             return self._replaced
         placed = zip(self._form or (), self._offsets, strict=True)
-        return [(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
+        return [Placed(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
 
     def _typical_form(self) -> Form:
         """The first sample's, with its empty lists described as those of the first sample that has something there."""

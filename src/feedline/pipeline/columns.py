@@ -10,11 +10,10 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError
 from feedline.core.files import Files
 from feedline.core.spec import Spec
-from feedline.core.texts import Rows, Texts
+from feedline.core.texts import Rows, Texts, decoded
 from feedline.core.views import views_of
 from feedline.pipeline.resolving import numbers_of, texts_of
-from feedline.protocol.batch_layout import TEXT
-from feedline.protocol.messages import Values
+from feedline.protocol.batch_layout import ColumnValues, packed
 from feedline.sampling.episodes import BLANK, Reach
 from feedline.transforms import draws
 from feedline.transforms.flip import HorizontalFlip
@@ -46,7 +45,7 @@ class Columns:
                 "Pass HorizontalFlip(negate=[]) to leave the labels as they are, or name each column once."
             )
 
-    def of(self, rows: Rows, keys: Rows, epoch: int, reach: Reach | None = None) -> list[Values]:
+    def of(self, rows: Rows, keys: Rows, epoch: int, reach: Reach | None = None) -> list[ColumnValues]:
         windows = reach.windows if reach else {}
         values: dict[str, Array] = {"index": rows}
         for key, name in self.numbers.items():
@@ -59,7 +58,7 @@ class Columns:
         for key in blanks.keys() & self.numbers.keys():
             values[key][blanks[key]] = 0
         values |= {f"{key}_is_pad": window.is_pad for key, window in windows.items()}
-        listed = [(key, array.dtype.str, list(array.shape), array.tobytes()) for key, array in values.items()]
+        listed = [ColumnValues.of(key, array) for key, array in values.items()]
         for key, column in self.texts.items():
             listed.append(_texts(key, column, windows[key].rows if key in windows else rows, blanks.get(key)))
         return listed
@@ -84,10 +83,13 @@ class Columns:
                         values[key][flipped] = change(values[key][flipped])
 
 
-def _texts(key: str, column: Any, rows: Rows, blanks: NDArray[np.bool_] | None) -> Values:
+def _texts(key: str, column: Any, rows: Rows, blanks: NDArray[np.bool_] | None) -> ColumnValues:
     assert isinstance(column, Texts | Files)
     flat = rows.ravel()
-    texts = column.at(flat) if isinstance(column, Texts) else [file.name for file in column.locators(flat)]
+    texts = (
+        column.strings(flat) if isinstance(column, Texts) else decoded([each.name for each in column.locators(flat)])
+    )
+    shaped = np.array(texts, object).reshape(rows.shape)
     if blanks is not None:
-        texts = [b"" if is_blank else text for text, is_blank in zip(texts, blanks.ravel().tolist(), strict=True)]
-    return key, TEXT, list(rows.shape), b"\0".join(texts)
+        shaped[blanks] = ""
+    return ColumnValues.of(key, packed(shaped.tolist()))

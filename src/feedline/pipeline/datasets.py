@@ -17,7 +17,7 @@ from feedline.core.views import sources_of, views_of
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.resolving import resolved
 from feedline.protocol import packing
-from feedline.protocol.messages import CacheBytes, Opened
+from feedline.protocol.messages import BadFile, CacheBytes, Opened
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
@@ -78,10 +78,22 @@ class Portion:
         """What it keeps of its own."""
 
     def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:
-        """What its stream is told of it."""
-        dataset, selection = self._dataset, self.selection
-        about = dataset.name, selection.samples, dataset.catalog.classes, dataset.fingerprint, selection.digest
-        return Opened(session, *about, self.warnings, credit, cache, self.wide_columns)
+        """The reply to the stream's `Open`."""
+        return Opened(
+            session=session,
+            dataset=self._dataset.name,
+            samples=self.selection.samples,
+            classes=self._dataset.catalog.classes,
+            fingerprint=self._dataset.fingerprint,
+            selection=self.selection.digest,
+            warnings=self.warnings,
+            credit=credit,
+            cache=cache,
+            wide_columns=self.wide_columns,
+        )
+
+    def sentence(self, bad: BadFile) -> str:
+        return f"{self.path(bad.frame, bad.source)} {bad.reason}."
 
     def path(self, frame: int, source: int = 0) -> str:
         """To show in a message."""

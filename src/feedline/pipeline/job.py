@@ -16,7 +16,7 @@ from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
 from feedline.pipeline.samples import Samples
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
-from feedline.protocol.messages import WHOLE_BATCH, Assign, BadSamples, Seen, TaskError
+from feedline.protocol.messages import WHOLE_BATCH, Assign, BadFile, BadSamples, FileProbe, TaskError
 from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 
@@ -124,12 +124,12 @@ class Job(Generic[AnyBuffer]):
         error = self._errors[min(self._errors)] if self._errors else collator.mismatch(self._samples.path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
         if error is not None and not (bad_comes_first and self._pipeline.spec.on_error == "raise"):
-            return TaskError(task, type(error).__name__, str(error), self._seen(sorted(self._errors)[:with_probes]))
+            return TaskError(task, type(error).__name__, str(error), self._probes(sorted(self._errors)[:with_probes]))
         if self._bad:
             bad = sorted(self._bad)[:_BAD_PER_MESSAGE]
             files = ((self.rows[position], *self._samples.file_of(position), self._bad[position]) for position in bad)
-            listed = [(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files]
-            return BadSamples(task, listed, self._seen(bad if with_probes else []))
+            listed = [BadFile(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files]
+            return BadSamples(task, listed, self._probes(bad if with_probes else []))
         return None
 
     def seconds(self) -> list[float]:
@@ -140,13 +140,14 @@ class Job(Generic[AnyBuffer]):
     def hits(self) -> int:
         return self._made - len(self._samples.missed)
 
-    def _seen(self, positions: list[int]) -> Seen:
+    def _probes(self, positions: list[int]) -> list[FileProbe]:
         files = [self._samples.file_of(position) for position in positions if self._pipeline.sources]
         # Every host sees the same at a URL, and asking again would hold up the loader.
         files = [(source, at) for source, at in files if not self._frames.files[source][at].is_remote]
         probes = probes_of([self._frames.files[source][at] for source, at in files])
         return [
-            (source, self._frames.numbers.item(at), probe) for (source, at), probe in zip(files, probes, strict=True)
+            FileProbe(source, self._frames.numbers.item(at), probe)
+            for (source, at), probe in zip(files, probes, strict=True)
         ]
 
 

@@ -17,7 +17,7 @@ from feedline.pipeline.datasets import Dataset, Portion
 from feedline.pipeline.job import Job
 from feedline.pipeline.request import BatchRequest, assignment_of
 from feedline.protocol import batch_layout
-from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError, Values
+from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError
 from feedline.sampling.selection import checked_rows
 
 Arrays = dict[str, Any]
@@ -83,8 +83,7 @@ class LocalPipeline:
         plan = plan_batch(self.portion, epoch, rows, rows)
         job, bad = self._run(assignment_of(plan, epoch, self.portion.spec), None)
         if bad is not None:
-            _, source, frame, why = bad.bad[0]
-            raise DataError(f"{self.portion.path(frame, source)} {why}.")
+            raise DataError(self.portion.sentence(bad.bad[0]))
         return {
             key: each[0] if isinstance(each, list) else each[0, ...] for key, each in _arrays(job, plan.columns).items()
         }
@@ -103,9 +102,7 @@ class LocalPipeline:
         return job, failure
 
 
-def _arrays(job: Job[_Memory], columns: list[Values]) -> Arrays:
+def _arrays(job: Job[_Memory], columns: list[batch_layout.ColumnValues]) -> Arrays:
     buffer = job.collator.buffer
     assert buffer is not None
-    return batch_layout.batch_of(
-        {each[0]: batch_layout.view(buffer.bytes, each) for each in job.collator.fields()}, columns
-    )
+    return batch_layout.batch_of({each.key: each.view(buffer.bytes) for each in job.collator.layout()}, columns)

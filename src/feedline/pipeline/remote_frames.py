@@ -76,7 +76,7 @@ class RemoteFrames:
 def _in_order_of_use(assign: Assign) -> list[int]:
     """Places among the task's frames. Stacks overlap, so one may come several times."""
     count = len(assign.rows) // 8
-    if not assign.stacks:
+    if not assign.places:
         return list(range(count))
-    stacks = np.frombuffer(assign.stacks, np.int64).reshape(count, -1).tolist()
+    stacks = np.frombuffer(assign.places, np.int64).reshape(count, -1).tolist()
     return [at for stack in stacks for at in dict.fromkeys(stack) if at >= 0]

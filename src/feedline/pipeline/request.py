@@ -7,7 +7,8 @@ import numpy as np
 from feedline.core.errors import DataError, too_many_errors
 from feedline.core.spec import Spec, errors_allowed
 from feedline.pipeline.batch_plan import BatchPlan, BatchPlanner, plan_batch
-from feedline.protocol.messages import Assign, BadSamples, Values
+from feedline.protocol.batch_layout import ColumnValues
+from feedline.protocol.messages import Assign, BadFile, BadRow, BadSamples
 
 _NO_ROWS = np.empty(0, np.int64)
 
@@ -18,12 +19,11 @@ class BatchRequest:
         self._planner, self._portion, self._crashers = planner, planner.portion, crashers
         self._epoch, self.start, self._stop = epoch, start, stop
         self.rows = _NO_ROWS
-        self.columns: list[Values] = []
+        self.columns: list[ColumnValues] = []
         """Those that go straight to the client. A batch transform has the last word on all of them."""
-        self.bad: dict[int, tuple[int, int, str]] = {}
-        """By row: the column and the frame of its file that is bad, and how."""
-        self.passed_over = 0
-        """How many of the rows drawn were bad. `bad` also has stand-ins that were."""
+        self.bad: dict[int, BadFile] = {}
+        self.bad_drawn = 0
+        """How many of the rows that the sampler drew were bad. `bad` also has substitutes that were."""
 
     def assignment(self) -> Assign:
         """What to make next. Raises `DataError` if the bad samples known so far end the request."""
@@ -33,8 +33,8 @@ class BatchRequest:
             is_empty = self.start == self._stop
             rows, keys = portion.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
-            is_all_padding = is_empty or (portion.spec.on_error == "skip" and self.passed_over == len(rows))
-            self.passed_over *= not is_empty
+            is_all_padding = is_empty or (portion.spec.on_error == "skip" and self.bad_drawn == len(rows))
+            self.bad_drawn *= not is_empty
             rows, keys = np.array(kept, np.int64).T
             plan = plan_batch(portion, epoch, rows, keys, 0 if is_all_padding else None)
         else:
@@ -44,17 +44,16 @@ class BatchRequest:
 
     def note_bad(self, report: BadSamples) -> None:
         rows = set(self.rows.tolist())
-        self.bad.update((row, (source, frame, why)) for row, source, frame, why in report.bad if row in rows)
+        self.bad.update((each.row, each) for each in report.bad if each.row in rows)
 
-    def sentences(self) -> list[tuple[int, str]]:
-        """Each bad row, and what is wrong with it."""
-        return [(row, self.sentence(row)) for row in self.bad]
+    def bad_rows(self) -> list[BadRow]:
+        return [BadRow(row, self.sentence(row)) for row in self.bad]
 
     def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Takes and gives pairs of a row and its key."""
         spec = self._portion.spec
         bad = [row for row, _ in drawn if self._is_bad(row)]
-        self.passed_over = len(bad)
+        self.bad_drawn = len(bad)
         if bad and spec.on_error == "raise":
             raise DataError(
                 f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
@@ -68,7 +67,7 @@ class BatchRequest:
 
     def _is_bad(self, row: int) -> bool:
         if row in self._crashers:
-            self.bad[row] = 0, row, self._crashers[row]
+            self.bad[row] = BadFile(row, 0, row, self._crashers[row])
         return row in self.bad
 
     def _substitute(self, row: int) -> tuple[int, int]:
@@ -82,10 +81,16 @@ class BatchRequest:
         return self._portion.path(frame)
 
     def sentence(self, row: int) -> str:
-        source, frame, why = self.bad[row]
-        return f"{self._portion.path(frame, source)} {why}."
+        return self._portion.sentence(self.bad[row])
 
 
 def assignment_of(plan: BatchPlan, epoch: int, spec: Spec) -> Assign:
-    columns = [] if spec.transform is None and spec.batch_transform is None else plan.columns
-    return Assign(epoch, plan.rows.tobytes(), plan.keys.tobytes(), plan.frames, plan.stacks, plan.files, columns, [])
+    return Assign(
+        epoch=epoch,
+        rows=plan.rows.tobytes(),
+        keys=plan.keys.tobytes(),
+        frames=plan.frames,
+        places=plan.places,
+        files=plan.files,
+        columns=[] if spec.transform is None and spec.batch_transform is None else plan.columns,
+    )

@@ -35,7 +35,7 @@ class Samples:
     ) -> None:
         self._pipeline, self._frames, self._collator, self._calls = pipeline, frames, collator, calls
         self._assign, count = assign, len(calls.keys)
-        places = np.frombuffer(assign.stacks, np.int64) if assign.stacks else np.arange(count)
+        places = np.frombuffer(assign.places, np.int64) if assign.places else np.arange(count)
         self._places = places.reshape(count, -1)
         """For each sample, where its frames are among the task's; -1 for zeros."""
         self._in_hand: dict[int, tuple[int, int]] = {}

@@ -40,7 +40,7 @@ class UserCalls:
     def on_batch(self, made: dict[str, Any], watch: Stopwatch) -> object:
         """`made` has what the pipeline made, to which the columns are added."""
         assert self._pipeline.batch_transform is not None
-        batch = dict(list(made.items())[:1]) | batch_layout.arrays(self._assign.columns) | made
+        batch = dict(list(made.items())[:1]) | batch_layout.values_of(self._assign.columns) | made
         seed = int(hashing.of_rows(self.keys, _BATCH_KEY, self._pipeline.spec.seed, self._assign.epoch).sum())
         first_rows = np.frombuffer(self._assign.rows, np.int64)[:8].tolist()
         blame = f"batch_transform raised on the batch that starts with the rows {first_rows}"
@@ -80,7 +80,9 @@ class UserCalls:
     def _columns(self) -> dict[str, Any]:
         """Without `valid`, which describes a place in the batch, and does not move with a sample that is kept."""
         is_padded = self._pipeline.spec.pad_last
-        return batch_layout.arrays([each for each in self._assign.columns if not (is_padded and each[0] == "valid")])
+        return batch_layout.values_of(
+            [each for each in self._assign.columns if not (is_padded and each.key == "valid")]
+        )
 
     @functools.cached_property
     def _seeds(self) -> list[int]:

@@ -3,40 +3,55 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.texts import decoded
+from feedline.protocol.record import Record, Whole
 
-Field = tuple[str, str, list[int], int]
-"""Name, NumPy type, shape, and offset in bytes."""
-TEXT, PACKED = "text", "|V1"
-"""The types of a column of texts in a message, and of a buffer's bytes that stand for a list."""
+PACKED = "|V1"
+"""The NumPy type of an array whose bytes are a list or a text, as `packed` makes them."""
 
 
-def size(field: Field) -> int:
-    return math.prod(field[2]) * np.dtype(field[1]).itemsize
+class Placed(Record):
+    """One array in a batch's buffer."""
+
+    key: str
+    dtype: str
+    shape: list[Whole]
+    offset: Whole
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def view(self, buffer: NDArray[np.uint8]) -> NDArray[Any]:
+        return buffer[self.offset : self.offset + self.nbytes].view(self.dtype).reshape(self.shape)
 
 
-def extent(fields: Sequence[Field]) -> int:
+class ColumnValues(Record):
+    """One array of a batch that comes straight from the table, and so travels inside a message."""
+
+    key: str
+    dtype: str
+    shape: list[Whole]
+    data: bytes
+
+    @classmethod
+    def of(cls, key: str, array: NDArray[Any]) -> Self:
+        return cls(key, array.dtype.str, list(array.shape), array.tobytes())
+
+
+def extent(arrays: Sequence[Placed]) -> int:
     """How many of the buffer's bytes are in use."""
-    return max((field[3] + size(field) for field in fields), default=0)
+    return max((array.offset + array.nbytes for array in arrays), default=0)
 
 
-def arrays(columns: Sequence[tuple[str, str, list[int], bytes]]) -> dict[str, Any]:
+def values_of(columns: Sequence[ColumnValues]) -> dict[str, Any]:
     """Writable copies of the columns in a message."""
-    return {
-        name: _texts(shape, data) if kind == TEXT else np.frombuffer(data, kind).reshape(shape).copy()
-        for name, kind, shape, data in columns
-    }
-
-
-def _texts(shape: list[int], data: bytes) -> list[Any]:
-    texts: list[Any] = np.array(decoded(data.split(b"\0")), object).reshape(shape).tolist()
-    return texts
+    return {each.key: unpacked(np.frombuffer(each.data, each.dtype).reshape(each.shape).copy()) for each in columns}
 
 
 def packed(value: Any) -> NDArray[np.void]:
@@ -62,11 +77,10 @@ def unpacked(array: NDArray[Any]) -> Any:
     return msgpack.unpackb(array.tobytes(), ext_hook=rebuilt, unicode_errors="surrogatepass", strict_map_key=False)
 
 
-def batch_of(made: dict[str, NDArray[Any]], columns: Sequence[tuple[str, str, list[int], bytes]]) -> dict[str, Any]:
-    """The first value that the pipeline made, then the columns, then its other values, which replace columns."""
+def batch_of(made: dict[str, NDArray[Any]], columns: Sequence[ColumnValues]) -> dict[str, Any]:
+    """Keys come in this order: the first that the pipeline made, the columns, and the pipeline's others.
+
+    Where a key is in both, the pipeline's value wins.
+    """
     values = {key: unpacked(array) for key, array in made.items()}
-    return dict(itertools.islice(values.items(), 1)) | arrays(columns) | values
-
-
-def view(buffer: NDArray[np.uint8], field: Field) -> NDArray[Any]:
-    return buffer[field[3] : field[3] + size(field)].view(field[1]).reshape(field[2])
+    return dict(itertools.islice(values.items(), 1)) | values_of(columns) | values

@@ -16,6 +16,7 @@ from feedline.loader.server import Server
 from feedline.protocol import addresses, handshake, keys, packing, sockets
 from feedline.protocol.keys import Key, Pair
 from feedline.protocol.messages import CacheSize
+from feedline.service.private_daemon import DaemonSettings
 from feedline.system import children, machine, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
@@ -114,23 +115,19 @@ class _Listeners:
 
 def serve_parent() -> None:
     """The daemon behind `load()`."""
-    settings = children.settings_from_parent()
-    if settings["from_main_thread"]:  # Any other thread may end long before its process does.
+    settings = children.settings_from_parent(DaemonSettings)
+    if settings.from_main_thread:  # Any other thread may end long before its process does.
         children.die_with_parent_thread()
-
-    def orphaned() -> bool:
-        return bool(os.getppid() != settings["parent"])
 
     def table_from_parent() -> dict[str, Catalog]:
         indexed = select.poll()
-        indexed.register(settings["indexed"], select.POLLIN)
-        while not indexed.poll(1000) and not orphaned():
+        indexed.register(settings.indexed_fd, select.POLLIN)
+        while not indexed.poll(1000) and not children.is_orphaned():
             pass
-        if orphaned() or not os.read(settings["indexed"], 1):
+        if children.is_orphaned() or not os.read(settings.indexed_fd, 1):
             raise children.Stop
-        return {settings["name"]: packing.unpacked(shm.Mapping([settings["table"]], populate=False).array())}
+        return {settings.name: packing.unpacked(shm.Mapping([settings.table_fd], populate=False).array())}
 
     logging.basicConfig(format="feedline: %(message)s")
-    cluster = settings["cluster"] and Cluster(**settings["cluster"])
-    network = Network(settings["address"], Endpoints.beside(settings["address"]), cluster=cluster)
-    run(network, table_from_parent, PoolConfig(**settings["pool_config"]), until=orphaned)
+    network = Network(settings.address, Endpoints.beside(settings.address), cluster=settings.cluster)
+    run(network, table_from_parent, settings.pool_config, until=children.is_orphaned)

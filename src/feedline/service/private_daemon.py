@@ -24,6 +24,20 @@ _QUICK_SECONDS = 2.0
 _STOPPED_POLLS, _SILENT_POLLS = 12, 80
 
 
+@dataclasses.dataclass(frozen=True)
+class DaemonSettings:
+    """What the daemon's process is told as it starts."""
+
+    address: str
+    name: str
+    pool_config: PoolConfig
+    cluster: Cluster | None
+    table_fd: int
+    indexed_fd: int
+    """A pipe that gets a byte once the table has been written."""
+    from_main_thread: bool
+
+
 class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
@@ -31,11 +45,7 @@ class PrivateDaemon:
         self, name: str, pool_config: PoolConfig, named: Mapping[str, Transform], cluster: Cluster | None
     ) -> None:
         self.address = addresses.private_address()
-        self._settings: dict[str, object] = {
-            "address": self.address,
-            "name": name,
-            "cluster": cluster and vars(cluster),
-        }
+        self._name, self._cluster = name, cluster
         self._files = contextlib.ExitStack()
         self._quick_deaths = 0
         try:
@@ -57,12 +67,15 @@ class PrivateDaemon:
             raise _cannot_start(str(error)) from None
 
     def _start(self) -> None:
-        settings = self._settings | {
-            "table": self._table,
-            "indexed": self._indexed,
-            "pool_config": vars(self._pool_config),
-        }
-        settings["from_main_thread"] = threading.current_thread() is threading.main_thread()
+        settings = DaemonSettings(
+            address=self.address,
+            name=self._name,
+            pool_config=self._pool_config,
+            cluster=self._cluster,
+            table_fd=self._table,
+            indexed_fd=self._indexed,
+            from_main_thread=threading.current_thread() is threading.main_thread(),
+        )
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._transform_fds])
         self._started, self._seen_stopped = time.monotonic(), 0
 

@@ -11,19 +11,22 @@ import subprocess
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TypeVar
+
+import msgspec
 
 _PR_SET_PDEATHSIG = 1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Our children parallelize by sample, so the libraries' own pools would only take memory and spin.
 _SINGLE_THREADED = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+_Settings = TypeVar("_Settings")
 
 
-def spawn(module: str, settings: Mapping[str, Any], fds: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Runs `module` in a fresh interpreter, where `settings_from_parent` returns `settings`.
+def spawn(module: str, settings: object, fds: Sequence[int]) -> subprocess.Popen[bytes]:
+    """Runs `module` in a fresh interpreter, where `settings_from_parent` returns `settings`, which is a dataclass.
 
     Never a fork, so the user's script needs no main guard. `-P` keeps the user's own `random.py` out of the way.
     A session of its own keeps Ctrl-C, which a trainer may well catch and survive, from reaching the child.
@@ -34,7 +37,7 @@ def spawn(module: str, settings: Mapping[str, Any], fds: Sequence[int]) -> subpr
     if home not in (sysconfig.get_path("purelib"), *environment.get("PYTHONPATH", "").split(os.pathsep)):
         # We may have been found through sys.path alone, which a child does not inherit.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
-    command = [sys.executable, "-P", "-m", module, json.dumps({**settings, "parent": os.getpid()})]
+    command = [sys.executable, "-P", "-m", module, str(os.getpid()), json.dumps(msgspec.to_builtins(settings))]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
 
 
@@ -92,9 +95,13 @@ def fill_standard_descriptors() -> None:
     os.close(fd)
 
 
-def settings_from_parent() -> dict[str, Any]:
-    settings: dict[str, Any] = json.loads(sys.argv[1])
-    return settings
+def settings_from_parent(kind: type[_Settings]) -> _Settings:
+    return msgspec.convert(json.loads(sys.argv[2]), kind)
+
+
+def is_orphaned() -> bool:
+    """Whether the process that spawned this one has ended."""
+    return os.getppid() != int(sys.argv[1])
 
 
 def die_with_parent_thread() -> None:

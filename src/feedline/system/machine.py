@@ -11,11 +11,18 @@ import platform
 import resource
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 _ROOT = Path("/")
 _LARGEST_RESERVE = 64 * 10**9
-Memory = tuple[str, int, int]
-"""Which machine this is, what it has, and how much of that this container may use."""
+
+
+class Memory(NamedTuple):
+    machine: str
+    """Equal for all containers on one machine."""
+    physical: int
+    usable: int
+    """How much of it this container may use."""
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
@@ -73,7 +80,7 @@ def _boot() -> str:
 
 
 def memory() -> Memory:
-    return _boot(), _physical_memory(), usable_memory()
+    return Memory(_boot(), _physical_memory(), usable_memory())
 
 
 def _physical_memory() -> int:

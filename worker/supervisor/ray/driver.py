@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from feedline.core.errors import FeedlineError, ServiceError
 from feedline.protocol import addresses
 from feedline.system import children, shm
-from feedline.worker.supervisor.ray.launcher import Cluster
+from feedline.worker.supervisor.ray.launcher import Cluster, DriverSettings
 
 _SECONDS_BETWEEN_LOOKS, _SECONDS_AFTER_A_REFUSAL = 1.0, 30.0
 
@@ -97,15 +97,15 @@ def main() -> None:
     # Ray prints notices, as of a lost node, on standard output, which belongs to the trainer or the command.
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    settings = children.settings_from_parent()
-    if os.getppid() != settings["parent"]:
+    if children.is_orphaned():
         return
-    transforms = None if settings["transforms"] is None else shm.content(settings["transforms"])
+    settings = children.settings_from_parent(DriverSettings)
+    transforms = None if settings.transforms_fd is None else shm.content(settings.transforms_fd)
     try:
-        _drive(Cluster(**settings["cluster"]), settings["loader"], json.loads(shm.content(settings["key"])), transforms)
+        _drive(settings.cluster, settings.loader, json.loads(shm.content(settings.key_fd)), transforms)
     except Exception as error:
         error_text = str(error) if isinstance(error, FeedlineError) else repr(error)
-        os.write(settings["error_file"], error_text[-3000:].encode(errors="replace"))
+        os.write(settings.error_fd, error_text[-3000:].encode(errors="replace"))
         os._exit(1)
 
 

@@ -43,6 +43,17 @@ class Cluster:
         return cls(address, workers and int(workers), threads and int(threads), budget)
 
 
+@dataclasses.dataclass(frozen=True)
+class DriverSettings:
+    """What the driver's process is told as it starts. The numbers are descriptors of files that it inherits."""
+
+    cluster: Cluster
+    loader: str
+    key_fd: int
+    transforms_fd: int | None
+    error_fd: int
+
+
 class Launcher:
     def __init__(self, cluster: Cluster, loader: str, key: Key | None, transforms: int | None) -> None:
         """Nodes connect to `loader` with `key`."""
@@ -55,11 +66,9 @@ class Launcher:
 
     def _start(self) -> None:
         self._error_file = shm.nameless_file("error_text")
-        fds = {"key": self._key, "transforms": self._transforms, "error_file": self._error_file}
-        settings = {"cluster": vars(self._cluster), "loader": self._loader, **fds}
-        self._process = children.spawn(
-            "feedline.worker.supervisor.ray.driver", settings, list(filter(None, fds.values()))
-        )
+        settings = DriverSettings(self._cluster, self._loader, self._key, self._transforms, self._error_file)
+        fds = [fd for fd in (self._key, self._transforms, self._error_file) if fd is not None]
+        self._process = children.spawn("feedline.worker.supervisor.ray.driver", settings, fds)
 
     def check(self, has_workers: bool) -> str:
         """Call often. Gives the reason if the cluster has failed before it ever gave a worker."""
