@@ -83,7 +83,7 @@ class Cursor:
     def follow_epoch(self, epoch: int) -> None:
         """`set_epoch`, but the rest of a restored epoch is never skipped.
 
-        After `max_steps`, Lightning resumes under the next epoch's number, and may cut that first pass short.
+        A framework that stopped in mid-epoch may resume under the next epoch's number, and may cut that pass short.
         """
         epoch = checks.checked("epoch", epoch, _epoch_number)
         if self._yieldings == 2 and not self.has_delivered:

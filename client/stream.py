@@ -26,7 +26,7 @@ class Stream:
     """Batches of one dataset, from `feedline.load` or `feedline.connect`. One pass over it is one epoch."""
 
     batch_sampler = None
-    """Lightning looks for this wherever there is a `sampler`."""
+    """Training frameworks look for this wherever there is a `sampler`."""
 
     def __init__(self, source: BatchSource, latest_spec: Callable[[], Spec] | None = None) -> None:
         """`latest_spec` is asked between passes, and may give another rank and world size."""
@@ -78,7 +78,7 @@ class Stream:
 
     @property
     def sampler(self) -> "_Sampler":
-        """For Lightning, and loops written for PyTorch's loader, which call `sampler.set_epoch`."""
+        """For frameworks and loops that were written for PyTorch's loader, and so call `sampler.set_epoch`."""
         return _Sampler(self)
 
     def __len__(self) -> int:

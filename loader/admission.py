@@ -10,7 +10,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.core.spec import MAX_BATCH_SIZE, Spec, functions_of
 from feedline.loader.budget import Budget
-from feedline.pipeline.datasets import Dataset, Portion
+from feedline.pipeline.datasets import Dataset, Portion, Review
 from feedline.protocol import packing
 from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.sampling.selection import checked_rows
@@ -27,10 +27,11 @@ class _Upload:
 
 class Admission:
     def __init__(
-        self, catalogs: Mapping[str, Catalog], address: str, budget: Budget, transforms: Collection[str]
+        self, catalogs: Mapping[str, Catalog], address: str, budget: Budget, transforms: Collection[str], review: Review
     ) -> None:
         self.datasets = {name: Dataset(name, catalog) for name, catalog in catalogs.items()}
         self._address, self._budget, self._transforms = address, budget, transforms
+        self._review = review
         self._uploads: dict[bytes, _Upload] = {}
         self._edition = secrets.randbits(63)
 
@@ -72,6 +73,7 @@ class Admission:
                 'Register one with "feedline serve --transform NAME=module:function".'
             )
         portion = Portion(dataset, spec, rows)
+        portion.warnings += self._review(portion)
         if portion.batch_size > MAX_BATCH_SIZE:
             raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
         return dataset, portion

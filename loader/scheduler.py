@@ -16,6 +16,7 @@ from feedline.loader.host_check import HostCheck, Versions
 from feedline.loader.hosts import Hosts
 from feedline.loader.sessions import Session, Task, Worker
 from feedline.loader.stalls import Stalls
+from feedline.pipeline.datasets import Review
 from feedline.protocol.messages import (
     AskRows,
     AskStatus,
@@ -50,9 +51,10 @@ class Scheduler:
         budget: Budget,
         transforms: Collection[str] = (),
         versions: Versions = dict,
+        review: Review = lambda _: [],
     ) -> None:
         """`workers` is how many are expected, and `versions` gives those that other hosts must have."""
-        self._admission = Admission(catalogs, address, budget, transforms)
+        self._admission = Admission(catalogs, address, budget, transforms, review)
         self._address, self._budget = address, budget
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers, transforms if budget.is_shared else ())

@@ -17,6 +17,8 @@ SHAPES = [
     {"windows": {"action": [0, 1, 2]}},
     {"windows": {"image": [-1, 0]}},
     {"windows": {"image": [2], "action": [-1]}},
+    {"windows": {"action": [0, 1]}, "stack": 2, "follow": ["action"], "transitions": True},
+    {"windows": {"image": [-1, 1]}, "stack": 3, "transitions": True},
 ]
 FIELDS = [
     None,
@@ -43,7 +45,7 @@ def table(tmp_path_factory):
 
 
 def options_for(seed):
-    """Every pair of a shape and fields comes once in 24 seeds."""
+    """Every pair of a shape and fields comes once in 32 seeds."""
     choose = random.Random(seed).choice
     return SHAPES[seed % len(SHAPES)] | {
         "fields": FIELDS[seed // len(SHAPES) % len(FIELDS)],
@@ -62,7 +64,7 @@ def options_for(seed):
 
 @pytest.mark.parametrize(
     ("seed", "workers"),
-    [(seed, 0) for seed in range(48)] + [pytest.param(seed, 1, marks=pytest.mark.slow) for seed in range(0, 24, 3)],
+    [(seed, 0) for seed in range(64)] + [pytest.param(seed, 1, marks=pytest.mark.slow) for seed in range(0, 32, 3)],
 )
 def test_a_batch_holds_the_samples_of_its_rows(table, seed, workers):
     with feedline.load(table, workers=workers, prefetch=1, **options_for(seed)) as stream:

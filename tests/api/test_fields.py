@@ -351,7 +351,7 @@ def test_exif_false_leaves_pixels_as_stored_and_has_its_own_cache(serve, tmp_pat
         ({"windows": {"caption": [0]}}, "windows names 'caption', which is no key of the batch"),
         ({"windows": {"image": []}}, "windows must be a dict"),
         ({"windows": {"image": [-0.1]}}, "offsets in whole steps"),
-        ({"windows": {"image": [0]}, "stack": 2}, "cannot be combined with stack"),
+        ({"fields": {"reward": "steering"}, "windows": {"reward": [0]}, "transitions": True}, "transitions=True sets"),
         ({"pad_last": True, "drop_last": True}, "only one of them"),
         ({"batch_transform": "name"}, "takes the batch_transform itself"),
     ],

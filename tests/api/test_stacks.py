@@ -93,6 +93,31 @@ def test_nothing_crosses_an_episodes_end_or_a_gap(daemon, kept, stack, pad, n_st
         assert batch["score"][at] == sum(reward(episode, each) for each in range(LENGTHS[episode]))
 
 
+@pytest.mark.parametrize("pad", ["first", "zeros"])
+@pytest.mark.parametrize("windowed", ["image", "gaze"])
+def test_a_window_takes_the_place_of_one_keys_stack_in_both_states_of_a_transition(daemon, windowed, pad):
+    offsets, stacked = [-2, 0, 1], "gaze" if windowed == "image" else "image"
+    value = {"image": frame, "gaze": lambda episode, step: np.array([episode, step])}[windowed]
+    options = {"stack": 2, "pad": pad, "n_step": 2, "transitions": True, "follow": ["gaze"], "batch_size": 16}
+    plain = whole(daemon, "logs", **options)
+    options |= {"windows": {windowed: offsets, "action": [0, 1]}, "shuffle": False, "normalize": None, "prefetch": 1}
+    with daemon.connect("logs", **options) as stream:
+        batches = [batch for _ in range(3) for batch in stream]
+        assert stream.stats()["cache_hits"] >= 16
+    for batch in batches:
+        assert "next_action" not in batch and batch["action"].shape == (16, 2)
+        for key in (stacked, f"next_{stacked}", "reward", "discount"):
+            assert np.array_equal(batch[key], plain[key])
+        for row, (episode, step) in enumerate(STEPS):
+            for key, state in ((windowed, step), (f"next_{windowed}", min(step + 2, LENGTHS[episode]))):
+                end = max(state, LENGTHS[episode] - 1)  # Only the final state's own window has the final state.
+                is_pad = [not 0 <= state + offset <= end for offset in offsets]
+                steps = [value(episode, min(max(state + offset, 0), end)) for offset in offsets]
+                expected = [each * (pad == "first" or not beyond) for each, beyond in zip(steps, is_pad, strict=True)]
+                assert batch[f"{key}_is_pad"][row].tolist() == is_pad
+                assert np.array_equal(batch[key][row], expected), (key, row)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -16,7 +16,7 @@ from feedline.cli.flags import format_flag, given, spec_flags
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
-from feedline.core.spec import Spec, spec_from
+from feedline.core.spec import Spec, spec_from, state_prefixes
 from feedline.core.views import View, views_of
 from feedline.pipeline.resolving import resolved
 from feedline.service import opening
@@ -97,7 +97,7 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
     from feedline.cli.sheet import coloured
 
     for key, view in _drawn(spec).items():
-        is_window = key in (spec.windows or ())
+        is_window = view.key in (spec.windows or ())
         for frame in (
             map(np.atleast_3d, sample[key]) if is_window else np.split(np.atleast_3d(sample[key]), spec.stack, 2)
         ):
@@ -111,7 +111,7 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
 
 
 def _drawn(spec: Spec) -> dict[str, View]:
-    return {start + view.key: view for start in ("", "next_")[: 1 + spec.transitions] for view in views_of(spec)}
+    return {prefix + view.key: view for prefix in state_prefixes(spec) for view in views_of(spec)}
 
 
 def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:

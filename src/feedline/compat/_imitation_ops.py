@@ -35,7 +35,7 @@ class Wobble(StackOp):
 
     def check_spec(self, spec: Any) -> None:
         is_fit = (spec.layout, spec.dtype, spec.pad, spec.transform) == ("CHW", "float32", "first", None)
-        is_fit &= spec.normalize is not None and not any(view.mask for view in views_of(spec))
+        is_fit &= spec.normalize is not None and not spec.windows and not any(view.mask for view in views_of(spec))
         if self in spec.augment[: -1 if is_fit else None]:
             raise OptionError("This spec has an augmentation that only feedline.compat.batch_generator can use.")
 

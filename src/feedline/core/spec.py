@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -119,8 +119,6 @@ class Spec:
             op.check_spec(self)
         if self.fields is not None and self.images is not None:
             raise OptionError("fields says all that a batch holds. Name the images there, and leave images= out.")
-        if self.windows and (self.stack > 1 or self.transitions or self.follow):
-            raise OptionError("windows cannot be combined with stack, transitions or follow. Give each key a window.")
         if self.pad_last and self.drop_last:
             raise OptionError("pad_last fills the last batch, and drop_last leaves it out. Pass only one of them.")
         if self.n_step > 1 and not self.transitions:
@@ -166,8 +164,7 @@ def known_rank(launch: launchers.Launch) -> int:
     if launch.rank is None or launch.rank >= launch.world_size:
         raise OptionError(
             f'rank="auto" cannot tell which of {launch.world_size} ranks this is, since {launch.launcher} has not '
-            "said. Open the stream after torch.distributed is initialized (with Lightning, in train_dataloader), or "
-            "pass rank and world_size as numbers."
+            f"said. {launchers.REMEDY_FOR_AN_UNKNOWN_RANK}"
         )
     return launch.rank
 
@@ -210,10 +207,19 @@ def functions_of(spec: Spec) -> dict[str, Transform | str]:
     return {option: function for option, function in named.items() if function is not None}
 
 
+def offsets_of(spec: Spec, key: str) -> Sequence[int]:
+    """The steps around a row that an image or a followed column shows. A stack is a window that ends at the row."""
+    return (spec.windows or {}).get(key) or range(1 - spec.stack, 1)
+
+
 def image_offsets(spec: Spec) -> list[int]:
-    """With `windows`, the steps around a row whose frames are read. They always include the row's own."""
-    windows = spec.windows or {}
-    return sorted({0, *(offset for view in views.views_of(spec) for offset in windows.get(view.key, ()))})
+    """The steps around a row whose frames are read. They always include the row's own."""
+    return sorted({0, *(offset for view in views.views_of(spec) for offset in offsets_of(spec, view.key))})
+
+
+def state_prefixes(spec: Spec) -> tuple[str, ...]:
+    """What the keys of a sample's states start with: its own state and, in a transition, the next one."""
+    return ("", "next_") if spec.transitions else ("",)
 
 
 def channels(spec: Spec) -> int:
@@ -226,23 +232,22 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 def known_sample_bytes(spec: Spec) -> int:
     """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
-    pixels, windows = 0, spec.windows or {}
+    pixels = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
-        frames = len(windows[view.key]) if view.key in windows else spec.stack * (1 + spec.transitions)
+        frames = len(offsets_of(spec, view.key)) * len(state_prefixes(spec))
         pixels += frames * height * width * (view.mask is None)
     return pixels * channels(spec) * pixel_type(spec).itemsize
 
 
 def frames_per_sample(spec: Spec) -> int:
-    if spec.windows:
-        return max(len(image_offsets(spec)), *map(len, spec.windows.values()))
-    return spec.stack * (1 + spec.transitions)
+    lengths = spec.stack, len(image_offsets(spec)), *map(len, (spec.windows or {}).values())
+    return max(lengths) * len(state_prefixes(spec))
 
 
 def memory_remedy(spec: Spec) -> str:
     """For an error about batches that are too large."""
-    frames = f"stack={spec.stack}, " if spec.stack > 1 else "the length of windows, " if spec.windows else ""
+    frames = f"stack={spec.stack}, " * (spec.stack > 1) + "the length of windows, " * bool(spec.windows)
     return f"Lower {frames}batch_size, size or prefetch"
 
 

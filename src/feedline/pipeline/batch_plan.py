@@ -38,7 +38,7 @@ def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int 
         columns.append(ColumnValues.of("valid", is_valid))
     if reach is None or not portion.files:
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
-    needed, inverse = np.unique(reach.frames, return_inverse=True)
+    needed, inverse = np.unique(reach.window(portion.image_offsets).blanked(portion.spec), return_inverse=True)
     blanks = int(needed[0] == BLANK)
     listed = [files.listed(needed[blanks:], in_brief=True) for files in portion.files]
     return BatchPlan(

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError
 from feedline.core.files import Files
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, offsets_of, state_prefixes
 from feedline.core.texts import Rows, Texts, decoded
 from feedline.core.views import views_of
 from feedline.pipeline.resolving import numbers_of, texts_of
 from feedline.protocol.batch_layout import ColumnValues, packed
-from feedline.sampling.episodes import BLANK, Reach
+from feedline.sampling.episodes import Reach, Window
 from feedline.transforms import draws
 from feedline.transforms.flip import HorizontalFlip
 from feedline.transforms.flip_columns import changes_of
@@ -32,13 +32,13 @@ class Columns:
         """The column of each key."""
         self.texts = {key: catalog.columns[name] for key, name in texts_of(spec).items()}
         self._followed = {key: followed[name] for key, name in self.numbers.items() if name in followed}
-        self.warnings: list[str] = []
         self._flips = [
             (own.start, each.p, changes)
             for each, own in draws.shares(spec.augment)
-            if isinstance(each, HorizontalFlip)
-            and (changes := changes_of(each, catalog, self.numbers.values(), self.warnings))
+            if isinstance(each, HorizontalFlip) and (changes := changes_of(each, catalog))
         ]
+        self._has_next = {view.key for view in views_of(spec)} | self._followed.keys()
+        """The keys that a transition gives for the next state too."""
         if self._flips and any(view.repeat for view in views_of(spec)):
             raise OptionError(
                 "The batch shows a column twice, and those views flip independently, so no one label fits them all. "
@@ -46,31 +46,39 @@ class Columns:
             )
 
     def of(self, rows: Rows, keys: Rows, epoch: int, reach: Reach | None = None) -> list[ColumnValues]:
-        windows = reach.windows if reach else {}
+        spec = self._spec
+        windows = {key: reach.window(offsets) for key, offsets in (spec.windows or {}).items()} if reach else {}
+        rows_of = {key: window.frames[:, 0] for key, window in windows.items()}
         values: dict[str, Array] = {"index": rows}
         for key, name in self.numbers.items():
-            values[key] = self._table[name][windows[key].rows if key in windows else rows]
+            values[key] = self._table[name][rows_of.get(key, rows)]
         if reach:
-            values |= reach.columns | self._stacked(reach.frames)
+            values |= reach.columns
+            for key in self._followed:
+                values |= self._states(key, windows.get(key) or reach.window(offsets_of(spec, key)))
         if self._flips:
             self._mirror(values, keys, epoch)
-        blanks = {key: window.is_pad for key, window in windows.items() if self._spec.pad == "zeros"}
-        for key in blanks.keys() & self.numbers.keys():
+        pads = {
+            prefix + key: window.is_pad[:, state]
+            for key, window in windows.items()
+            for state, prefix in enumerate(state_prefixes(spec) if key in self._has_next else [""])
+        }
+        blanks = pads if spec.pad == "zeros" else {}
+        for key in blanks.keys() & values.keys():
             values[key][blanks[key]] = 0
-        values |= {f"{key}_is_pad": window.is_pad for key, window in windows.items()}
-        listed = [ColumnValues.of(key, array) for key, array in values.items()]
-        for key, column in self.texts.items():
-            listed.append(_texts(key, column, windows[key].rows if key in windows else rows, blanks.get(key)))
-        return listed
+        values |= {f"{key}_is_pad": is_pad for key, is_pad in pads.items()}
+        texts = [_texts(key, column, rows_of.get(key, rows), blanks.get(key)) for key, column in self.texts.items()]
+        return [ColumnValues.of(key, array) for key, array in values.items()] + texts
 
-    def _stacked(self, frames: Rows) -> dict[str, Array]:
-        values, stack = {}, self._spec.stack
-        for name, column in self._followed.items():
-            taken = column[frames]
-            taken[frames == BLANK] = 0
-            for key, start in ((name, 0), (f"next_{name}", stack))[: 1 + self._spec.transitions]:
-                values[key] = taken[:, start] if stack == 1 else taken[:, start : start + stack]
-        return values
+    def _states(self, key: str, window: Window) -> dict[str, Array]:
+        """A followed column's window or stack, for each state."""
+        spec, taken = self._spec, self._followed[key][window.frames]
+        if key not in (spec.windows or ()):
+            if spec.pad == "zeros":
+                taken[window.is_pad] = 0  # A stack's zeros are mirrored like any value, and a window's stay zeros.
+            if spec.stack == 1:
+                taken = taken[:, :, 0]
+        return {prefix + key: taken[:, state] for state, prefix in enumerate(state_prefixes(spec))}
 
     def _mirror(self, values: dict[str, Array], keys: Rows, epoch: int) -> None:
         """With the same draws as the workers', so neither has to tell the other."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from feedline.core import scaling
-from feedline.core.spec import Spec, image_offsets
+from feedline.core.spec import Spec, image_offsets, offsets_of, state_prefixes
 from feedline.core.views import View, sources_of, views_of
 from feedline.pipeline.masks import MaskRenderer
 from feedline.pipeline.rendering import Renderer
@@ -105,20 +105,22 @@ def compile_pipeline(
         views=views,
         pictures=pictures,
         outputs=outputs,
-        own_frame=image_offsets(spec).index(0) if spec.windows else spec.stack - 1,
+        own_frame=image_offsets(spec).index(0),
         unscaled=[each.key for each in outputs if sends_levels and each.view.mask is None],
     )
 
 
 def _outputs(spec: Spec, views: list[tuple[View, int]]) -> list[Output]:
-    if windows := spec.windows:
-        place = {offset: at for at, offset in enumerate(image_offsets(spec))}
-        return [
-            Output(view.key, view, source, [place[each] for each in windows.get(view.key, [0])], view.key in windows)
-            for view, source in views
-        ]
+    """A sample's frames are those at `image_offsets` around its own state, followed by those around its next one."""
+    place = {offset: at for at, offset in enumerate(image_offsets(spec))}
     return [
-        Output(prefix + view.key, view, source, list(range(start, start + spec.stack)), False)
-        for prefix, start in [("", 0), ("next_", spec.stack)][: 1 + spec.transitions]
+        Output(
+            key=prefix + view.key,
+            view=view,
+            source=source,
+            frames=[state * len(place) + place[offset] for offset in offsets_of(spec, view.key)],
+            is_window=view.key in (spec.windows or ()),
+        )
+        for state, prefix in enumerate(state_prefixes(spec))
         for view, source in views
     ]

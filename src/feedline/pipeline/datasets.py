@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
 from feedline.core.narrowing import needs_64_bits
-from feedline.core.spec import Spec, known_sample_bytes
+from feedline.core.spec import Spec, image_offsets, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import sources_of, views_of
 from feedline.pipeline.columns import Columns
@@ -53,15 +53,16 @@ class Portion:
     """Raises `OptionError` if the spec does not fit the dataset."""
 
     def __init__(self, dataset: Dataset, spec: Spec, rows: Rows | None = None) -> None:
-        self._dataset, catalog = dataset, dataset.catalog
+        self.dataset, catalog = dataset, dataset.catalog
         if isinstance(spec.subset, tuple):
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
         self.spec = resolved(spec, catalog)
         self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
+        self.image_offsets = image_offsets(self.spec)
         self.selection = selection.Selection(catalog, spec, rows)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
         self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
-        self.warnings = self.columns.warnings + [
+        self.warnings = [
             f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
             f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
             for name in self.spec.follow
@@ -81,10 +82,10 @@ class Portion:
         """The reply to the stream's `Open`."""
         return Opened(
             session=session,
-            dataset=self._dataset.name,
+            dataset=self.dataset.name,
             samples=self.selection.samples,
-            classes=self._dataset.catalog.classes,
-            fingerprint=self._dataset.fingerprint,
+            classes=self.dataset.catalog.classes,
+            fingerprint=self.dataset.fingerprint,
             selection=self.selection.digest,
             warnings=self.warnings,
             credit=credit,
@@ -99,6 +100,10 @@ class Portion:
         """To show in a message."""
         files = self.files[source : source + 1]
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
+
+
+Review = Callable[[Portion], list[str]]
+"""A further check of a stream that is being opened. It raises `OptionError`, or returns warnings for the trainer."""
 
 
 def _wide_keys(dataset: Dataset, spec: Spec, numbers: Mapping[str, str]) -> list[str]:

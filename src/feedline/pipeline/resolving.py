@@ -5,7 +5,7 @@ import dataclasses
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, listed
 from feedline.core.fields import Field, Text, column_of
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
 
 TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
@@ -46,9 +46,12 @@ def _field(field: Field, catalog: Catalog) -> Field:
 def _check_keys(spec: Spec, keys: list[str]) -> None:
     if unknown := [key for key in spec.windows or () if key not in keys]:
         raise OptionError(f"windows names {unknown[0]!r}, which is no key of the batch. Those are {listed(keys)}.")
-    added = {f"{key}_is_pad": "windows" for key in spec.windows or ()} | (
-        {"valid": "pad_last"} if spec.pad_last else {}
-    )
+    if spec.transitions and (summed := [key for key in spec.windows or () if key in TRANSITION_KEYS]):
+        raise OptionError(
+            f"windows names {summed[0]!r}, which transitions=True sets. Give the column another key with fields=."
+        )
+    added = {f"{prefix}{key}_is_pad": "windows" for key in spec.windows or () for prefix in state_prefixes(spec)}
+    added |= {"valid": "pad_last"} if spec.pad_last else {}
     if spec.transitions and spec.fields is not None:
         added |= {key: "transitions" for key in TRANSITION_KEYS if spec.fields.get(key) != key}
         added |= {f"next_{key}": "transitions" for key in keys}
@@ -62,7 +65,7 @@ def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
     """Where there are no images, the state takes their place."""
     names = [catalog.find(name, "follow") for name in spec.follow]
     in_batch = numbers_of(spec, catalog).values()
-    names += ["state"] * ("state" in in_batch and not catalog.images and not spec.windows)
+    names += ["state"] * ("state" in in_batch and not catalog.images)
     for name in names:
         if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):
             raise OptionError(f"follow names {name!r}. It takes columns of numbers that a transition does not set.")

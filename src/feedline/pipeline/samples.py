@@ -90,8 +90,11 @@ class Samples:
         return form
 
     def _form_of(self, output: Output, first: Image) -> Shaped:
-        key, kind, shape = self._pipeline.sources[output.source].stacker.form(output.key, first)
-        return key, kind, (len(output.frames), *shape) if output.is_window else shape
+        source = self._pipeline.sources[output.source]
+        if not output.is_window:
+            return source.stacker.form(output.key, first)
+        key, kind, shape = source.renderer.form(output.key, first)
+        return key, kind, (len(output.frames), *shape)
 
     def _write_fused(self, position: int, cut: Cut) -> Form:
         pictures = self._pipeline.pictures

@@ -29,8 +29,10 @@ class Observer:
 
     def next(self, frame: Any) -> NDArray[Any]:
         image = np.array(frame) if (as_it_is := is_state(np.shape(frame))) else self._live(frame)
-        if self._spec.windows:
-            return self._window(image, "state" if as_it_is else key_of_first_image(self._spec))
+        if windows := self._spec.windows:
+            key = "state" if as_it_is else key_of_first_image(self._spec)
+            if key in windows:
+                return self._window(image, key, windows[key])
         if len(self._frames) == self._spec.stack:
             self._frames.popleft()
         padding = image if self._spec.pad == "first" else None
@@ -39,9 +41,7 @@ class Observer:
             return np.array([np.zeros_like(image) if each is None else each for each in self._frames])
         return stacking.joined(self._frames, self._spec.layout)
 
-    def _window(self, image: NDArray[Any], key: str) -> NDArray[Any]:
-        if (offsets := (self._spec.windows or {}).get(key)) is None:
-            return image
+    def _window(self, image: NDArray[Any], key: str, offsets: tuple[int, ...]) -> NDArray[Any]:
         if max(offsets) > 0:
             raise OptionError(f"The window of {key!r} has steps to come, which an environment cannot give. Drop those.")
         frames = self._frames

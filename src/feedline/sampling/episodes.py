@@ -1,6 +1,7 @@
 """Which frames come before and after a row, and what a transition from it earns."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,36 +9,40 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog, occurrences
 from feedline.core.errors import OptionError, listed
-from feedline.core.spec import Spec, frames_per_sample, image_offsets
+from feedline.core.spec import Spec, frames_per_sample
 from feedline.core.texts import Rows
 
 BLANK = -1
-"""In place of a frame, where a stack is padded with zeros."""
+"""In place of a frame, where a window is padded with zeros."""
 _MOST_UNSIZED_FRAMES, _MOST_FRAMES, _MOST_REWARDS = 2**20, 2**22, 2**24
 
 
 class Window(NamedTuple):
-    """Each has a row for each sample, and an entry for each offset."""
+    """Both arrays have the axes sample, state and offset. A sample has one state, or in a transition two."""
 
-    rows: Rows
-    """Beyond the stretch, its first or last."""
+    frames: Rows
+    """An offset beyond the stretch gets its first or last frame."""
     is_pad: NDArray[np.bool_]
+
+    def blanked(self, spec: Spec) -> Rows:
+        """The frames, with `BLANK` for padding if that is to be zeros."""
+        return np.where(self.is_pad, BLANK, self.frames) if spec.pad == "zeros" else self.frames
 
 
 class Reach(NamedTuple):
-    """What some rows take from the steps around them."""
+    """What a batch's rows take from the steps around them."""
 
-    frames: Rows
-    """For each row: the frames of its stack and then of its next one, or else those at `image_offsets`."""
+    window: Callable[[Sequence[int]], Window]
+    """Gives the window with these offsets around each sample's states."""
     columns: dict[str, NDArray[Any]]
-    """Of their transitions."""
-    windows: dict[str, Window]
+    """The rewards, flags and discounts of their transitions, if the stream has those."""
 
 
 class Episodes:
-    """A stretch is steps of one episode with no gap, all in the subset. Nothing reaches beyond a row's stretch.
+    """A stretch is a run of consecutive steps of one episode, all in the subset. No window leaves its row's stretch.
 
-    A frame's number is its row, and final states are numbered on from the last row.
+    A frame's number is its row, and final states are numbered on from the last row. A place is a step's position when
+    the subset is sorted by episode and step.
     """
 
     def __init__(self, catalog: Catalog, members: Rows | None) -> None:
@@ -81,7 +86,10 @@ class Episodes:
         """
         frames, most = batch_size * frames_per_sample(spec), _MOST_UNSIZED_FRAMES if is_size_unknown else _MOST_FRAMES
         if frames > most:
-            cause, option = ("these windows", "their length") if spec.windows else (f"stack={spec.stack}", "stack")
+            is_stack = spec.stack >= max(map(len, (spec.windows or {}).values()), default=0) and spec.stack > 1
+            cause, option = (
+                (f"stack={spec.stack}", "stack") if is_stack or not spec.windows else ("these windows", "their length")
+            )
             raise OptionError(
                 f"With {cause}, a batch of {batch_size:,} samples has {frames:,} frames, and the limit is "
                 f"{most:,}{' without size' * is_size_unknown}. Lower {option} or batch_size."
@@ -93,46 +101,44 @@ class Episodes:
             )
 
     def around(self, rows: Rows, spec: Spec) -> Reach:
-        if not spec.windows:
-            return Reach(*self._stacks(rows, spec), {})
-        frames, is_pad = self._window(rows, image_offsets(spec))
-        windows = {key: self._window(rows, offsets) for key, offsets in spec.windows.items()}
-        return Reach(np.where(is_pad, BLANK, frames) if spec.pad == "zeros" else frames, {}, windows)
-
-    def _window(self, rows: Rows, offsets: Sequence[int]) -> Window:
-        places = self._places[rows][:, None]
-        wanted = places + np.array(offsets)
-        within = np.clip(wanted, self._firsts[places], self._lasts[places])
-        return Window(np.where(within == places, rows[:, None], self._order[within]), within != wanted)
-
-    def _stacks(self, rows: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
         places = self._places[rows]
-        firsts, lasts = self._firsts[places], self._lasts[places]
-        newest, columns = places[:, None], {}
-        if spec.transitions:
-            ends = self._order[lasts]
-            # The last step counts if it is known what came of it. From the last row itself there is no other to take.
-            is_closed = self._terminated[ends] | (self._finals[ends] != ends)
-            possible = lasts - places + is_closed
-            taken = np.clip(possible, 1, spec.n_step)
-            ahead = np.arange(taken.max())
-            rewards = self._rewards[self._order[np.minimum(newest + ahead, lasts[:, None])]]
-            returns = np.where(ahead < taken[:, None], rewards * spec.gamma**ahead, 0).sum(1)
-            is_over = places + taken > lasts
-            terminated = is_over & self._terminated[ends]
-            columns = {
-                "reward": returns.astype(np.float32),
-                "terminated": terminated,
-                "truncated": ~terminated & (is_over | (taken < spec.n_step)),
-                "discount": np.where(terminated, 0, spec.gamma**taken).astype(np.float32),
-            }
-            newest = np.stack([places, places + taken], 1)
-        wanted = (newest[:, :, None] + np.arange(1 - spec.stack, 1)).reshape(len(rows), -1)
-        frames = self._order[np.clip(wanted, firsts[:, None], lasts[:, None])]
-        frames[:, spec.stack - 1] = rows
-        if spec.transitions:
-            frames = np.where(wanted > lasts[:, None], self._finals[frames], frames)
-        return np.where(wanted < firsts[:, None], BLANK, frames) if spec.pad == "zeros" else frames, columns
+        if not spec.transitions:
+            return Reach(functools.partial(self._window, rows, places[:, None]), {})
+        steps, columns = self._transitions(places, spec)
+        return Reach(functools.partial(self._window, rows, np.stack([places, places + steps], 1)), columns)
+
+    def _window(self, rows: Rows, states: Rows, offsets: Sequence[int]) -> Window:
+        """`states` has the place of each sample's states. One past the end of its stretch is the final state."""
+        own = states[:, :1, None]
+        wanted, lasts = states[:, :, None] + np.asarray(offsets), self._lasts[own]
+        within = np.maximum(wanted, self._firsts[own])
+        frames = self._order[np.minimum(within, lasts)]
+        for at in (at for at, offset in enumerate(offsets) if offset == 0):
+            frames[:, 0, at] = rows  # Of rows that share a place, `_order` has only the first.
+        ends = np.maximum(lasts, states[:, :, None])
+        within = np.minimum(within, ends)
+        if states.shape[1] > 1:
+            frames = np.where(within > lasts, self._finals[frames], frames)
+        return Window(frames, within != wanted)
+
+    def _transitions(self, places: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
+        """How many steps the transition from each place takes, and the columns that describe it."""
+        lasts = self._lasts[places]
+        ends = self._order[lasts]
+        # The last step counts only if its outcome is known, unless the transition starts there and has no other.
+        is_closed = self._terminated[ends] | (self._finals[ends] != ends)
+        steps = np.clip(lasts - places + is_closed, 1, spec.n_step)
+        ahead = np.arange(steps.max())
+        rewards = self._rewards[self._order[np.minimum(places[:, None] + ahead, lasts[:, None])]]
+        returns = np.where(ahead < steps[:, None], rewards * spec.gamma**ahead, 0).sum(1)
+        is_over = places + steps > lasts
+        terminated = is_over & self._terminated[ends]
+        return steps, {
+            "reward": returns.astype(np.float32),
+            "terminated": terminated,
+            "truncated": ~terminated & (is_over | (steps < spec.n_step)),
+            "discount": np.where(terminated, 0, spec.gamma**steps).astype(np.float32),
+        }
 
 
 def _single(numbers: dict[str, NDArray[Any]], name: str) -> NDArray[Any]:

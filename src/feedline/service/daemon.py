@@ -17,6 +17,7 @@ from feedline.protocol import addresses, handshake, keys, packing, sockets
 from feedline.protocol.keys import Key, Pair
 from feedline.protocol.messages import CacheSize
 from feedline.service.private_daemon import DaemonSettings
+from feedline.service.steering import check_flips
 from feedline.system import children, machine, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
@@ -63,7 +64,7 @@ def run(
         expected, budget = 1 if launcher else pool_config.workers, Budget(machine.usable_memory(), on_ready is not None)
         names = user_function.names_in(pool_config.transforms)
         scheduler = Scheduler(
-            index(), listeners.main, expected, budget, names, lambda: versions.with_libraries(sources)
+            index(), listeners.main, expected, budget, names, lambda: versions.with_libraries(sources), check_flips
         )
         server, registry = Server(listeners.router, scheduler, listeners.access), scheduler.registry
         registry.take_cache_size(CacheSize(0, pool_config.cache))  # A stream may open before the supervisor reports.

@@ -57,11 +57,14 @@ def load(
     """
     ranks = Ranks(options)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
-        from feedline.client.in_process import InProcess  # It brings in Numba, which a trainer otherwise does without.
+        # These bring in Numba, which a trainer otherwise does without.
+        from feedline.client.in_process import InProcess
+        from feedline.service.steering import check_flips
 
         PoolConfig.sized(pool_size(0, threads), cache)  # They have no effect, but a mistake in them is still one.
         _own_functions(ranks.spec)
-        return Stream(InProcess(formats.name_of(source), _indexed(source, format), ranks.spec), ranks.refreshed)
+        in_process = InProcess(formats.name_of(source), _indexed(source, format), ranks.spec, check_flips)
+        return Stream(in_process, ranks.refreshed)
     return Stream(private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
 
 

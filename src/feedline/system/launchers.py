@@ -23,6 +23,10 @@ _VARIABLES = {
     "MPI": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_RANK"),
 }
 """The names for the fields of `_Claim`."""
+REMEDY_FOR_AN_UNKNOWN_RANK = (
+    "Open the stream after torch.distributed is initialized (with Lightning, in train_dataloader), or pass rank and "
+    "world_size as numbers."
+)
 
 
 @dataclasses.dataclass(frozen=True)

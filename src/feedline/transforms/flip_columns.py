@@ -1,7 +1,7 @@
 """What a horizontal flip does to a sample's columns of numbers."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,10 @@ from feedline.transforms.flip import FlipMap, HorizontalFlip, pairs
 
 Array = NDArray[Any]
 Change = Callable[[Array], Array]
-_STEERING = ("steering", "steering_angle", "steering angle", "steer", "user/angle", "user/steering")
-_ACTIONS = ("action", "action_values")
 
 
-def changes_of(
-    flip: HorizontalFlip, catalog: Catalog, delivered: Collection[str], warnings: list[str]
-) -> dict[str, Change]:
-    """By column. Raises `OptionError` unless the flip fits the columns, of which batches have the `delivered` ones."""
+def changes_of(flip: HorizontalFlip, catalog: Catalog) -> dict[str, Change]:
+    """What the flip does to each column that it names. Raises `OptionError` if an argument does not fit its column."""
     changes: dict[str, Change] = {}
     for argument, named, make in (
         ("negate", dict.fromkeys(flip.negate or (), ()), _negation),
@@ -33,22 +29,6 @@ def changes_of(
             if name in changes or name not in catalog.numbers:
                 raise OptionError(f"{asker} names {name!r}. It must be a column of numbers, and be named only once.")
             changes[name] = make(f"{asker} for {name!r}", catalog.numbers[name], flip_map)
-    sided = [name for name in delivered if name.casefold() in _STEERING + _ACTIONS]
-    is_deliberate = not changes and (flip.negate, flip.remap, flip.permute) != (None, None, None)
-    if sided and not is_deliberate and not changes.keys() & sided:
-        name = sided[0]
-        fitting = {"action": 'remap={"action": flip_map}', "action_values": 'permute={"action_values": flip_map}'}
-        negate = f'negate=["{name}"]'
-        raise OptionError(
-            f"This source has {name!r}, which a flip would make wrong. Say what becomes of it, as in "
-            f"HorizontalFlip({fitting.get(name, negate)}), or pass negate=[] to leave it as it is."
-        )
-    for name in sided if changes else ():
-        argument = {"action": "remap", "action_values": "permute"}.get(name, "negate")
-        if name not in changes and getattr(flip, argument) is None:
-            warnings.append(
-                f"HorizontalFlip leaves {name!r} as it is. Name it in {argument}, or pass an empty {argument}."
-            )
     return changes
 
 
