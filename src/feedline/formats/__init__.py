@@ -20,7 +20,7 @@ from feedline.system import machine
 
 Source = str | bytes | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | Table
 _PATHS = (str, bytes, os.PathLike)
-_LOOKED_AT, _URLS_LOOKED_AT = 64, 2
+_ITEMS_INSPECTED, _URLS_INSPECTED = 64, 2
 
 
 def index(source: Source | Catalog, format: str | None = None, on_found: OnFound = lambda count: None) -> Catalog:
@@ -28,7 +28,7 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     checks.checked("format", format, checks.optional(checks.one_of(*FORMATS)))
     if isinstance(source, Catalog):
         return source
-    # Readers make millions of objects and no cycles, and collecting would double their time.
+    # Readers make millions of objects and no cycles, and garbage collection would double their time.
     with machine.no_collecting(), filesystem.surveying():
         parts = _parts(source, format, on_found)
     kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
@@ -42,7 +42,7 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
     if isinstance(source, _PATHS):
         return detection.parts_at(_text(source), format, on_found)
     if isinstance(source, Table):
-        whole = catalog_of(source)  # Its numbers can be changed in place, so they are not shared.
+        whole = catalog_of(source)  # A table's numbers can be changed in place, so they are copied.
         numbers = {name: np.array(column) for name, column in whole.numbers.items()}
         return [detection.Part("", "a table", dataclasses.replace(whole, columns=whole.columns | numbers))]
     if columns.recognizes(source):
@@ -50,7 +50,7 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
     # A set has another order in every process, and so would the samples.
     if isinstance(source, Iterable) and not isinstance(source, Set):
         items = source if isinstance(source, list) else list(source)
-        if _are_sources(items[:_LOOKED_AT]):
+        if _are_sources(items[:_ITEMS_INSPECTED]):
             if all(isinstance(item, _PATHS) for item in items):
                 return detection.parts_of(list(map(_text, items)), format, on_found)
             return [part for item in items for part in _parts(item, format, on_found)]
@@ -66,7 +66,7 @@ def _text(path: str | bytes | os.PathLike[Any]) -> str:
 
 
 def _are_sources(items: list[Any]) -> bool:
-    """As against paths of images, which need not have an extension."""
+    """Whether a list's items are whole sources rather than paths of images, which need not have an extension."""
     texts = [_text(item) for item in items if isinstance(item, _PATHS)]
     if not texts:
         return any(isinstance(item, Table | Mapping) and not _is_record(item) for item in items)
@@ -74,7 +74,7 @@ def _are_sources(items: list[Any]) -> bool:
     if any(has_image_extension(text) and not ("*" in text and text in patterns) for text in texts):
         return False
     # Asking whether a URL is a folder takes a request.
-    asked = texts[:_URLS_LOOKED_AT] if urls.is_url(texts[0]) else texts
+    asked = texts[:_URLS_INSPECTED] if urls.is_url(texts[0]) else texts
     return bool(patterns) or len(texts) < len(items) or any(map(detection.is_a_source, asked))
 
 
@@ -83,11 +83,11 @@ def _is_record(item: object) -> bool:
 
 
 def name_of(source: Source | Catalog) -> str:
-    """What a dataset is called unless the user names it: the last part of its path that is no wildcard."""
+    """A dataset's default name: the last part of its path that has no wildcard."""
     if not isinstance(source, _PATHS):
         return "images"
     path = _text(source)
-    if urls.is_url(path):  # The bucket or host is then its first folder, without a login.
+    if urls.is_url(path):  # The bucket or host, without any login, is treated as the first folder.
         root, rest = urls.split(urls.without_query(path))
         path = f"/{root.partition('://')[2].rpartition('@')[2]}{rest}"
     path = os.path.abspath(path)

@@ -1,4 +1,4 @@
-"""The rows of a text file that lists images, as columns of cells: its separator, its titles and its header."""
+"""Parsing a delimited text file into columns of cells. The separator, title lines and header are detected."""
 
 import array
 import csv
@@ -18,11 +18,11 @@ from feedline.formats.headers import IMAGE_NAMES, Row, names_an_image
 IMAGE_END = "(?i:" + "|".join(map(re.escape, EXTENSIONS)) + ")"
 SPACE = " "
 _SEPARATORS = ",;\t|"
-_LOOKED_AT = 60
+_ROWS_INSPECTED = 60
 _ROW_WITHIN = re.compile(rf"\n.*{IMAGE_END} *([{_SEPARATORS}]|$)", re.MULTILINE)
 _PATH_AND_REST = re.compile(rf'"?(.+?{IMAGE_END})"?\s+(.+)')
-Mend = Callable[[str, int, str], list[str] | None]
-"""The cells of a line that has too many, given the number that it should have and where it is."""
+Resplit = Callable[[str, int, str], list[str] | None]
+"""Re-splits a line that has too many cells. It gets the line, the expected count, and its location for errors."""
 
 
 @dataclasses.dataclass
@@ -33,24 +33,24 @@ class Grid:
     lines: Sequence[int]
     separator: str = ""
     commas: bool = False
-    """Whether its numbers have decimal commas."""
+    """Whether the file's numbers have decimal commas."""
 
     def where(self, row: int) -> str:
         return f"{shown(self.path)}, line {self.lines[row]}"
 
 
-def read(path: str, text: str, width: int | None = None, mend: Mend | None = None) -> Grid:
+def read(path: str, text: str, width: int | None = None, resplit: Resplit | None = None) -> Grid:
     """`width` is the number of columns if there is no header; by default, as many as the first row has."""
     folder, start = urls.folder_of(path), text[: 1 << 17]
     start = start if len(start) == len(text) else start[: start.rfind("\n") + 1]
-    separator = max([*_SEPARATORS, SPACE], key=lambda each: _fitness(_first_rows(start, each), each, folder))
+    separator = max([*_SEPARATORS, SPACE], key=lambda each: _separator_score(_first_rows(start, each), each, folder))
     if separator == SPACE:
         exists = functools.partial(headers.exists, folder=folder)
         rows: Iterator[Row] = ((number, _split(line, exists)) for number, line in enumerate(text.split("\n"), 1))
     else:
         rows = _rows(path, text, separator)
     rows = ((line, row) for line, row in rows if any(row))
-    first = list(itertools.islice(rows, _LOOKED_AT))
+    first = list(itertools.islice(rows, _ROWS_INSPECTED))
     header, skipped = headers.find(path, first, separator == SPACE)
     if skipped is None:
         raise DataError(
@@ -61,15 +61,15 @@ def read(path: str, text: str, width: int | None = None, mend: Mend | None = Non
     flat: list[str] = []
     lines, raw = array.array("q"), list[str]()
     for line, row in itertools.chain(first[skipped:], rows):
-        if len(row) > width and (mend or any(row[width:])):
+        if len(row) > width and (resplit or any(row[width:])):
             where, raw = f"{shown(path)}, line {line}", raw or text.split("\n")
-            row = (mend and mend(raw[line - 1], width, where)) or row
+            row = (resplit and resplit(raw[line - 1], width, where)) or row
             if any(row[width:]):
                 raise DataError(
                     f"{where} has {len(row)} cells, and {'the header' if header else 'the first row'} has {width}. "
                     "Put a cell that holds the separator, such as a number with a decimal comma, in quotes."
                 )
-        if row != header:  # Files that were joined end to end repeat it.
+        if row != header:  # Concatenated files repeat the header.
             flat += row if len(row) == width else (row + [""] * width)[:width]
             lines.append(line)
     if not lines:
@@ -80,7 +80,7 @@ def read(path: str, text: str, width: int | None = None, mend: Mend | None = Non
 
 
 def _rows(path: str, text: str, separator: str) -> Iterator[Row]:
-    if '"' not in text or (separator == "\t" and not _parses(text, separator)):  # Plain TSV has no quoting.
+    if '"' not in text or (separator == "\t" and not _has_valid_quoting(text, separator)):  # Plain TSV has no quoting.
         for line, row in enumerate(text.split("\n"), 1):
             yield line, list(map(str.strip, row.split(separator)))
         return
@@ -101,7 +101,7 @@ def _rows(path: str, text: str, separator: str) -> Iterator[Row]:
         ) from None
 
 
-def _parses(text: str, separator: str) -> bool:
+def _has_valid_quoting(text: str, separator: str) -> bool:
     try:
         rows = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
         return not any("\n" in cell and _ROW_WITHIN.search(cell) for row in rows for cell in row)
@@ -110,7 +110,7 @@ def _parses(text: str, separator: str) -> bool:
 
 
 def _split(line: str, exists: Callable[[str], bool] = lambda path: False) -> list[str]:
-    """A line of a `path label` list. The path may hold spaces, and so may a label that follows an extension."""
+    """Splits a line of a `path label` list. The path may hold spaces, and so may a label that follows an extension."""
     line = line.strip()
     parts = line.rsplit(None, 1)
     if len(parts) < 2 or (has_image_extension(parts[0]) and parts[0].count(".") == 1):
@@ -125,15 +125,15 @@ def _split(line: str, exists: Callable[[str], bool] = lambda path: False) -> lis
 
 
 def _first_rows(start: str, separator: str) -> list[list[str]]:
-    lines = itertools.islice(filter(str.strip, start.split("\n")), _LOOKED_AT)
+    lines = itertools.islice(filter(str.strip, start.split("\n")), _ROWS_INSPECTED)
     if separator == SPACE:
         return list(map(_split, lines))
     read = (next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)) for line in lines)
     return [list(map(str.strip, row)) for row in read]
 
 
-def _fitness(rows: list[list[str]], separator: str, folder: str) -> tuple[int, ...]:
-    """With the right separator, paths stand alone in their cells, and so do the header's names."""
+def _separator_score(rows: list[list[str]], separator: str, folder: str) -> tuple[int, ...]:
+    """Scores a candidate separator. With the right one, paths and header names stand alone in their cells."""
 
     def alone(cell: str) -> bool:
         return not any(other in cell for other in ";\t|") and names_an_image(cell, folder)
@@ -141,7 +141,7 @@ def _fitness(rows: list[list[str]], separator: str, folder: str) -> tuple[int, .
     several = [row for row in rows if sum(map(bool, row)) > 1]
     with_paths = sum(any(map(alone, row)) for row in several)
     is_named = any(IMAGE_NAMES.fullmatch(cell.lower()) for row in several[:5] for cell in row)
-    if separator == SPACE:  # Every line has spaces somewhere, so it takes a path in front.
+    if separator == SPACE:  # Spaces occur in any file, so a line counts only if it starts with a path.
         with_paths = sum(alone(row[0]) and ",," not in row[0] for row in several)
         return with_paths, False, 0
     return with_paths, is_named, len(several)

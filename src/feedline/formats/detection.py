@@ -1,4 +1,4 @@
-"""What lies at a path, and which reader takes it."""
+"""Detecting the format of a path, and calling that format's reader."""
 
 import importlib
 import os
@@ -14,7 +14,7 @@ from feedline.formats.events import source as events
 from feedline.storage import filesystem, unpacking
 
 OnFound = Callable[[int], None]
-"""Told the number of samples each time that more are found."""
+"""A progress callback, which is called with the number of samples that have just been found."""
 
 FORMATS = {
     "tub": "tub",
@@ -25,10 +25,10 @@ FORMATS = {
     "events": "events.source",
     "manifest": "manifest",
 }
-"""The module of each, which has `recognizes(path)` and `read(path, on_found)`. A path goes to the first that fits."""
+"""Each format's module, which has `recognizes(path)` and `read(path, on_found)`. The first that matches is used."""
 _RECORDINGS = ("tub", "udacity")
-_SIGNS_OF_A_RECORDING = ("driving_log.csv", ".catalog", "meta.json")
-_LOOKED_AT = 256
+_RECORDING_MARKERS = ("driving_log.csv", ".catalog", "meta.json")
+_ENTRIES_INSPECTED = 256
 _READ_BY_URL = ("folder", "webdataset", "manifest")
 _NOT_BY_URL = (
     "By URL, Feedline reads folders of images, manifests and shards. Copy a tub, a Udacity log, an event log or "
@@ -38,7 +38,7 @@ _NOT_BY_URL = (
 
 class Part(NamedTuple):
     kind: str
-    """Empty for what goes with any other."""
+    """The source's format. It is empty for a source that can be loaded together with any other."""
     name: str
     catalog: Catalog
 
@@ -52,10 +52,10 @@ def _is_recording(path: str) -> bool:
 
 
 def is_a_source(path: str) -> bool:
-    """One that is known by its name need not exist."""
+    """Whether the path is a dataset rather than an image. If its extension says so, it need not exist."""
     name = urls.without_query(path).lower()
-    is_named_so = unpacking.is_named_as_tar(name) or name.endswith((".zip", *manifest.ENDINGS, *runs.ENDINGS))
-    return is_named_so or filesystem.is_folder(path) or events.recognizes(path)
+    has_known_ending = unpacking.is_named_as_tar(name) or name.endswith((".zip", *manifest.ENDINGS, *runs.ENDINGS))
+    return has_known_ending or filesystem.is_folder(path) or events.recognizes(path)
 
 
 def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
@@ -66,7 +66,7 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
                 filesystem.survey().raise_if_denied(path)
             where = "" if is_url or os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
             raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
-        return _matching(path, format, on_found)
+        return _parts_of_glob(path, format, on_found)
     if is_url and filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
     if unpacking.is_zip(path):
@@ -75,16 +75,16 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
         plain, members, labels = shards.listing(path)
         if (
             not format
-            and any(runs.is_named_so(name) for name, _, _ in members)
+            and any(runs.has_known_ending(name) for name, _, _ in members)
             and not any(has_image_extension(name) for name, _, _ in members)
         ):
             _refuse_by_url(path, "runs")
             return [Part("runs", path, runs.of_members(path, plain, members, on_found))]
-        is_recording = any(name.endswith(_SIGNS_OF_A_RECORDING) and _is_sign(name) for name, _, _ in members)
+        is_recording = any(name.endswith(_RECORDING_MARKERS) and _is_recording_marker(name) for name, _, _ in members)
         if format or is_recording or shards.are_a_folder(members):
             return parts_at(_innermost(unpacking.files_of_tar(path, plain, members)), format, on_found)
         return [Part("webdataset", path, shards.of_members(path, plain, members, labels, on_found))]
-    if format != "folder" and (inside := _collection(path)):
+    if format != "folder" and (inside := _sources_in_folder(path)):
         return _parts_at_each(inside, format, on_found)
     if format is None and paths.is_image_file(path):
         return [Part("", path, paths.read([path]))]
@@ -101,15 +101,15 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
         if is_url:
             raise DataError(f"{error} {_NOT_BY_URL}") from None
         files = folder.all_files(path)
-        if found := list(filter(runs.is_named_so, files)) or [
-            each for each in files if events.recognizes(each) and not events.is_a_tail(each)
+        if found := list(filter(runs.has_known_ending, files)) or [
+            each for each in files if events.recognizes(each) and not events.is_torn_tail(each)
         ]:
             return parts_of(found, None, on_found)
         raise
 
 
 def parts_of(paths: list[str], format: str | None, on_found: OnFound) -> list[Part]:
-    if all(map(runs.is_named_so, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
+    if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
         return [Part("runs", paths[0], runs.of_files(paths, on_found))]
     return _parts_at_each(paths, format, on_found)
 
@@ -124,33 +124,35 @@ def _refuse_by_url(path: str, format: str | None) -> None:
         raise DataError(f"{shown(path)} {kind}. {_NOT_BY_URL}")
 
 
-def _is_sign(name: str) -> bool:
+def _is_recording_marker(name: str) -> bool:
     base = name.rpartition("/")[2]
-    return base in _SIGNS_OF_A_RECORDING or base.startswith("catalog_")
+    return base in _RECORDING_MARKERS or base.startswith("catalog_")
 
 
-def _matching(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
-    """Images if it matches any, and otherwise the sources that it does."""
-    spelled = pattern.spelled_out(glob)
-    if not any(map(pattern.has_wildcard, spelled)) and not any(map(has_image_extension, spelled)):
-        return parts_of(spelled, format, on_found)
+def _parts_of_glob(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
+    """The images that a glob matches or, if it matches none, the sources that it matches."""
+    expanded = pattern.expand_braces(glob)
+    if not any(map(pattern.has_wildcard, expanded)) and not any(map(has_image_extension, expanded)):
+        return parts_of(expanded, format, on_found)
     if catalog := pattern.images(glob, on_found):
         return [Part("glob", glob, catalog)]
     found = [
         each
         for each in pattern.others(glob)
-        if not events.is_a_tail(each) and is_a_source(each) and (not filesystem.is_folder(each) or _is_recording(each))
+        if not events.is_torn_tail(each)
+        and is_a_source(each)
+        and (not filesystem.is_folder(each) or _is_recording(each))
     ]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
     return parts_of(found, format, on_found)
 
 
-def _collection(path: str) -> list[str]:
-    """The recordings or shards in a folder that holds those, and not images or class folders."""
+def _sources_in_folder(path: str) -> list[str]:
+    """The recordings or shards in a folder. The list is empty if the folder holds images or class folders."""
     if not filesystem.is_folder(path) or _is_recording(path):
         return []
-    some = [os.path.join(path, name) for name in folder.entries(path, _LOOKED_AT)]
+    some = [os.path.join(path, name) for name in folder.entries(path, _ENTRIES_INSPECTED)]
     if any(map(has_image_extension, some)):
         return []
     if any(filesystem.is_folder(each) and _is_recording(each) for each in some):
@@ -165,7 +167,7 @@ def _collection(path: str) -> list[str]:
 
 
 def _innermost(path: str) -> str:
-    """Archives often wrap everything in one folder."""
+    """Descends while a folder's only entry is a subfolder, since archives often wrap everything in one."""
     while len(names := folder.entries(path, 2)) == 1 and filesystem.is_folder(inner := os.path.join(path, names[0])):
         path = inner
     return path

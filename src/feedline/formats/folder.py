@@ -27,7 +27,7 @@ def recognizes(path: str) -> bool:
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     root = filesystem.real(path)
     folders, loose = listing(root)
-    classes = [name for name in folders if not _leads_back(root, name)]
+    classes = [name for name in folders if not _links_to_ancestor(root, name)]
     counts = [0] * len(classes)
 
     def groups() -> Iterator[list[str]]:
@@ -59,7 +59,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
 
 
 def entries(folder: str, most: int | None = None) -> list[str]:
-    """The names of whatever is not hidden, in no order."""
+    """The names of up to `most` entries of a folder that are not hidden, unsorted."""
     if urls.is_url(folder):
         names = itertools.chain(*filesystem.survey().listing(folder))
         return list(itertools.islice(itertools.filterfalse(is_hidden, names), most))
@@ -71,7 +71,7 @@ def entries(folder: str, most: int | None = None) -> list[str]:
 
 
 def all_files(folder: str) -> list[str]:
-    """The paths of everything in it and below that is not hidden or a folder."""
+    """The paths of all files in and below a folder that are not hidden, in natural order."""
     paths = [
         os.path.join(folder, below, name)
         for below, _ in walk(folder, "")
@@ -81,7 +81,7 @@ def all_files(folder: str) -> list[str]:
 
 
 def in_natural_order(name: str) -> list[str | int]:
-    """A key that puts run 9 before run 10."""
+    """A sort key that puts run 9 before run 10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
@@ -118,7 +118,7 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
 
 
 def walk(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
-    """Each folder from `start` down, as a relative prefix, with its images. It follows links, but not in a loop."""
+    """Yields each folder from `start` down, as a relative prefix, with its images. It follows links but skips loops."""
     pending: list[tuple[str, tuple[str, ...]]] = [(start, (filesystem.real(root),))]
     while pending:
         below, above = pending.pop()
@@ -133,5 +133,5 @@ def _contains(outer: str, inner: str) -> bool:
     return (inner + "/").startswith(outer.rstrip("/") + "/")
 
 
-def _leads_back(root: str, name: str) -> bool:
+def _links_to_ancestor(root: str, name: str) -> bool:
     return _contains(filesystem.real(os.path.join(root, name)), root)

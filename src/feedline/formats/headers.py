@@ -31,7 +31,7 @@ def names_an_image(cell: str, folder: str) -> bool:
 
 
 def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[str] | None, int | None]:
-    """The header, if there is one, and how many rows come before the data; None if no row names an image."""
+    """Returns the header or None, and the number of rows before the data, which is None if no row names an image."""
     rows, folder = [row for _, row in lines], urls.folder_of(path)
     data = next((at for at, row in enumerate(rows) if any(map(has_image_extension, row))), None)
     least = min(2, max((sum(map(bool, row)) for row in rows[data or 0 :]), default=0))
@@ -40,7 +40,7 @@ def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[st
         if is_widest and any(IMAGE_NAMES.fullmatch(cell.lower().lstrip("# ")) for cell in row):
             return row, at + 1
     if data is None:
-        # A column's name can be a picture's too, so the row below must have a file in the same place.
+        # A column's name can be an image's name too, so the row below must name a file in the same column.
         found = [
             {at for at, cell in enumerate(row) if cell.lower() not in LABEL_NAMES and exists(cell, folder)}
             for row in rows
@@ -50,7 +50,7 @@ def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[st
     if data is None:
         return None, None
     first = data
-    while first and _is_faulty_data(rows[first - 1], rows[data:], folder):
+    while first and _is_sample_with_bad_path(rows[first - 1], rows[data:], folder):
         first -= 1
     upper = rows[first - 1] if first else []
     if needs_a_known_name or sum(map(bool, upper)) < max(1, least) or upper[0].startswith("# "):
@@ -63,8 +63,8 @@ def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[st
     return upper, first
 
 
-def _is_faulty_data(row: list[str], below: list[list[str]], folder: str) -> bool:
-    """Whether a row above the first image's is a sample too, whose path is missing, mistyped or bare."""
+def _is_sample_with_bad_path(row: list[str], below: list[list[str]], folder: str) -> bool:
+    """Whether a row above the first image's is a sample too, whose path is missing, mistyped or has no extension."""
     column = next((at for at, cell in enumerate(below[0]) if names_an_image(cell, folder)), 0)
     cell, start = row[column] if column < len(row) else "", below[0][column].rpartition("/")[0]
     if _LIKE_A_PATH.search(cell) or (start and cell.startswith(start + "/")):
@@ -75,7 +75,7 @@ def _is_faulty_data(row: list[str], below: list[list[str]], folder: str) -> bool
 
 
 def _shares_values(row: list[str], below: list[list[str]]) -> bool:
-    """Whether it has a number above numbers, or a cell that comes again. A header has neither."""
+    """Whether the row has a number above numbers, or a cell that recurs in its column. A header has neither."""
     others = [other for other in below if other != row]
     return row[1:] != list(map(str, range(len(row) - 1))) * (len(row) > 3) and any(
         cell

@@ -1,4 +1,4 @@
-"""Several sources as one, in the order given."""
+"""Concatenating several sources into one catalog, in the order given."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from feedline.formats import column_types
 
 
 def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
-    """Classes are merged by name, and episodes are numbered on."""
+    """Concatenates catalogs. Classes are merged by name, and episodes are renumbered consecutively."""
     if len(parts) == 1:
         return parts[0]
     if len({bool(part.images) for part in parts}) > 1:
@@ -61,10 +61,10 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         episodes.append(own.ravel() + count)
         count += len(distinct)
     keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
-    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _finals(parts, made))
+    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _terminal_states(parts, made))
 
 
-def _finals(parts: Sequence[Catalog], kept: dict[str, Column]) -> TerminalStates | None:
+def _terminal_states(parts: Sequence[Catalog], kept: dict[str, Column]) -> TerminalStates | None:
     own = [part.finals for part in parts if part.finals]
     if not own:
         return None

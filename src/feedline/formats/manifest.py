@@ -19,12 +19,12 @@ ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", "
 _PROBES = 32
 
 
-def is_named_so(path: str) -> bool:
+def has_known_ending(path: str) -> bool:
     return urls.without_query(path).lower().endswith(ENDINGS) and filesystem.is_file(path)
 
 
 def recognizes(path: str) -> bool:
-    return is_named_so(path) or (filesystem.is_file(path) and "\0" not in text.read(path, 4096))
+    return has_known_ending(path) or (filesystem.is_file(path) and "\0" not in text.read(path, 4096))
 
 
 def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
@@ -71,7 +71,7 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
 
 
 def column_names(sheet: csv.Grid) -> list[str]:
-    """In lower case. A column with no name is called after its place."""
+    """The columns' names in lower case. An unnamed column is named by its position, as in "column2"."""
     given = sheet.header or [""] * len(sheet.columns)
     names = [" ".join(name.lstrip("# ").lower().split()) or f"column{at + 1}" for at, name in enumerate(given)]
     if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
@@ -80,7 +80,7 @@ def column_names(sheet: csv.Grid) -> list[str]:
 
 
 def _image_columns(columns: dict[int, list[str]], names: list[str], root: str, path: str) -> list[int]:
-    """Their places, the one to give by default first: one whose files exist, and then one that is named so."""
+    """The indexes of the image columns, the default first. Files that exist rank highest, then a name like "path"."""
     ranked = []
     for at, column in columns.items():
         probes = list(filter(None, column[:: len(column) // _PROBES + 1])) or list(filter(None, column))[:_PROBES]

@@ -1,4 +1,4 @@
-"""A glob: what matches, sorted. `**` stands for any number of folders, and `{000..123}` or `{a,b}` for each in turn."""
+"""A glob's matches, sorted. `**` matches any number of folders, and `{000..123}` or `{a,b}` expands as in a shell."""
 
 import fnmatch
 import os
@@ -15,7 +15,7 @@ from feedline.storage import filesystem
 
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}", re.ASCII)
-_MOST_SPELLINGS = 10_000_000
+_MAX_EXPANSIONS = 10_000_000
 
 
 def has_wildcard(path: str) -> bool:
@@ -26,16 +26,16 @@ def is_pattern(path: str) -> bool:
     return has_wildcard(path) or _BRACES.search(path) is not None
 
 
-def spelled_out(pattern: str) -> list[str]:
-    """Without braces. A range keeps its leading zeros."""
+def expand_braces(pattern: str) -> list[str]:
+    """Expands the braces in a pattern. A range keeps its leading zeros."""
     if not (found := _BRACES.search(pattern)):
         return [pattern]
     first, last, choices = found.groups()
-    endings = spelled_out(pattern[found.end() :])
+    endings = expand_braces(pattern[found.end() :])
     if choices is None:
         numbers, width = range(int(first), int(last) + 1), len(first) if first.startswith("0") else 0
-        if not 0 < len(numbers) * len(endings) <= _MOST_SPELLINGS:
-            raise DataError(f"The range in {shown(pattern)} must rise, and give at most {_MOST_SPELLINGS:,} names.")
+        if not 0 < len(numbers) * len(endings) <= _MAX_EXPANSIONS:
+            raise DataError(f"The range in {shown(pattern)} must rise, and give at most {_MAX_EXPANSIONS:,} names.")
     middles = choices.split(",") if choices is not None else [str(number).zfill(width) for number in numbers]
     return [pattern[: found.start()] + middle + ending for middle in middles for ending in endings]
 
@@ -62,35 +62,35 @@ def _fixed_folder(pattern: str) -> str:
 
 
 def _tidied(path: str) -> str:
-    """Without doubled slashes."""
+    """The path without doubled slashes."""
     plain = urls.without_query(path)
     root, rest = urls.split(plain)
     return root + re.sub("/+", "/", rest.lstrip("/") if root else rest) + path[len(plain) :]
 
 
 def others(pattern: str) -> list[str]:
-    """Files of any kind, and folders."""
+    """All files and folders that match, whether or not they are images."""
     found = {match for matches in _matches_of(pattern.rstrip("/"), folder.entries) for match in matches}
     return sorted(filter(filesystem.is_folder, found) if pattern.endswith("/") else found)
 
 
 def _matches_of(pattern: str, candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    spellings = spelled_out(pattern)
+    expansions = expand_braces(pattern)
     if urls.is_url(pattern):
-        _list_ahead(list(map(_tidied, filter(has_wildcard, spellings))))
-    for each in spellings:
+        _prefetch_listings(list(map(_tidied, filter(has_wildcard, expansions))))
+    for each in expansions:
         root, rest = urls.split(each)
         parts = [part for part in rest.split("/") if part] + ([""] if each.endswith("/") else [])
         if parts[-1:] == ["**"]:
             parts.append("*")
         if not has_wildcard(each):
-            yield [_tidied(each)]  # Named outright, so it is not passed over if it is missing.
+            yield [_tidied(each)]  # A path without a wildcard is kept even if its file is missing.
         else:
             yield from _matches(root or "/" * os.path.isabs(each), parts, candidates)
 
 
-def _list_ahead(globs: list[str]) -> None:
-    """Matching goes folder by folder, which must not take a request for each."""
+def _prefetch_listings(globs: list[str]) -> None:
+    """Lists remote folders in bulk beforehand, since matching would otherwise take a request for each folder."""
     starts = {glob: _fixed_folder(glob) for glob in globs}
     deep = {start for glob, start in starts.items() if "/" in glob[len(start) :] or glob.endswith("**")}
     filesystem.expect(deep, deep=True)
@@ -98,7 +98,7 @@ def _list_ahead(globs: list[str]) -> None:
 
 
 def _matches(prefix: str, parts: list[str], candidates: Callable[[str], list[str]]) -> Iterator[list[str]]:
-    """The standard `glob` follows symlink loops until the kernel objects, and lists each file dozens of times."""
+    """Yields matches by folder. Python's `glob` follows symlink loops until ELOOP, listing files dozens of times."""
     part, rest = parts[0], parts[1:]
     if part == "**":
         for below, _ in folder.walk(prefix or ".", ""):

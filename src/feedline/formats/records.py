@@ -18,7 +18,7 @@ def is_json(text: str) -> bool:
 
 
 def values(path: str, text: str, between: re.Pattern[str] = _BETWEEN) -> Iterator[tuple[int, Any]]:
-    """Each JSON value with the line that it starts on."""
+    """Yields each JSON value, after the number of the line that it starts on."""
     decode, at, counted, line = json.JSONDecoder().raw_decode, 0, 0, 1
     while (gap := between.match(text, at)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -44,7 +44,7 @@ def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # t
     columns: dict[str, list[Any]] = {}
     for key, column in as_columns(objects).items():
         earlier = columns.setdefault(key.strip().lower(), column)
-        if earlier is not column:  # The same key in other letters.
+        if earlier is not column:  # The same key in another letter case.
             earlier[:] = [other if each is None else each for each, other in zip(earlier, column, strict=True)]
     return columns, lines
 

@@ -1,4 +1,4 @@
-"""Recorded runs: a pickled dict for each, or for each chunk of one. Frames are read from where they lie in the file."""
+"""Recorded runs: one pickled dict for each run or chunk of a run. Frames are read in place from the pickle."""
 
 import hashlib
 import os
@@ -20,8 +20,19 @@ from feedline.storage import filesystem, tar, unpacking
 
 ENDINGS = (".pkl", ".pickle")
 _CHUNK = re.compile(r"(.*run_process_\d+_run_\d+)_steps_(\d+)\.\w+", re.DOTALL)
-_NAMES = {"actions": "action", "rewards": "reward", "action_values": "action_values"}
-_OURS = ("frames", "reward", "action_meanings", "image", "index", "episode", "step", "score", "terminated", "truncated")
+_COLUMN_OF_KEY = {"actions": "action", "rewards": "reward", "action_values": "action_values"}
+_RESERVED_KEYS = (
+    "frames",
+    "reward",
+    "action_meanings",
+    "image",
+    "index",
+    "episode",
+    "step",
+    "score",
+    "terminated",
+    "truncated",
+)
 
 
 class Stored(NamedTuple):
@@ -29,27 +40,27 @@ class Stored(NamedTuple):
 
     name: str
     archive: str
-    """The file that the user has."""
+    """The user's own file, of which `plain` may be a decompressed copy."""
     plain: str
     offset: int = 0
     length: int = -1
 
 
-def is_named_so(name: str) -> bool:
+def has_known_ending(name: str) -> bool:
     return name.lower().endswith(ENDINGS)
 
 
 def recognizes(path: str) -> bool:
     if filesystem.is_folder(path):
-        return any(name.startswith("run_process_") and is_named_so(name) for name in folder.entries(path, 256))
-    return is_named_so(path)
+        return any(name.startswith("run_process_") and has_known_ending(name) for name in folder.entries(path, 256))
+    return has_known_ending(path)
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     if unpacking.is_tar(path):
         return of_members(path, *shards.listing(path)[:2], on_found)
     return of_files(
-        list(filter(is_named_so, folder.all_files(path))) if os.path.isdir(path) else [path], on_found, path
+        list(filter(has_known_ending, folder.all_files(path))) if os.path.isdir(path) else [path], on_found, path
     )
 
 
@@ -60,7 +71,7 @@ def of_files(paths: Sequence[str], on_found: Callable[[int], None], source: str 
 def of_members(path: str, plain: str, members: list[tar.Member], on_found: Callable[[int], None]) -> Catalog:
     found = [Stored(f"{path}/{name}", path, plain, at, length) for name, at, length in members if length >= 0]
     found.sort(key=lambda each: folder.in_natural_order(each.name))
-    return _joined([each for each in found if is_named_so(each.name)], on_found, path)
+    return _joined([each for each in found if has_known_ending(each.name)], on_found, path)
 
 
 def _joined(pickles: list[Stored], on_found: Callable[[int], None], source: str) -> Catalog:
@@ -90,7 +101,7 @@ def _run(name: str, numbers: Sequence[int], chunks: Sequence[Stored]) -> Catalog
         )
     steps, closing = len(catalog), contents[-1][1]
     total = unpickling.numbers(closing.get("reward"))
-    # A run that has no total was cut off before its last chunk.
+    # A run that has no total reward was cut off before its last chunk.
     has_ended = total is not None and total.size == 1
     score = total.item() if total is not None and has_ended else catalog.numbers.get("reward", np.array(np.nan)).sum()
     is_last = np.arange(steps) == steps - 1
@@ -111,7 +122,7 @@ def _run(name: str, numbers: Sequence[int], chunks: Sequence[Stored]) -> Catalog
 
 
 def _chunk(stored: Stored) -> tuple[Catalog | None, dict[str, Any]]:
-    """Its steps, and what it says of the whole run."""
+    """Returns a chunk's steps, or None if it has no frames, and its keys that describe the whole run."""
     data, home = _content(stored)
     try:
         loaded = unpickling.loads(data)
@@ -132,16 +143,20 @@ def _chunk(stored: Stored) -> tuple[Catalog | None, dict[str, Any]]:
         return None, about
     columns: dict[str, Column] = {"image": _frames(stored, home, data, frames)}
     for key in dict.fromkeys(["actions", *run]):
-        if isinstance(key, str) and key not in _OURS and (key == "actions" or run[key] is not None):
+        if isinstance(key, str) and key not in _RESERVED_KEYS and (key == "actions" or run[key] is not None):
             values = unpickling.numbers(run.get(key))
             if values is not None and values.shape[:1] == (len(frames),):
                 kind = (
-                    np.int64 if key == "actions" and values.dtype.kind != "f" else np.float32 if key in _NAMES else None
+                    np.int64
+                    if key == "actions" and values.dtype.kind != "f"
+                    else np.float32
+                    if key in _COLUMN_OF_KEY
+                    else None
                 )
-                columns[_NAMES.get(key, key)] = column_types.narrowed(
+                columns[_COLUMN_OF_KEY.get(key, key)] = column_types.narrowed(
                     values.astype(kind or values.dtype.newbyteorder("="))
                 )
-            elif key == "actions" or (key in _NAMES and (values is None or values.size)):
+            elif key == "actions" or (key in _COLUMN_OF_KEY and (values is None or values.size)):
                 raise DataError(
                     f"{shown(stored.name)} has {len(frames):,} frames, and its {key!r} does not have numbers of one "
                     "shape for each. Remove it."
@@ -168,9 +183,9 @@ def _frames(stored: Stored, home: Home, data: bytes, frames: list[NDArray[Any] |
         raise DataError(f"The frames of {shown(stored.name)} must be uint8 RGB or grey screens of one size. Remove it.")
     length, offsets = screens[0].size, [0]
     for screen in screens:
-        # Python 2 wrote each array's bytes as they are. Any place with the same bytes will do.
+        # Python 2 pickled each array's bytes verbatim. Any offset that has the same bytes will do.
         if (at := data.find(pixels := screen.tobytes(), offsets[-1])) < 0 and (at := data.find(pixels)) < 0:
-            home, offsets = _written_out(stored, home, screens), list(range(-length, len(screens) * length, length))
+            home, offsets = _extract_frames(stored, home, screens), list(range(-length, len(screens) * length, length))
             break
         offsets.append(at)
     else:
@@ -180,7 +195,7 @@ def _frames(stored: Stored, home: Home, data: bytes, frames: list[NDArray[Any] |
     return Files((home._replace(header=header),), Texts.of([[f"frame {i}" for i in range(len(screens))]]), places)
 
 
-def _written_out(stored: Stored, home: Home, screens: list[NDArray[Any]]) -> Home:
+def _extract_frames(stored: Stored, home: Home, screens: list[NDArray[Any]]) -> Home:
     def fill(target: Path, tick: Callable[[], None]) -> None:
         with open(target, "wb") as file:
             file.writelines(screen.tobytes() for screen in screens)

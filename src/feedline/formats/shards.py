@@ -17,11 +17,11 @@ from feedline.storage import filesystem, remote_tar, tar, unpacking
 _MOST_COLUMNS = 64
 _NO_DATA = re.compile(r"(^|/)(\.|__\w+__(/|$)|__MACOSX/)")
 Sample = tuple[str, dict[str, tar.Member]]
-"""The name that its members share, and each by the rest of its name in lower case."""
+"""The name that a sample's members share, and those members by their extension in lower case."""
 
 
 def listing(path: str) -> tuple[str, list[tar.Member], tar.Labels]:
-    """The plain tar to read, its members, and those of their labels that have been read with them."""
+    """Returns the uncompressed tar's path, its members, and any labels that were read while it was listed."""
     plain = unpacking.plain_tar(path)
     try:
         if urls.is_url(plain):
@@ -96,7 +96,7 @@ def _samples(members: list[tar.Member]) -> Iterator[Sample]:
 
 
 def _check_adjacent(path: str, samples: list[Sample]) -> None:
-    """Shards that were joined may repeat a name, but then with the same kinds of member."""
+    """Raises if a sample's members are scattered. Concatenated shards may repeat a name, but with the same kinds."""
     seen: dict[str, dict[str, tar.Member]] = {}
     for key, parts in samples:
         if (earlier := seen.setdefault(key, parts)) is not parts and earlier.keys().isdisjoint(parts):
@@ -107,7 +107,7 @@ def _check_adjacent(path: str, samples: list[Sample]) -> None:
 
 
 def are_a_folder(members: list[tar.Member]) -> bool:
-    """Whether they are a packed folder of images, with class folders or with dots in their names, and no shard."""
+    """Whether the tar is no shard but a packed folder of images, with class folders or with dots in their names."""
     if not members or not all(has_image_extension(name) for name, _, _ in members):
         return False
     samples = list(_samples(members))
@@ -117,7 +117,7 @@ def are_a_folder(members: list[tar.Member]) -> bool:
 
 
 def _groups(kinds: list[str], samples: list[Sample]) -> dict[str, list[str]]:
-    """The kinds in each column. Plain extensions are one column, "image", unless a sample has several."""
+    """Maps each column to its extensions. Plain extensions share the column "image", unless a sample has several."""
     plain = sorted((kind for kind in kinds if "." not in kind), key=lambda kind: EXTENSIONS.index(f".{kind}"))
     groups = {kind: [kind] for kind in (*plain, *kinds)}
     if len(plain) > 1 and any(len(parts.keys() & plain) > 1 for _, parts in samples):

@@ -28,7 +28,7 @@ class _Tub:
     types: dict[str, Any]
     deleted: set[int]
     records: dict[int, tuple[dict[str, Any], str, int]] = dataclasses.field(default_factory=dict)
-    """By `_index`: the record, its file, and its line or 0."""
+    """Maps `_index` to the record, its file, and its line number, which is 0 in a version 1 tub."""
 
 
 def recognizes(path: str) -> bool:
@@ -74,7 +74,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
     sessions = np.array(column_types.as_text(values.get("_session_id", [None] * len(kept))))
     starts = (np.diff(indexes) != 1) | (sessions[1:] != sessions[:-1])
     episodes = np.cumsum([0, *starts], dtype=np.int64)
-    # Every tub has the same names, so splits go by when an episode began, or else by all of its first record.
+    # All tubs use the same file names, so splits hash an episode's start time, or else its whole first record.
     firsts = [kept[row][0] for row in np.flatnonzero([True, *starts])]
     marks = [json.dumps(each.get("_timestamp_ms") or each, sort_keys=True).encode() for each in firsts]
     catalog = Catalog.of(columns | {"episode": episodes})
@@ -82,7 +82,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
 
 
 def _record(line: str) -> dict[str, Any] | None:
-    """None unless it is whole and names an image, or says that it is empty."""
+    """Parses a record. Returns None unless it is complete JSON that names an image or is marked `__empty__`."""
     try:
         record, end = _decode(line := line.strip())
     except (ValueError, RecursionError):

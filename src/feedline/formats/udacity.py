@@ -18,7 +18,7 @@ _LOG = "driving_log.csv"
 _CAMERAS = ("center", "left", "right")
 _RANGES = {"steering": (-1, 1), "throttle": (0, 1), "brake": (0, 1), "speed": (0, 1000)}
 _NAMES = [*_CAMERAS, *_RANGES]
-_ALIKE = dict(
+_NAME_PATTERNS = dict(
     zip(_NAMES, ["cent", "^left", "^right", "steer|angle", "throttle|gas", "brake|reverse", "speed|mph"], strict=True)
 )
 _PATH = rf'(.*?{csv.IMAGE_END})"?\s*'
@@ -31,20 +31,20 @@ _GAP_MS = 1000
 def recognizes(path: str) -> bool:
     if filesystem.is_folder(path):
         return any(filesystem.is_file(os.path.join(path, name)) for name in (_LOG, _LOG.upper(), "Driving_Log.csv"))
-    if not manifest.is_named_so(path):
+    if not manifest.has_known_ending(path):
         return False
     start = text.read(path, 4096)
     is_like_one = _FROM_THE_SIMULATOR.search(start) and "{" not in start
     return os.path.basename(path).lower() == _LOG or bool(
-        is_like_one and path_repair.spelled(os.path.dirname(path), "IMG")
+        is_like_one and path_repair.find_ignoring_case(os.path.dirname(path), "IMG")
     )
 
 
 def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
     if os.path.isdir(path):
-        path = path_repair.spelled(path, _LOG) or os.path.join(path, _LOG)
+        path = path_repair.find_ignoring_case(path, _LOG) or os.path.join(path, _LOG)
     root = os.path.realpath(os.path.dirname(path))
-    sheet = csv.read(path, text.read(path), len(_NAMES), _mended)
+    sheet = csv.read(path, text.read(path), len(_NAMES), _resplit)
     names = _standard_names(sheet)
     columns: dict[str, Column] = {}
     episodes = np.zeros(len(sheet.lines), np.int64)
@@ -66,10 +66,10 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
 
 
 def _standard_names(sheet: csv.Grid) -> list[str]:
-    """Each column gets the name that its own resembles, or else the one that its place has in the simulator's logs."""
+    """Gives each column the standard name that its own resembles, or else the simulator's name for its position."""
     names = manifest.column_names(sheet)
     is_complete = {"center", "steering"} <= set(names)
-    for standard, pattern in _ALIKE.items():
+    for standard, pattern in _NAME_PATTERNS.items():
         alike = [at for at, name in enumerate(names) if re.search(pattern, name) and name not in _NAMES]
         if standard not in names and len(alike) == 1:
             names[alike[0]] = standard
@@ -84,8 +84,8 @@ def _standard_names(sheet: csv.Grid) -> list[str]:
     return names
 
 
-def _mended(line: str, width: int, where: str) -> list[str] | None:
-    """A line with too many commas has them in its folders' names, or as decimal marks."""
+def _resplit(line: str, width: int, where: str) -> list[str] | None:
+    """Splits a line that has too many commas, which are then in its folders' names or are decimal marks."""
     if len(parts := line.split(", ")) == width and has_image_extension(parts[2]):
         return list(map(str.strip, parts))
     if not (found := _THREE_PATHS.match(line)):
@@ -101,7 +101,7 @@ def _mended(line: str, width: int, where: str) -> list[str] | None:
     ]
     if len(pieces) > 2 * count or width != len(_NAMES):
         doubtful = doubtful if len(doubtful) == len(pieces) - count else []
-    readings = [_joined(pieces, marks) for marks in itertools.combinations(doubtful, len(pieces) - count)]
+    readings = [_with_decimal_points(pieces, marks) for marks in itertools.combinations(doubtful, len(pieces) - count)]
     if len(readings) > 1:
         readings = [numbers for numbers in readings if all(map(_is_within, numbers, _RANGES.values()))]
         if len(readings) != 1:
@@ -112,7 +112,7 @@ def _mended(line: str, width: int, where: str) -> list[str] | None:
     return [*paths, *readings[0]] if readings else None
 
 
-def _joined(pieces: list[str], marks: tuple[int, ...]) -> list[str]:
+def _with_decimal_points(pieces: list[str], marks: tuple[int, ...]) -> list[str]:
     whole = "".join(("." if at in marks else ",") + piece for at, piece in enumerate(pieces))
     return [number.strip(' "') for number in whole[1:].split(",")]
 
@@ -122,7 +122,7 @@ def _is_within(number: str, limits: tuple[int, int]) -> bool:
 
 
 def _episodes(names: list[str]) -> NDArray[np.int64]:
-    """A gap or a step back in the names' times starts one. Rows with no time stay with the row before."""
+    """Numbers the episodes. A gap or a step back in the names' times starts one, and a name with no time never does."""
     stamps = "".join([name.rpartition(".")[0][-len(_TIME) :].rjust(len(_TIME)) for name in names])
     characters = np.frombuffer(stamps.encode("ascii", "replace"), np.uint8).reshape(-1, len(_TIME)) - ord("0")
     timed = np.flatnonzero(((characters < 10) == list(map(str.isdigit, _TIME))).all(1))

@@ -1,6 +1,6 @@
-"""Reading pickles of plain values and NumPy arrays, and running nothing.
+"""Reading pickles of plain values and NumPy arrays, without running any code that they name.
 
-Each allowed name leads to a stand-in of ours. NumPy's own constructors would believe whatever a file says of an array.
+Each allowed name maps to a stand-in of ours, because NumPy's constructors trust whatever a file says of an array.
 """
 
 import io
@@ -16,14 +16,14 @@ _NUMBERS = re.compile(r"b1|[iu][1248]|f[248]")
 
 
 class Forbidden(Exception):
-    """The pickle names something that is not on the list."""
+    """The pickle names a global that is not allowed."""
 
 
 def _text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-class _Type:
+class _Dtype:
     def __init__(self, code: Any, *_: Any) -> None:
         self._code, self._order = _text(code), "="
 
@@ -31,12 +31,12 @@ class _Type:
         self._order = _text(state[1])
 
     def resolved(self) -> np.dtype[Any] | None:
-        """None unless it is a type of numbers."""
+        """The NumPy dtype, or None if it is not numeric."""
         return np.dtype(self._code).newbyteorder(self._order) if _NUMBERS.fullmatch(self._code) else None  # type: ignore[arg-type]
 
 
 class Array:
-    """`values` is None if they are no numbers."""
+    """The stand-in for a pickled `ndarray`. `values` is None if the array is not numeric."""
 
     def __init__(self, *_: Any) -> None:
         self.values: NDArray[Any] | None = None
@@ -46,7 +46,7 @@ class Array:
         self.values = _values(data, kind, shape, "F" if is_fortran else "C")
 
 
-def _values(data: Any, kind: _Type, shape: Any, order: Any) -> NDArray[Any] | None:
+def _values(data: Any, kind: _Dtype, shape: Any, order: Any) -> NDArray[Any] | None:
     dtype = kind.resolved()
     if dtype is None:
         return None
@@ -55,19 +55,19 @@ def _values(data: Any, kind: _Type, shape: Any, order: Any) -> NDArray[Any] | No
     return np.frombuffer(data, dtype).reshape(shape, order=order)
 
 
-def _from_buffer(data: Any, kind: _Type, shape: Any, order: Any, *_: Any) -> Array:
+def _from_buffer(data: Any, kind: _Dtype, shape: Any, order: Any, *_: Any) -> Array:
     array = Array()
     array.values = _values(data, kind, shape, "F" if order == "F" else "C")
     return array
 
 
-def _scalar(kind: _Type, data: Any) -> Any:
+def _scalar(kind: _Dtype, data: Any) -> Any:
     values = _values(data, kind, (), "C")
     return None if values is None else values.item()
 
 
 def _bytes(text: Any = "", encoding: Any = "latin1") -> bytes:
-    """How Python 3 writes an array's data under protocol 2."""
+    """The stand-in for `_codecs.encode`, through which Python 3 pickles an array's data under protocol 2."""
     if not isinstance(text, str) or encoding not in ("latin1", "latin-1"):
         raise Forbidden(f"the codec {encoding!r:.40}")
     return text.encode("latin-1")
@@ -75,7 +75,7 @@ def _bytes(text: Any = "", encoding: Any = "latin1") -> bytes:
 
 _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): Array,
-    ("numpy", "dtype"): _Type,
+    ("numpy", "dtype"): _Dtype,
     ("numpy.core.multiarray", "_reconstruct"): Array,
     ("numpy.core.multiarray", "scalar"): _scalar,
     ("numpy.core.numeric", "_frombuffer"): _from_buffer,
@@ -88,17 +88,17 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (known := _ALLOWED.get((module.replace("numpy._core", "numpy.core"), name))) is None:
             raise Forbidden(f"{module}.{name}"[:200])
-        # Made anew each time, since a pickle can set attributes on whatever it is given.
+        # A new wrapper each time, since a pickle can set attributes on whatever it is given.
         return lambda *arguments: known(*arguments)
 
 
 def loads(data: bytes) -> Any:
-    """Python 2's texts come as bytes. Raises `Forbidden`, or any other exception if it is damaged."""
+    """Unpickles, with Python 2's strings as bytes. Raises `Forbidden`, or any other exception for damaged data."""
     return _Unpickler(io.BytesIO(data), encoding="bytes").load()
 
 
 def numbers(value: Any, depth: int = 0) -> NDArray[Any] | None:
-    """Nested lists and arrays as one array; None unless they are numbers of one shape."""
+    """Converts nested lists and arrays to one array. Returns None unless they are numbers of one shape."""
     if isinstance(value, Array):
         return value.values
     if isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):

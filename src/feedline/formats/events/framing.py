@@ -1,4 +1,4 @@
-"""Reading a log's records, and telling a tail that was torn off from damage."""
+"""Reading a log's records. A torn tail, which an interrupted write leaves, is told apart from corruption."""
 
 import contextlib
 import os
@@ -13,8 +13,8 @@ from feedline.storage.opening import opened
 GZIP_START = b"\x1f\x8b\x08"
 GZIP_BITS = 31
 _CHUNK = 1 << 20
-_LONGEST_TORN = 1 << 30
-_MOST_ZEROS = 9  # That a whole log can end with, as an empty gzip member does.
+_MAX_TORN_BYTES = 1 << 30
+_MAX_TRAILING_ZEROS = 9  # An intact log can end with this many zero bytes, as an empty gzip member does.
 
 
 class NoLog(DataError):
@@ -23,13 +23,13 @@ class NoLog(DataError):
 
 class Record(NamedTuple):
     offset: int
-    """Of `data` in the log, once that is inflated."""
+    """The offset of `data` in the decompressed log."""
     data: bytes
     episode: Any
 
 
 def is_gzip(file: BinaryIO) -> bool:
-    """By content, since a plain log's first length can look like gzip's mark."""
+    """Tries to decompress the file's start, since a plain log's first length can look like gzip's magic number."""
     start = os.pread(file.fileno(), 4096, 0)
     if not start.startswith(GZIP_START):
         return 0 < len(start) < 3 and GZIP_START.startswith(start)
@@ -40,16 +40,16 @@ def is_gzip(file: BinaryIO) -> bool:
 
 
 class Inflater:
-    """Reads gzip's members as one stream, up to wherever it breaks off."""
+    """Reads a gzip file's members as one stream, which simply ends where the file is truncated."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._inflater, self._input = file, zlib.decompressobj(GZIP_BITS), b""
-        self._made, self._end = 0, _written_bytes(file)
+        self._inflated, self._end = 0, _written_bytes(file)
         self.ends = {0: 0}
-        """For each whole member, where it ends in the file, by where it ends in the stream."""
+        """Maps the end of each complete member in the decompressed stream to its end in the file."""
 
     def read(self, most: int) -> bytes:
-        """Raises `zlib.error` at damage."""
+        """Returns up to `most` bytes, and none at the end. Raises `zlib.error` if the data is corrupt."""
         while True:
             self._input = self._input or self._file.read(max(0, min(_CHUNK >> 4, self._end - self._file.tell())))
             is_last = not self._input
@@ -59,25 +59,25 @@ class Inflater:
                 if any(self._input) or self._file.tell() < self._end:
                     raise
                 return b""
-            self._input, self._made = self._inflater.unconsumed_tail, self._made + len(data)
+            self._input, self._inflated = self._inflater.unconsumed_tail, self._inflated + len(data)
             if self._inflater.eof:
                 self._input, self._inflater = self._inflater.unused_data, zlib.decompressobj(GZIP_BITS)
-                self.ends[self._made] = self._file.tell() - len(self._input)
+                self.ends[self._inflated] = self._file.tell() - len(self._input)
             if data or is_last:
                 return data
 
 
 def _written_bytes(file: BinaryIO) -> int:
-    """Its size without the zeros that a power cut leaves at the end of a growing file."""
+    """The file's size without the zeros that a power cut leaves at the end of a growing file."""
     size = end = os.fstat(file.fileno()).st_size
     while end and not (kept := len(os.pread(file.fileno(), min(end, 4096), start := max(0, end - 4096)).rstrip(b"\0"))):
         end = start
     written = start + kept if end else 0
-    return written if size - written > _MOST_ZEROS else size
+    return written if size - written > _MAX_TRAILING_ZEROS else size
 
 
-def _take(source: BinaryIO | Inflater, length: int) -> bytes:
-    """Memory grows only with what is really there."""
+def _read_up_to(source: BinaryIO | Inflater, length: int) -> bytes:
+    """Reads up to `length` bytes in chunks, so that a corrupt length cannot cause a huge allocation."""
     chunks = []
     while length and (chunk := source.read(min(length, 16 * _CHUNK))):
         chunks.append(chunk)
@@ -85,8 +85,8 @@ def _take(source: BinaryIO | Inflater, length: int) -> bytes:
     return b"".join(chunks)
 
 
-def _is_a_start(read: Callable[[int, int], bytes], size: int, length: int) -> bool:
-    """Whether these `size` bytes could begin a record of `length`. After a wrong length, other records would follow."""
+def _could_start_record(read: Callable[[int, int], bytes], size: int, length: int) -> bool:
+    """Whether these `size` bytes could begin a record of `length`. If the length is corrupt, other records follow."""
     at = 0
     while at < size:
         head = read(at, min(6, size - at))
@@ -97,11 +97,11 @@ def _is_a_start(read: Callable[[int, int], bytes], size: int, length: int) -> bo
         if event > length:
             return False
         at += 1 + digits + event
-    return length <= max(_LONGEST_TORN, 1000 * size)
+    return length <= max(_MAX_TORN_BYTES, 1000 * size)
 
 
 class Scan:
-    """One pass over a log. Then `whole_bytes` says where a writer may go on, and `is_torn` whether more follows."""
+    """One pass over a log. Afterwards `whole_bytes` is where a writer may append, and `is_torn` if bytes follow it."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name = file, shown(name)
@@ -126,24 +126,26 @@ class Scan:
         self.is_torn = self.whole_bytes < self._size
 
     def _next(self, at: int) -> Record | None:
-        prefix = _take(self._source, 4 if self.is_gzip or at < self._size else 0)  # A writer may have added more.
+        prefix = _read_up_to(self._source, 4 if self.is_gzip or at < self._size else 0)  # A writer may have added more.
         length = int.from_bytes(prefix, "little", signed=True)
         if len(prefix) < 4 or (
-            not self.is_gzip and (at + 4 > self._written or (self._size - at <= _MOST_ZEROS and not length))
+            not self.is_gzip and (at + 4 > self._written or (self._size - at <= _MAX_TRAILING_ZEROS and not length))
         ):
             return None
         if length <= 0:
-            raise self._impossible(at, length)
+            raise self._bad_length(at, length)
         if not self.is_gzip and at + 4 + length > self._size:
             fd, start = self._file.fileno(), at + 4
-            if _is_a_start(lambda offset, count: os.pread(fd, count, start + offset), self._written - start, length):
+            if _could_start_record(
+                lambda offset, count: os.pread(fd, count, start + offset), self._written - start, length
+            ):
                 return None
-            raise self._impossible(at, length)
-        data = _take(self._source, length)
+            raise self._bad_length(at, length)
+        data = _read_up_to(self._source, length)
         if len(data) < length:
-            if _is_a_start(lambda offset, count: data[offset : offset + count], len(data), length):
+            if _could_start_record(lambda offset, count: data[offset : offset + count], len(data), length):
                 return None
-            raise self._impossible(at, length)
+            raise self._bad_length(at, length)
         try:
             episode = schema.parsed(data)
         except ValueError as error:
@@ -157,7 +159,7 @@ class Scan:
             )
         return Record(at + 4, data, episode)
 
-    def _impossible(self, at: int, length: int) -> DataError:
+    def _bad_length(self, at: int, length: int) -> DataError:
         return self._damaged(at, f"its length of {length:,} bytes is impossible")
 
     def _damaged(self, at: int, why: str) -> DataError:
@@ -170,7 +172,7 @@ class Scan:
 
 
 def records(path: str) -> Iterator[Record]:
-    """Every whole episode, and a warning if the last is not."""
+    """Yields every complete episode, and warns if the last one is incomplete."""
     with opened(path) as file:
         yield from (scan := Scan(file, path))
     if scan.is_torn:

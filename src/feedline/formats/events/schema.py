@@ -1,4 +1,4 @@
-"""The messages of an event log. Fields up to 3 are the original's; ours start at 101, and old readers skip them."""
+"""An event log's protobuf messages. Fields up to 3 are the original format's; old readers skip ours, from 101 on."""
 
 import zlib
 from typing import Any
@@ -32,7 +32,7 @@ _CHECKSUM_BYTES = 6
 
 
 def _episode_class() -> Any:
-    """Built at run time, so that no generated code ties us to one release of protobuf."""
+    """Builds the message class at run time, so that no generated code ties us to one release of protobuf."""
     file, kinds = descriptor_pb2.FileDescriptorProto(name="event.proto"), descriptor_pb2.FieldDescriptorProto
     for message, fields in _MESSAGES.items():
         made = file.message_type.add(name=message)
@@ -51,20 +51,20 @@ Episode = _episode_class()
 
 
 def sealed(episode: Any) -> bytes:
-    """Its bytes, ending in the field that holds the CRC-32 of all before it."""
+    """Serializes an episode. The last field holds the CRC-32 of all the bytes before it."""
     episode.version = FORMAT_VERSION
     body: bytes = episode.SerializeToString()
     return body + _CHECKSUM_TAG + zlib.crc32(body).to_bytes(4, "little")
 
 
 def parsed(record: bytes) -> Any:
-    """Raises `ValueError`, saying what is wrong."""
+    """Parses and verifies an episode. Raises `ValueError` with the reason if it is invalid."""
     try:
         episode = Episode.FromString(record)
     except DecodeError:
         raise ValueError("it is no Episode") from None
     if episode.HasField("checksum") or episode.version:
-        # Another program may have written it again with its fields in another order.
+        # Another program may have rewritten the record with its fields in another order, which changes the CRC.
         is_last = record[-_CHECKSUM_BYTES:-4] == _CHECKSUM_TAG
         if not episode.HasField("checksum") or (is_last and episode.checksum != zlib.crc32(record[:-_CHECKSUM_BYTES])):
             raise ValueError("its checksum does not match")
@@ -79,7 +79,7 @@ def add_column(event: Any, name: str, value: NDArray[Any]) -> None:
 
 
 def columns_of(event: Any) -> dict[str, NDArray[Any]]:
-    """Raises `ValueError` for one that is not numbers."""
+    """An event's extra columns, by name. Raises `ValueError` if a column is not numeric."""
     found = {}
     for column in event.column:
         if column.dtype[:2] not in ("<f", "<i", "<u", "|u", "|i", "|b") or column.dtype[2:] not in ("1", "2", "4", "8"):
@@ -89,7 +89,7 @@ def columns_of(event: Any) -> dict[str, NDArray[Any]]:
 
 
 def numeric_state(event: Any) -> NDArray[Any] | None:
-    """Poses as (repeats, 2, 7), or any other state that is no picture. Raises `ValueError` if it is malformed."""
+    """An event's poses as (repeats, 2, 7), or its other numeric state. Raises `ValueError` if that is malformed."""
     if event.state and not event.state[0].render:
         return np.array([[state.cart_pose, state.pole_pose] for state in event.state], np.float32)
     return None if event.state else columns_of(event).get("state")

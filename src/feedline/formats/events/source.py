@@ -24,7 +24,7 @@ from feedline.storage.opening import opened
 if TYPE_CHECKING:
     from feedline.formats.events.framing import Record
 
-# A length, an event, and in that a state, or a column of ours.
+# A log starts with a record's length, then an event whose first field is a state or one of our columns.
 _START = re.compile(rb"(?s)....\n[\x80-\xff]{0,4}[\x00-\x7f](\x12|\xaa\x06)")
 Place = tuple[int, int, int, int]
 
@@ -38,28 +38,28 @@ def recognizes(path: str) -> bool:
     return False
 
 
-def is_a_tail(path: str) -> bool:
-    """Whether it is what a writer has set aside of the log next to it."""
+def is_torn_tail(path: str) -> bool:
+    """Whether the file is a torn tail that a writer has cut off its log and saved beside it."""
     return re.search(r"\.torn(-\d+)?$", path) is not None
 
 
 @dataclasses.dataclass
-class _Gathered:
-    """Everything for each event, the final ones too."""
+class _Events:
+    """Accumulates the data of all of a log's events, including each episode's terminal one."""
 
     lengths: list[int] = dataclasses.field(default_factory=list)
     truncated: list[bool] = dataclasses.field(default_factory=list)
     renders: list[list[Place]] = dataclasses.field(default_factory=list)
-    """Repeat by repeat, and in each camera by camera."""
+    """The locations of each event's PNGs, ordered by repeat and then by camera."""
     cameras: tuple[int, ...] = ()
     of_states: dict[str, list[NDArray[Any]]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
     of_steps: dict[str, list[Any]] = dataclasses.field(default_factory=lambda: collections.defaultdict(list))
-    may_be_whole: bool = True
+    may_be_integers: bool = True
     """Whether the actions may be integers."""
-    says_so: bool = True
+    declares_integers: bool = True
 
     def add(self, record: "Record") -> None:
-        """Raises `ValueError` if the episode is unlike those before."""
+        """Adds an episode. Raises `ValueError` if its layout differs from that of the earlier ones."""
         from feedline.formats.events import schema
 
         episode, at = record.episode, 0
@@ -67,8 +67,8 @@ class _Gathered:
             self.cameras = tuple(len(state.render) for state in episode.event[0].state)
         self.lengths.append(len(episode.event) - 1)
         self.truncated.append(episode.truncated)
-        self.may_be_whole &= episode.integer_actions or not episode.version
-        self.says_so &= episode.integer_actions
+        self.may_be_integers &= episode.integer_actions or not episode.version
+        self.declares_integers &= episode.integer_actions
         first = {column.name for column in episode.event[0].column}
         for number, event in enumerate(episode.event):
             if tuple(len(state.render) for state in event.state) != self.cameras or len(set(self.cameras)) > 1:
@@ -90,9 +90,9 @@ class _Gathered:
 
 
 def read(path: str, on_found: Callable[[int], None]) -> Catalog:
-    from feedline.formats.events import framing  # Only those with event logs wait for protobuf.
+    from feedline.formats.events import framing  # Imported late, since protobuf is slow to import.
 
-    found = _Gathered()
+    found = _Events()
     numbers = []
     for number, record in enumerate(framing.records(path)):
         if len(record.episode.event) > 1:
@@ -144,18 +144,20 @@ def _arrays(path: str, columns: dict[str, list[Any]], count: int) -> dict[str, N
     return arrays
 
 
-def _actions(stored: NDArray[Any], found: _Gathered) -> NDArray[Any]:
-    """The original format has only floats, and a discrete action is one that is always whole."""
+def _actions(stored: NDArray[Any], found: _Events) -> NDArray[Any]:
+    """The actions as integers or floats. The original format has only floats, so always-whole ones are discrete."""
     is_single = stored.shape[1] == 1
-    if found.says_so or (found.may_be_whole and is_single and np.isfinite(stored).all() and not (stored % 1).any()):
+    if found.declares_integers or (
+        found.may_be_integers and is_single and np.isfinite(stored).all() and not (stored % 1).any()
+    ):
         return (stored[:, 0] if is_single else stored).astype(np.int64)
     return stored.astype(np.float32)
 
 
-def _images(path: str, found: _Gathered, numbers: list[int]) -> dict[str, Files]:
+def _images(path: str, found: _Events, numbers: list[int]) -> dict[str, Files]:
     if not any(found.cameras):
         return {}
-    home = Home(os.fsencode(os.path.abspath(_plain(path))), os.fsencode(os.path.abspath(path)))
+    home = Home(os.fsencode(os.path.abspath(_decompressed(path))), os.fsencode(os.path.abspath(path)))
     places, repeats = np.array(found.renders, np.int64), len(found.cameras)
     columns = {}
     for repeat in reversed(range(repeats)):
@@ -171,8 +173,8 @@ def _images(path: str, found: _Gathered, numbers: list[int]) -> dict[str, Files]
     return columns
 
 
-def _plain(path: str) -> str:
-    """A log only grows, so its newest unpacked copy also serves streams that indexed an earlier one."""
+def _decompressed(path: str) -> str:
+    """The log's uncompressed path. A log only grows, so its newest copy also serves streams that indexed it earlier."""
     from feedline.formats.events import framing
 
     def fill(target: Path, tick: Callable[[], None]) -> None:
