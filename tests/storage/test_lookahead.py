@@ -43,7 +43,7 @@ def test_one_thread_has_many_reads_in_flight(tmp_path, web):
 
 def test_what_is_held_is_bounded_and_a_needed_read_never_waits_for_room(tmp_path, web, monkeypatch):
     monkeypatch.setattr(lookahead, "MOST_BYTES", 4 << 20)
-    monkeypatch.setattr(lookahead, "_allowance", lookahead._Allowance())
+    monkeypatch.setattr(lookahead, "_budget", lookahead._Budget())
     files, ahead = planned(web, tmp_path, 24, 1 << 20)
     wait_until(lambda: len(web.paths) == 4)
     for used, number in enumerate([23, *range(23)], 1):

@@ -13,26 +13,26 @@ from feedline.storage.remote.access import Access
 from feedline.storage.remote.replies import Reply
 
 Archives = dict[bytes, asyncio.Task[Reply]]
-"""What storage says of each archive. A stream asks once, for all of its members."""
+"""The request for each archive's size and version. A stream asks once for all of an archive's members."""
 
 
 class Fetched(NamedTuple):
     data: bytes | None = None
-    """None if the cache has it already, or if it failed."""
+    """None if the cached copy is still valid, or if the fetch failed."""
     stamp: int | None = None
     error: tuple[type[FeedlineError], str] | None = None
-    """Not the error itself: its traceback would keep the task, and all that the task has fetched, in memory."""
+    """The error's type and text. Its traceback would keep the task, and all that the task has fetched, in memory."""
 
 
 @functools.cache
 def access() -> Access:
-    """This process's own. Call it first from one thread only."""
+    """The process's shared `Access`. The first call is not thread-safe."""
     atexit.register((opened := Access()).close)
     return opened
 
 
 async def fetch(file: Locator, cached: int | None, archives: Archives) -> Fetched:
-    """`cached` is the stamp that the cache has for it, if it has any."""
+    """Fetches a file, unless it is unchanged. `cached` is the stamp of the cache's copy, or None if there is none."""
     try:
         if file.archive:
             return await _member(file, file.archive, cached, archives)
@@ -57,7 +57,8 @@ async def _member(file: Locator, archive: Home, cached: int | None, archives: Ar
         asking = archives.get(archive.path)
         if asking is None or (asking.done() and asking.exception()):
             asking = archives[archive.path] = asyncio.create_task(access().about(url))
-            asking.add_done_callback(lambda task: task.cancelled() or task.exception())  # Nobody may be left to.
+            # Retrieves the exception, which asyncio would log if every waiter has been cancelled.
+            asking.add_done_callback(lambda task: task.cancelled() or task.exception())
         reply = (await asyncio.shield(asking))._replace(data=b"")
     if reply.edition != archive.edition:  # The offset may now be another sample's.
         raise has_changed(archive.origin)

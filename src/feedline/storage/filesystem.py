@@ -1,4 +1,4 @@
-"""What readers ask of a disk, for a path or a URL. One reader serves both, so they cannot differ in what they find."""
+"""File system queries that take a path or a URL. Formats use them for both, so both give the same samples."""
 
 import contextlib
 import contextvars
@@ -18,7 +18,7 @@ _current: contextvars.ContextVar[Callable[[], "Listings"]] = contextvars.Context
 
 @contextlib.contextmanager
 def surveying() -> Iterator[None]:
-    """URLs can be asked about only within this. Their answers are kept until the outermost ends."""
+    """The context that queries about URLs need. Their results are cached until the outermost context ends."""
     if _current.get(None):
         yield
         return
@@ -62,25 +62,25 @@ def absolute(path: str) -> str:
 
 
 def edition(path: str) -> int:
-    """Differs once the file has been written again."""
+    """A number that changes when the file is rewritten."""
     return survey().edition(path) if urls.is_url(path) else files.edition(os.stat(path))
 
 
 @contextlib.contextmanager
 def binary(path: str, on_progress: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
-    """Open for reading. `on_progress` is called as the parts of an object arrive."""
+    """Opens a file or a URL for reading. `on_progress` is called as the parts of an object arrive."""
     with surveying(), survey().open(path, on_progress) if urls.is_url(path) else open(path, "rb") as file:
         yield file
 
 
 def expect(folders: Iterable[str], deep: bool) -> None:
-    """Lists at once those that are URLs, with all below them if `deep`, since they are about to be walked."""
+    """Prefetches the listings of remote folders that are about to be walked, recursively if `deep`."""
     if remote := list(filter(urls.is_url, folders)):
         survey().load(remote, deep)
 
 
 def each(read: Callable[[str], T], paths: Sequence[str]) -> list[T]:
-    """The results in order. URLs are read side by side."""
+    """Calls `read` on each path, and returns the results in order. URLs are read concurrently."""
     if len(paths) > 1 and urls.is_url(paths[0]):
-        return survey().side_by_side(read, paths)
+        return survey().map_concurrently(read, paths)
     return list(map(read, paths))

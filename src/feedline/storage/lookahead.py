@@ -1,4 +1,4 @@
-"""Fetching the objects of a whole task before its threads come to them, within a limit on memory."""
+"""Prefetching a task's remote objects before its threads need them, within a limit on memory."""
 
 import collections
 import concurrent.futures
@@ -13,17 +13,17 @@ from feedline.storage import fetching, reading
 from feedline.storage.fetching import Archives, Fetched
 
 MOST_BYTES = 64 << 20
-_LEAST_COST = 64 << 10  # So that the limit on bytes is one on their number too.
-_FIRST_GUESS = MOST_BYTES // 8
+_MIN_COST = 64 << 10  # With this, the limit on bytes also limits the number of reads.
+_FIRST_SIZE_ESTIMATE = MOST_BYTES // 8
 
 
 class Need(NamedTuple):
-    """One use of a file that is to come."""
+    """One upcoming use of a file."""
 
     key: Hashable
     file: Locator
     cached: int | None = None
-    """The stamp under which the cache has it, if that has yet to be checked."""
+    """The stamp of the cache's copy, if that copy has yet to be validated."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,14 +35,14 @@ class _Read:
     future: concurrent.futures.Future[Fetched] | None = None
 
 
-class _Allowance:
-    """The bytes that one process holds or expects. Reads start in order as there is room, or when one is needed."""
+class _Budget:
+    """Limits the bytes that a process holds or awaits. Reads start in order as there is room, or when one is needed."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # The collector may end a task at any point.
+        self._lock = threading.RLock()  # Reentrant, since garbage collection may call `give_up` at any point.
         self._waiting: collections.deque[_Read] = collections.deque()
-        self._held, self._guess = 0, _FIRST_GUESS
-        self._has_seen_one = False
+        self._held, self._size_estimate = 0, _FIRST_SIZE_ESTIMATE
+        self._has_seen_a_size = False
 
     def queue(self, reads: Iterable[_Read]) -> None:
         with self._lock:
@@ -51,9 +51,9 @@ class _Allowance:
 
     def _expected(self, read: _Read) -> int:
         _, file, cached = read.need
-        if cached is not None and (file.archive or not self._has_seen_one):  # Most likely, only a check.
-            return _LEAST_COST
-        return max(_LEAST_COST, file.length if file.archive else self._guess)
+        if cached is not None and (file.archive or not self._has_seen_a_size):  # Probably no data will be downloaded.
+            return _MIN_COST
+        return max(_MIN_COST, file.length if file.archive else self._size_estimate)
 
     def _start_waiting(self) -> None:
         while self._waiting:
@@ -65,7 +65,7 @@ class _Allowance:
                 self._started(read)
 
     def result(self, read: _Read) -> Fetched:
-        """It is kept for one `use` at least."""
+        """Waits for a read, and starts it if necessary. The result is kept until at least the next `use`."""
         with self._lock:
             read.uses = max(read.uses, 1) + 1  # One more while waiting, so that no other thread's use cancels it.
             future = self._started(read)
@@ -88,10 +88,10 @@ class _Allowance:
             if read.future is None or read.future.cancelled() or read.future.exception():
                 return
             size = len(read.future.result().data or b"")
-            if size:  # The largest of late, since an object's size is known only once it comes.
-                self._guess = max(size, self._guess * 15 // 16 if self._has_seen_one else 0)
-                self._has_seen_one = True
-            self._recount(read, max(size, _LEAST_COST))
+            if size:  # The estimate is a decaying maximum, since an object's size is known only once it arrives.
+                self._size_estimate = max(size, self._size_estimate * 15 // 16 if self._has_seen_a_size else 0)
+                self._has_seen_a_size = True
+            self._recount(read, max(size, _MIN_COST))
 
     def _recount(self, read: _Read, cost: int) -> None:
         self._held, read.cost = self._held - read.cost + cost, cost
@@ -107,15 +107,15 @@ class _Allowance:
 
     def give_up(self, reads: Iterable[_Read]) -> None:
         with self._lock:
-            for read in reversed(list(reads)):  # Last first, or the room that one leaves would start the next.
+            for read in reversed(list(reads)):  # In reverse, or the room that one frees would start the next.
                 self.use(read, read.uses)
 
 
-_allowance = _Allowance()
+_budget = _Budget()
 
 
 class Lookahead:
-    """What is not used by the time that this is dropped is given up."""
+    """Prefetches one task's files. Reads that are still unused when this is garbage-collected are cancelled."""
 
     def __init__(self, needs: Iterable[Need], archives: Archives) -> None:
         self._archives = archives
@@ -125,17 +125,17 @@ class Lookahead:
             if need.file.is_remote:
                 self._reads.setdefault(need.key, _Read(need, archives)).uses += 1
         fetching.access()
-        weakref.finalize(self, _allowance.give_up, self._reads.values()).atexit = False
-        _allowance.queue(self._reads.values())
+        weakref.finalize(self, _budget.give_up, self._reads.values()).atexit = False
+        _budget.queue(self._reads.values())
 
     def stamp(self, key: Hashable, file: Locator) -> int | None:
-        """As `reading.stamp_of`. If the object is another than the cache has, it is then ready for `read`."""
+        """Like `reading.stamp_of`. If the object differs from the cache's copy, it is also fetched for `read`."""
         if not file.is_remote:
             return reading.stamp_of(file.path)
         return self._fetched(key, file).stamp
 
     def read(self, key: Hashable, file: Locator) -> tuple[bytes, int | None]:
-        """As `reading.read`."""
+        """Like `reading.read`, but a remote file comes from the prefetched reads."""
         if not file.is_remote:
             return reading.read(file)
         fetched = self._fetched(key, file)
@@ -148,11 +148,11 @@ class Lookahead:
         return fetched.data, fetched.stamp
 
     def _fetched(self, key: Hashable, file: Locator) -> Fetched:
-        """Also one that was not foreseen, since the cache changes meanwhile."""
-        return _allowance.result(self._reads.setdefault(key, _Read(Need(key, file), self._archives)))
+        """Waits for the file's read. It adds one if none was planned, since the cache can change in the meantime."""
+        return _budget.result(self._reads.setdefault(key, _Read(Need(key, file), self._archives)))
 
     def pass_over(self, key: Hashable) -> None:
-        """One of its uses is over, or has been met by the cache."""
+        """Counts one use of the file as finished, whether the file was read or came from the cache."""
         self.used.add(key)
         if read := self._reads.get(key):
-            _allowance.use(read)
+            _budget.use(read)

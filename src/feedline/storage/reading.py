@@ -1,4 +1,4 @@
-"""Reading a sample's file, and telling a bad sample from a bad moment."""
+"""Reading a sample's local file, and telling a bad sample from a transient I/O error."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from feedline.core.files import ABSENT, MAX_FILE_BYTES, TOO_LARGE, Home, Locator
 
 _RETRY_SECONDS = (0.05, 0.3, 1.5)
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
-_NO_FILE = {
+_PERMANENT_ERRORS = {
     errno.ENOENT: "does not exist",
     errno.ENOTDIR: "does not exist",
     errno.ENAMETOOLONG: "does not exist: the name is too long",
@@ -21,7 +21,7 @@ _checked_at = 0
 
 
 def accept_copies(checked_at: int) -> None:
-    """An archive of the right size then counts as the one that was indexed, unless it has changed since that time."""
+    """Makes an archive of the indexed size count as the indexed one, unless it has changed since `checked_at`."""
     global _checked_at
     _checked_at = checked_at
 
@@ -32,7 +32,7 @@ def _is_unchanged(archive: Home, status: os.stat_result) -> bool:
 
 
 def stamp_of(path: bytes) -> int | None:
-    """Differs once the file has been written or replaced."""
+    """A number that changes when the file is written or replaced, or None if there is no reliable one."""
     try:
         return _stamp(os.stat(path))
     except OSError:
@@ -40,7 +40,7 @@ def stamp_of(path: bytes) -> int | None:
 
 
 def _stamp(status: os.stat_result) -> int | None:
-    """None for a file changed so lately that another change could still get the same times."""
+    """The file's stamp, or None if it changed so recently that another change could get the same timestamps."""
     tick = _COARSE_TICK_NS if status.st_ctime_ns % 10**9 == 0 else _FINE_TICK_NS
     if abs(time.time_ns() - status.st_ctime_ns) < tick:
         return None
@@ -48,10 +48,10 @@ def _stamp(status: os.stat_result) -> int | None:
 
 
 def read(file: Locator) -> tuple[bytes, int | None]:
-    """The content and its stamp.
+    """Returns the file's content and its stamp.
 
-    Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries.
-    Those are never skipped: a run whose samples depended on the disk's mood could not be repeated.
+    Raises `BadSample` if there is no such file, and `DataError` once other failures have outlasted the retries. Those
+    are never skipped: a run whose samples depended on transient I/O errors could not be reproduced.
     """
     if not file.name:
         raise BadSample("has an empty cell where the path of an image should be")
@@ -60,8 +60,8 @@ def read(file: Locator) -> tuple[bytes, int | None]:
         try:
             return _read_member(file, file.archive) if file.archive else _read_once(file.name)
         except OSError as error:
-            if error.errno in _NO_FILE:
-                raise BadSample(_NO_FILE[error.errno]) from None
+            if error.errno in _PERMANENT_ERRORS:
+                raise BadSample(_PERMANENT_ERRORS[error.errno]) from None
             if (wait := next(waits, None)) is None:
                 remedy = "Raise ulimit -n" if error.errno == errno.EMFILE else "Check its permissions and its disk"
                 raise DataError(

@@ -1,4 +1,4 @@
-"""An object as a file that can be sought in. The parts that follow a read are fetched meanwhile."""
+"""A remote object as a seekable file, which prefetches the parts that follow each read."""
 
 import concurrent.futures
 import io

@@ -1,4 +1,4 @@
-"""What a plain tar at a URL holds. Finding that out means reading it through, so the answer is kept on disk."""
+"""Listing a plain tar at a URL. That means reading all of it, so the result is cached on disk."""
 
 import json
 from collections.abc import Callable
@@ -21,13 +21,13 @@ def contents(url: str) -> tuple[list[tar.Member], tar.Labels]:
         scan(tick)
         target.write_text(json.dumps([members, [(at, label.decode("latin-1")) for at, label in labels.items()]]))
 
-    # With no version, nothing would show that what is kept has become wrong.
+    # Without a version from the server, a stale cache could not be detected.
     if filesystem.survey().head(url).version:
         try:
             kept_members, kept_labels = json.loads(Path(unpacking.once(url, _KIND, fill)).read_bytes())
             return list(map(tuple, kept_members)), {at: label.encode("latin-1") for at, label in kept_labels}
         except (unpacking.NoRoom, OSError, ValueError):
-            pass  # It only saves time.
+            pass  # The cache is optional.
     if not members:
         scan()
     return members, labels

@@ -21,7 +21,7 @@ from feedline.storage import filesystem, tar
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 _TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_DAMAGE = (
+_CORRUPTION_ERRORS = (
     EOFError,
     zlib.error,
     lzma.LZMAError,
@@ -38,7 +38,7 @@ class NoRoom(DataError):
     """The cache folder cannot be written."""
 
 
-def _start(path: str) -> bytes:
+def _first_block(path: str) -> bytes:
     with contextlib.suppress(OSError, ValueError):
         if filesystem.is_file(path):
             with filesystem.binary(path) as file:
@@ -47,7 +47,7 @@ def _start(path: str) -> bytes:
 
 
 def _opener(path: str) -> Callable[..., Any] | None:
-    start = _start(path)
+    start = _first_block(path)
     return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
 
 
@@ -58,19 +58,19 @@ def is_named_as_tar(name: str) -> bool:
 def is_tar(path: str) -> bool:
     if is_named_as_tar(path):
         return filesystem.is_file(path)
-    with contextlib.suppress(OSError, *_DAMAGE):
+    with contextlib.suppress(OSError, *_CORRUPTION_ERRORS):
         if opener := _opener(path):
             with filesystem.binary(path) as packed, opener(packed) as file:
                 return tar.is_header(file.read(512))
-    return tar.is_header(_start(path))
+    return tar.is_header(_first_block(path))
 
 
 def is_zip(path: str) -> bool:
-    return _start(path).startswith(b"PK\x03\x04")
+    return _first_block(path).startswith(b"PK\x03\x04")
 
 
 def plain_tar(path: str) -> str:
-    """The archive itself unless it is compressed, or on a server that cannot send a part of it."""
+    """The path of a seekable tar: a cached copy if the archive is compressed or its server lacks range requests."""
     opener = _opener(path)
     if opener is None and urls.is_url(path) and not filesystem.survey().head(path).has_ranges:
         opener = contextlib.nullcontext
@@ -88,7 +88,7 @@ def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
         target.mkdir()
         with filesystem.binary(plain) as source:
             for name, offset, length in members:
-                if length >= 0 and (file := _below(target, name)):
+                if length >= 0 and (file := _member_path(target, name)):
                     source.seek(offset)
                     _copy(source, file, length, tick)
 
@@ -102,15 +102,15 @@ def files_of_zip(path: str) -> str:
                 raise DataError(f"{shown(path)} is a workbook or a document. Save its sheet as CSV, and load that.")
             target.mkdir()
             for member in archive.infolist():
-                if not member.is_dir() and (file := _below(target, member.filename.replace("\\", "/"))):
+                if not member.is_dir() and (file := _member_path(target, member.filename.replace("\\", "/"))):
                     with archive.open(member) as source:
                         _copy(source, file, -1, tick)
 
     return once(path, "files", fill)
 
 
-def _below(folder: Path, name: str) -> Path | None:
-    """Where a member goes; nowhere if its name leads outside."""
+def _member_path(folder: Path, name: str) -> Path | None:
+    """Where to extract a member, or None if its name leads outside the folder. It creates the parent folders."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if not parts or ".." in parts:
         return None
@@ -119,7 +119,7 @@ def _below(folder: Path, name: str) -> Path | None:
 
 
 def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]) -> None:
-    """A negative length means all."""
+    """Copies `length` bytes, or all of them if it is negative."""
     with open(target, "wb") as file:
         while chunk := source.read(_CHUNK if length < 0 else min(_CHUNK, length - file.tell())):
             file.write(chunk)
@@ -127,9 +127,9 @@ def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]
 
 
 def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None], as_latest: bool = False) -> str:
-    """The result appears whole or not at all, and replaces that of an earlier edition of the archive.
+    """Runs `fill` once for each edition of the archive, and returns its output's path. The output appears atomically.
 
-    With `as_latest`, each edition's result takes over one name, which never leads nowhere.
+    Older editions' outputs are removed. With `as_latest`, all editions share one path, which always stays valid.
     """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
     home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(filesystem.real(path))).hexdigest()[:24]
@@ -148,10 +148,10 @@ def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None],
                         partial.rename(home / "latest" if as_latest else result)
                         if as_latest:
                             _remove_stale(home, "lock", "latest")
-                            result.touch()  # It only says which edition that is.
+                            result.touch()  # An empty marker of the edition that "latest" holds.
                     finally:
                         _remove(partial)
-    except (OSError, *_DAMAGE) as error:
+    except (OSError, *_CORRUPTION_ERRORS) as error:
         if isinstance(error, OSError) and error.errno:
             raise NoRoom(
                 f"{shown(path)} cannot be unpacked into {shown(home)}: {error.strerror}. Set XDG_CACHE_HOME to a "
@@ -169,7 +169,7 @@ def _remove_stale(home: Path, *kept: str) -> None:
 
 @contextlib.contextmanager
 def _locked(lock: Path, archive: str) -> Iterator[Callable[[], None]]:
-    """Ranks start together. One unpacks and shows that it is alive, and the others wait for as long as it does."""
+    """Lets one rank unpack. It calls the yielded function as a heartbeat, and the others wait while it does."""
     with open(lock, "a") as file:
         seen, since = 0, time.monotonic()
         while True:

@@ -1,4 +1,4 @@
-"""A thread on which any number of requests wait at once, and the stores that it has opened."""
+"""An event loop's thread that runs all remote requests concurrently, and the stores that it has opened."""
 
 import asyncio
 import concurrent.futures
@@ -19,7 +19,7 @@ _SECONDS_TO_CLOSE = 2
 
 
 class Access:
-    """Any thread may `start` a coroutine, and the other coroutines here are for that one to await.
+    """Any thread may `start` a coroutine. The async methods here may be awaited only inside such a coroutine.
 
     It has its own loop, so it works in a notebook, whose loop is running already. Settings and credentials are
     looked up when a store is first used.
@@ -36,7 +36,7 @@ class Access:
             self._loop.run_forever()
 
     def start(self, call: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        """Cancelling the future ends its requests."""
+        """Runs a coroutine on the loop's thread. Cancelling the future ends its requests."""
         with self._lock:
             if not self._is_closed:
                 return asyncio.run_coroutine_threadsafe(call, self._loop)
@@ -44,7 +44,7 @@ class Access:
         raise concurrent.futures.CancelledError
 
     def close(self) -> None:
-        """Cancels all that is under way."""
+        """Cancels all running requests, and closes the stores."""
         with self._lock:
             ending, self._is_closed = self.start(self._end()), True
         ending.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._loop.stop))

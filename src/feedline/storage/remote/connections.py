@@ -1,4 +1,4 @@
-"""As much of HTTP/1.1 as a GET from S3 takes. aiohttp has the rest, and would double the cost of each."""
+"""A minimal HTTP/1.1 client for GETs from S3. aiohttp would double the cost of each request."""
 
 import asyncio
 import ssl
@@ -6,22 +6,22 @@ import time
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
-from feedline.storage.remote.replies import CUT_SHORT, STALLS_IN_ALL, TransientError, described
+from feedline.storage.remote.replies import CUT_SHORT, MAX_IDLE_TIMEOUTS, TransientError, described
 
-_LONGEST_HEAD = 1 << 16
+_MAX_HEADER_BYTES = 1 << 16
 _SECONDS_IDLE = 10  # Servers and routers drop idle connections, and routers do not say so.
 
 
 class Answer(NamedTuple):
     status: int
     headers: dict[str, str]
-    """By their names in lower case."""
+    """The names are in lower case."""
     body: bytes | None
-    """None if it is too long, or comes in chunks, as S3's errors do."""
+    """None if the body is too long or has chunked encoding, as S3's errors do."""
 
 
 class Connections:
-    """To one host. They are kept open between requests."""
+    """A pool of keep-alive connections to one host."""
 
     def __init__(self, url: str, tls: ssl.SSLContext | None) -> None:
         parts = urlsplit(url)
@@ -29,13 +29,13 @@ class Connections:
         self._idle: list[_Connection] = []
 
     async def get(self, path: str, headers: dict[str, str], stall: float, most: int) -> Answer | None:
-        """None for an answer that cannot be understood. A body is read only if it has at most `most` bytes."""
+        """Returns None if the response cannot be parsed. A body is read only if it has at most `most` bytes."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         connection, answer = self._reused() or await self._opened(stall), None
         try:
             answer = await connection.ask(f"GET {path} HTTP/1.1\r\n{lines}\r\n".encode(), stall, most)
         except TimeoutError:
-            self.close()  # The idle ones are likely to be as dead.
+            self.close()  # The idle connections are probably dead too.
             raise
         finally:
             if answer and answer.body is not None and answer.headers.get("connection", "").lower() != "close":
@@ -47,7 +47,7 @@ class Connections:
     def _reused(self) -> "_Connection | None":
         while self._idle:
             connection = self._idle.pop()
-            if not connection.transport.is_closing() and time.monotonic() - connection.heard < _SECONDS_IDLE:
+            if not connection.transport.is_closing() and time.monotonic() - connection.last_activity < _SECONDS_IDLE:
                 return connection
             connection.transport.abort()
         return None
@@ -69,14 +69,14 @@ class Connections:
 
 class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport, self.heard = cast(asyncio.Transport, transport), time.monotonic()
+        self.transport, self.last_activity = cast(asyncio.Transport, transport), time.monotonic()
         self._answer: asyncio.Future[Answer | None] | None = None
 
     async def ask(self, request: bytes, stall: float, most: int) -> Answer | None:
-        loop, self.heard = asyncio.get_running_loop(), time.monotonic()
+        loop, self.last_activity = asyncio.get_running_loop(), time.monotonic()
         self._start, self._head, self._chunks = b"", cast(Answer | None, None), list[memoryview]()
-        self._lacking, self._most, self._answer = 0, most, loop.create_future()
-        self._timer = loop.call_later(stall, self._watch, stall, self.heard + STALLS_IN_ALL * stall)
+        self._remaining, self._most, self._answer = 0, most, loop.create_future()
+        self._timer = loop.call_later(stall, self._check_timeout, stall, self.last_activity + MAX_IDLE_TIMEOUTS * stall)
         try:
             if self.transport.is_closing():
                 raise TransientError("the server closed the connection")
@@ -86,9 +86,9 @@ class _Connection(asyncio.Protocol):
             self._timer.cancel()
             self._answer, self._chunks = None, []
 
-    def _watch(self, stall: float, deadline: float) -> None:
-        if (left := min(self.heard + stall, deadline) - time.monotonic()) > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._watch, stall, deadline)
+    def _check_timeout(self, stall: float, deadline: float) -> None:
+        if (left := min(self.last_activity + stall, deadline) - time.monotonic()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self._check_timeout, stall, deadline)
         else:
             self._fail(TimeoutError())
 
@@ -101,27 +101,27 @@ class _Connection(asyncio.Protocol):
             self._fail(TransientError(CUT_SHORT if self._head else described(error) if error else "the server hung up"))
 
     def data_received(self, data: bytes) -> None:
-        if self._answer is None or self._answer.done():  # It could be taken for the next answer.
+        if self._answer is None or self._answer.done():  # Stray bytes could be taken for the next response.
             self.transport.abort()
             return
-        self.heard, body = time.monotonic(), memoryview(data)
+        self.last_activity, body = time.monotonic(), memoryview(data)
         if self._head is None:
             data, self._start = self._start + data, b""
-            if (end := data.find(b"\r\n\r\n")) < 0 and len(data) < _LONGEST_HEAD:
+            if (end := data.find(b"\r\n\r\n")) < 0 and len(data) < _MAX_HEADER_BYTES:
                 self._start = data
                 return
-            self._head, self._lacking = _parsed(data[:end] if end >= 0 else b"")
+            self._head, self._remaining = _parsed(data[:end] if end >= 0 else b"")
             body = memoryview(data)[end + 4 :]
         self._chunks.append(body)
-        self._lacking -= len(body)
-        if self._head is None or not 0 <= self._lacking <= self._most:
+        self._remaining -= len(body)
+        if self._head is None or not 0 <= self._remaining <= self._most:
             self._answer.set_result(self._head)
-        elif not self._lacking:
+        elif not self._remaining:
             self._answer.set_result(Answer(self._head.status, self._head.headers, b"".join(self._chunks)))
 
 
 def _parsed(head: bytes) -> tuple[Answer | None, int]:
-    """The answer without its body, and the length of that; -1 if it is not known."""
+    """Returns the response without its body, and the body's length, which is -1 if it is not known."""
     first, *lines = head.decode("latin-1").split("\r\n")
     if not (first.startswith("HTTP/1.") and first[9:12].isdecimal()):
         return None, -1

@@ -1,4 +1,4 @@
-"""Any other fsspec file system, through its blocking calls."""
+"""The store for any fsspec file system other than S3 and HTTP, which it uses through blocking calls."""
 
 import asyncio
 import concurrent.futures
@@ -13,11 +13,11 @@ from feedline.storage.remote.replies import CUT_SHORT, Missing, Reply, Span, Tra
 from feedline.storage.remote.store import Store
 
 T = TypeVar("T")
-# Each file system has its own name for it. The surest come first.
+# Each file system has its own key for an object's version. The most reliable come first.
 _VERSIONS = ("etag", "generation", "md5hash", "sha256", "blob_id", "sha")
 _TIMES = ("mtime", "lastmodified", "last_modified", "modified", "modify", "updated", "created")
 _CONNECTIONS, _SHARED_CALLS = 16, 64
-# These calls show no progress, so their time has to allow for their size.
+# Blocking calls report no progress, so their timeout has to grow with their size.
 _SLOWEST_BYTES_A_SECOND, _LISTING_SLOWNESS = 1 << 18, 100
 
 
@@ -37,8 +37,8 @@ class GenericStore(Store):
     async def close(self) -> None:
         self._idle.clear()
 
-    def _with_files(self, url: str, call: Callable[[Any, str], T]) -> T:
-        """A synchronous file system may be one connection, so each call has its own. One that failed is not kept."""
+    def _with_filesystem(self, url: str, call: Callable[[Any, str], T]) -> T:
+        """Each call gets its own synchronous file system, which may be one connection. One that fails is discarded."""
         if self._kind.async_impl:
             return call(self._idle[0], self._kind._strip_protocol(url))
         try:
@@ -57,14 +57,14 @@ class GenericStore(Store):
         async def attempt(stall: float) -> T:
             try:
                 async with asyncio.timeout(stall + size / _SLOWEST_BYTES_A_SECOND):
-                    return await _in_a_thread(lambda: self._with_files(url, call))
+                    return await _in_a_thread(lambda: self._with_filesystem(url, call))
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 raise Missing from None
             except PermissionError as error:
                 raise denied(url, described(error), "Check the credentials in fsspec's settings.") from None
             except (FeedlineError, TransientError, TimeoutError):
                 raise
-            except Exception as error:  # Each library has errors of its own, and none says which may pass.
+            except Exception as error:  # Each library has its own errors, and none says which are transient.
                 raise TransientError(described(error)) from None
 
         return await self._pacer.run(url, attempt, slowness)
@@ -73,7 +73,7 @@ class GenericStore(Store):
         return await self._call(url, _about)
 
     async def read(self, url: str, span: Span) -> Reply:
-        """The order of the two calls is such that a write between them is noticed, now or at the next check."""
+        """Orders the data and version requests so that a write between them is noticed, now or at the next check."""
         if span:
             return await self._call(url, lambda files, path: _part(files, path, *span), span[1])
         before = await self.about(url)
@@ -119,7 +119,7 @@ def _entries(files: Any, path: str) -> list[str]:
 
 
 async def _in_a_thread(call: Callable[[], T]) -> T:
-    """Not an executor's: a call that never returns would take up its thread, and keep the process from ending."""
+    """Runs `call` in a daemon thread. In an executor, a hung call would hold a thread and block the process's exit."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:

@@ -15,50 +15,50 @@ from feedline.storage.remote.replies import TransientError
 T = TypeVar("T")
 MOST_IN_FLIGHT = 96
 _VARIABLE = "FEEDLINE_STORAGE_SECONDS"
-_USUAL_SECONDS = "6"  # A read must give its own verdict before its worker counts as stuck.
-_FEWEST, _AT_FIRST, _LOST_BY_A_FAILURE = 8, 16, 4
+_DEFAULT_SECONDS = "6"  # A read must fail with its own error before its worker counts as stuck.
+_MIN_LIMIT, _FIRST_LIMIT, _DECREASE_ON_FAILURE = 8, 16, 4
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _jitter = random.Random()  # The global generator belongs to the user's transform.
 
 
-def patience() -> float:
-    """For how many seconds a failing request is tried."""
-    text = os.environ.get(_VARIABLE) or _USUAL_SECONDS
+def retry_seconds() -> float:
+    """The number of seconds for which a failing request is retried."""
+    text = os.environ.get(_VARIABLE) or _DEFAULT_SECONDS
     if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 86_400:
         raise OptionError(f"{_VARIABLE} must be a number of seconds above 0, and at most a day; got {text!r}.")
     return float(text)
 
 
 class Pacer:
-    """Each success admits one more request at a time, and each failure fewer, so a small server is not overrun."""
+    """An adaptive limit on concurrency. Successes raise it and failures lower it, so a small server is not overrun."""
 
     def __init__(self, most: int = MOST_IN_FLIGHT) -> None:
-        self.seconds = patience()
-        self._most, self._width = most, min(most, _AT_FIRST)
-        self._places = asyncio.Semaphore(self._width)
+        self.seconds = retry_seconds()
+        self._most, self._limit = most, min(most, _FIRST_LIMIT)
+        self._permits = asyncio.Semaphore(self._limit)
         self._owed = 0
-        """Places that are not to be given out again when their requests end."""
+        """How many permits to withhold as their requests end, because the limit has been lowered."""
 
     async def run(self, url: str, attempt: Callable[[float], Awaitable[T]], slowness: float = 1) -> T:
-        """`attempt` is told how many seconds of silence are a stall. `slowness` stretches those, as for a listing."""
-        await self._places.acquire()
+        """Runs `attempt` with retries, passing it the idle timeout. `slowness` scales that, as for a listing."""
+        await self._permits.acquire()
         try:
-            result = await self._persist(url, attempt, slowness)
-            if self._width < self._most:
-                self._width += 1
-                self._give_back()
+            result = await self._retry(url, attempt, slowness)
+            if self._limit < self._most:
+                self._limit += 1
+                self._release()
             return result
         finally:
-            self._give_back()
+            self._release()
 
-    def _give_back(self) -> None:
+    def _release(self) -> None:
         if self._owed:
             self._owed -= 1
         else:
-            self._places.release()
+            self._permits.release()
 
-    async def _persist(self, url: str, attempt: Callable[[float], Awaitable[T]], slowness: float) -> T:
-        """It keeps its place while it pauses, which is what eases the load on a server that throttles."""
+    async def _retry(self, url: str, attempt: Callable[[float], Awaitable[T]], slowness: float) -> T:
+        """Retries with backoff. Keeping the permit during a pause is what eases the load on a server that throttles."""
         started, pause = time.monotonic(), _FIRST_PAUSE
         stall = shortest = self.seconds * slowness / 3
         for tries in itertools.count(1):
@@ -69,8 +69,8 @@ class Pacer:
                 stall *= 2
             except TransientError as error:
                 why, allowed = str(error), self.seconds
-            fewer = max(0, min(_LOST_BY_A_FAILURE, self._width - _FEWEST))
-            self._width, self._owed = self._width - fewer, self._owed + fewer
+            fewer = max(0, min(_DECREASE_ON_FAILURE, self._limit - _MIN_LIMIT))
+            self._limit, self._owed = self._limit - fewer, self._owed + fewer
             now = time.monotonic()
             if tries == 1:  # A long download that breaks near its end has not been failing all that time.
                 started = max(started, now - self.seconds / 3)

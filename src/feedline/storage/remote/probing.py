@@ -1,4 +1,4 @@
-"""The middles of some objects, all at once, for a fingerprint."""
+"""Reading the middle bytes of several objects concurrently, for a fingerprint."""
 
 import concurrent.futures
 import contextlib
@@ -17,7 +17,7 @@ _MOST_SECONDS = 40
 def middles(
     files: Sequence[Locator], span_of: Callable[[int], tuple[int, int]], troubles: list[BaseException]
 ) -> list[Middle | None]:
-    """None for one that is empty, or cannot be read in time. Errors other than a missing file go to `troubles`."""
+    """Each file's middle, or None if it is empty or not read in time. `troubles` gets all errors but `BadSample`."""
 
     async def middle(file: Locator) -> Middle | None:
         url = os.fsdecode(file.path)
@@ -37,7 +37,7 @@ def middles(
     refusals: list[FeedlineError] = []
     with contextlib.closing(Access()) as access:
         futures = [access.start(middle(file)) for file in files]
-        # A store that is down fails them a few at a time, which would add up to minutes.
+        # Stop at the first error: a store that is down fails requests a few at a time, which would take minutes.
         done = concurrent.futures.wait(futures, _MOST_SECONDS, concurrent.futures.FIRST_EXCEPTION).done
         troubles += [*filter(None, (future.exception() for future in done)), *refusals]
         return [future.result() if future in done and not future.exception() else None for future in futures]

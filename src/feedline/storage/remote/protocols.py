@@ -15,7 +15,7 @@ _CHAINED = re.compile(r"::\w+://")
 
 
 def key_of(url: str) -> str:
-    """Equal for URLs that one store serves."""
+    """A key that is equal for all URLs that one store serves."""
     if "::" in url and _CHAINED.search(urls.without_query(url)):
         raise DataError(f"{shown(url)} is a chain of URLs, which Feedline does not follow. Give only the last of them.")
     return url.partition(":")[0] if urls.is_web(url) else urls.split(url)[0]
@@ -38,7 +38,7 @@ def store_for(url: str) -> Store:
         raise DataError(
             f"fsspec knows no protocol {protocol!r}, as in {shown(url)}. Correct it, or install its package."
         ) from None
-    # Each is imported only now, since it needs libraries that the others do without.
+    # Each store is imported only when it is needed, since it depends on libraries that the others do not.
     if kind.__module__.startswith("s3fs."):
         from feedline.storage.remote.s3 import S3Store
 

@@ -1,4 +1,4 @@
-"""What storage can answer, whatever its protocol."""
+"""The replies and errors that all storage protocols share."""
 
 import hashlib
 import re
@@ -11,22 +11,22 @@ from feedline.core.errors import BadSample, DataError, shown
 Span = tuple[int, int] | None
 """An offset and a length above 0, or None for a whole object."""
 CUT_SHORT = "the reply was cut short"
-STALLS_IN_ALL = 300
-"""As long as a reply may take, since a server that sends a byte now and then never stalls."""
+MAX_IDLE_TIMEOUTS = 300
+"""A reply's total time limit, in idle timeouts. A server that sends a byte now and then would never time out."""
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
 class Reply(NamedTuple):
     data: bytes
     size: int
-    """Of the whole object; -1 if the server does not say."""
+    """The size of the whole object, or -1 if the server does not say."""
     version: str
     """An ETag or a time; empty if the server gives neither."""
     has_ranges: bool = True
 
     @property
     def edition(self) -> int:
-        """Above 0, the same in every process, and another once the object has been written again."""
+        """A positive number that is the same in every process, and changes when the object is rewritten."""
         return stamp_of(f"{self.size} {self.version}".encode(errors="replace"))
 
 
@@ -44,15 +44,15 @@ class Denied(DataError):
 
 
 class TransientError(Exception):
-    """A failure that may pass: throttling, a server's error, a reset or a short body."""
+    """A failure that is worth retrying: throttling, a server's error, a reset or a short body."""
 
 
 def range_of(span: tuple[int, int]) -> str:
     return f"bytes={span[0]}-{span[0] + span[1] - 1}"
 
 
-def size_behind(headers: Mapping[str, str], span: tuple[int, int]) -> int:
-    """The size of the object, from the answer to a request for this part of it."""
+def total_size(headers: Mapping[str, str], span: tuple[int, int]) -> int:
+    """The whole object's size, from the response to a range request for `span`."""
     given = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
     if not given or int(given[1]) != span[0]:
         raise TransientError("the server sent another range than was asked for")
@@ -63,7 +63,7 @@ def version_of(headers: Mapping[str, str]) -> str:
     return headers.get("etag") or headers.get("last-modified", "")
 
 
-def may_pass(status: int) -> bool:
+def is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 

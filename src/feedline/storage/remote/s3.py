@@ -1,4 +1,4 @@
-"""One S3 bucket, with the client that s3fs configures. Its own calls retry for minutes, and list in one piece."""
+"""One S3 bucket, through the client that s3fs configures. s3fs's own calls retry for minutes, and list all at once."""
 
 import asyncio
 import contextlib
@@ -12,21 +12,35 @@ from feedline.core import urls
 from feedline.core.errors import DataError, FeedlineError, Unavailable, shown
 from feedline.storage.remote import transfer
 from feedline.storage.remote.pacing import MOST_IN_FLIGHT, Pacer
-from feedline.storage.remote.replies import Missing, Reply, Span, TransientError, denied, described, may_pass, range_of
+from feedline.storage.remote.replies import (
+    Missing,
+    Reply,
+    Span,
+    TransientError,
+    denied,
+    described,
+    is_transient,
+    range_of,
+)
 from feedline.storage.remote.shortcut import Shortcut
 from feedline.storage.remote.signing import Pattern
 from feedline.storage.remote.store import LISTING_SLOWNESS, Store, TooMany
 
 _boto: Any = importlib.import_module("botocore.exceptions")
-_PASSING_CODES = ("RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded")
-_BROKEN = (_boto.ConnectionError, _boto.HTTPClientError, _boto.IncompleteReadError, transfer.aiohttp.ClientError)
+_TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded")
+_CONNECTION_ERRORS = (
+    _boto.ConnectionError,
+    _boto.HTTPClientError,
+    _boto.IncompleteReadError,
+    transfer.aiohttp.ClientError,
+)
 _CREDENTIALS = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket, set "
     "FSSPEC_S3='{\"anon\": true}'."
 )
 _FOLDERS_ON_A_PAGE = 10
 _SHORTCUT_REFUSALS, _SECONDS_WITHOUT_A_SHORTCUT = 3, 60
-_sent: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
+_last_request: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
 """The last GET that botocore has sent for this task."""
 
 
@@ -40,7 +54,7 @@ class S3Store(Store):
         self._files.retries = 1
         self._client: Any = None
         self._shortcut: Shortcut | None = None
-        self._refusals, self._next_lesson = 0, 0.0
+        self._refusals, self._next_shortcut_at = 0, 0.0
 
     async def open(self) -> None:
         with self._translating(self._root):
@@ -49,7 +63,7 @@ class S3Store(Store):
             self._credentials = getattr(getattr(self._client, "_request_signer", None), "_credentials", None)
             if self._credentials and not self._files.anon:  # Signing in can take longer than a stall.
                 await self._credentials.get_frozen_credentials()
-        self._client.meta.events.register("before-send.s3.GetObject", _note)
+        self._client.meta.events.register("before-send.s3.GetObject", _remember_request)
         # Parsing each object's time would be most of a listing's work.
         self._files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
 
@@ -78,14 +92,14 @@ class S3Store(Store):
         return await self._pacer.run(url, attempt)
 
     def _note_refusal(self, shortcut: Shortcut) -> None:
-        """Botocore has got what the shortcut could not. If that goes on, each read takes two requests."""
+        """Counts a read that needed botocore after all. Each costs two requests, so several suspend the shortcut."""
         self._refusals += 1
         if self._refusals >= _SHORTCUT_REFUSALS and shortcut is self._shortcut:
             shortcut.close()
-            self._shortcut, self._next_lesson = None, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+            self._shortcut, self._next_shortcut_at = None, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
 
-    def _learn(self, request: Any, key: str) -> None:
-        self._refusals, self._next_lesson = 0, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
+    def _create_shortcut(self, request: Any, key: str) -> None:
+        self._refusals, self._next_shortcut_at = 0, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
         can_sign = self._credentials or "Authorization" not in request.headers
         if can_sign and (pattern := Pattern.of(request, key)):
             self._shortcut = Shortcut.beside(self._client, self._credentials, pattern)
@@ -94,14 +108,16 @@ class S3Store(Store):
         try:
             got = await self._call("get_object", stall, Key=key, **{"Range": range_of(span)} if span else {})
         except OSError as error:
-            if _answer_behind(error)[0] == transfer.PAST_THE_END:
+            if _status_and_code(error)[0] == transfer.PAST_THE_END:
                 return Reply(b"", 0, "")
             raise
         with contextlib.closing(got["Body"]) as body:
             about = got["ResponseMetadata"]
-            reply = await transfer.reply_of(about["HTTPStatusCode"], about["HTTPHeaders"], _Timed(body, stall), span)
-        if self._shortcut is None and time.monotonic() >= self._next_lesson and (request := _sent.get()):
-            self._learn(request, key)
+            reply = await transfer.reply_of(
+                about["HTTPStatusCode"], about["HTTPHeaders"], _BodyWithTimeout(body, stall), span
+            )
+        if self._shortcut is None and time.monotonic() >= self._next_shortcut_at and (request := _last_request.get()):
+            self._create_shortcut(request, key)
         return reply
 
     async def _call(self, method: str, stall: float, **arguments: Any) -> Any:
@@ -120,7 +136,7 @@ class S3Store(Store):
         return list(filter(None, names))  # The folder's own marker has no name.
 
     async def below(self, folder: str, depth: int = 0) -> list[str]:
-        """Pages come one after another, so large folders are listed side by side. Small ones share their pages."""
+        """Lists recursively. Pages are sequential, so large folders are listed concurrently; small ones share pages."""
         paths: list[str] = []
         async with contextlib.aclosing(self._pages(folder)) as pages:
             async for page, goes_on in pages:
@@ -130,7 +146,7 @@ class S3Store(Store):
         return list(filter(None, paths))
 
     async def _pages(self, folder: str, **arguments: str) -> AsyncGenerator[tuple[list[str], bool], None]:
-        """Each with whether more follow."""
+        """Yields each page of a listing, with whether more pages follow."""
         prefix = folder[len(self._root) :]
 
         async def attempt(stall: float) -> Any:
@@ -156,16 +172,16 @@ class S3Store(Store):
         except (FeedlineError, TransientError, TimeoutError):
             raise
         except Exception as error:
-            raise self._meaning(error, url) from None
+            raise self._translated(error, url) from None
 
-    def _meaning(self, error: Exception, url: str) -> Exception:
-        (status, code), why = _answer_behind(error), urls.scrubbed(described(error), url)
+    def _translated(self, error: Exception, url: str) -> Exception:
+        (status, code), why = _status_and_code(error), urls.scrubbed(described(error), url)
         if code == "NoSuchBucket":
             at = f" at {shown(self._client.meta.endpoint_url)}" if self._client else ""
             return Unavailable(f"The bucket of {shown(url)} does not exist{at}. Correct it, or set AWS_ENDPOINT_URL.")
         if status == 404:
             return Missing()
-        if may_pass(status) or code in _PASSING_CODES:
+        if is_transient(status) or code in _TRANSIENT_CODES:
             return TransientError(f"HTTP {status} {code}")
         if status:
             remedy = "Check the credentials, and that they may get the objects and list the bucket."
@@ -176,12 +192,12 @@ class S3Store(Store):
             return Unavailable(f"The certificate of the server of {shown(url)} is not trusted. Set AWS_CA_BUNDLE.")
         if isinstance(error, _boto.SSLError):
             return Unavailable(f"TLS with the server of {shown(url)} has failed ({why}). Check AWS_ENDPOINT_URL.")
-        if isinstance(error, (*_BROKEN, ConnectionError)) or isinstance(error.__cause__, _BROKEN):
+        if isinstance(error, (*_CONNECTION_ERRORS, ConnectionError)) or isinstance(error.__cause__, _CONNECTION_ERRORS):
             return TransientError(why)
         return Unavailable(f"Cannot read {shown(url)}: {why}. Check the URL, and the settings of AWS and fsspec.")
 
 
-class _Timed:
+class _BodyWithTimeout:
     """A body that raises `TimeoutError` when it stalls."""
 
     def __init__(self, body: Any, stall: float) -> None:
@@ -192,11 +208,11 @@ class _Timed:
             return await self._body.read(most)
 
 
-def _note(request: Any, **_: object) -> None:
-    _sent.set(request)
+def _remember_request(request: Any, **_: object) -> None:
+    _last_request.set(request)
 
 
-def _answer_behind(error: BaseException) -> tuple[int, str]:
+def _status_and_code(error: BaseException) -> tuple[int, str]:
     """The server's status and code, which s3fs wraps in an `OSError`; 0 if there was no answer."""
     for each in (error, error.__cause__):
         if isinstance(each, _boto.ClientError):
@@ -210,5 +226,5 @@ def _are_in_few_folders(paths: list[str]) -> bool:
 
 
 def _is_utf8(key: str) -> bool:
-    """Every key is, and a file's name need not be."""
+    """Whether the name is valid UTF-8. Every S3 key is, but a file's name need not be."""
     return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)

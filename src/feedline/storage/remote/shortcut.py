@@ -1,4 +1,4 @@
-"""GETs from S3 that go around botocore, which spends more CPU time on a photo than decoding it takes."""
+"""GETs from S3 that bypass botocore, which spends more CPU time on a photo than decoding it takes."""
 
 import importlib
 import ssl
@@ -16,14 +16,14 @@ _LONGEST_ERROR = 1 << 16
 
 
 class Shortcut:
-    """It takes only plain answers. For any other, botocore makes the request again and has the last word."""
+    """Handles only ordinary responses. For any other, `read` returns None and botocore repeats the request."""
 
     def __init__(self, pattern: Pattern, credentials: Any, tls: ssl.SSLContext | None) -> None:
         self._pattern, self._credentials, self._connections = pattern, credentials, Connections(pattern.url, tls)
 
     @classmethod
     def beside(cls, client: Any, credentials: Any, pattern: Pattern) -> Self | None:
-        """None if the client connects in a way of its own: through a proxy, or with a certificate."""
+        """A shortcut with the botocore client's settings, or None if that uses a proxy or a client certificate."""
         target, config = urlsplit(pattern.url), client.meta.config
         is_proxied = target.scheme in urllib.request.getproxies() and not urllib.request.proxy_bypass(target.netloc)
         verify = getattr(getattr(getattr(client, "_endpoint", None), "http_session", None), "_verify", None)
@@ -32,7 +32,7 @@ class Shortcut:
         return cls(pattern, credentials, _tls(verify) if target.scheme == "https" else None)
 
     async def read(self, key: str, span: Span, stall: float) -> Reply | None:
-        # Asked each time, since that is when botocore renews those that are about to expire.
+        # Credentials are fetched for each read, since that is when botocore renews those that are about to expire.
         keys = self._credentials and await self._credentials.get_frozen_credentials()
         path, headers = self._pattern.request(key, keys)
         if span:
@@ -46,14 +46,14 @@ class Shortcut:
         if answer is None:
             return None
         status, headers, body = answer
-        if replies.may_pass(status):
+        if replies.is_transient(status):
             raise TransientError(f"HTTP {status}")
         if body is None:
             return None
         if status == 200 and not span and len(body) <= MAX_FILE_BYTES:
             return Reply(body, len(body), replies.version_of(headers))
         if status == 206 and span:
-            size = replies.size_behind(headers, span)
+            size = replies.total_size(headers, span)
             if len(body) != min(span[1], size - span[0]):
                 raise TransientError(replies.CUT_SHORT)
             return Reply(body, size, replies.version_of(headers))
@@ -66,7 +66,7 @@ class Shortcut:
 
 
 def _tls(verify: bool | str) -> ssl.SSLContext:
-    """It trusts what botocore does: a bundle, its own, or anybody if the user has turned the check off."""
+    """A TLS context that trusts what botocore does: a given CA bundle, its default one, or all if `verify` is off."""
     bundle = importlib.import_module("botocore.httpsession").get_cert_path(verify or True)
     context = ssl.create_default_context(cafile=bundle)
     if not verify:

@@ -1,4 +1,4 @@
-"""Signing further GETs on the pattern of one that botocore has made, in a hundredth of its time."""
+"""Signing GETs with SigV4 by copying a request that botocore has made, in a hundredth of botocore's time."""
 
 import functools
 import hashlib
@@ -27,7 +27,7 @@ class Pattern:
 
     @classmethod
     def of(cls, request: Any, key: str) -> Self | None:
-        """None if the request for this key is of a kind that only botocore can make."""
+        """The pattern of botocore's request for `key`, or None if only botocore can make that kind of request."""
         headers = {
             name.lower(): value.decode() if isinstance(value, bytes) else value
             for name, value in request.headers.items()
@@ -41,7 +41,7 @@ class Pattern:
         return cls(request.url.removesuffix(_escaped(key)), signed[1] if signed else None, extra)
 
     def request(self, key: str, keys: Any) -> tuple[str, dict[str, str]]:
-        """The path and the headers. `keys` are botocore's frozen credentials."""
+        """Returns the path and the signed headers of a GET. `keys` are botocore's frozen credentials."""
         key, headers = _escaped(key), self._headers.copy()
         if self._region is None:
             return self._path + key, headers

@@ -1,4 +1,4 @@
-"""What each protocol has to provide."""
+"""The interface that each storage protocol implements."""
 
 import abc
 import asyncio
@@ -10,7 +10,7 @@ from feedline.storage.remote.replies import Missing, Reply, Span
 
 T = TypeVar("T")
 LISTING_SLOWNESS = 5
-_DEEPEST = 64
+_MAX_DEPTH = 64
 
 
 class TooMany(Exception):
@@ -18,7 +18,7 @@ class TooMany(Exception):
 
 
 class Store(abc.ABC):
-    """Its methods retry what may pass, and then raise `Missing`, `Denied` or another `DataError`."""
+    """A store's methods retry transient failures, and then raise `Missing`, `Denied` or another `DataError`."""
 
     @abc.abstractmethod
     async def open(self) -> None: ...
@@ -28,23 +28,25 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     async def read(self, url: str, span: Span) -> Reply:
-        """A span that goes past the object's end gives what there is."""
+        """Reads an object or a span of it. A span that goes past the object's end is clipped."""
 
     async def about(self, url: str) -> Reply:
-        """For the size and the version. It is a GET, since a signed URL is good for no other method."""
+        """Asks for an object's size and version. It uses GET, since a signed URL is valid for no other method."""
         return await self.read(url, (0, 1))
 
     @abc.abstractmethod
     async def entries(self, folder: str, most: int | None = None) -> list[str]:
-        """The names in a folder, in no order. Its URL ends in a slash, and so do the names of folders.
+        """The names in a folder, unsorted. The folder's URL ends in a slash, and so do the names of subfolders.
 
-        It may raise `TooMany` to spare the rest of a listing that is longer than `most`.
+        It may raise `TooMany` instead of finishing a listing that is longer than `most`.
         """
 
     async def below(self, folder: str, depth: int = 0) -> list[str]:
-        """The relative paths of all its files, and at least those folders that hold none."""
-        if depth > _DEEPEST:
-            raise DataError(f"{shown(folder)} lies over {_DEEPEST} folders deep. Remove the link that leads in a loop.")
+        """The relative paths of all files below a folder, and at least of those subfolders that hold no file."""
+        if depth > _MAX_DEPTH:
+            raise DataError(
+                f"{shown(folder)} lies over {_MAX_DEPTH} folders deep. Remove the link that leads in a loop."
+            )
 
         async def within(name: str) -> list[str]:
             try:
@@ -53,12 +55,12 @@ class Store(abc.ABC):
                 return []
 
         names = await self.entries(folder)
-        deeper = await together(within(name) for name in names if name.endswith("/"))
+        deeper = await gather_or_cancel(within(name) for name in names if name.endswith("/"))
         return names + [path for paths in deeper for path in paths]
 
 
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Their results in order. The first error is raised, and ends the others."""
+async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Awaits the calls concurrently, and returns their results in order. The first error cancels the others."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:
         return await asyncio.gather(*tasks)

@@ -1,4 +1,4 @@
-"""HTTP and HTTPS, with fsspec's session and settings. Its own calls would not tell the version that they read."""
+"""HTTP and HTTPS, with fsspec's session and settings. fsspec's own calls do not report the version that they read."""
 
 import contextlib
 import html
@@ -62,25 +62,25 @@ class WebStore(Store):
         return await self._pacer.run(url, attempt)
 
     async def entries(self, folder: str, most: int | None = None) -> list[str]:
-        """What the server's index page links to, in that very folder."""
+        """The folder's direct children that the server's index page links to."""
 
         async def attempt(stall: float) -> list[str]:
             async with self._getting(folder, None, stall) as response:
                 if response.content_type != "text/html":
                     raise Missing
                 page = await transfer.reply_of(response.status, response.headers, response.content, None)
-                return _linked(str(response.url), page.data.decode(errors="surrogateescape"))
+                return _linked_names(str(response.url), page.data.decode(errors="surrogateescape"))
 
         return await self._pacer.run(folder, attempt, LISTING_SLOWNESS)
 
 
 def _escaped(url: str) -> str:
-    """Names come as they are on a disk, and whole URLs escaped already. Escapes are therefore left as they are."""
+    """Percent-encodes a URL. Existing escapes are kept, since whole URLs arrive escaped while file names do not."""
     root, rest = urls.split(url)
     return root + quote(_LONE_PERCENT.sub("%25", rest), _UNESCAPED, errors="surrogateescape")
 
 
-def _linked(folder: str, page: str) -> list[str]:
+def _linked_names(folder: str, page: str) -> list[str]:
     names, start = set(), urls.name_on_disk(folder)
     for double, single in _LINK.findall(page):
         link = urljoin(folder, html.unescape(double or single)).partition("#")[0]
