@@ -1,4 +1,4 @@
-"""How kernels are compiled."""
+"""The decorators that compile kernels with Numba, and the types of their signatures."""
 
 import contextlib
 from collections.abc import Callable
@@ -18,23 +18,23 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 Pointer = Any
 READ_BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 BYTES = numba.uint8[::1]
-# Casts. Within a kernel they give machine integers, which for a type checker are Python's.
+# Casts to machine integers inside a kernel. The type checker sees their results as Python's `int`.
 int16, int64, uint32 = cast(tuple[Callable[[Any], int], ...], (np.int16, np.int64, np.uint32))
 float32 = cast(Callable[[Any], float], np.float32)
 
 
 def step(function: _Function) -> _Function:
-    """A part of a kernel, not callable from Python."""
+    """Declares a helper that is inlined into kernels, and cannot be called from Python."""
     return cast(_Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def kernel(signature: Any) -> Callable[[_Function], _Function]:
-    """Compiles at import, for one signature: Numba's cache can mix up several that are saved at once."""
+    """Compiles a kernel at import, for one signature, since Numba's cache can mix up several that are saved at once."""
 
     def compile_now(function: _Function) -> _Function:
-        # Numba makes millions of objects, and searching them for cycles takes a fifth of its time.
-        with no_collecting(), event.install_listener("numba:compile", _Announcer()):
-            # No writable cache folder, a full disk or a torn cache file costs time, not the run.
+        # Numba makes millions of objects, and garbage collection would take a fifth of its time.
+        with no_collecting(), event.install_listener("numba:compile", _CompileListener()):
+            # If the cache is read-only, full or corrupt, the kernel is compiled without it below.
             with contextlib.suppress(Exception):
                 function.__qualname__ = name = kernel_cache.versioned_name(function.__module__, function.__name__)
                 compiled = numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
@@ -46,8 +46,8 @@ def kernel(signature: Any) -> Callable[[_Function], _Function]:
     return compile_now
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Numba calls it only for what it does not find in its cache, and for a kernel's steps within the kernel's call."""
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    """Reports that compiling is under way. Numba calls it on a cache miss, with nested calls for a kernel's steps."""
 
     def __init__(self) -> None:
         self._depth = 0

@@ -1,4 +1,4 @@
-"""A file's bytes to upright RGB pixels, the same as OpenCV gives, but never with grey rows for missing data."""
+"""Decoding a file's bytes to the upright RGB pixels that OpenCV gives, but never with grey rows for missing data."""
 
 import math
 from collections.abc import Callable
@@ -17,17 +17,17 @@ from feedline.imaging.opencv import MAX_PIXELS, opencv
 
 Image = NDArray[np.uint8]
 Needed = Callable[[int, int], Window]
-"""The part that will be used of an image of this height and width."""
-_REUSED_BYTES = 64 << 20
+"""Given an image's height and width, returns the window of it that will be used."""
+_MAX_REUSED_BYTES = 64 << 20
 _END = b"\xff\xd9"
-# Bytes to decode both before and after whichever restart marker is due.
+# Filler with all eight restart markers, so that there is data on both sides of whichever one the decoder expects.
 _PADDING = b"".join(bytes([*range(1, 255), 0xFF, marker]) for marker in range(0xD0, 0xD8)) + bytes(range(1, 255))
 _CUT_SHORT = "is cut short"
 _ZEROED = "is cut short or damaged: zeros have replaced a part of its data"
 
 
 class Decoder:
-    """For one thread. A result is valid until the next call."""
+    """Decodes images for one thread. It reuses its buffer, so a result is valid only until the next call."""
 
     def __init__(self) -> None:
         self._buffer = np.empty(0, np.uint8)
@@ -36,12 +36,12 @@ class Decoder:
         self.applies_exif = True
         """Set it to False for pixels as they are stored."""
         self.doubt: str | None = None
-        """What was odd about the last file, if it decoded all the same."""
+        """A warning about the last file, if it was decoded despite a flaw."""
         self.full_size = 0, 0
         """The last image's upright height and width, had it not been reduced."""
 
     def decode(self, data: bytes, reducible_to: int | None = None, needed: Needed | None = None) -> Image:
-        """The content decides the decoder. Raises `BadSample`.
+        """Detects the format from the content, and decodes it. Raises `BadSample`.
 
         A JPEG is decoded at a half, a quarter or an eighth if its longest side stays `reducible_to` or more.
         What is not `needed` may be left unwritten.
@@ -69,7 +69,7 @@ class Decoder:
         raise BadSample(f"is not an image, or is cut short or damaged: it starts with {data[:12]!r}")
 
     def as_stored(self, data: bytes) -> NDArray[Any]:
-        """For any format but JPEG: the file's own depth, and one channel or BGR."""
+        """Decodes any format but JPEG at the file's own bit depth, as one channel or BGR."""
         cv2 = opencv()
         return self._other(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
 
@@ -79,7 +79,7 @@ class Decoder:
             header = header._replace(orientation=1)
         self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
         divisor = 1
-        # The library takes a least size, not a scale, and with a side of under 8 it could pick another than ours.
+        # simplejpeg takes a minimum size, not a scale, and for a side of under 8 it could pick another scale than ours.
         if reducible_to and min(self.full_size) >= 8 and header.components < 4:
             while divisor < 8 and max(self.full_size) >= 2 * divisor * reducible_to:
                 divisor *= 2
@@ -93,7 +93,7 @@ class Decoder:
         return self._by_libraries(data, header, divisor)
 
     def _header(self, data: bytes) -> headers.JpegHeader:
-        """One camera's frames all start with the same bytes, and comparing them is quicker than reading them."""
+        """Reuses the last header if its bytes are the same, as for one camera's frames. That is faster than parsing."""
         if self._last is None or not data.startswith(self._last[0]):
             header = headers.jpeg_header(data)
             _check_size(header.height, header.width)
@@ -104,7 +104,7 @@ class Decoder:
 
     def _buffer_for(self, header: headers.JpegHeader, divisor: int) -> Image:
         needed = math.prod(header.size_at(divisor)) * max(3, min(4, header.components)) + SPARE_OUTPUT_BYTES
-        if needed > _REUSED_BYTES:
+        if needed > _MAX_REUSED_BYTES:
             return np.empty(needed, np.uint8)
         if len(self._buffer) < needed:
             self._buffer = np.empty(needed, np.uint8)
@@ -112,7 +112,7 @@ class Decoder:
 
     def _by_libraries(self, data: bytes, header: headers.JpegHeader, divisor: int) -> Image:
         if data.endswith(bytes(8)) and data.find(_END, header.length) < 0:
-            data = data.rstrip(b"\0")  # What a power cut or an unfinished download leaves would decode as an image.
+            data = data.rstrip(b"\0")  # Zeros from a power cut or an unfinished download would decode as an image.
             data += b"\0" if data.endswith(b"\xff") else b""
         try:
             try:
@@ -120,7 +120,7 @@ class Decoder:
             except ValueError as error:
                 if "premature end of jpeg file" not in str(error).lower():
                     raise
-                if header.progressive:  # It could end after any scan, so nothing shows that it is whole.
+                if header.progressive:  # It could end after any scan, so nothing shows that the file is complete.
                     raise BadSample(_CUT_SHORT) from None
                 data += _END  # Many cameras and copies lose nothing but the end marker.
                 image = self._strictly(data, header, divisor)
@@ -130,12 +130,12 @@ class Decoder:
             image = _leniently(data, header, str(error))
             if zero_runs.are_damage(data, header, _same_pixels, str(error)):
                 raise BadSample(_ZEROED) from None
-            # That simplejpeg does not know a rare subsampling says nothing against the file.
+            # A rare subsampling that simplejpeg does not support is no flaw in the file.
             self.doubt = None if "subsampling" in str(error).lower() else str(error)
             return _upright(image, header.orientation)
         if not headers.has_every_scan(data, header):
             self.doubt = "it lacks its last scans, and so some detail"
-        if header.components == 4:  # It is known to be whole now, but simplejpeg's RGB would not be OpenCV's.
+        if header.components == 4:  # The file is intact, but simplejpeg's RGB from CMYK would differ from OpenCV's.
             image = _by_opencv_or_damaged(data + _END, "CMYK")
         return _upright(image, header.orientation)
 
@@ -149,7 +149,7 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _by_opencv(data: bytes, flags: int | None = None, applies_exif: bool = False) -> Image | None:
-    """RGB, unless there are `flags`."""
+    """Returns RGB, or with `flags` whatever OpenCV gives for them. Returns None if decoding fails."""
     cv2 = opencv()
     try:
         as_stored = 0 if applies_exif else cv2.IMREAD_IGNORE_ORIENTATION
@@ -165,7 +165,7 @@ def _by_opencv(data: bytes, flags: int | None = None, applies_exif: bool = False
 
 
 def _jpeg_by_opencv(jpeg: bytes) -> Image | None:
-    with libjpeg.unheard():
+    with libjpeg.capturing_warnings():
         return _by_opencv(jpeg)
 
 
@@ -184,7 +184,7 @@ def _by_opencv_or_damaged(jpeg: bytes, complaint: str) -> Image:
 def _leniently(data: bytes, header: headers.JpegHeader, complaint: str) -> Image:
     """Decodes a JPEG that the strict decoder gave up on, perhaps before it could see that data is missing.
 
-    A whole image never reads what follows its last block. So if padding there changes a pixel, it was cut short.
+    The decoder never reads past a complete image's last block. So if padding there changes a pixel, data is missing.
     """
     end = data.find(_END, header.length)
     if end < 0 and header.progressive:

@@ -19,7 +19,7 @@ class JpegHeader(NamedTuple):
     progressive: bool
     orientation: int
     segments: list[tuple[int, int, int]]
-    """The marker of each, and where its content starts and ends. The last is the first scan's own header."""
+    """Each segment's marker, and its content's start and end. The last segment is the first scan's header."""
 
     def size_at(self, divisor: int) -> tuple[int, int]:
         return -(-self.height // divisor), -(-self.width // divisor)
@@ -56,7 +56,7 @@ def jpeg_header(data: bytes) -> JpegHeader:
 
 
 def has_every_scan(data: bytes, header: JpegHeader) -> bool:
-    """Whether the scans bring every coefficient to its last bit. A file that ends sooner is still a valid JPEG."""
+    """Whether the scans give every coefficient its full precision. A file that ends sooner is still a valid JPEG."""
     missing, at = 64 * header.components, header.segments[-1][1] - 4
     while 0 <= at < len(data) - 4:
         count = data[at + 4]
@@ -84,7 +84,7 @@ def _orientation(tiff: bytes) -> int:
 
 
 def png_size(data: bytes) -> tuple[int, int]:
-    """Height and width; zeros if the header is not where it belongs."""
+    """A PNG's height and width, or zeros if its IHDR chunk is not where it belongs."""
     if data[12:16] != b"IHDR" or len(data) < 24:
         return 0, 0
     width, height = struct.unpack_from(">II", data, 16)

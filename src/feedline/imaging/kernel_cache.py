@@ -22,14 +22,14 @@ from llvmlite import binding
 def versioned_name(module: str, name: str) -> str:
     """The name under which the kernel `name` of the imported `module` is cached."""
     modules = [module]
-    for each in modules:  # The list grows meanwhile, until it has every module that the kernel can reach.
+    for each in modules:  # The list grows during the loop, until it has every module that the kernel can reach.
         modules += [imported for imported in _read(each)[1] if imported not in modules]
     code = _digest([_read(each)[0] for each in sorted(modules)], numba.__version__, llvmlite.__version__)
     return f"{name}__{code}__{_processor()}"
 
 
 def remove_outdated(folder: str, versioned: str) -> None:
-    """Deletes what was compiled from other code of the same kernel. Other processors' files of this code stay."""
+    """Deletes the cache files of this kernel's other versions. This version's files for other processors stay."""
     name, code, _ = versioned.split("__")
     with contextlib.suppress(OSError):
         for file in os.listdir(folder):

@@ -1,22 +1,22 @@
-"""OpenCV, imported on first need: plain JPEGs do without its memory and time."""
+"""OpenCV, imported lazily, since plain JPEGs do not need it and it costs memory and time."""
 
 import functools
 import os
 from typing import Any
 
 MAX_PIXELS = 2**28
-"""268 megapixels: above any camera's sensor, and 805 MB once decoded."""
+"""The limit of 268 megapixels is above any camera's sensor, and takes 805 MB once decoded."""
 _is_our_process = False
 
 
 def prepare() -> None:
-    """For our own processes only, since these settings would change the user's own calls of OpenCV too.
+    """Configures OpenCV. Call it only in our own processes, since it would affect the user's calls of OpenCV too.
 
-    OpenCV reads them when it is loaded, which a user's transform may do before we do.
+    OpenCV reads these variables when it is imported, which a user's transform may do before we do.
     """
     global _is_our_process
     _is_our_process = True
-    # It checks this after reading the header of any format, and before allocating.
+    # OpenCV checks this limit after reading the header of any format, and before allocating.
     os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] = str(MAX_PIXELS)
     os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
 

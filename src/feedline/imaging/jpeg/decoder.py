@@ -1,4 +1,4 @@
-"""The kernel with its buffers, and the choice of which files it is worth trying on."""
+"""The baseline JPEG kernel's wrapper, which holds its buffers, and the choice of which files to try it on."""
 
 import numpy as np
 from llvmlite import binding
@@ -14,7 +14,7 @@ _HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
 
 def is_faster_for(data: bytes, header: JpegHeader) -> bool:
-    """The gain is in entropy decoding, so it takes data: tiny and nearly blank images show none.
+    """Whether the kernel beats libjpeg. It gains in entropy decoding, so not on tiny or nearly blank images.
 
     It has been measured only on processors with AVX2.
     """
@@ -22,7 +22,7 @@ def is_faster_for(data: bytes, header: JpegHeader) -> bool:
 
 
 class BaselineDecoder:
-    """For one thread."""
+    """Holds the kernel's scratch memory, so each thread needs its own."""
 
     def __init__(self) -> None:
         self._scratch = np.empty(0, np.uint8)
@@ -30,12 +30,12 @@ class BaselineDecoder:
         self._layout: NDArray[np.int64] | None = None
         self._tables = b""
         self._built: bytes | None = None
-        """Most files have the standard's tables, so those in the scratch are kept for the next."""
+        """The Huffman tables that are built in the scratch memory. Most files share the standard's, and reuse them."""
 
     def decode(
         self, data: bytes, header: JpegHeader, divisor: int, buffer: NDArray[np.uint8], window: Window | None = None
     ) -> NDArray[np.uint8] | None:
-        """The pixels, in `buffer`, or None if the file is left to the library. Outside `window` they are junk."""
+        """The pixels, in `buffer`, or None if the file is left to libjpeg. Those outside `window` are undefined."""
         if header is not self._header:
             self._header, self._layout, self._tables = header, layout(data, header), huffman_tables(data, header)
         height, width = header.size_at(divisor)

@@ -1,7 +1,7 @@
 """Entropy decoding with one table look-up and one predictable branch for every one or two coefficients.
 
-libjpeg branches on each code's length, sign and run, and spends most of a photo's time on wrong guesses. Here a
-code's first value bit, its sign, counts as part of the code. Then all that follows from the code fits one entry:
+libjpeg branches on each code's length, sign and run, and spends most of a photo's time on mispredictions. Here a code's
+first value bit, its sign, counts as part of the code. Then all that follows from the code fits one entry:
 
     bits 0-7    how many bits the code and its value take together
     bits 8-15   how far the coefficient's index moves on
@@ -24,15 +24,15 @@ _LONG_ENTRIES = 4096
 _TABLE_ENTRIES = _SHORT_ENTRIES + _LONG_ENTRIES + 16
 _AC_TABLE, _PAIRS = 4 * _TABLE_ENTRIES, 8 * _TABLE_ENTRIES
 TABLES_BYTES = _PAIRS + 8 * _SHORT_ENTRIES
-"""For one component: its DC table, its AC table, and the pairs."""
+"""The size of one component's tables: DC, AC, and the AC pairs."""
 _END_OF_BLOCK = 128
 _NO_SUCH_CODE = 64 << 8
-"""An entry that moves the index to where only damage can."""
+"""The entry for an invalid code. It moves the index to a value that no valid block reaches."""
 
 
 @step
 def _build_table(definition: Pointer, is_dc: bool, table: Pointer) -> bool:
-    """From the 16 counts and the symbols of a DHT segment. False if libjpeg would object to them."""
+    """Builds a table from a DHT segment's 16 counts and its symbols. Returns False if libjpeg would reject them."""
     for i in range(_TABLE_ENTRIES):
         table[i] = 0
     code, at = 0, 16
@@ -63,7 +63,7 @@ def _build_table(definition: Pointer, is_dc: bool, table: Pointer) -> bool:
 
 @step
 def build_tables(data: Pointer, offsets: Pointer, tables: Pointer) -> bool:
-    """From the definitions at these two offsets."""
+    """Builds a component's tables from the DC and AC definitions at `offsets`. Returns False if one is invalid."""
     for i in range(2):
         if not _build_table(pointer(data, offsets[i], np.uint8), i == 0, pointer(tables, i * _AC_TABLE, np.uint32)):
             return False
@@ -72,7 +72,7 @@ def build_tables(data: Pointer, offsets: Pointer, tables: Pointer) -> bool:
         first = int64(singles[i])
         has_room = (first != 0) & (first & 0xFF < _SHORT_BITS) & (first & 0xFF00 < _END_OF_BLOCK << 8)
         used = (first & 0xFF) * has_room
-        # The second is certain if it is the same whatever bits follow the look-up's.
+        # The second code is known if its entry is the same whatever bits follow those of the look-up.
         low = i << used & (_SHORT_ENTRIES - 1)
         second = int64(singles[low])
         is_pair = has_room & (second != 0) & (second == singles[low + (1 << used) - 1])
@@ -83,7 +83,7 @@ def build_tables(data: Pointer, offsets: Pointer, tables: Pointer) -> bool:
 
 @step
 def unstuff(data: Pointer, at: int, end: int, out: Pointer) -> tuple[int, int]:
-    """Copies the bytes up to the next marker, each FF 00 as FF. Gives their count, and where the marker starts."""
+    """Copies the bytes up to the next marker, each FF 00 as FF. Returns their count, and where the marker starts."""
     count = 0
     while at + 1 < end:
         if at + 34 <= end:
@@ -112,15 +112,15 @@ def _entry(table: Pointer, bits: int) -> int:
 
 @step
 def _value(entry: int, bits: int) -> int:
-    """Right in its low 16 bits."""
+    """The coefficient that `entry` decodes from `bits`. Only the result's low 16 bits are valid."""
     return (bits >> (-int64(entry) & 63)) + (entry >> 16)
 
 
 @step
 def read_block(stream: Pointer, position: int, tables: Pointer, dc: int, block: Pointer) -> tuple[int, int]:
-    """Reads the block at a bit position into every 16th value of `block`, in zigzag order; the 65th is scrap.
+    """Reads the block at a bit position into every 16th value of `block`, in zigzag order. A 65th takes stray writes.
 
-    `dc` is the last block's first coefficient. Returns the new position, negative for damage, and this block's.
+    `dc` is the previous block's DC coefficient. Returns the new position, negative for damage, and this block's DC.
     """
     bits = bits_at(stream, position >> 3) << (position & 7)
     entry = _entry(tables, bits)
@@ -142,8 +142,8 @@ def read_block(stream: Pointer, position: int, tables: Pointer, dc: int, block: 
         if index >= 63:
             break
         block[LANES * between], block[LANES * index] = _value(first, bits), _value(entry, bits)
-    # How a block ends cannot be guessed, so masks stand in for branches. If the first coefficient was the last,
-    # what looked like a second code is the next block's.
+    # A block's end is unpredictable, so masks replace branches. If a pair's first coefficient was the block's last,
+    # what looked like a second code belongs to the next block.
     ended = (62 - between) >> 63
     last, index = int64(entry) ^ (int64(entry ^ first) & ended), index + ((between - index) & ended)
     block[LANES * (between + ((64 - between) & ended))] = _value(first, bits)

@@ -1,7 +1,7 @@
 """The inverse DCT of sixteen blocks at once, one in each lane, so that nothing needs transposing.
 
 It is Loeffler, Ligtenberg and Moschytz's algorithm with libjpeg's 13-bit constants and its rounding, and so gives
-libjpeg's very bytes.
+exactly libjpeg's bytes.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from feedline.imaging.simd.float32 import pointer
 from feedline.imaging.simd.int32 import LANES, all_lanes, leading_zeros, load, store, store_pairs, to_level
 
 TILE_VALUES = 66 * LANES
-"""The coefficients of sixteen blocks, and rows of scrap."""
+"""A tile's length: the 64 coefficients of sixteen blocks, and two spare rows for stray writes."""
 _DIAGONALS = sorted(range(64), key=lambda i: (i // 8 + i % 8, i // 8 if (i // 8 + i % 8) % 2 else i % 8))
 _FROM_ZIGZAG = np.array(_DIAGONALS, np.uint8)
 WORK_BYTES = 4 * (64 + 4) * LANES
@@ -30,17 +30,17 @@ _REDUCED = np.array(
     ],
     np.int32,
 ).ravel()
-# No real image comes near this. Beyond it libjpeg's 16-bit vector code wraps around, in ways of its own.
+# No real image comes near this limit. Beyond it, libjpeg's 16-bit vector code overflows and gives other results.
 _SAFE_BITS = 14
 
 
 @step
 def _transform(work: Pointer, at: int, stride: int, rounding: int, shift: int) -> Any:
-    """Eight values in place. Returns lanes whose high bits are set if a result is out of the safe range."""
+    """An 8-point inverse DCT in place. Returns lanes whose high bits are set if a result is out of the safe range."""
     c0, c2 = load(work, at), load(work, at + 2 * stride)
     c4, c6 = load(work, at + 4 * stride), load(work, at + 6 * stride)
-    turned = (c2 + c6) * 4433
-    wide, narrow = turned + c2 * 6270, turned - c6 * 15137
+    rotated = (c2 + c6) * 4433
+    wide, narrow = rotated + c2 * 6270, rotated - c6 * 15137
     total, difference = ((c0 + c4) << 13) + rounding, ((c0 - c4) << 13) + rounding
     even = total + wide, difference + narrow, difference - narrow, total - wide
 
@@ -51,19 +51,19 @@ def _transform(work: Pointer, at: int, stride: int, rounding: int, shift: int) -
     z71, z53 = (c7 + c1) * 7373, (c5 + c3) * 20995
     odd = c1 * 12299 - z71 + z51, c3 * 25172 - z53 + z73, c5 * 16819 - z53 + z51, c7 * 2446 - z71 + z73
 
-    spread = all_lanes(0)
+    overflow = all_lanes(0)
     for i in range(4):
         first, last = (even[i] + odd[i]) >> shift, (even[i] - odd[i]) >> shift
         store(work, at + i * stride, first)
         store(work, at + (7 - i) * stride, last)
-        spread = spread | (first + (1 << _SAFE_BITS)) | (last + (1 << _SAFE_BITS))
-    return spread
+        overflow = overflow | (first + (1 << _SAFE_BITS)) | (last + (1 << _SAFE_BITS))
+    return overflow
 
 
 @step
 def _transform_reduced(work: Pointer, at: int, stride: int, size: int, rounding: int, shift: int) -> Any:
     """`_transform` for 1, 2 or 4 results, as a plain matrix product."""
-    results, spread = pointer(work, 4 * 64 * LANES, np.int32), all_lanes(0)
+    results, overflow = pointer(work, 4 * 64 * LANES, np.int32), all_lanes(0)
     for i in range(size):
         total = all_lanes(rounding)
         for k in range(8):
@@ -71,13 +71,13 @@ def _transform_reduced(work: Pointer, at: int, stride: int, size: int, rounding:
         store(results, LANES * i, total >> shift)
     for i in range(size):
         store(work, at + i * stride, load(results, LANES * i))
-        spread = spread | (load(results, LANES * i) + (1 << _SAFE_BITS))
-    return spread
+        overflow = overflow | (load(results, LANES * i) + (1 << _SAFE_BITS))
+    return overflow
 
 
 @step
 def _levels(work: Pointer, at: int, count: int) -> Any:
-    """Up to four values as the bytes of one word."""
+    """Clips up to four values to 0..255, and packs them as the bytes of one int32 in each lane."""
     word = all_lanes(0)
     for x in range(count):
         word = word | to_level(load(work, at + LANES * x)) << 8 * x
@@ -87,17 +87,17 @@ def _levels(work: Pointer, at: int, count: int) -> Any:
 @step
 def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, out: Pointer, stride: int) -> bool:
     """Writes each block as `size` × `size` levels, and clears the tile. False if a value is out of the safe range."""
-    spread = all_lanes(0)
+    overflow = all_lanes(0)
     for k in range(64):
         value = load(tile, LANES * k) * quantization[k]
         store(tile, LANES * k, all_lanes(0))
         store(work, LANES * int64(_FROM_ZIGZAG[k]), value)
-        spread = spread | (value + (1 << _SAFE_BITS))
+        overflow = overflow | (value + (1 << _SAFE_BITS))
     # The constants are cast, or Numba would compile each step once for each set of them.
     down, across = int64(8 * LANES), int64(LANES)
     if size == 8:
         for column in range(8):
-            spread = spread | _transform(work, LANES * column, down, int64(1 << 10), int64(11))
+            overflow = overflow | _transform(work, LANES * column, down, int64(1 << 10), int64(11))
         for row in range(8):
             _transform(work, down * row, across, int64((1 << 17) + (128 << 18)), int64(18))
             left, right = _levels(work, down * row, int64(4)), _levels(work, down * row + 4 * LANES, int64(4))
@@ -105,7 +105,7 @@ def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, 
     else:
         extra = 2 if size == 2 else 1  # The matrices have this many more bits than the full transform's.
         for column in range(1 if size == 1 else 8):
-            spread = spread | _transform_reduced(work, LANES * column, down, size, 1 << (10 + extra), 11 + extra)
+            overflow = overflow | _transform_reduced(work, LANES * column, down, size, 1 << (10 + extra), 11 + extra)
         for row in range(size):
             _transform_reduced(work, down * row, across, size, 257 << (17 + extra), 18 + extra)
             word, line = _levels(work, down * row, size), pointer(out, row * stride, np.uint8)
@@ -115,7 +115,7 @@ def invert_tile(tile: Pointer, quantization: Pointer, size: int, work: Pointer, 
                 store(pointer(line, 0, np.int16), 0, word)
             else:
                 store(pointer(line, 0, np.int32), 0, word)
-    return bool(leading_zeros(spread >> (_SAFE_BITS + 1)) == LANES)
+    return bool(leading_zeros(overflow >> (_SAFE_BITS + 1)) == LANES)
 
 
 @step

@@ -1,4 +1,4 @@
-"""Whether a JPEG's header is one that `scan` takes, and where in the file its tables lie."""
+"""Checking that `scan` supports a JPEG's header, and finding the offsets of its tables."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ _MAX_SIDE = 65_500  # libjpeg refuses larger images.
 
 
 def layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
-    """The numbers that `decode_scan` takes, or None to decline."""
+    """The `layout` argument of `decode_scan`, or None if the kernel does not support this header."""
     if max(header.height, header.width) > _MAX_SIDE:
         return None
     try:
@@ -22,7 +22,7 @@ def layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
 
 
 def huffman_tables(data: bytes, header: JpegHeader) -> bytes:
-    """Equal for two files that give their components the same tables."""
+    """A key that is equal for two files that give their components the same Huffman tables."""
     return b"".join([data[at - 4 : end] for marker, at, end in header.segments if marker in (_HUFFMAN, _SCAN)])
 
 
@@ -71,7 +71,7 @@ def _layout(data: bytes, header: JpegHeader) -> NDArray[np.int64] | None:
 
 
 def _is_harmless(marker: int, data: bytes, at: int) -> bool:
-    """Whether this segment changes no pixel and draws no warning."""
+    """Whether this segment changes no pixel and causes no warning from libjpeg."""
     if marker == _JFIF and data.startswith(b"JFIF\0", at):
         return data[at + 5] == 1
     if marker == _ADOBE and data.startswith(b"Adobe", at):

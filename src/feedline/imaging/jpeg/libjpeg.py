@@ -1,6 +1,6 @@
 """libjpeg-turbo as a strict decoder: one that fails at its first warning.
 
-simplejpeg is that, but has no wheels for the newest Pythons. OpenCV's wheels fit every Python and give the same pixels,
+simplejpeg provides that, but has no wheels for the newest Pythons. OpenCV's fit every Python and give the same pixels,
 more slowly. It prints libjpeg's warnings instead of reporting them, so they are read from standard error.
 """
 
@@ -27,9 +27,9 @@ _WARNING = re.compile(
 
 
 def strictly(data: bytes, header: JpegHeader, divisor: int, buffer: Image) -> Image:
-    """RGB as stored, at 1/`divisor` of the size, and perhaps in `buffer`. Raises `ValueError` with the warning.
+    """Decodes to unrotated RGB at 1/`divisor` of the size, perhaps in `buffer`. Raises `ValueError` at a warning.
 
-    For CMYK, only the verdict counts.
+    For a CMYK file, the call only validates the data: do not use the pixels.
     """
     if not _simplejpeg:
         return _strictly_by_opencv(data, header, divisor)
@@ -41,8 +41,8 @@ def strictly(data: bytes, header: JpegHeader, divisor: int, buffer: Image) -> Im
     return image
 
 
-def unheard() -> contextlib.AbstractContextManager[object]:
-    """Around any other decoding of a JPEG by OpenCV, whose warnings would be taken for those of another thread's."""
+def capturing_warnings() -> contextlib.AbstractContextManager[object]:
+    """Wrap all other JPEG decoding by OpenCV in this, or `strictly` in another thread would capture its warnings."""
     return contextlib.nullcontext() if _simplejpeg else printed.capturing()
 
 

@@ -1,7 +1,7 @@
 """The kernel that decodes the one scan of a baseline JPEG.
 
-A unit is 1, 2 or 4 blocks of luma with a block of each chroma. Sixteen units are entropy-decoded into tiles, the
-tiles are transformed into three planes, and after each row of units the planes give their rows of RGB.
+A unit (MCU) is 1, 2 or 4 blocks of luma with a block of each chroma. Sixteen units are entropy-decoded into tiles, the
+tiles are transformed into three planes, and after each row of units the planes are converted to rows of RGB.
 """
 
 import numba
@@ -18,7 +18,7 @@ Bytes = NDArray[np.uint8]
 SPARE_OUTPUT_BYTES = 3 * SHORT_LANES
 _TILE_BYTES = 2 * idct.TILE_VALUES
 _TILE_WIDTH = 8 * LANES
-# The planes are rings of two rows of units, which is all that the chroma filter needs and stays in the cache.
+# The planes are ring buffers of two rows of units, which is all that the chroma filter needs and fits the CPU's cache.
 _PLANE_ROWS = 32
 # A damaged block can read 64 codes of 31 bits before its position is checked.
 _OVERRUN_BYTES = 512
@@ -32,7 +32,7 @@ def scratch_bytes(file_bytes: int, width: int) -> int:
 
 @step
 def _ends_with(marker: int, unread_bits: int, data: Pointer, at: int, end: int) -> bool:
-    """Whether a stretch of data was used up to its last byte, and is followed by this marker."""
+    """Whether a restart interval's data was consumed up to its last byte, and is followed by this marker."""
     return bool(unread_bits < 8 and at + 1 < end and data[at + 1] == marker)
 
 
@@ -49,12 +49,12 @@ def _write_row(planes: Pointer, stride: int, y: int, shape: tuple[int, ...], lin
         near = y >> 1
         beyond = near + (y & 1) * 2 - 1
         far = beyond if 0 <= 2 * beyond < height else near
-    luma = blue = red = lines  # For grey, it holds the chroma of no colour.
+    luma = blue = red = lines  # For a grey image, `lines` holds the neutral chroma of 128.
     for c in range(components):
         row = _row_at(planes, c, near if c else y, stride)
         if c and across == 2:
             wide, sums = pointer(lines, (c - 1) * stride, np.uint8), pointer(lines, 2 * stride, np.int16)
-            ycbcr.widen(row, _row_at(planes, c, far, stride), (width + 1) >> 1, down == 2, block > 1, sums, wide)
+            ycbcr.upsample(row, _row_at(planes, c, far, stride), (width + 1) >> 1, down == 2, block > 1, sums, wide)
             row = wide
         luma, blue, red = row if c == 0 else luma, row if c == 1 else blue, row if c == 2 else red
     ycbcr.to_rgb(luma, blue, red, width, pointer(rgb, 3 * y * width, np.uint8))
@@ -80,7 +80,7 @@ def decode_scan(
     quantization table and of its two Huffman tables. With `has_tables`, `scratch` still holds those from a call
     that succeeded.
 
-    Only the pixels in `window` (top, left, height, width) are made, but a flaw is found wherever it is.
+    Only the pixels in `window` (top, left, height, width) are written, but a flaw is found anywhere in the file.
     """
     numbers, data, end = pointer(layout, 0, np.int64), pointer(file, 0, np.uint8), len(file)
     height, width, components, across, down = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
@@ -111,21 +111,21 @@ def decode_scan(
     lumas, unit_height = across * down, block * down
     units_across = (width + 8 * across - 1) // (8 * across)
     height, width = (height * block + 7) // 8, (width * block + 7) // 8
-    # As in libjpeg, chroma that is halved both ways is reduced less, and then needs no widening.
-    spared = 2 if block < 8 and down == 2 else 1
-    shape = height, width, components, across // spared, down // spared, block
+    # As in libjpeg, 4:2:0 chroma is reduced half as much as luma, and then needs no upsampling.
+    chroma_scale = 2 if block < 8 and down == 2 else 1
+    shape = height, width, components, across // chroma_scale, down // chroma_scale, block
     upper, left, lower, right = window[0], window[1], window[0] + window[2], window[1] + window[3]
-    position = limit = until_restart = stretches = written = int64(0)
+    position = limit = until_restart = intervals = written = int64(0)
     for top in range(0, height, unit_height):
         for first in range(0, units_across, LANES):
             for unit in range(LANES if first + LANES <= units_across else units_across - first):
                 if until_restart == 0:
-                    if stretches:
-                        if not _ends_with(_FIRST_RESTART + (stretches - 1) % 8, limit - position, data, at, end):
+                    if intervals:
+                        if not _ends_with(_FIRST_RESTART + (intervals - 1) % 8, limit - position, data, at, end):
                             return False
                         at += 2
                     length, at = huffman.unstuff(data, at, end, stream)
-                    position, limit, until_restart, stretches = int64(0), 8 * length, numbers[5], stretches + 1
+                    position, limit, until_restart, intervals = int64(0), 8 * length, numbers[5], intervals + 1
                     last_dc[0] = last_dc[1] = last_dc[2] = 0
                 until_restart -= 1
                 for b in range(lumas + components - 1):
@@ -139,8 +139,8 @@ def decode_scan(
                     if not 0 <= position <= limit:
                         return False
             for tile in range(lumas + components - 1):
-                component, size = tile - lumas + 1, block * spared
-                y, x = top * spared // down, size * first
+                component, size = tile - lumas + 1, block * chroma_scale
+                y, x = top * chroma_scale // down, size * first
                 if tile < lumas:
                     component, size = 0, block
                     y, x = top + block * (tile >> 1), block * (first * across + LANES * (tile & 1))

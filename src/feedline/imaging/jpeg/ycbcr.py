@@ -1,4 +1,4 @@
-"""Planes of luma and chroma to RGB rows, with libjpeg's triangle filter and its rounding."""
+"""Converting planes of luma and chroma to RGB rows, with libjpeg's triangle filter and its rounding."""
 
 import numpy as np
 
@@ -8,8 +8,8 @@ from feedline.imaging.simd.int16 import SHORT_LANES, high_half, load_shorts, sto
 
 
 @step
-def widen(near: Pointer, far: Pointer, count: int, tall: bool, smooth: bool, sums: Pointer, out: Pointer) -> None:
-    """A chroma row at twice its width: three parts the nearest sample to one part the next, along both axes.
+def upsample(near: Pointer, far: Pointer, count: int, tall: bool, smooth: bool, sums: Pointer, out: Pointer) -> None:
+    """Upsamples a chroma row to twice its width, weighting the nearest sample and the next 3:1 along both axes.
 
     Unless `smooth`, each sample is only repeated.
     """
@@ -26,7 +26,7 @@ def widen(near: Pointer, far: Pointer, count: int, tall: bool, smooth: bool, sum
 
 @step
 def to_rgb(luma: Pointer, blue: Pointer, red: Pointer, width: int, out: Pointer) -> None:
-    """It writes up to 31 pixels too many.
+    """Converts one row to RGB. It writes up to 31 pixels past the row's end.
 
     libjpeg adds 91,881 Cr, -22,554 Cb - 46,802 Cr and 116,130 Cb, each divided by 65,536 and rounded. Here those
     factors are split into parts whose products fit 16 bits, with the same results.

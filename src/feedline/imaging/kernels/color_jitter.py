@@ -43,7 +43,7 @@ def _channel_at(sixths: float, high: float, chroma: float) -> int:
 
 
 @step
-def _turn_hue(pixels: Pointer, count: int, turn: float) -> None:
+def _rotate_hue(pixels: Pointer, count: int, turn: float) -> None:
     shift = float32(6) * turn
     for i in range(count):
         r, g, b = float32(pixels[3 * i]), float32(pixels[3 * i + 1]), float32(pixels[3 * i + 2])
@@ -62,7 +62,7 @@ def _turn_hue(pixels: Pointer, count: int, turn: float) -> None:
 
 @kernel(numba.void(BYTES, numba.int64, numba.int64, numba.float32))
 def change_colors(levels: NDArray[np.uint8], channels: int, kind: int, amount: float) -> None:
-    """Saturation and hue leave grey images as they are."""
+    """Applies one change of this `kind` in place. Saturation and hue leave grey images as they are."""
     pixels, count, rest = pointer(levels, 0, np.uint8), len(levels) // channels, float32(1) - amount
     if kind == BRIGHTNESS or kind == CONTRAST:  # noqa: SIM109 (a tuple takes longer to compile)
         offset = rest * _mean_luma(pixels, count, channels) if kind == CONTRAST else float32(0)
@@ -76,4 +76,4 @@ def change_colors(levels: NDArray[np.uint8], channels: int, kind: int, amount: f
             pixels[3 * i + 1] = _level(amount * g + offset)
             pixels[3 * i + 2] = _level(amount * b + offset)
     elif kind == HUE and channels == 3:
-        _turn_hue(pixels, count, amount)
+        _rotate_hue(pixels, count, amount)

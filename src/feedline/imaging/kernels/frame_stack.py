@@ -24,10 +24,10 @@ def _interleave(base: Pointer, starts: Pointer, stack: int, at: int, count: int,
     for k in range(stack):
         if unit % 4 == 0:
             words, size = pointer(base, starts[k] + at * unit, np.uint32), unit >> 2
-            woven = pointer(line, k * unit, np.uint32)
+            interleaved = pointer(line, k * unit, np.uint32)
             for part in range(size):
                 for i in range(count):
-                    woven[i * size * stack + part] = words[i * size + part]
+                    interleaved[i * size * stack + part] = words[i * size + part]
         else:
             octets = pointer(base, starts[k] + at * unit, np.uint8)
             for part in range(unit):
@@ -37,9 +37,9 @@ def _interleave(base: Pointer, starts: Pointer, stack: int, at: int, count: int,
 
 @kernel(numba.void(READ_BYTES, numba.int64[::1], numba.int64, numba.int64, BYTES))
 def weave(first: Bytes, distances: NDArray[np.int64], stack: int, unit: int, out: Bytes) -> None:
-    """Each `stack` of the frames that lie these many bytes from `first` becomes a sample of `out`.
+    """Joins every `stack` frames into one sample of `out`. `distances` are the frames' byte offsets from `first`.
 
-    The frames give `unit` bytes in turn: a pixel for channels last, or the whole frame for channels first.
+    The frames are interleaved `unit` bytes at a time: a pixel for channels last, or a whole frame for channels first.
     """
     size, base, address = len(first), pointer(first, 0, np.uint8), int64(out.ctypes.data)
     scratch = np.empty(1 if unit == size else _PIXELS_AT_ONCE * stack * unit, np.uint8)

@@ -1,7 +1,7 @@
 """The fused kernel: window, resize, colour, normalization and layout, one output row at a time.
 
-A row stays in the processor's first cache from the decoded image to the outgoing buffer. The arithmetic is plain
-IEEE float32 and integers, with no fast-math, so every host gives the same bytes.
+A row stays in the L1 cache from the decoded image to the outgoing buffer. The arithmetic is plain IEEE float32 and
+integers, with no fast-math, so every host gives the same bytes.
 """
 
 import math
@@ -18,18 +18,18 @@ Bytes = NDArray[np.uint8]
 
 RGB, BGR, LUMA, MEAN = range(4)
 _ROWS_AHEAD = 6
-_BOX, _GROWING_BOX, _LINEAR = range(3)
+_BOX, _UPSCALING_BOX, _LINEAR = range(3)
 
 
 @step
 def _weights_of(i: int, taps: int) -> int:
-    """Where a target pixel's first two weights are. Four pixels' lie together, so its next two are 8 further."""
+    """The index of a target pixel's first two weights. Four pixels are interleaved, so its next two are 8 further."""
     return (i & -4) * taps + 2 * (i & 3)
 
 
 @step
 def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weights: Pointer) -> None:
-    """For each target pixel of one axis: its first source pixel, and the weights from there on.
+    """Computes, for each target pixel of one axis, its first source pixel and the weights from there on.
 
     The positions follow OpenCV's, down to its precision, since a floor at an exact edge depends on that.
     """
@@ -100,7 +100,7 @@ def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, li
 
 @step
 def _halve(upper: Pointer, stride: int, means: Pointer, line: Pointer, width: int) -> None:
-    """What the two blends give for exactly half the size, in far less time. It writes one byte too many."""
+    """Halves the size, with the result of the two blends but far faster. It writes one byte past the row's end."""
     lower = pointer(upper, stride, np.uint8)
     for i in range(6 * width - 3):
         means[i] = (upper[i] + upper[i + 3] + lower[i] + lower[i + 3] + 2) >> 2
@@ -110,7 +110,7 @@ def _halve(upper: Pointer, stride: int, means: Pointer, line: Pointer, width: in
 
 @step
 def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) -> None:
-    """One row in the output's colours and, if `planar`, one channel after the other."""
+    """Converts one row to the output's colours and, if `planar`, to one channel after the other."""
     if color >= LUMA:
         # OpenCV's fixed-point luma, or thirds that round every sum up to 765 correctly.
         r, g, b = (9798, 19235, 3735) if color == LUMA else (10923, 10923, 10923)
@@ -127,7 +127,7 @@ def _arrange(rgb: Pointer, width: int, color: int, planar: int, out: Pointer) ->
 
 @step
 def _half_bits(value: float) -> int:
-    """The nearest float16, in integer arithmetic since not every processor converts."""
+    """The bits of the nearest float16. It uses integer arithmetic, since not every processor has the conversion."""
     bits: int = float_bits(value)
     size = bits & 0x7FFFFFFF
     if size < 0x38800000:  # Subnormal: adding 0.5 makes the processor round at the right bit.
@@ -139,7 +139,7 @@ def _half_bits(value: float) -> int:
 
 @step
 def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_size: int, out: Pointer) -> None:
-    """`(level - centre) / spread`. Multiplying by a reciprocal instead would change half of the 256 values."""
+    """Writes `(level - centre) / spread`. Multiplying by a reciprocal instead would change half of the 256 values."""
     if value_size == 4:
         singles = pointer(out, 0, np.float32)
         for i in range(count):
@@ -155,7 +155,7 @@ def _write(levels: Pointer, centre: Pointer, spread: Pointer, count: int, value_
 
 @step
 def stream(source: Pointer, out: Pointer, address: int, size: int) -> None:
-    """A batch is larger than the caches, and an ordinary store would first fetch each line that it overwrites."""
+    """Copies with non-temporal stores: a batch exceeds the caches, and a plain store would first fetch each line."""
     head = -address & 63 if -address & 63 < size else size
     tail = size - (size - head) % 64
     for at in range(head, tail, 64):
@@ -198,17 +198,17 @@ def render(
 ) -> None:
     """Renders RGB pixels as `height` × `width`; or grey ones, which must have that size already.
 
-    There is a sample for each of `items`: twice its distance in bytes from `window`, plus 1 to mirror it.
-    `scaling` is three centres and three spreads, by output channel. `out` is exactly the samples, as bytes, so its
-    length gives the size of a value.
+    Each of `items` is one sample: twice its byte offset from `window`, plus 1 to mirror it. `scaling` is three centres
+    and three spreads, by output channel. `out` holds exactly the samples, as bytes, so its length determines the size
+    of a value.
     """
     rows, columns, depth = window.shape
     stride = window.strides[0]
     channels = 1 if color >= LUMA else 3
     count = width * channels
     value_size = len(out) // (len(items) * height * count)
-    # As in OpenCV, area averaging gives way to a two-tap filter on both axes once either grows.
-    method = _LINEAR if linear else _BOX if rows >= height and columns >= width else _GROWING_BOX
+    # As in OpenCV, a two-tap filter replaces area averaging on both axes if either axis is enlarged.
+    method = _LINEAR if linear else _BOX if rows >= height and columns >= width else _UPSCALING_BOX
     down, across = _tap_count(rows, height, method), _tap_count(columns, width, method)
     row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lanes read past the last pixel.
 
@@ -280,7 +280,7 @@ def render(
                 for i in range(0, run, LANES):
                     stream_scaled(load(part, i), less, by, pointer(target, 0, np.float32), i)
                 continue
-            # Levels are often read again at once, so they stay in the cache.
+            # uint8 output is often read again at once, so it is written through the cache.
             _write(part, less, by, run, value_size, target if value_size == 1 else values)
             if value_size > 1:
                 stream(values, target, int64(out.ctypes.data) + offset, run * value_size)

@@ -1,6 +1,6 @@
 """The kernel for a slight bilinear warp of whole stacks, straight to floats.
 
-The warp is so slight that long runs of a row are taken from one distance, so plain vector loads do for gathers.
+The warp is so slight that long runs of a row share one source offset, so plain vector loads can replace gathers.
 """
 
 import numba
@@ -14,14 +14,14 @@ from feedline.imaging.simd.int32 import LANES, all_lanes, fence, leading_zeros, 
 
 Bytes = NDArray[np.uint8]
 _BITS = 14
-_SHARES = (1 << 16) // np.arange(LANES + 1).clip(1)
+_RECIPROCALS = (1 << 16) // np.arange(LANES + 1).clip(1)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
-_VALUES_AT_ONCE = 256  # Few, so that memory takes them in while the next are worked out.
+_VALUES_AT_ONCE = 256  # Small, so that the stores drain to memory while the next values are computed.
 
 
 @step
 def _pad(plane: Pointer, height: int, width: int, margin: int, stride: int, padded: Pointer) -> None:
-    """Repeats the edges. It writes up to a vector too far, in an order that mends that."""
+    """Pads a plane by repeating its edges. A store may overrun by up to a vector, which later stores overwrite."""
     for y in range(height + 2 * margin):
         inside = 0 if y < margin else y - margin if y - margin < height else height - 1
         row, out = pointer(plane, inside * width, np.uint8), pointer(padded, y * stride, np.uint8)
@@ -41,7 +41,7 @@ def _pad(plane: Pointer, height: int, width: int, margin: int, stride: int, padd
 
 @step
 def _source(warp: Pointer, x: float, y: float, shape: tuple[int, int, int, int]) -> tuple[int, int]:
-    """Where in the padded plane an output's pixel is taken from, in fixed point."""
+    """The source position of an output pixel in the padded plane, in fixed point."""
     height, width, margin, _ = shape
     scale, edge = float32(1 << _BITS) / (warp[6] * x + warp[7] * y + float32(1)), float32((margin << _BITS) + 32)
     u = int64((warp[0] * x + warp[1] * y + warp[2]) * scale + edge)
@@ -53,16 +53,16 @@ def _source(warp: Pointer, x: float, y: float, shape: tuple[int, int, int, int])
 
 @step
 def _locate(warp: Pointer, y: int, shape: tuple[int, int, int, int], places: Pointer, count: int) -> None:
-    """For each x: how far away in the padded plane its upper left neighbour is, and its place past that in 256ths.
+    """For each x of a row, stores the offset to its upper left source pixel, and the fractions past that in 256ths.
 
-    Within one vector the warp is as good as straight.
+    Within one vector, the warp is approximated as linear.
     """
     lanes = load(pointer(_LANE_NUMBERS, 0, np.int32), 0)
     u, v = _source(warp, float32(0), float32(y), shape)
     for x in range(0, shape[1], LANES):
         span = LANES if x + LANES < shape[1] else shape[1] - x
         next_u, next_v = _source(warp, float32(x + span), float32(y), shape)
-        share = _SHARES[span]
+        share = _RECIPROCALS[span]
         us, vs = lanes * ((next_u - u) * share >> 16) + u, lanes * ((next_v - v) * share >> 16) + v
         store(places, x, (vs >> _BITS) * shape[3] + (us >> _BITS) - lanes - x)
         store(places, count + x, us >> (_BITS - 8) & 255)
@@ -86,7 +86,10 @@ def warp_stacks(
     spread: float,
     out: Bytes,
 ) -> None:
-    """The samples' planes lie these many bytes from `first`. `warps` has nine numbers for each sample."""
+    """Warps each sample into `out`. `distances` are the planes' byte offsets from `first`.
+
+    `warps` has nine numbers for each sample: eight of a perspective matrix, and the brightness to add.
+    """
     samples, area = len(warps) // 9, height * width
     planes, count = len(distances) // samples, (width + 2 * LANES - 1) & -LANES
     stride = width + 2 * margin + 3 * LANES
@@ -102,7 +105,7 @@ def warp_stacks(
             _pad(source, height, width, margin, stride, pointer(padded, plane * padded_size, np.uint8))
         factor, shift, done = float32(1) / (float32(65536) * spread), warp[8] - centre / spread, 0
         for y in range(-1, height):
-            # A row ahead, since a load that overlaps two recent stores has to wait for both.
+            # Positions are computed a row ahead, since a load that overlaps two recent stores has to wait for both.
             _locate(
                 warp, y + 1, (height, width, margin, stride), pointer(scratch, 12 * count * (~y & 1), np.int32), count
             )
@@ -120,7 +123,7 @@ def warp_stacks(
                     upper = (upper << 8) + (load(padded, at + 1) - upper) * across
                     lower = (lower << 8) + (load(padded, at + stride + 1) - lower) * across
                     store(sums, plane * sums_size + y * width + x, (upper << 8) + (lower - upper) * down)
-                x += leading_zeros(load(places, x) - places[x])  # Lanes beyond the run are done again.
+                x += leading_zeros(load(places, x) - places[x])  # Lanes with another offset are redone.
             while done + _VALUES_AT_ONCE <= (y + 1) * width or (y == height - 1 and done < area):
                 length = _VALUES_AT_ONCE if done + _VALUES_AT_ONCE < area else area - done
                 for plane in range(planes):

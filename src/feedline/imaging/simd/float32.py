@@ -51,7 +51,7 @@ def _float_bits(_typing: Any, _value: Any) -> Any:
 
 
 def _halves(_typing: Any) -> Any:
-    """0.5 in each lane: a sum that starts here is rounded by `store_bytes`."""
+    """A vector of 0.5. A sum that starts from it is rounded to nearest when `store_bytes` truncates it."""
     return _LANES(), lambda *_: ir.Constant(_FLOATS, [0.5] * 16)
 
 
@@ -60,7 +60,7 @@ def shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
 
 
 def _add_two_taps(_typing: Any, total: Any, row: Any, first: Any, weights: Any) -> Any:
-    """Adds to each pixel j of four the row's pixels `first[j]` and the next, times `weights[2 * j]` and the next.
+    """For each pixel j of four, adds `row[first[j]] * weights[2 * j]` and the same for the next pixel and weight.
 
     Multiplying and adding are never fused, so that every host rounds alike.
     """

@@ -1,6 +1,6 @@
-"""Thirty-two int16 lanes for Numba: twice as many values in each register as `words` has, where they fit.
+"""Thirty-two int16 lanes for Numba: twice as many in each register as `int32` has, for values that fit.
 
-These are generic LLVM vectors, in the patterns that it turns into single instructions. Nothing here checks bounds.
+These are generic LLVM vectors, in the patterns that LLVM turns into single instructions. Nothing here checks bounds.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ def _store_shorts(_typing: Any, target: Any, _at: Any, _shorts: Any) -> Any:
 
 
 def _store_rgb(_typing: Any, target: Any, _at: Any, _red: Any, _green: Any, _blue: Any) -> Any:
-    """`target[at:at + 96]` from the three in turn, clipped to 0..255."""
+    """Interleaves the three channels into `target[at:at + 96]`, clipped to 0..255."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         red, green, blue = (builder.trunc(clipped(builder, plane), _I8) for plane in args[2:])

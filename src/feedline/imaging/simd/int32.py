@@ -1,4 +1,4 @@
-"""Sixteen int32 lanes for Numba, with arithmetic operators, and some ways to load and store that it lacks.
+"""Sixteen int32 lanes for Numba, with arithmetic operators, and some loads and stores that Numba lacks.
 
 These are generic LLVM vectors, which become whatever the host has. Nothing here checks bounds.
 """
@@ -46,7 +46,7 @@ def _store(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
 
 
 def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> Any:
-    """`target[at:at + 32]` from the two in turn, truncated."""
+    """Interleaves the two vectors into `target[at:at + 32]`, truncated."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         order = [lane + half for lane in range(LANES) for half in (0, LANES)]
@@ -67,17 +67,17 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
     return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
 
 
-def _store_past_the_caches(builder: Any, target: Any, at: Any, line: Any) -> None:
+def _store_nontemporal(builder: Any, target: Any, at: Any, line: Any) -> None:
     stored = builder.store(line, address_of(builder, target, at, line.type), align=64)
     stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
 
 def _stream_line(_typing: Any, source: Any, target: Any, _at: Any) -> Any:
-    """Copies 64 bytes to the start of a cache line, past the caches. Follow the last one with `fence`."""
+    """Copies 64 bytes to the start of a cache line with a non-temporal store. Follow the last one with `fence`."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         line = builder.load(address_of(builder, args[0], args[2], _VECTOR), align=1)
-        _store_past_the_caches(builder, args[1], args[2], line)
+        _store_nontemporal(builder, args[1], args[2], line)
 
     return types.none(source, target, types.intp), emit
 
@@ -89,7 +89,7 @@ def _stream_scaled(_typing: Any, _words: Any, centre: Any, spread: Any, target: 
         kind = ir.VectorType(ir.FloatType(), LANES)
         less, by = (builder.load(address_of(builder, each, args[4], kind), align=1) for each in args[1:3])
         scaled = builder.fdiv(builder.fsub(builder.sitofp(args[0], kind), less), by)
-        _store_past_the_caches(builder, args[3], args[4], scaled)
+        _store_nontemporal(builder, args[3], args[4], scaled)
 
     return types.none(_WORDS, centre, spread, target, types.intp), emit
 
@@ -114,7 +114,7 @@ def _fence(_typing: Any) -> Any:
 
 
 def _to_level(_typing: Any, _words: Any) -> Any:
-    """Clipped to 0..255."""
+    """Clips each lane to 0..255."""
     return _WORDS(_WORDS), lambda _c, builder, _s, args: clipped(builder, args[0])
 
 
@@ -129,7 +129,7 @@ def _leading_zeros(_typing: Any, _words: Any) -> Any:
 
 
 def _bits_at(_typing: Any, source: Any, _at: Any) -> Any:
-    """The eight bytes from `source[at]`, the first of them highest."""
+    """The eight bytes from `source[at]` as a big-endian integer."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.bswap(builder.load(address_of(builder, args[0], args[1], _I64), align=1))

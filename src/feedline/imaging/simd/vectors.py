@@ -1,4 +1,4 @@
-"""Integer vectors as Numba types, with arithmetic operators: what `words` and `shorts` are made of."""
+"""Integer vectors as Numba types, with arithmetic operators. The modules `int32` and `int16` build on them."""
 
 import operator
 from typing import Any
@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def vector_type(name: str, vector: Any) -> Any:
-    """A type for kernels, with arithmetic operators."""
+    """The Numba type for an LLVM integer vector, with arithmetic operators."""
     return _VectorType(name, vector.element.width, vector.count)
 
 
@@ -42,7 +42,7 @@ def in_each_lane(builder: Any, number: Any, vector: Any) -> Any:
 
 
 def clipped(builder: Any, values: Any) -> Any:
-    """To 0..255."""
+    """Clips each lane to 0..255."""
     for beyond, level in (("<", 0), (">", 255)):
         limit = ir.Constant(values.type, [level] * values.type.count)
         values = builder.select(builder.icmp_signed(beyond, values, limit), limit, values)
@@ -54,7 +54,7 @@ def address_of(builder: Any, pointer: Any, at: Any, kind: Any) -> Any:
 
 
 def _define(function: Any, instruction: str) -> None:
-    """`vector OP vector` and `vector OP number`."""
+    """Registers one operator with Numba, for `vector OP vector` and `vector OP number`."""
     type_callable(function)(lambda _: lambda a, b: a if isinstance(a, _VectorType) else None)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
