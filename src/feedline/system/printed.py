@@ -12,7 +12,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @contextlib.contextmanager
 def capturing() -> Iterator[list[str]]:
-    """Afterwards the list has the lines, which went nowhere else. All threads share the descriptor, so they queue."""
+    """Diverts standard error, and fills the list with its lines on exit. The descriptor is shared, so threads queue."""
     lines: list[str] = []
     with _ONE_AT_A_TIME, contextlib.ExitStack() as cleanup:
         cleanup.callback(os.close, file := shm.nameless_file("printed"))

@@ -1,4 +1,4 @@
-"""Shared memory that cannot outlive its users: memfd files, attached through /proc and proven by name.
+"""Shared memory that cannot outlive its users: memfd files, attached through /proc and verified by name.
 
 Unlike POSIX shared memory, a memfd leaves nothing behind after `kill -9` and does not count against /dev/shm.
 
@@ -30,7 +30,7 @@ _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 1, 2, 1033, 2
 _SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
-"""For glibc before 2.27, which has no function for it."""
+"""System call numbers, for glibc before 2.27, which has no `memfd_create`."""
 HUGE_PAGE = 2 << 20
 
 
@@ -69,13 +69,13 @@ def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -
 
 
 class Mapping:
-    """A writable, shared view of files, undone when the last array over it goes.
+    """A writable, shared mapping of files, which is unmapped when the last array over it is freed.
 
     Python's own `mmap` keeps a descriptor open for each mapping, and a trainer may hold any number of batches.
     """
 
     def __init__(self, fds: Sequence[int], populate: bool = True) -> None:
-        """Several files lie end to end, so all but the last must be whole pages long."""
+        """The files are mapped end to end, so all but the last must be whole pages long."""
         sizes = [os.fstat(fd).st_size for fd in fds]
         size = sum(sizes)
         reserved = _map(None, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
@@ -93,7 +93,7 @@ class Mapping:
         }
 
     def array(self) -> NDArray[np.uint8]:
-        """A new root array. Every view, slice and tensor made from it keeps this very object alive."""
+        """A new base array. Every view, slice and tensor made from it keeps that array, and so the mapping, alive."""
         return np.asarray(self)
 
 
@@ -104,7 +104,7 @@ def make_huge(unwritten: NDArray[np.uint8]) -> bool:
     """
     pages = unwritten[-unwritten.ctypes.data % HUGE_PAGE :]
     pages = pages[: len(pages) & -HUGE_PAGE]
-    pages[::HUGE_PAGE] = 0  # Linux passes over those that are nothing but a hole.
+    pages[::HUGE_PAGE] = 0  # Touch each page, since MADV_COLLAPSE skips ranges that are entirely unallocated.
     return not len(pages) or not _libc.madvise(pages.ctypes.data, len(pages), _MADV_COLLAPSE)
 
 
@@ -132,7 +132,7 @@ def attach(pid: int, fd: int, name: str) -> Mapping:
         if os.readlink(link).removesuffix(" (deleted)") != f"/memfd:feedline-{name}":
             raise OSError("the worker is on another host or in another container")
 
-    # Before opening, since on another host this number is some stranger's file; and after, since it may be reused.
+    # Check before opening, since on another host this is an unrelated file; and after, since the fd may be reused.
     prove(f"/proc/{pid}/fd/{fd}")
     mine = os.open(f"/proc/{pid}/fd/{fd}", os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -160,5 +160,5 @@ def file_of(purpose: str, data: bytes) -> int:
 
 
 def content(fd: int) -> bytes:
-    """Read by position, since every child shares the descriptor's own."""
+    """The file's bytes. It maps the file instead of reading it, since all children share the descriptor's offset."""
     return Mapping([fd]).array().tobytes()
