@@ -13,18 +13,18 @@ _NAMES = ("bench", "check", "demo", "dump", "keys", "preview", "serve", "status"
 
 
 class _Failure(click.ClickException):
-    exit_code = 2  # 1 is how `check` says that it found a bad file.
+    exit_code = 2  # Status 1 is reserved for `check` finding a bad file.
 
 
 class _Commands(click.Group):
-    """Imports only the one that is run: a health check calls `status` every few seconds."""
+    """Imports only the command that is run, since a health check calls `status` every few seconds."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_NAMES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         with machine.starting_up():
-            for each in [name] if name in _NAMES else _NAMES:  # For a mistyped one, click suggests among all.
+            for each in [name] if name in _NAMES else _NAMES:  # For a mistyped name, click needs all to suggest one.
                 self.add_command(pkgutil.resolve_name(f"{__name__}.{each}:{each}"))
         return self.commands.get(name)
 

@@ -16,7 +16,7 @@ from feedline.system import machine
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import pool_size
 
-_WORTH_CHANGING = 1.1
+_MIN_SPEEDUP = 1.1
 
 
 @click.command()
@@ -54,10 +54,10 @@ def bench(
         click.echo("The images differ in size, so they are timed with --size 224x224.", err=True)
         spec = dataclasses.replace(spec, size=(224, 224))
         runs = timing.first_epochs(table, spec, pools, seconds)
-    best = max(runs, key=lambda run: run.samples_per_second * (_WORTH_CHANGING if run is runs[0] else 1))
+    best = max(runs, key=lambda run: run.samples_per_second * (_MIN_SPEEDUP if run is runs[0] else 1))
     cached, needed = timing.cached_epochs(table, spec, (best.workers, best.threads), seconds, budget)
     advice = [f"Use workers={best.workers}, threads={best.threads}" + (", the default." if best is runs[0] else ".")]
-    advice = advice[: len(runs) - 1] + _on_memory(table, spec, best, needed, budget, seconds)
+    advice = advice[: len(runs) - 1] + _cache_and_size_advice(table, spec, best, needed, budget, seconds)
     if as_json:
         report = {"samples": len(table), "runs": runs, "best": best, "cached": cached, "cache_bytes_needed": needed}
         click.echo(json.dumps(report | {"advice": advice}, indent=2, default=vars))
@@ -71,7 +71,7 @@ def bench(
     click.echo("\n".join(advice))
 
 
-def _on_memory(
+def _cache_and_size_advice(
     table: Catalog, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
 ) -> list[str]:
     advice = []
@@ -88,6 +88,6 @@ def _on_memory(
         [run] = timing.first_epochs(
             table, dataclasses.replace(spec, max_side=side), [(best.workers, best.threads)], seconds
         )
-        if (gain := run.samples_per_second / best.samples_per_second) > _WORTH_CHANGING**2:
+        if (gain := run.samples_per_second / best.samples_per_second) > _MIN_SPEEDUP**2:
             advice.append(f"Use max_side={side} if slightly different pixels will do: it is {gain:.1f} times as fast.")
     return advice

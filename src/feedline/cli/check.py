@@ -26,7 +26,7 @@ def check(source: str, format: str | None, workers: int | None, timeout: float, 
     workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
     timeout = checks.checked("--timeout", timeout, checks.seconds)
     catalog = display.indexed(source, format)
-    # The states that episodes ended in are no rows, and are listed with the numbers that follow.
+    # Terminal states are not rows, so they are numbered on from the last row.
     columns = {column: catalog.of_frames(column) for column in catalog.images}
     findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
     with display.progress() as bars:

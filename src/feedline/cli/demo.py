@@ -64,7 +64,7 @@ def _save(folder: Path) -> None:
 
 
 def _draw_images(folder: Path) -> None:
-    """A disc of the class's colour on a grainy gradient."""
+    """Writes the demo's JPEGs, each a disc of its class's colour on a grainy gradient."""
     import cv2
 
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Progress bars, on standard error and only at a terminal, and tables."""
+"""Tables and progress bars. The bars go to standard error, and only if that is a terminal."""
 
 from collections.abc import Iterable, Sequence
 

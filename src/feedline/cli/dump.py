@@ -88,7 +88,7 @@ def _write_pictures(folder: Path, episode: int, step: int, event: Any, overlay: 
 
 
 def _overlaid(png: bytes, numbers: str, action: Any) -> bytes:
-    """The action's first two numbers are an arrow from the centre, to the right and up. All are written out too."""
+    """Draws `numbers` and the action as text, and its first two values as an arrow from the centre, right and up."""
     import cv2
 
     from feedline.rl._states import pixels_of

@@ -1,4 +1,4 @@
-"""Flags that several commands share. Those of a stream follow from the fields of `Spec`."""
+"""Flags that several commands share. A stream's flags are generated from the fields of `Spec`."""
 
 import ast
 import contextlib
@@ -41,7 +41,7 @@ def pool_flags(command: _Command) -> _Command:
 
 
 def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
-    """The command gets each option as a keyword, to be passed through `given`."""
+    """Adds a flag for each field of `Spec`. The command gets them as keywords, to be passed through `given`."""
 
     def add(command: _Command) -> _Command:
         for option in reversed(dataclasses.fields(Spec)):
@@ -83,7 +83,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def import_path(text: str) -> str:
-    """Checks a "module:function", and has modules in the working folder found, as `python -m` would."""
+    """Checks a "module:function", and puts the working folder on `sys.path`, as `python -m` would."""
     if not re.fullmatch(r"[\w.]+:[\w.]+", text):
         raise OptionError(f"A transform is given as module:function, such as edits:blur for edits.py; got {text!r}.")
     sys.path.insert(0, os.getcwd())
@@ -123,7 +123,7 @@ def _fields(text: str) -> dict[str, Any]:
         if (key := key or column) in named:
             raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
         saved = {"kind": kind, "column": column} | ({setting: _value(value)} if setting else {})
-        named[key] = saved if kind else column  # A spec takes this form, as from JSON.
+        named[key] = saved if kind else column  # `Spec` accepts this form, which is that of its JSON.
     return named
 
 

@@ -22,8 +22,8 @@ from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
 
-_USUAL, _MOST_FROM_A_SPEC, _MOST = 16, 64, 1024
-_MOST_LABELS = 6
+_DEFAULT_SAMPLES, _MAX_FROM_A_SPEC, _MAX_SAMPLES = 16, 64, 1024
+_MAX_LABELS = 6
 _BOOKKEEPING = ("index", "_index", "_timestamp_ms", "episode", "step")
 
 
@@ -43,14 +43,14 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
 
     if not output.lower().endswith((".png", ".jpg", ".jpeg")) or not os.path.isdir(os.path.dirname(output) or "."):
         raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
-    options = vars(_saved_spec(saved)).copy() if saved else {"batch_size": _USUAL}
+    options = vars(_saved_spec(saved)).copy() if saved else {"batch_size": _DEFAULT_SAMPLES}
     spec = spec_from(options | (chosen := given(flags)))
     if isinstance(spec.transform, str):
         raise OptionError(
             f"The spec only names its transform, {spec.transform!r}. Pass --transform MODULE:FUNCTION, or "
             "--transform none to do without."
         )
-    count = min(spec.batch_size, _MOST if "batch_size" in chosen else _MOST_FROM_A_SPEC)
+    count = min(spec.batch_size, _MAX_SAMPLES if "batch_size" in chosen else _MAX_FROM_A_SPEC)
     catalog = display.indexed(source, format)
     if spec.fields is not None:
         spec = resolved(spec, catalog)
@@ -77,7 +77,7 @@ def _saved_spec(path: str) -> Spec:
 
 
 def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
-    """One at a time, so that they need not be of one size. Draws depend on the sample, and not on its batch."""
+    """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
     plain: dict[str, Any] = {"normalize": None, "dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
     single = dataclasses.replace(
         spec, batch_size=1, pad_last=False, batch_transform=None, rank=0, world_size=1, **plain
@@ -93,7 +93,7 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[
 
 
 def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArray[np.uint8]]:
-    """In RGB."""
+    """Yields each of a sample's frames and masks as an RGB picture."""
     from feedline.cli.sheet import coloured
 
     for key, view in _drawn(spec).items():
@@ -119,7 +119,7 @@ def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) ->
     files = catalog.images[catalog.find(views[0].column)]
     lines = [shown(os.path.basename(files.path(row))) if 0 <= row < len(catalog) else f"row {row}"]
     keys = [key for key in sample if key not in ("index", *_drawn(spec))]
-    for key in sorted(keys, key=lambda key: (key != "label", key in _BOOKKEEPING))[:_MOST_LABELS]:
+    for key in sorted(keys, key=lambda key: (key != "label", key in _BOOKKEEPING))[:_MAX_LABELS]:
         value = sample[key]
         if key == "label" and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):
             lines.append(shown(catalog.classes[int(value)]))

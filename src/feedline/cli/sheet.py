@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 Image = NDArray[np.uint8]
 _SMALLEST, _LARGEST = 160, 384
 _GAP, _LINE = 8, 17
-_PAPER, _INK = 245, (20, 20, 20)
+_BACKGROUND, _TEXT_COLOR = 245, (20, 20, 20)
 _FONT, _SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
 _DRAWS_ANY_SCRIPT = int(cv2.getVersionMajor()) >= 5
 
 
 class Tile(NamedTuple):
     pictures: list[Image]
-    """RGB, to be shown side by side."""
+    """RGB pictures, which are shown side by side."""
     lines: list[str]
 
 
 def coloured(mask: NDArray[Any]) -> Image:
-    """A colour for each class and black for 0, or for floats a grey scale."""
+    """Renders a mask with a colour for each class and black for 0, or in grey if it holds floats."""
     if mask.ndim == 3 and mask.shape[2] == 3 and mask.dtype == np.uint8:
         return mask
     mask = np.nan_to_num(np.atleast_3d(mask)[:, :, :1].real, posinf=0, neginf=0)
@@ -41,25 +41,25 @@ def encoded(tiles: list[Tile], extension: str) -> bytes:
     width = max(_SMALLEST, *(strip.shape[1] for strip in strips)) + _GAP
     height = tallest + _LINE * max(len(tile.lines) for tile in tiles) + _GAP
     across = max(1, min(len(tiles), round(math.sqrt(1.5 * len(tiles) * height / width))))
-    page = np.full((-(-len(tiles) // across) * height + _GAP, across * width + _GAP, 3), _PAPER, np.uint8)
+    page = np.full((-(-len(tiles) // across) * height + _GAP, across * width + _GAP, 3), _BACKGROUND, np.uint8)
     for at, (tile, strip) in enumerate(zip(tiles, strips, strict=True)):
         top, left = _GAP + at // across * height, _GAP + at % across * width
         page[top : top + strip.shape[0], left : left + strip.shape[1]] = strip
         for number, line in enumerate(tile.lines, 1):
             place = left, top + strip.shape[0] + number * _LINE - 3
-            cv2.putText(page, _fitted(line, width - _GAP), place, _FONT, _SCALE, _INK, 1, cv2.LINE_AA)
+            cv2.putText(page, _elided(line, width - _GAP), place, _FONT, _SCALE, _TEXT_COLOR, 1, cv2.LINE_AA)
     return cv2.imencode(extension, page[:, :, ::-1])[1].tobytes()
 
 
 def _strip(pictures: list[Image]) -> Image:
-    shown = list(map(_legible, pictures))
+    shown = list(map(_scaled_for_display, pictures))
     tallest = max(each.shape[0] for each in shown)
-    padded = [np.pad(each, ((0, tallest - len(each)), (0, 2), (0, 0)), constant_values=_PAPER) for each in shown]
+    padded = [np.pad(each, ((0, tallest - len(each)), (0, 2), (0, 0)), constant_values=_BACKGROUND) for each in shown]
     return np.hstack(padded)[:, :-2]
 
 
-def _legible(picture: Image) -> Image:
-    """Small ones grow by a whole factor, so that their own pixels show."""
+def _scaled_for_display(picture: Image) -> Image:
+    """Shrinks a large picture. A small one is enlarged by a whole factor, so that its own pixels show."""
     side = max(picture.shape[:2])
     if side <= _LARGEST:
         factor = -(-_SMALLEST // side)
@@ -68,8 +68,8 @@ def _legible(picture: Image) -> Image:
     return np.asarray(cv2.resize(np.ascontiguousarray(picture), size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def _fitted(line: str, width: int) -> str:
-    """Shortened in the middle, since names differ at either end."""
+def _elided(line: str, width: int) -> str:
+    """Shortens a line to `width` pixels. It cuts the middle, since names differ at either end."""
     whole = line = line if _DRAWS_ANY_SCRIPT else line.encode("ascii", "backslashreplace").decode()
     kept = min(len(whole), 400)
     while kept > 1 and cv2.getTextSize(line, _FONT, _SCALE, 1)[0][0] > width:

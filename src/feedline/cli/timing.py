@@ -29,8 +29,8 @@ class Run:
 
 
 def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: float) -> list[Run]:
-    """Each setting's better turn, with no cache. Each turn starts with other files, so that none warms the disk for
-    the next.
+    """Times each pool without a cache, and returns its best round. Each round starts with other files, so that none
+    warms the page cache for the next.
     """
     turns = [*pools] * (_ROUNDS if len(pools) > 1 else 1)
     runs: dict[Pool, list[Run]] = {pool: [] for pool in pools}
@@ -69,11 +69,11 @@ def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget
 
 def _timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:
     batches, workers = (batch for _ in itertools.count() for batch in stream), pool[0]
-    for _ in range(3 * workers):  # Until every worker is running and has its buffers.
+    for _ in range(3 * workers):  # Warm up until every worker is running and has its buffers.
         next(batches)
     started, samples = time.perf_counter(), 0
     for count in itertools.count(1):
-        samples += len(next(batches).get("index", range(stream.batch_size)))  # A batch transform may drop it.
+        samples += len(next(batches).get("index", range(stream.batch_size)))  # A batch transform may drop "index".
         elapsed = time.perf_counter() - started
         # Workers tend to finish together, so only a whole number of rounds gives a fair rate.
         if count % workers == 0:

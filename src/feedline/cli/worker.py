@@ -56,7 +56,7 @@ def worker(
         default = Endpoints.towards(loader, encrypt=own is not None)
         return checked(default).known_as(default)
 
-    # The route may not exist yet, and bad flags should not wait for it.
+    # Check the flags now, since there may be no route to the daemon yet.
     checked(Endpoints.beside(loader)).check_ports("--bind", pool_config.workers if bind else 0)
     service.start_log()
     children.prepare_for_workers()
