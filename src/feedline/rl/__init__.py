@@ -32,7 +32,7 @@ __all__ = [
     "read_state_from_event",
 ]
 
-_HOMES = {
+_EXPORTS_BY_MODULE = {
     "_collecting": ("Episode", "collect"),
     "_foveation": ("foveate",),
     "_gaze": ("create_trajectory",),
@@ -46,7 +46,7 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:  # Type checkers would take any misspelled name for valid.
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _EXPORTS_BY_MODULE.items():
             if name in names:
                 return getattr(_importlib.import_module(f"feedline.rl.{module}"), name)
         raise AttributeError(f"module 'feedline.rl' has no attribute {name!r}")

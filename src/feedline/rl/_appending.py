@@ -1,4 +1,4 @@
-"""The file under an `EventLog`: one writer, whole records, and nothing thrown away."""
+"""The file behind an `EventLog`. It allows one writer, appends only whole records, and never discards data."""
 
 import contextlib
 import fcntl
@@ -18,21 +18,21 @@ class Appender:
     def __init__(self, path: str) -> None:
         self.path, self._pid = path, os.getpid()
         self.first: Any = None
-        """The first episode that was already there."""
+        """The log's first episode, if it had one when it was opened."""
         try:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
             self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise self._cannot("open", error) from None
         try:
-            self._take_over()
+            self._lock_and_recover()
         except BaseException as error:
             self._file.close()
             if isinstance(error, BlockingIOError):
                 raise DataError(f"{shown(path)} already has a writer. Close that, or give each its own log.") from None
             raise self._cannot("mend", error) if isinstance(error, OSError) else error from None
 
-    def _take_over(self) -> None:
+    def _lock_and_recover(self) -> None:
         fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         status = os.fstat(self._file.fileno())
         self._is_gzip = self.path.lower().endswith(".gz")
@@ -48,7 +48,7 @@ class Appender:
                 self._set_tail_aside(file, scan)
 
     def _set_tail_aside(self, file: Any, scan: framing.Scan) -> None:
-        """Readers stop at a torn record, so it cannot stay. Its bytes are saved before the log is cut."""
+        """Moves a torn tail to its own file, since readers stop at it. Its bytes are saved before the log is cut."""
         names = (f"{self.path}.torn{f'-{number}' * bool(number)}" for number in itertools.count())
         aside = next(name for name in names if not os.path.lexists(name))
         file.seek(scan.whole_bytes)
@@ -57,14 +57,14 @@ class Appender:
             copy.flush()
             os.fsync(copy.fileno())
         self._file.truncate(scan.whole_bytes)
-        if scan.is_gzip:  # Other writers put many episodes into one member, and the whole ones go back in.
+        if scan.is_gzip:  # Other writers put many episodes into one member, so re-append the tail's complete ones.
             with open(aside, "rb") as tail:
                 try:
                     for record in framing.Scan(tail, aside):
                         self.append(record.data)
                 except framing.NoLog:
                     pass
-                except BaseException:  # A full disk, say. The room that the tail had is free again.
+                except BaseException:  # For example a full disk. Restore the tail, whose space is free again.
                     self._file.truncate(scan.whole_bytes)
                     tail.seek(0)
                     with open(self.path, "ab") as log:
@@ -77,11 +77,11 @@ class Appender:
         )
 
     def append(self, record: bytes) -> None:
-        """All of it, or nothing."""
+        """Appends a whole record or, if that fails, leaves the file as it was."""
         if os.getpid() != self._pid:
             raise DataError(f"{shown(self.path)} was opened before the process forked. Give each its own log.")
         data = len(record).to_bytes(4, "little", signed=True) + record
-        # A member for each record, so that those before a torn one stay whole.
+        # Each record is its own gzip member, so that those before a torn one stay intact.
         rest, end = (
             memoryview(gzip.compress(data, 1, mtime=0) if self._is_gzip else data),
             self._file.seek(0, os.SEEK_END),
@@ -102,7 +102,7 @@ class Appender:
         if self.is_ours:
             with contextlib.suppress(OSError):
                 os.fsync(self._file.fileno())
-                fcntl.flock(self._file, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+                fcntl.flock(self._file, fcntl.LOCK_UN)  # A forked child would otherwise keep the lock.
         self._file.close()
 
     def _cannot(self, verb: str, error: OSError) -> DataError:

@@ -21,20 +21,20 @@ Array = NDArray[Any]
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
-    """Of T steps. `observations` has T + 1, as the environment gave them, or is None if they went into a log."""
+    """An episode of T steps. `observations` has the environment's own T + 1, or is None if they went into a log."""
 
     observations: Array | None
     actions: Array
     rewards: Array
     terminated: bool
-    """Otherwise it was truncated."""
+    """False if the episode was truncated."""
     columns: dict[str, Array]
     env: int
-    """The place in `envs` of the one that played it."""
+    """The index in `envs` of the environment that played the episode."""
 
 
-class _Game:
-    """One environment, and its present episode."""
+class _EnvRunner:
+    """One environment and its current episode."""
 
     def __init__(
         self, number: int, env: Env, seed: np.random.SeedSequence, spec: Spec | None, log: EventLog | None
@@ -42,11 +42,11 @@ class _Game:
         self._number, self._env, self._log = number, env, log
         for_env, for_actions, for_chance = seed.generate_state(3).tolist()
         self._seed: int | None = for_env >> 1
-        self._chance, self._actions = np.random.default_rng(for_chance), copy.deepcopy(env.action_space)
+        self._exploration, self._actions = np.random.default_rng(for_chance), copy.deepcopy(env.action_space)
         self._actions.seed(for_actions)
         self._observer = None
         if spec is not None:
-            from feedline.rl._observing import Observer  # Brings in Numba.
+            from feedline.rl._observing import Observer  # Imported late, since it imports Numba.
 
             self._observer = Observer(spec_of(spec, {}))
         self.seen: Array | None = None
@@ -57,11 +57,13 @@ class _Game:
         observation = np.array(self._env.reset(seed=self._seed)[0])
         self._seed, self.steps, self._observations = None, [], [observation]
         if self._log:
-            self._draft = self._log._lend(observation, None)
+            self._draft = self._log._begin_draft(observation, None)
         self.seen = self._observer.first(observation) if self._observer else observation
 
     def step(self, action: Array, columns: dict[str, Array], epsilon: float, max_steps: int | None) -> Episode | None:
-        action = np.asarray(self._actions.sample() if self._chance.random() < epsilon else action, self._actions.dtype)
+        action = np.asarray(
+            self._actions.sample() if self._exploration.random() < epsilon else action, self._actions.dtype
+        )
         result, reward, terminated, truncated, _ = self._env.step(action.copy() if action.ndim else action.item())
         observation = np.array(result)
         if self._log:
@@ -77,7 +79,7 @@ class _Game:
     def end(self, terminated: bool) -> Episode:
         self.seen = None
         if self._log:
-            self._log._take_back(self._draft, truncated=not terminated)
+            self._log._finish_draft(self._draft, truncated=not terminated)
         actions, rewards, columns = zip(*self.steps, strict=True)
         stored = {name: np.array([step[name] for step in columns]) for name in columns[0]}
         observations = None if self._log else np.array(self._observations)
@@ -121,8 +123,8 @@ def collect(
     max_steps = checks.checked("max_steps", max_steps, checks.optional(checks.whole(1)))
     seeds = np.random.SeedSequence(checks.checked("seed", seed, checks.whole(0, 2**64 - 1))).spawn(len(envs))
     with contextlib.nullcontext() if path is None else EventLog(path, has_pixels(envs[0].observation_space)) as log:
-        games = [_Game(number, env, seeds[number], spec, log) for number, env in enumerate(envs)]
-        playing: dict[_Game, int] = {}
+        games = [_EnvRunner(number, env, seeds[number], spec, log) for number, env in enumerate(envs)]
+        playing: dict[_EnvRunner, int] = {}
         finished: dict[int, Episode] = {}
         while len(finished) < wanted:
             for game in games:
@@ -131,7 +133,7 @@ def collect(
                     playing[game] = len(finished) + len(playing)
             blank = np.zeros_like(next(iter(playing)).seen)
             batch = np.array([blank if game.seen is None else game.seen for game in games])
-            actions, columns = _decision(policy(batch), envs[0].action_space, len(games))
+            actions, columns = _parse_policy_output(policy(batch), envs[0].action_space, len(games))
             for at, game in enumerate(games):
                 own = {name: values[at] for name, values in columns.items()}
                 if game in playing and (episode := game.step(actions[at], own, epsilon, max_steps)):
@@ -139,7 +141,7 @@ def collect(
     return [finished[number] for number in range(wanted)]
 
 
-def _decision(result: Any, space: gym.Space[Any], count: int) -> tuple[Array, dict[str, Array]]:
+def _parse_policy_output(result: Any, space: gym.Space[Any], count: int) -> tuple[Array, dict[str, Array]]:
     has_columns = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
     actions = numbers("What the policy returns", result[0] if has_columns else result)
     columns = {name: numbers(f"The column {name!r}", each) for name, each in result[1].items()} if has_columns else {}

@@ -1,4 +1,4 @@
-"""The optional libraries, and values that come from users' own."""
+"""Importing optional libraries, and converting users' values to arrays."""
 
 import importlib
 from typing import Any
@@ -17,7 +17,7 @@ def required(module: str) -> Any:
 
 
 def numbers(name: str, value: Any) -> NDArray[Any]:
-    """A copy as an array. A torch tensor may be on any device, and have a gradient."""
+    """Copies a value into a numeric array. A torch tensor may be on any device, and have a gradient."""
     try:
         array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
     except (ValueError, TypeError):

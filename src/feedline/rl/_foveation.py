@@ -13,7 +13,7 @@ from feedline.core.errors import OptionError
 
 @functools.lru_cache(16)
 def _blur_matrix(side: int, size: int, sigma: float) -> NDArray[np.float64]:
-    """One axis of a Gaussian blur with reflected borders. As a product, it is the same for NumPy and torch."""
+    """The matrix of a Gaussian blur along one axis, with reflected borders. A product works in both NumPy and torch."""
     offsets = np.arange(size) - size // 2
     weights, matrix = np.exp(-(offsets**2) / (2 * sigma**2)), np.zeros((side, side))
     sources = np.pad(np.arange(side), size // 2, "reflect")[np.arange(side)[:, None] + np.arange(size)]

@@ -86,7 +86,7 @@ def create_trajectory(
     with contextlib.ExitStack() as cleanup:
         envs: list[Env] = []
         for _ in range(batch):
-            game = gym.wrappers.AtariPreprocessing(cleanup.enter_context(_made(env_name)), 0, skip, size)
+            game = gym.wrappers.AtariPreprocessing(cleanup.enter_context(_make_atari(env_name)), 0, skip, size)
             envs.append(gym.wrappers.TransformObservation(game, noisy, game.observation_space))
         spec = Spec(batch_size=batch, color="mean", normalize=None, stack=stack)
         episodes = collect(envs, policy, spec=spec, epsilon=epsilon, max_steps=max_steps, seed=int(rng.integers(2**63)))
@@ -107,8 +107,8 @@ def _gaze_of(result: Any, shape: tuple[int, ...]) -> Array:
     return np.array(parts, np.float32)
 
 
-def _made(name: str) -> Env:
-    """Gymnasium knows the Atari games once ale-py has been imported, which a "module:" before the name does."""
+def _make_atari(name: str) -> Env:
+    """Makes an Atari game. The "ale_py:" prefix has Gymnasium import ale-py, which registers the games."""
     prefix = "ale_py:" if ":" not in name and importlib.util.find_spec("ale_py") else ""
     try:
         return gym.make(prefix + name, frameskip=1)

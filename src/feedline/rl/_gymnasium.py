@@ -1,4 +1,4 @@
-"""Gymnasium, with its install command if it is missing, and what we ask of an environment."""
+"""Importing Gymnasium, with an install hint if it is missing, and checks of an environment's observations."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -12,7 +12,7 @@ from feedline.rl._extras import required
 
 
 class Frame:
-    """A copy that never changes, perhaps compressed."""
+    """An immutable copy of one frame, optionally compressed with LZ4."""
 
     def __init__(self, array: Any, compress: bool) -> None:
         array = np.asarray(array)
@@ -31,7 +31,7 @@ def stacked(arrays: Sequence[NDArray[Any]], layout: str) -> NDArray[Any]:
 
 
 class LazyFrames(NDArrayOperatorsMixin):
-    """A stack that holds each frame only once among all its neighbours, and acts as an array when asked.
+    """A frame stack that shares its frames with neighbouring stacks, and converts to an array on demand.
 
     `np.asarray` gives a new array each time. `==` between two of them is one bool, as Gymnasium's checker needs.
     """

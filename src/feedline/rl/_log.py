@@ -18,12 +18,12 @@ from feedline.storage.opening import opened
 
 Path = str | os.PathLike[str]
 Columns = Mapping[str, ArrayLike] | None
-_TAKEN = ("image", "index", "state", "action", "reward", "terminated", "truncated", "episode", "step", "score")
-_MOST_BYTES = 2**31 - 2**16
+_RESERVED_NAMES = ("image", "index", "state", "action", "reward", "terminated", "truncated", "episode", "step", "score")
+_MAX_EPISODE_BYTES = 2**31 - 2**16
 
 
 class Draft:
-    """An episode in the making. An event that is refused leaves it as it was."""
+    """An episode that has not been written yet. If `add` rejects an event, the episode is unchanged."""
 
     def __init__(self, use_raw_pixels: bool) -> None:
         self.episode, self._pixels, self._bytes = schema.Episode(), use_raw_pixels, 0
@@ -32,8 +32,10 @@ class Draft:
         event = schema.Episode().event.add()
         (_states.put_pixels if self._pixels else _states.put_numbers)(event, numbers("A state", state))
         for name, value in (columns or {}).items():
-            if not isinstance(name, str) or name in _TAKEN:
-                raise OptionError(f"A column's name must be a text other than {', '.join(_TAKEN)}; got {name!r}.")
+            if not isinstance(name, str) or name in _RESERVED_NAMES:
+                raise OptionError(
+                    f"A column's name must be a text other than {', '.join(_RESERVED_NAMES)}; got {name!r}."
+                )
             schema.add_column(event, name, numbers(f"The column {name!r}", value))
         is_whole = True
         if step:
@@ -42,8 +44,8 @@ class Draft:
                 raise OptionError(f"A step takes an action and one reward; got {step[0]!r:.60} and {step[1]!r:.60}.")
             event.action.extend(action.ravel().astype(float).tolist())
             event.reward, is_whole = float(reward.item()), action.dtype.kind != "f"
-        self._check_likeness(event)
-        if self._bytes + (size := event.ByteSize() + 8) > _MOST_BYTES:
+        self._check_same_shapes(event)
+        if self._bytes + (size := event.ByteSize() + 8) > _MAX_EPISODE_BYTES:
             raise OptionError(
                 "An episode holds at most 2 GiB. Call reset() to begin another, and add this step's state to it."
             )
@@ -51,10 +53,10 @@ class Draft:
         self.episode.integer_actions = is_whole and (self.episode.integer_actions or not self.episode.event)
         self.episode.event.append(event)
 
-    def _check_likeness(self, event: Any) -> None:
+    def _check_same_shapes(self, event: Any) -> None:
         events = self.episode.event
         if events:
-            (states, columns), (earlier_states, earlier_columns) = form(event), form(events[-1])
+            (states, columns), (earlier_states, earlier_columns) = layout_of(event), layout_of(events[-1])
             # The first event has no action, nor any column that belongs to one.
             fits = columns.items() >= earlier_columns.items() if len(events) == 1 else columns == earlier_columns
             if states != earlier_states or not fits:
@@ -64,8 +66,8 @@ class Draft:
                 )
 
 
-def form(event: Any) -> tuple[list[int], dict[str, tuple[int, ...]]]:
-    """The cameras of each repeat, and the shapes of the rest."""
+def layout_of(event: Any) -> tuple[list[int], dict[str, tuple[int, ...]]]:
+    """An event's layout: the number of cameras in each repeat, and the shapes of its columns and its action."""
     shapes = {column.name: tuple(column.shape) for column in event.column}
     return [len(state.render) for state in event.state], shapes | (
         {"action": (len(event.action),)} if event.action else {}
@@ -83,18 +85,18 @@ class EventLog:
         self._pixels = checks.checked("use_raw_pixels", use_raw_pixels, checks.flag)
         self._appender = appender = Appender(os.path.expanduser(os.fspath(path)))
         first, appender.first = appender.first, None
-        if first and any(form(first.event[0])[0]) != self._pixels:
+        if first and any(layout_of(first.event[0])[0]) != self._pixels:
             appender.close()
             raise OptionError(
                 f"{shown(appender.path)} holds {'no ' * self._pixels}pixels, and use_raw_pixels is {self._pixels}. "
                 "Keep each kind in its own log."
             )
         self._drafts: list[Draft] = []
-        """The present episode, if there is one."""
-        self._lent: list[Draft] = []
-        """Those of `Record` and `collect`, which can have several at once."""
+        """The current episode, if there is one."""
+        self._external_drafts: list[Draft] = []
+        """The unfinished episodes of `Record` and `collect`, which can have several at once."""
         self._lock = threading.Lock()
-        self._on_exit = weakref.finalize(self, _abandon, appender, self._drafts, self._lent)
+        self._on_exit = weakref.finalize(self, _flush_and_close, appender, self._drafts, self._external_drafts)
 
     def add_just_state(self, state: ArrayLike, columns: Columns = None) -> None:
         """Begins an episode. Columns that are given here describe each state, and any others each step."""
@@ -112,7 +114,7 @@ class EventLog:
         terminated: bool = False,
         truncated: bool = False,
     ) -> None:
-        """An action, its reward and the state that followed. Either flag ends the episode, and writes it."""
+        """Adds an action, its reward and the state that followed. Either flag ends the episode, and writes it."""
         self._check_open()
         if not self._drafts:
             raise OptionError(
@@ -123,7 +125,7 @@ class EventLog:
             self.reset(truncated=not terminated)
 
     def reset(self, *, truncated: bool = False) -> None:
-        """Writes the present episode, whose last step counts as terminal unless `truncated`.
+        """Writes the current episode, whose last step counts as terminal unless `truncated`.
 
         If that fails, the episode is kept, and the next call tries again.
         """
@@ -134,7 +136,7 @@ class EventLog:
             self._drafts.clear()
 
     def close(self) -> None:
-        """Writes the present episode as `reset` does, and lets another writer in."""
+        """Writes the current episode as `reset` does, and releases the file for another writer."""
         if self._appender.is_ours:
             self.reset()
         self._on_exit()
@@ -155,28 +157,28 @@ class EventLog:
             self._check_open()
             self._appender.append(schema.sealed(draft.episode))
 
-    def _lend(self, state: ArrayLike, columns: Columns) -> Draft:
+    def _begin_draft(self, state: ArrayLike, columns: Columns) -> Draft:
         self._check_open()
         (draft := Draft(self._pixels)).add(state, columns)
-        self._lent.append(draft)
+        self._external_drafts.append(draft)
         return draft
 
-    def _take_back(self, draft: Draft, truncated: bool) -> None:
-        """If writing fails, the episode keeps its first verdict for the next try."""
-        if draft in self._lent:
+    def _finish_draft(self, draft: Draft, truncated: bool) -> None:
+        """Writes a draft of `Record` or `collect`. If that fails, a retry keeps the first call's `truncated`."""
+        if draft in self._external_drafts:
             if not draft.episode.HasField("truncated"):
                 draft.episode.truncated = truncated
             if len(draft.episode.event) > 1:
                 self._write(draft)
-            self._lent.remove(draft)
+            self._external_drafts.remove(draft)
 
     def _check_open(self) -> None:
         if not self._on_exit.alive:
             raise OptionError(f"The log {shown(self._appender.path)} is closed. Open it again to append.")
 
 
-def _abandon(appender: Appender, *unfinished: list[Draft]) -> None:
-    """Writes the episodes that nothing says have ended, also for a log that was never closed."""
+def _flush_and_close(appender: Appender, *unfinished: list[Draft]) -> None:
+    """Writes unfinished episodes, by default as truncated, and closes the file. It is also the log's finalizer."""
     try:
         for drafts in unfinished:
             while drafts and appender.is_ours:
@@ -196,5 +198,5 @@ class EventLogReader:
             pass
 
     def entries(self) -> Iterator[Any]:
-        """Each episode: `.truncated`, and `.event` with `.action`, `.reward` and `.state` in each."""
+        """Yields each episode, which has `.truncated` and `.event`. An event has `.action`, `.reward` and `.state`."""
         return (record.episode for record in framing.records(self._path))

@@ -1,4 +1,4 @@
-"""What actions become in a mirror."""
+"""Mapping each action to its counterpart in a horizontally flipped image."""
 
 import re
 from collections.abc import Iterable

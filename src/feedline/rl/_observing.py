@@ -14,7 +14,7 @@ from feedline.pipeline.live import Live, key_of_first_image
 
 
 def is_state(shape: tuple[int, ...]) -> bool:
-    """A vector or poses, which a stream only stacks."""
+    """Whether an observation is a vector or poses, which a stream stacks but does not preprocess."""
     return len(shape) == 1 or shape[1:] == (2, 7)
 
 
@@ -52,7 +52,7 @@ class Observer:
         return np.array([frames[offset - 1] if -offset < len(frames) else padding for offset in offsets])
 
     def bounds(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-        """Of every value, with the stream's own arithmetic."""
+        """The lowest and highest value that an observation can have, computed with the stream's own arithmetic."""
         if self._spec.normalize is None:
             return 0, 255
         centre, spread = centre_and_spread(self._spec.normalize)

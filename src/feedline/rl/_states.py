@@ -1,4 +1,4 @@
-"""A state as an array, and as the fields of an event."""
+"""Converting a state between an array and the fields of an event."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def is_picture(shape: tuple[int, ...]) -> bool:
 
 
 def put_pixels(event: Any, state: NDArray[Any]) -> None:
-    """Always as RGB, which is what readers of the original format expect."""
+    """Stores a state's pictures in the event as PNGs. They are always RGB, as readers of the original format expect."""
     if not is_picture(state.shape):
         raise OptionError(
             "With use_raw_pixels, a state has the shape (height, width, 3, cameras, repeats), or is one RGB or grey "
@@ -50,7 +50,7 @@ def put_numbers(event: Any, state: NDArray[Any]) -> None:
 
 
 def pixels_of(png: bytes) -> NDArray[np.uint8]:
-    """RGB. Raises `ValueError`."""
+    """Decodes a PNG to RGB. Raises `ValueError` if it is damaged or too large."""
     is_png = png.startswith(headers.PNG_START) and len(png) > 32 and np.prod(headers.png_size(png)) <= MAX_PIXELS
     bgr = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR) if is_png else None
     if bgr is None:

@@ -1,4 +1,4 @@
-"""Gymnasium wrappers. None returns an array that it, or the environment under it, will change."""
+"""Gymnasium wrappers. An array that one returns is never changed later, by it or by the wrapped environment."""
 
 import collections
 import copy
@@ -19,7 +19,7 @@ Step = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 class _Resets:
-    """Gymnasium's `Autoreset` spends the step after an episode's end on a reset. Wrappers around it must follow."""
+    """Tracks an inner `Autoreset`, which turns the step after an episode's end into a reset that wrappers must see."""
 
     def __init__(self, env: Env) -> None:
         while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.Autoreset):
@@ -47,7 +47,7 @@ class FrameSkip(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return _own(observation), info
+        return _copied(observation), info
 
     def step(self, action: Any) -> Step:
         total = 0.0
@@ -61,10 +61,10 @@ class FrameSkip(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs
                 time.sleep(max(0.0, due - time.monotonic()))
             if terminated or truncated:
                 break
-        return _own(observation), total, terminated, truncated, info
+        return _copied(observation), total, terminated, truncated, info
 
 
-def _own(observation: Any) -> Any:
+def _copied(observation: Any) -> Any:
     return observation if isinstance(observation, LazyFrames) else copy.deepcopy(observation)
 
 
@@ -75,7 +75,7 @@ class Preprocess(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     """
 
     def __init__(self, env: Env, spec: Spec | None = None, **options: Any) -> None:
-        from feedline.rl._observing import Observer, is_state  # Brings in Numba.
+        from feedline.rl._observing import Observer, is_state  # Imported late, since it imports Numba.
 
         gym.utils.RecordConstructorArgs.__init__(self, spec=spec, _disable_deepcopy=True, **options)
         gym.Wrapper.__init__(self, env)
@@ -133,15 +133,15 @@ class FrameStack(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArg
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._frames.clear()
-        return self._with(observation), info
+        return self._push(observation), info
 
     def step(self, action: Any) -> Step:
         if self._resets.is_due:
             self._frames.clear()
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._with(observation), reward, terminated, truncated, info
+        return self._push(observation), reward, terminated, truncated, info
 
-    def _with(self, observation: Any) -> LazyFrames:
+    def _push(self, observation: Any) -> LazyFrames:
         frame = Frame(np.asarray(observation, self.observation_space.dtype), self._compress)
         self._frames.extend([*[self._zeros or frame] * (self._stack - len(self._frames) - 1), frame])
         return LazyFrames(self._frames, layout=self._layout)
@@ -164,14 +164,14 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
-        """Without this wrapper: a copy of the environment would be a second writer."""
+        """The environment's spec without this wrapper, since a copy made from it would be the log's second writer."""
         return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._finish(truncated=True)
         observation, info = self.env.reset(seed=seed, options=options)
         self._begin(observation, info)
-        return _own(observation), info
+        return _copied(observation), info
 
     def step(self, action: Any) -> Step:
         self._log._check_open()
@@ -189,17 +189,17 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
         self._draft.add(observation, {name: info[name] for name in self._names}, (taken, float(reward)))
         if terminated or truncated:
             self._finish(truncated=not terminated)
-        return _own(observation), reward, terminated, truncated, info
+        return _copied(observation), reward, terminated, truncated, info
 
     def _step_that_resets(self, action: Any) -> Step:
-        """Its action is ignored, so it is no transition. Whatever wrappers make of its reward, none was earned."""
+        """Takes the step that `Autoreset` turns into a reset. It is no transition, so no action or reward is stored."""
         self._finish(truncated=True)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._begin(observation, info)
-        return _own(observation), reward, terminated, truncated, info
+        return _copied(observation), reward, terminated, truncated, info
 
     def _begin(self, observation: Any, info: dict[str, Any]) -> None:
-        self._draft = self._log._lend(observation, {name: info[name] for name in self._names if name in info})
+        self._draft = self._log._begin_draft(observation, {name: info[name] for name in self._names if name in info})
 
     def close(self) -> None:
         try:
@@ -211,5 +211,5 @@ class Record(gym.Wrapper[Any, Any, Any, Any]):
 
     def _finish(self, truncated: bool) -> None:
         if self._draft:
-            self._log._take_back(self._draft, truncated)
+            self._log._finish_draft(self._draft, truncated)
         self._draft = None
