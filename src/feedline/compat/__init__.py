@@ -124,7 +124,7 @@ def _indexes(batch: _npt.ArrayLike, number: int, images: int) -> list[int]:
 
 
 def _path(folder: str | _os.PathLike[str], name: str | _os.PathLike[str]) -> str:
-    """Recordings are often listed without their ".jpg"."""
+    """An image's path. It adds ".jpg" if only that file exists, since recordings are often listed without it."""
     path = _os.path.join(folder, name)
     return (
         path if path.endswith(".jpg") or _os.path.exists(path) or not _os.path.exists(path + ".jpg") else path + ".jpg"

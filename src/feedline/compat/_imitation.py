@@ -1,4 +1,4 @@
-"""The imitation recipe of `feedline.compat`, on the service."""
+"""`batch_generator` and `make_state`: imitation learning from recorded runs, on top of a Feedline stream."""
 
 import collections
 import threading
@@ -27,7 +27,7 @@ def _pixel_options(size: tuple[int, int], make_gray: bool, average: str = "mean"
 
 
 def _downsampled(shape: Sequence[int], downsample: float) -> tuple[int, int]:
-    """Nobody enlarges by this, so 2 and 0.5 both halve."""
+    """The reduced height and width. `downsample` never enlarges, so 2 and 0.5 both halve."""
     factor = checks.checked("downsample", downsample, checks.number(1e-3, 1e3))
     height, width = (max(1, int(side / factor if factor > 1 else side * factor)) for side in shape[:2])
     return height, width
@@ -83,7 +83,7 @@ def batch_generator(
     if flip_map is not None:
         maps: Any = {target: flip_map}
         steps.append(MirrorCopies(rows=len(catalog), **{"remap" if target == "action" else "permute": maps}))
-    # Each row is there twice to be mirrored, and as often as it takes to fill a batch.
+    # Each row appears twice if it is to be mirrored, and is repeated as often as it takes to fill a batch.
     copies = (len(steps) + 1) * -(-batch_size // ((len(steps) + 1) * len(catalog)))
     size = _downsampled(_frame_shape(catalog), downsample) if downsample else (height, width)
     options = _pixel_options(size, make_gray) | {"batch_size": batch_size, "drop_last": True}
@@ -98,7 +98,7 @@ def batch_generator(
 
 
 def _weighted(catalog: Catalog, target: str, n_actions: int, min_score: float | None, weight_runs: bool) -> Catalog:
-    """The runs that are good enough, with only the columns that the recipe needs."""
+    """The runs that reach `min_score`, with a weight for each row and only the columns that the recipe needs."""
     uses_scores = weight_runs or min_score is not None
     if not catalog.images or not {target, "episode", *["score"] * uses_scores} <= catalog.numbers.keys():
         raise DataError(
