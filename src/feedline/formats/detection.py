@@ -63,7 +63,7 @@ def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
     if not filesystem.exists(path):
         if not pattern.is_pattern(path):
             if is_url:
-                filesystem.survey().raise_if_denied(path)
+                filesystem.listings().raise_if_denied(path)
             where = "" if is_url or os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
             raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
         return _parts_of_glob(path, format, on_found)

@@ -61,7 +61,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
 def entries(folder: str, most: int | None = None) -> list[str]:
     """The names of up to `most` entries of a folder that are not hidden, unsorted."""
     if urls.is_url(folder):
-        names = itertools.chain(*filesystem.survey().listing(folder))
+        names = itertools.chain(*filesystem.listings().listing(folder))
         return list(itertools.islice(itertools.filterfalse(is_hidden, names), most))
     try:
         with os.scandir(folder) as found:
@@ -92,7 +92,7 @@ def _unlistable(folder: str, error: OSError) -> DataError:
 def listing(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's subfolders and of its images."""
     if urls.is_url(folder):
-        found = filesystem.survey().listing(folder)
+        found = filesystem.listings().listing(folder)
         visible = itertools.filterfalse(is_hidden, found.folders)
         pictures = (name for name in found.files if name[0] != "." and has_image_extension(name))
         as_on_disk = urls.name_on_disk if urls.is_web(folder) else str

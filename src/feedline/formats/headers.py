@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]
 
 def exists(cell: str, folder: str) -> bool:
     path = os.path.join(folder, cell.replace("\\", "/"))
-    is_file = filesystem.survey().is_listed_as_a_file if urls.is_url(path) else os.path.isfile
+    is_file = filesystem.listings().is_listed_as_a_file if urls.is_url(path) else os.path.isfile
     return bool(cell) and "://" not in cell and any(is_file(path + ending) for ending in _USUAL_ENDINGS)
 
 

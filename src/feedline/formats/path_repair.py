@@ -74,7 +74,7 @@ class _PathResolver:
         if len(folders) > _MAX_FOLDERS and (is_remote or all(map(os.path.lexists, probes))):
             return paths
         if is_remote:
-            filesystem.survey().glance(filter(None, map(self._url_of, folders)))
+            filesystem.listings().prefetch_names(filter(None, map(self._url_of, folders)))
         real = {folder: self.folder(folder) for folder in folders}
         # Two different Windows folders must not resolve to the same local one, so those stay as written.
         claims = collections.Counter(here for _, here in {(_folded(there), here) for there, here in real.items()})
@@ -94,7 +94,7 @@ class _PathResolver:
         parts = {path: escaped.rpartition("/") for path in doubtful if (escaped := urls.name_on_the_web(path)) != path}
         folders = dict.fromkeys(folder + slash for folder, slash, _ in parts.values())
         listed = set(itertools.islice(folders, _MAX_FOLDERS))
-        filesystem.survey().glance(filter(None, map(self._url_of, listed)))
+        filesystem.listings().prefetch_names(filter(None, map(self._url_of, listed)))
         found = {
             path: folder + slash + name
             for path, (folder, slash, name) in parts.items()
@@ -107,7 +107,7 @@ class _PathResolver:
             self._entries[folder] = set()
             with contextlib.suppress(OSError, ValueError):
                 if url := self._url_of(folder):
-                    self._entries[folder] = filesystem.survey().names(url)
+                    self._entries[folder] = filesystem.listings().names(url)
                 else:
                     self._entries[folder] = set(os.listdir(os.path.join(self._root, folder) or "."))
         return self._entries[folder]
@@ -148,7 +148,7 @@ class _PathResolver:
 
     def _exists(self, folder: str) -> bool:
         url = self._url_of(folder)
-        return filesystem.survey().has_names(url) if url else os.path.isdir(os.path.join(self._root, folder))
+        return filesystem.listings().has_names(url) if url else os.path.isdir(os.path.join(self._root, folder))
 
 
 def _unique_by_folded_name(names: list[tuple[str, str]]) -> dict[str, str | None]:

@@ -64,7 +64,7 @@ def of_members(
         warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
     with filesystem.binary(plain) as file:
         is_remote = urls.is_url(plain)
-        current = filesystem.survey().head(plain).edition if is_remote else edition(os.fstat(file.fileno()))
+        current = filesystem.listings().head(plain).edition if is_remote else edition(os.fstat(file.fileno()))
         origin = urls.redacted(filesystem.absolute(path)).removesuffix("?***")
         home = Home(os.fsencode(filesystem.absolute(plain)), os.fsencode(origin), current)
 

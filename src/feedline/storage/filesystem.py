@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from feedline.storage.listing import Listings
 
 T = TypeVar("T")
-_current: contextvars.ContextVar[Callable[[], "Listings"]] = contextvars.ContextVar("survey")
+_current: contextvars.ContextVar[Callable[[], "Listings"]] = contextvars.ContextVar("listings")
 
 
 @contextlib.contextmanager
-def surveying() -> Iterator[None]:
+def caching_listings() -> Iterator[None]:
     """The context that queries about URLs need. Their results are cached until the outermost context ends."""
     if _current.get(None):
         yield
@@ -34,20 +34,20 @@ def surveying() -> Iterator[None]:
         yield
 
 
-def survey() -> "Listings":
+def listings() -> "Listings":
     return _current.get()()
 
 
 def is_folder(path: str) -> bool:
-    return survey().kind(path) == "folder" if urls.is_url(path) else os.path.isdir(path)
+    return listings().kind(path) == "folder" if urls.is_url(path) else os.path.isdir(path)
 
 
 def is_file(path: str) -> bool:
-    return survey().kind(path) == "file" if urls.is_url(path) else os.path.isfile(path)
+    return listings().kind(path) == "file" if urls.is_url(path) else os.path.isfile(path)
 
 
 def exists(path: str) -> bool:
-    return survey().kind(path) is not None if urls.is_url(path) else os.path.exists(path)
+    return listings().kind(path) is not None if urls.is_url(path) else os.path.exists(path)
 
 
 def real(path: str) -> str:
@@ -63,24 +63,24 @@ def absolute(path: str) -> str:
 
 def edition(path: str) -> int:
     """A number that changes when the file is rewritten."""
-    return survey().edition(path) if urls.is_url(path) else files.edition(os.stat(path))
+    return listings().edition(path) if urls.is_url(path) else files.edition(os.stat(path))
 
 
 @contextlib.contextmanager
 def binary(path: str, on_progress: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
     """Opens a file or a URL for reading. `on_progress` is called as the parts of an object arrive."""
-    with surveying(), survey().open(path, on_progress) if urls.is_url(path) else open(path, "rb") as file:
+    with caching_listings(), listings().open(path, on_progress) if urls.is_url(path) else open(path, "rb") as file:
         yield file
 
 
 def expect(folders: Iterable[str], deep: bool) -> None:
     """Prefetches the listings of remote folders that are about to be walked, recursively if `deep`."""
     if remote := list(filter(urls.is_url, folders)):
-        survey().load(remote, deep)
+        listings().load(remote, deep)
 
 
 def each(read: Callable[[str], T], paths: Sequence[str]) -> list[T]:
     """Calls `read` on each path, and returns the results in order. URLs are read concurrently."""
     if len(paths) > 1 and urls.is_url(paths[0]):
-        return survey().map_concurrently(read, paths)
+        return listings().map_concurrently(read, paths)
     return list(map(read, paths))

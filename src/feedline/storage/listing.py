@@ -134,7 +134,7 @@ class Listings:
                 found[below].files.add(name)
         self._listings.update({root + below: listing for below, listing in found.items() if deep or not below})
 
-    def glance(self, folders: Iterable[str]) -> None:
+    def prefetch_names(self, folders: Iterable[str]) -> None:
         """Lists these folders concurrently, so that `names` can answer from the cache."""
         self._for_each(
             self._list_if_possible, [each for each in map(_folder_url, folders) if self._is_worth_listing(each)]
@@ -142,17 +142,17 @@ class Listings:
 
     def names(self, url: str) -> set[str]:
         """A folder's names, or none if it is very large or cannot be listed. A manifest must work without them."""
-        self.glance([url])
+        self.prefetch_names([url])
         return {name.rstrip("/") for name in self._optional_listings.get(_folder_url(url), ())}
 
     def is_listed_as_a_file(self, url: str) -> bool:
         """Whether the file is in its folder's `names`. This costs a request a folder, where `kind` costs one a file."""
         folder, name = _parent_and_name(urls.resolved(url))
-        self.glance([folder])
+        self.prefetch_names([folder])
         return not url.endswith("/") and name in self._optional_listings.get(folder, ())
 
     def has_names(self, url: str) -> bool:
-        self.glance([url])
+        self.prefetch_names([url])
         return bool(self._optional_listings.get(_folder_url(url)))
 
     def _is_worth_listing(self, folder: str) -> bool:

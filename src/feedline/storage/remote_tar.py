@@ -22,7 +22,7 @@ def contents(url: str) -> tuple[list[tar.Member], tar.Labels]:
         target.write_text(json.dumps([members, [(at, label.decode("latin-1")) for at, label in labels.items()]]))
 
     # Without a version from the server, a stale cache could not be detected.
-    if filesystem.survey().head(url).version:
+    if filesystem.listings().head(url).version:
         try:
             kept_members, kept_labels = json.loads(Path(unpacking.once(url, _KIND, fill)).read_bytes())
             return list(map(tuple, kept_members)), {at: label.encode("latin-1") for at, label in kept_labels}

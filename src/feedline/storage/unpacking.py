@@ -72,7 +72,7 @@ def is_zip(path: str) -> bool:
 def plain_tar(path: str) -> str:
     """The path of a seekable tar: a cached copy if the archive is compressed or its server lacks range requests."""
     opener = _opener(path)
-    if opener is None and urls.is_url(path) and not filesystem.survey().head(path).has_ranges:
+    if opener is None and urls.is_url(path) and not filesystem.listings().head(path).has_ranges:
         opener = contextlib.nullcontext
 
     def fill(target: Path, tick: Callable[[], None]) -> None:
