@@ -272,3 +272,12 @@ def test_a_column_that_only_some_episodes_have_is_left_out(tmp_path):
         log.add(frame(0, 1), 0, 0, {"gaze": [0, 0]})
     with pytest.warns(feedline.FeedlineWarning, match="'values' is not there .* left out"):
         assert feedline.index(tmp_path / "log")["gaze"].shape == (3, 2)
+
+
+def test_an_action_that_float32_would_round_gets_a_warning(tmp_path):
+    with EventLog(tmp_path / "log", True) as log:
+        log.add_just_state(frame(0, 0))
+        with pytest.warns(feedline.FeedlineWarning, match="rounds whole numbers") as caught:
+            for action in (2**24, -(2**24) - 1):
+                log.add(frame(0, 1), action, 0)
+    assert len(caught) == 1

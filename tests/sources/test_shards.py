@@ -133,3 +133,9 @@ def test_a_packed_folder_is_read_as_that_folder(tmp_path):
     assert packed("set/cat/1.jpg", "set/dog/1.jpg").classes == ["cat", "dog"]
     assert len(packed("cat.0.jpg", "cat.1.jpg", "dog.0.jpg")) == 3
     pytest.raises(feedline.DataError, packed, "a.jpg", "b.jpg", "a.png", "b.png").match("not next to each other")
+
+
+@pytest.mark.parametrize("braces", ["{a,b}" * 5, "{0..9}{0..9}"])
+def test_braces_that_give_too_many_names_are_refused(monkeypatch, braces):
+    monkeypatch.setattr("feedline.formats.pattern._MAX_EXPANSIONS", 20)
+    pytest.raises(feedline.DataError, feedline.index, f"/nowhere/{braces}.tar").match("20 names")

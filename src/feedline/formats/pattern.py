@@ -36,7 +36,9 @@ def expand_braces(pattern: str) -> list[str]:
         numbers, width = range(int(first), int(last) + 1), len(first) if first.startswith("0") else 0
         if not 0 < len(numbers) * len(endings) <= _MAX_EXPANSIONS:
             raise DataError(f"The range in {shown(pattern)} must rise, and give at most {_MAX_EXPANSIONS:,} names.")
-    middles = choices.split(",") if choices is not None else [str(number).zfill(width) for number in numbers]
+        middles = [str(number).zfill(width) for number in numbers]
+    elif len(middles := choices.split(",")) * len(endings) > _MAX_EXPANSIONS:
+        raise DataError(f"The braces in {shown(pattern)} give over {_MAX_EXPANSIONS:,} names. Use a wildcard.")
     return [pattern[: found.start()] + middle + ending for middle in middles for ending in endings]
 
 

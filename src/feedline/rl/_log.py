@@ -9,7 +9,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from feedline.core import checks
-from feedline.core.errors import OptionError, shown
+from feedline.core.errors import OptionError, shown, warn
 from feedline.formats.events import framing, schema
 from feedline.rl import _states
 from feedline.rl._appending import Appender
@@ -42,6 +42,10 @@ class Draft:
             action, reward = numbers("An action", step[0]), numbers("A reward", step[1])
             if reward.size != 1 or not action.size:
                 raise OptionError(f"A step takes an action and one reward; got {step[0]!r:.60} and {step[1]!r:.60}.")
+            if action.dtype.kind in "iu" and max(map(abs, action.ravel().tolist())) > 2**24:
+                warn(
+                    "The log stores actions as float32, which rounds whole numbers above 2**24. Keep those in columns."
+                )
             event.action.extend(action.ravel().astype(float).tolist())
             event.reward, is_whole = float(reward.item()), action.dtype.kind != "f"
         self._check_same_shapes(event)
