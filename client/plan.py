@@ -41,7 +41,7 @@ class Plan:
             remedy = "use fewer ranks" if remaining < spec.world_size else "use a batch_size of 2 or more"
             raise OptionError(
                 f"{remaining:,} samples cannot give each of {spec.world_size} ranks the same number of batches, "
-                f"none empty, with batch_size={spec.batch_size}. Pass drop_last=True, or {remedy}."
+                f"none empty, with batch_size={spec.batch_size}. Pass pad_last=True or drop_last=True, or {remedy}."
             )
 
     def step_size(self, position: int) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from feedline.core import time_limits
 from feedline.core.errors import ServiceError, shown
 from feedline.loader.budget import Budget
 from feedline.loader.dispatch import Dispatcher, Outbox
@@ -31,8 +32,6 @@ from feedline.protocol.messages import (
 _log = logging.getLogger("feedline")
 # A supervisor's report says which sample was in hand, so it is worth a short wait.
 _SECONDS_FOR_A_REPORT = 3.0
-# Counted in ticks, so that a loader that was itself held up does not find every host silent.
-_SILENT_TICKS = 5
 
 
 class Hosts:
@@ -127,8 +126,9 @@ class Hosts:
     def tick(self, now: float) -> None:
         for host in [host for host in self._registry.hosts.values() if host.id != OWN_HOST]:
             host.silent_ticks += 1
-            if host.silent_ticks > _SILENT_TICKS:
-                self._remove(host, f"has been silent for {_SILENT_TICKS} s", now)
+            # Time is counted in ticks, so that a loader that was itself held up does not find every host silent.
+            if host.silent_ticks > time_limits.SILENT_HOST:
+                self._remove(host, f"has been silent for {time_limits.SILENT_HOST} s", now)
             else:
                 self._outbox.append((host.peer, Ping()))
         for worker in self._registry:

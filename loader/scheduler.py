@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 
+from feedline.core import time_limits
 from feedline.core.catalog import Catalog
 from feedline.core.diagnosis import WORKER_STAGES
 from feedline.core.errors import FeedlineError, NoRoom, ServiceError, shown
@@ -37,7 +38,6 @@ from feedline.protocol.messages import (
 )
 
 _log = logging.getLogger("feedline")
-IDLE_SECONDS = 120.0
 MAX_SESSIONS, MAX_SESSIONS_OF_A_KEY = 1024, 768
 _ACTIVE_SECONDS = 2.0
 
@@ -77,7 +77,7 @@ class Scheduler:
     def tick(self, now: float) -> Outbox:
         """Call about once a second. The pings are how the socket loop comes to know who is gone."""
         for session in list(self._sessions.values()):
-            if now - session.heard > IDLE_SECONDS:
+            if now - session.heard > time_limits.IDLE_STREAM:
                 self._forget(session)
                 self._outbox.append((session.peer, Unknown(session.token)))
             else:
@@ -88,7 +88,7 @@ class Scheduler:
         self._hosts.tick(now)
         self._dispatcher.tick(now)
         self._stalls.tick(self._sessions.values(), now)
-        self._admission.expire(now - IDLE_SECONDS)
+        self._admission.expire(now - time_limits.IDLE_STREAM)
         return self.flush(now)
 
     @property

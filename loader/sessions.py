@@ -2,6 +2,7 @@
 
 import collections
 
+from feedline.core import time_limits
 from feedline.core.diagnosis import Ledger
 from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
@@ -13,7 +14,6 @@ from feedline.pipeline.request import BatchRequest
 from feedline.protocol.messages import WHOLE_BATCH, Assign, Done, Open
 
 Worker = WorkerOf["Task"]
-FIRST_PATIENCE = 8
 _LIGHT_BYTES = 16 << 20
 
 
@@ -52,7 +52,7 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
-        self.patience = FIRST_PATIENCE
+        self.patience = time_limits.SAMPLE
         """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
         self.has_failed = self.has_ended = False
         self.history = collections.deque([(now, 0)], maxlen=6)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from feedline.core import urls
+from feedline.core import time_limits, urls
 from feedline.loader.dispatch import Dispatcher
 from feedline.loader.sessions import Session, Worker
 from feedline.protocol.messages import OWN_HOST, Abandoned, Activity, Pulse, SampleInProgress
 
 _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
 _SECONDS_FOR_A_FIRST_CALL = 2
-_SECONDS_FOR_AN_ABANDONED_CALL = 60
 _IN_A_CALL = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 
 
@@ -39,7 +38,7 @@ class Stalls:
 
     def _is_abandoned(self, worker: Worker, sample: SampleInProgress) -> bool:
         """A call's time follows from its stream's timeout, which must not bind a worker once that stream has ended."""
-        if sample.activity not in _IN_A_CALL or sample.seconds < _SECONDS_FOR_AN_ABANDONED_CALL:
+        if sample.activity not in _IN_A_CALL or sample.seconds < time_limits.ABANDONED_CALL:
             return False
         number, session = self._callers.get(worker, (0, None))
         return session is None or number != sample.task or session.has_ended

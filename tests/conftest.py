@@ -63,11 +63,24 @@ def in_children(tmp_path, monkeypatch):
     """Runs code at the start of every Python that the test starts, to put a fault into a library or the system."""
 
     def install(code):
-        (tmp_path / "site").mkdir()
-        (tmp_path / "site/sitecustomize.py").write_text(textwrap.dedent(code))
+        (tmp_path / "site").mkdir(exist_ok=True)
+        with open(tmp_path / "site/sitecustomize.py", "a") as file:
+            print(textwrap.dedent(code), file=file)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
 
     return install
+
+
+@pytest.fixture
+def time_limits(in_children, monkeypatch):
+    """Replaces values of `feedline.core.time_limits`, here and in every process that the test then starts."""
+
+    def replace(**seconds):
+        for name, value in seconds.items():
+            monkeypatch.setattr(f"feedline.core.time_limits.{name}", value)
+        in_children(f"from feedline.core import time_limits; vars(time_limits).update({seconds})")
+
+    return replace
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,15 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(0.02)
     return result
+
+
+def wait_for_a_timeout(stream, pattern):
+    """Iterates until that ends in this error. On a busy machine, a short timeout can first come for other reasons."""
+
+    def gives_it():
+        return re.search(pattern, str(pytest.raises(feedline.ServiceError, list, stream).value))
+
+    wait_until(gives_it)
 
 
 def cli(*arguments, **keywords):

@@ -18,6 +18,7 @@ import pytest
 
 import feedline
 from feedline.cli import main
+from feedline.protocol.messages import Message
 from feedline.service.keywords import Options
 from tests import pictures
 from tests.processes import output_of, python
@@ -115,7 +116,7 @@ def test_every_option_is_a_typed_keyword_that_help_explains(function):
 
 def test_every_message_is_on_the_protocol_page():
     page = (ROOT / "docs/architecture.md").read_text()
-    messages = re.findall(r"@message\nclass (\w+)", (ROOT / "src/feedline/protocol/messages.py").read_text())
+    messages = [each.__name__ for each in Message.__subclasses__()]
     assert len(messages) > 10
     assert [name for name in messages if f"`{name}`" not in page] == []
 

@@ -1,6 +1,5 @@
 """A worker process, as its supervisor starts it."""
 
-import gc
 import importlib
 import io
 import os
@@ -9,7 +8,7 @@ import traceback
 
 from feedline.core.errors import ServiceError
 from feedline.imaging import opencv
-from feedline.system import children, compile_notice
+from feedline.system import children, compile_notice, machine
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.settings import WorkerSettings
 
@@ -28,14 +27,12 @@ def main() -> None:
     try:
         heartbeat = Heartbeat(settings.fds.heartbeat, settings.threads_in_all)
         compile_notice.report = heartbeat.set_compiling
-        # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
-        # different ends each find half of the work done by the other.
-        for kernel in _KERNELS[:: -1 if settings.number % 2 else 1]:
-            importlib.import_module(kernel)
-        from feedline.worker.process import work
-
-        gc.freeze()  # Numba's many objects would otherwise make each full collection a pause of 50 ms.
-
+        with machine.starting_up():  # Numba's many objects would otherwise make each full collection take 50 ms.
+            # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
+            # different ends each find half of the work done by the other.
+            for kernel in _KERNELS[:: -1 if settings.number % 2 else 1]:
+                importlib.import_module(kernel)
+            from feedline.worker.process import work
         work(settings, heartbeat)
     except BaseException as error:
         error_text = str(error) if isinstance(error, ServiceError) else traceback.format_exc()

@@ -16,7 +16,7 @@ from feedline.protocol import wire
 from tests import pictures
 from tests.marks import slow
 from tests.pictures import frozen, rows
-from tests.processes import linux_only, running, slots_of, wait_until
+from tests.processes import Daemon, linux_only, running, slots_of, wait_until
 
 
 def kill(daemon):
@@ -73,8 +73,9 @@ def test_a_daemon_that_stays_away_is_a_timeout_after_which_the_pass_can_go_on(se
     assert seen == undisturbed[:13]
 
 
-@pytest.mark.parametrize(("fault", "words"), [("kill", "SIGKILL"), ("suspend", "stopped by a signal")])
-def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed, fault, words):
+@pytest.mark.parametrize(("fault", "words"), [("kill", "SIGKILL"), slow("suspend", "stopped by a signal")])
+def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed, time_limits, fault, words):
+    time_limits(STOPPED_PROCESS=1)
     before = set(running("feedline._daemon"))
     stream = feedline.load(pets.folder, batch_size=4, workers=1, prefetch=2)
     [daemon] = set(running("feedline._daemon")) - before
@@ -84,7 +85,8 @@ def test_the_daemon_behind_load_is_started_again(pets, undisturbed, disturbed, f
 
 
 @pytest.mark.slow
-def test_so_is_one_that_hangs(pets, undisturbed, disturbed, in_children, tmp_path):
+def test_so_is_one_that_hangs(pets, undisturbed, disturbed, in_children, time_limits, tmp_path):
+    time_limits(SILENT_DAEMON=5)
     in_children(f"""
         import os, sys, time
         if "feedline._daemon" in sys.orig_argv and not os.path.exists({str(tmp_path / "hang")!r}):
@@ -108,8 +110,8 @@ def test_a_daemon_that_cannot_start_is_an_error(pets, in_children):
 @linux_only
 @pytest.mark.parametrize("transport", ["auto", "frames"])
 @pytest.mark.slow
-def test_a_trainer_that_pauses_is_forgotten_and_goes_on(serve, pets, undisturbed, in_children, transport):
-    in_children("import feedline.loader.scheduler as scheduler; scheduler.IDLE_SECONDS = 1")
+def test_a_trainer_that_pauses_is_forgotten_and_goes_on(serve, pets, undisturbed, time_limits, transport):
+    time_limits(IDLE_STREAM=1)
     daemon, held = serve(pets.folder, "--workers", 1), []
     with daemon.connect(batch_size=4, transport=transport) as stream:
         for batch in stream:
@@ -184,8 +186,12 @@ def test_absurd_memory_that_only_decoding_reveals_is_refused_before_it_is_alloca
 
 
 @pytest.fixture(scope="module")
-def long_episode(pets):
-    return {"image": pets.paths * 400, "episode": [0] * 20_000}
+def long_episode(pets, tmp_path_factory):
+    manifest = tmp_path_factory.mktemp("long") / "steps.csv"
+    manifest.write_text("image,episode\n" + "".join(f"{path},0\n" for path in pets.paths * 400))
+    daemon = Daemon(manifest, "--bind", "tcp://127.0.0.1:0", "--workers", 0)
+    yield daemon
+    daemon.stop()
 
 
 @pytest.mark.parametrize(
@@ -198,8 +204,7 @@ def long_episode(pets):
     ],
 )
 def test_batches_that_span_absurdly_many_steps_are_refused_at_the_call(long_episode, options, words):
-    with pytest.raises(feedline.OptionError, match=words):
-        feedline.load(long_episode, workers=1, **options)
+    pytest.raises(feedline.OptionError, long_episode.connect, **options).match(words)
 
 
 def test_a_stack_that_cannot_fit_is_refused_after_one_frame(tmp_path):

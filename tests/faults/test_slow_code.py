@@ -1,4 +1,7 @@
-"""Transforms that are slow, and those that are stuck. A call gets at least 8 s, and otherwise half of the timeout."""
+"""Transforms that are slow, and those that are stuck.
+
+Here a sample may take 3 s, and a worker may be silent for as long. A call of a transform gets half of the timeout.
+"""
 
 import concurrent.futures
 import itertools
@@ -8,11 +11,10 @@ import threading
 import numpy as np
 import pytest
 
-import feedline
 from feedline.pipeline import seeding
 from tests.marks import slow
 from tests.pictures import rows
-from tests.processes import wait_until
+from tests.processes import wait_for_a_timeout, wait_until
 
 TRANSFORMS = """
     import ctypes, functools, os, time
@@ -35,11 +37,11 @@ TRANSFORMS = """
         while not os.path.exists("released"):
             pause()
 
-    load, load_with_the_gil = functools.cache(lambda: time.sleep(11)), functools.cache(lambda: sleep_with_the_gil(11))
+    load, load_with_the_gil = functools.cache(lambda: time.sleep(5)), functools.cache(lambda: sleep_with_the_gil(5))
     loads_a_model = after(lambda _: load())
     loads_with_the_gil = after(lambda _: load_with_the_gil())
     takes_a_second = after(lambda _: time.sleep(1))
-    takes_ten_seconds = after(lambda _: time.sleep(10))
+    takes_five_seconds = after(lambda _: time.sleep(5))
     loads_late = after(lambda row: row >= 10 and load())
     hangs_with_the_gil = after(lambda _: (enter(), sleep_with_the_gil(1000)))
     hangs_once = after(lambda row: row == 9 and once("hung") and time.sleep(1000))
@@ -56,7 +58,8 @@ TRANSFORMS = """
 
 
 @pytest.fixture
-def serve_with(serve, pets, tmp_path):
+def serve_with(serve, pets, tmp_path, time_limits):
+    time_limits(SAMPLE=3, SILENT_WORKER=3)
     (tmp_path / "edits.py").write_text(textwrap.dedent(TRANSFORMS))
 
     def start(*names, workers=2, threads=1):
@@ -85,8 +88,8 @@ def test_waiting_for_another_threads_call_is_neither_being_stuck_nor_a_lack_of_p
 
 @pytest.mark.slow
 def test_a_transform_that_is_always_slow_costs_no_worker(serve_with):
-    daemon = serve_with("takes_ten_seconds")
-    with daemon.connect(batch_size=1, shuffle=False, transform="takes_ten_seconds") as stream:
+    daemon = serve_with("takes_five_seconds")
+    with daemon.connect(batch_size=1, shuffle=False, transform="takes_five_seconds") as stream:
         assert rows(itertools.islice(stream, 5)) == [0, 1, 2, 3, 4]
     assert daemon.status()["workers_lost"] == 0
 
@@ -100,7 +103,7 @@ def test_a_call_that_hangs_is_still_found_and_its_worker_replaced(serve_with):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "timeout"), [("hangs_in_the_second_worker", 15), ("hangs_once", 34)])
+@pytest.mark.parametrize(("name", "timeout"), [("hangs_in_the_second_worker", 15), ("hangs_once", 20)])
 def test_a_call_that_hangs_loses_its_batch_to_another_worker_and_is_ended_later(serve_with, name, timeout):
     daemon = serve_with(name)
     with daemon.connect(batch_size=5, shuffle=False, transform=name, timeout=timeout) as stream:
@@ -109,8 +112,8 @@ def test_a_call_that_hangs_loses_its_batch_to_another_worker_and_is_ended_later(
 
 
 @pytest.mark.slow
-def test_a_hung_call_holds_up_no_other_client_and_does_not_outlast_its_stream(serve_with, in_children, tmp_path):
-    in_children("from feedline.loader import stalls; stalls._SECONDS_FOR_AN_ABANDONED_CALL = 2")
+def test_a_hung_call_holds_up_no_other_client_and_does_not_outlast_its_stream(serve_with, time_limits, tmp_path):
+    time_limits(ABANDONED_CALL=2)
     daemon = serve_with("hangs_with_the_gil")
     with concurrent.futures.ThreadPoolExecutor() as threads, daemon.connect(batch_size=5, timeout=15) as other:
         with daemon.connect(batch_size=5, transform="hangs_with_the_gil", timeout=3600) as stream:
@@ -129,11 +132,8 @@ def test_a_hung_call_holds_up_no_other_client_and_does_not_outlast_its_stream(se
 )
 def test_a_call_that_never_ends_is_an_error_that_names_the_transform_and_the_file(serve_with, name, words):
     daemon = serve_with(name, workers=1, threads=1)
-    with (
-        daemon.connect(batch_size=5, shuffle=False, transform=name, timeout=5) as stream,
-        pytest.raises(feedline.ServiceError, match=words),
-    ):
-        stream.peek()
+    with daemon.connect(batch_size=5, shuffle=False, transform=name, timeout=3) as stream:
+        wait_for_a_timeout(stream, words)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from feedline.imaging import decoding
 from feedline.imaging.jpeg import decoder
 from tests.marks import slow
 from tests.pictures import opencv_rgb, rows
-from tests.processes import cli, wait_until
+from tests.processes import cli, wait_for_a_timeout, wait_until
 
 BEFORE_THE_KERNEL = """
     import ctypes, resource, sys, time
@@ -45,7 +45,7 @@ def test_the_images_of_these_tests_are_decoded_by_our_own_kernel(pets, monkeypat
         assert (decoding.Decoder().decode(path.read_bytes()) == opencv_rgb(path)).all()
 
 
-@pytest.mark.parametrize("transport", ["auto", "frames"])
+@pytest.mark.parametrize("transport", ["auto", slow("frames")])
 def test_killed_workers_are_replaced_and_change_no_byte(serve, pets, undisturbed, disturbed, transport):
     daemon = serve(pets.folder, "--workers", 2)
 
@@ -67,7 +67,10 @@ def test_killed_workers_are_replaced_and_change_no_byte(serve, pets, undisturbed
 
 
 @pytest.mark.parametrize("transport", ["auto", slow("frames")])
-def test_a_stopped_worker_is_replaced_and_waking_it_harms_nobody(serve, pets, undisturbed, disturbed, transport):
+def test_a_stopped_worker_is_replaced_and_waking_it_harms_nobody(
+    serve, pets, undisturbed, disturbed, time_limits, transport
+):
+    time_limits(STOPPED_PROCESS=1)
     daemon = serve(pets.folder, "--workers", 1)
     worker = psutil.Process(daemon.worker_pids()[0])
 
@@ -81,7 +84,8 @@ def test_a_stopped_worker_is_replaced_and_waking_it_harms_nobody(serve, pets, un
 
 
 @pytest.mark.slow
-def test_a_worker_stuck_on_one_read_is_replaced(serve, copy, undisturbed, disturbed):
+def test_a_worker_stuck_on_one_read_is_replaced(serve, copy, undisturbed, disturbed, time_limits):
+    time_limits(SAMPLE=3)
     daemon = serve(copy, "--workers", 2, "--threads", 2)
     path, original = copy / "dog/0007.jpg", (copy / "dog/0007.jpg").rename(copy / "aside")
     os.mkfifo(path)
@@ -100,11 +104,8 @@ def test_a_worker_stuck_on_one_read_is_replaced(serve, copy, undisturbed, distur
 
 def test_a_read_that_never_ends_is_an_error_with_the_files_name_even_when_skipping(copy):
     os.mkfifo(copy / "cat/stuck.jpg")
-    with (
-        feedline.load(copy, batch_size=4, workers=1, timeout=5, on_error="skip") as stream,
-        pytest.raises(feedline.ServiceError, match=r"No progress for 5 s.*stuck reading or decoding .*stuck\.jpg"),
-    ):
-        list(stream)
+    with feedline.load(copy, batch_size=4, workers=1, timeout=3, on_error="skip") as stream:
+        wait_for_a_timeout(stream, r"No progress for 3 s.*stuck reading or decoding .*stuck\.jpg")
 
 
 @pytest.mark.slow
@@ -145,17 +146,18 @@ def test_workers_that_cannot_start_say_why(serve, pets, in_children):
 
 
 @pytest.mark.slow
-def test_one_trainers_stuck_file_does_not_hold_up_another(serve, pets, copy):
+def test_one_trainers_stuck_file_does_not_hold_up_another(serve, pets, copy, time_limits):
+    time_limits(SAMPLE=1000)  # The stuck worker is never replaced, so batches that were left to wait for it never come.
     os.mkfifo(copy / "cat/0001.jpg")
     daemon = serve(f"stuck={copy}", pets.folder, "--workers", 2)
     with (
         daemon.connect("stuck", batch_size=1, shuffle=False, prefetch=1) as paused,
-        daemon.connect("pets", batch_size=5, timeout=7) as healthy,  # Less than a stuck worker is given.
+        daemon.connect("pets", batch_size=5) as healthy,
     ):
         next(iter(paused))
-        wait_until(lambda: len(rows(healthy)) == 50 and daemon.status()["workers_lost"])
-        wait_until(lambda: len(rows(healthy)) == 50 and len(daemon.worker_pids()) == 2)
-    assert daemon.status()["workers_lost"] == 1
+        with open(copy / "cat/0001.jpg", "wb"):  # This returns once a worker is reading, and keeps that read waiting.
+            assert [len(rows(healthy)) for _ in range(20)] == [50] * 20
+            assert daemon.status()["workers_lost"] == 0
 
 
 @pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
@@ -171,8 +173,9 @@ def test_prefetched_epochs_do_not_each_try_a_sample_that_crashes(serve, copy, in
 
 
 @pytest.mark.slow
-def test_slow_reads_cost_a_worker_once_and_not_for_every_batch(serve, pets, in_children):
-    in_children(BEFORE_THE_KERNEL.format("time.sleep(10)"))
+def test_slow_reads_cost_a_worker_once_and_not_for_every_batch(serve, pets, in_children, time_limits):
+    time_limits(SAMPLE=3)
+    in_children(BEFORE_THE_KERNEL.format("time.sleep(4.5)"))
     daemon = serve(pets.folder, "--workers", 1, "--threads", 1)
     with daemon.connect(batch_size=1, shuffle=False, prefetch=1, subset=[0, 1, 2]) as stream:
         assert rows(stream) == [0, 1, 2]
@@ -180,7 +183,8 @@ def test_slow_reads_cost_a_worker_once_and_not_for_every_batch(serve, pets, in_c
 
 
 @pytest.mark.slow
-def test_a_kernel_that_is_compiled_in_mid_run_does_not_make_a_sample_stuck(serve, pets, in_children):
+def test_a_kernel_that_is_compiled_in_mid_run_does_not_make_a_sample_stuck(serve, pets, in_children, time_limits):
+    time_limits(SAMPLE=3)
     slow_compiler = """
         import sys, time
         if "feedline.worker" in sys.orig_argv:
@@ -188,11 +192,11 @@ def test_a_kernel_that_is_compiled_in_mid_run_does_not_make_a_sample_stuck(serve
             load, compile = caching.Cache.load_overload, dispatcher._FunctionCompiler.compile
             is_late = lambda function: function.__name__ == "change_colors"
             caching.Cache.load_overload = lambda own, *more: None if is_late(own._py_func) else load(own, *more)
-            slowed = lambda own, *more: time.sleep(11 * is_late(own.py_func)) or compile(own, *more)
+            slowed = lambda own, *more: time.sleep(5 * is_late(own.py_func)) or compile(own, *more)
             dispatcher._FunctionCompiler.compile = slowed
     """
     in_children(slow_compiler)
     daemon = serve(pets.folder, "--workers", 1)
     with daemon.connect(batch_size=50, augment=[feedline.ColorJitter(0.4)]) as stream:
-        assert len(rows(stream)) == 50 and stream.stats()["stage_seconds"]["augment"] > 11
+        assert len(rows(stream)) == 50 and stream.stats()["stage_seconds"]["augment"] > 5
     assert daemon.status()["workers_lost"] == 0

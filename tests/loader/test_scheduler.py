@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedline import Spec
+from feedline.core import time_limits
 from feedline.formats import index
 from feedline.loader.budget import Budget
-from feedline.loader.scheduler import IDLE_SECONDS
 from feedline.protocol import messages as m
 from tests.loader.stepping import SteppedScheduler
 
@@ -168,7 +168,7 @@ class World:
             self.outbound[client.peer].clear()
             self.route(self.scheduler.unreachable(client.peer, self.now))
         elif event == "wait":
-            self.wait(IDLE_SECONDS + 1 if choice == 0 else 1)
+            self.wait(time_limits.IDLE_STREAM + 1 if choice == 0 else 1)
         elif event == "restart":
             self.inbound.clear()
             self.outbound.clear()

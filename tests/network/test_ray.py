@@ -27,7 +27,7 @@ def _own_ray(short_folder, monkeypatch):
 
 
 def workers_on(host):
-    return [process for process, command in host.processes() if "-m feedline.worker {" in command]
+    return [process for process, command in host.processes() if "-m feedline.worker " in command]
 
 
 @needs_ray

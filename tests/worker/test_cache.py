@@ -244,17 +244,30 @@ def test_the_room_of_changed_files_comes_back(serve, copy):
     wait_until(a_new_stream_is_wholly_cached, 20)
 
 
-def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in_children):
-    # Two that finish in the very same microsecond both keep theirs, and equal sleeps would bring that about.
-    in_children("""
-        import random, time, simplejpeg
-        real = simplejpeg.decode_jpeg
-        simplejpeg.decode_jpeg = lambda data, **options: time.sleep(random.uniform(0.02, 0.03)) or real(data, **options)
+def test_samples_that_two_workers_decode_at_once_are_stored_once(serve, copy, in_children, tmp_path):
+    """Both workers begin each sample before either stores it, and the second ends it once the first has moved on."""
+    in_children(f"""
+        import functools, itertools, os, time, simplejpeg
+        real, numbers, folder = simplejpeg.decode_jpeg, itertools.count(), {str(tmp_path)!r}
+        @functools.cache
+        def turn():
+            try:
+                return os.mkdir(folder + "/first") or 0
+            except FileExistsError:
+                return 1
+        def decode(data, **options):
+            number = next(numbers)
+            open(f"{{folder}}/{{turn()}}-{{number}}", "w").close()
+            while number < 50 and not os.path.exists(f"{{folder}}/{{1 - turn()}}-{{min(49, number + turn())}}"):
+                time.sleep(0.001)
+            return real(data, **options)
+        simplejpeg.decode_jpeg = decode
     """)
     daemon = serve(copy, "--workers", 2, "--threads", 1)
     with daemon.connect(batch_size=50, shuffle=False, prefetch=2) as stream:
         list(stream), list(stream)
-    assert daemon.status()["cache"]["misses"] > 60 and resident(daemon) < 60 * RECORD
+        assert stream.stats()["cache_hits"] == 0
+    assert resident(daemon) <= 52 * RECORD + 2 * PAGES
 
 
 @pytest.mark.slow

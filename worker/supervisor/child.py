@@ -10,6 +10,7 @@ import socket
 import subprocess
 from collections.abc import Iterable
 
+from feedline.core import time_limits
 from feedline.protocol import addresses, sockets
 from feedline.protocol.messages import Activity, LossCause, Lost, TaskRow
 from feedline.system import children, compile_notice, shm
@@ -18,10 +19,6 @@ from feedline.worker.heartbeat import Heartbeat, InHand
 from feedline.worker.settings import Descriptors, WorkerSettings
 from feedline.worker.sizing import PoolConfig
 
-# Time is counted in checks, one a second, so that a suspended host does not find every worker late on waking.
-_STOPPED_CHECKS = 3
-_SILENT_CHECKS = 8
-_STARTING_CHECKS = 120
 _IN_A_TRANSFORM = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
@@ -77,7 +74,10 @@ class Child:
         return self._heartbeat.pulse > 0
 
     def check(self) -> Lost | None:
-        """Call once a second. Gives the report if the worker has to be replaced."""
+        """Call once a second. Gives the report if the worker has to be replaced.
+
+        Time is counted in these calls, so that a suspended host does not find every worker late when it wakes.
+        """
         if self.process.poll() is not None:
             return self.exit_report()
         pulse = self._heartbeat.pulse
@@ -86,14 +86,14 @@ class Child:
         if is_compiling := self._heartbeat.is_compiling:
             compile_notice.show_once()
         self._count_ages(is_compiling)
-        if self._stopped >= _STOPPED_CHECKS:
+        if self._stopped >= time_limits.STOPPED_PROCESS:
             return self._lost("stopped", "was stopped by a signal", [])
         if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= sample.patience}:
             first, age = next(iter(stuck.items()))
             what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
             return self._lost("stuck", f"spent {age} s on one {what}, and was killed", stuck)
         # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
-        usual = _STARTING_CHECKS if is_compiling or not pulse else _SILENT_CHECKS
+        usual = time_limits.STARTING_WORKER if is_compiling or not pulse else time_limits.SILENT_WORKER
         if self._silent > (limit := max([usual, *(sample.patience for _, sample in self.ages)])):
             return self._lost("stopped", f"showed no sign of life for {limit} s", [])
         return None

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import zmq
 
+from feedline.core import time_limits
 from feedline.core.errors import ServiceError, Unavailable, error_named
 from feedline.core.files import located
 from feedline.protocol import handshake, sockets, wire
@@ -25,7 +26,6 @@ from feedline.worker.supervisor.supervisor import Supervisor
 
 _log = logging.getLogger("feedline")
 SECONDS_TO_FIND, SECONDS_TO_RETURN = 30.0, 3600.0
-_SILENT_CHECKS = 8
 _REDIAL_SECONDS = 5
 
 
@@ -124,7 +124,11 @@ class _RemoteLink:
         replies = [_decoded(self.address, data) for data in sockets.arrivals(self.loader)]
         self.silent = 0 if replies else self.silent + 1
         is_known = not any(isinstance(reply, Unknown) for reply in replies)
-        return replies if is_known and self.silent < _SILENT_CHECKS and sockets.send(self.loader, pulse) else None
+        return (
+            replies
+            if is_known and self.silent < time_limits.SILENT_LOADER and sockets.send(self.loader, pulse)
+            else None
+        )
 
     def cannot_start(self, reason: str) -> None:
         raise ServiceError(reason)

@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Mapping
 
+from feedline.client.session import NUDGE_SECONDS
+from feedline.core import time_limits
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, warn
 from feedline.core.ops import Transform
@@ -20,8 +22,6 @@ from feedline.worker.supervisor.ray.launcher import Cluster
 
 _QUICK_DEATHS = 3
 _QUICK_SECONDS = 2.0
-# These count the stream's polls, four a second, so that a job that was suspended as a whole finds nothing amiss.
-_STOPPED_POLLS, _SILENT_POLLS = 12, 80
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,9 @@ class PrivateDaemon:
             how = children.how_it_ended(status)
         else:
             self._seen_stopped = self._seen_stopped + 1 if children.is_stopped(self._process) else 0
-            if self._seen_stopped < _STOPPED_POLLS and unanswered < _SILENT_POLLS:
+            # Time is counted in the stream's polls, so that a job that was suspended as a whole finds nothing amiss.
+            stopped, silent = self._seen_stopped * NUDGE_SECONDS, unanswered * NUDGE_SECONDS
+            if stopped < time_limits.STOPPED_PROCESS and silent < time_limits.SILENT_DAEMON:
                 return False
             how, status = "was stopped by a signal" if self._seen_stopped else "no longer answered", -signal.SIGKILL
             self._kill()

@@ -130,7 +130,8 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
     """The sample's images with what a transform returned, as arrays. Its `pictures` are contiguous, with three axes."""
     first = next(iter(sample), "entry")
     if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
-        raise OptionError(f'transform must return a dict with an "{first}"; it returned a {type(result).__name__}.')
+        got = f"the keys {list(result)!r:.200}" if isinstance(result, Mapping) else f"a {type(result).__name__}"
+        raise OptionError(f'transform must return a dict with an "{first}"; it returned {got}.')
     arrays = {key: _array("transform", key, value) for key, value in {**sample, **result}.items()}
     for key in pictures:
         image = arrays[key]
