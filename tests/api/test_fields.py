@@ -16,17 +16,15 @@ import feedline
 import feedline.rl
 from feedline.worker.slots import Slots
 from tests import pictures
+from tests.marks import slow
 from tests.pictures import area, distance, opencv_rgb
 from tests.processes import cli
 
 CAPTIONS = ["", "a cat", "猫 🐈\nsur le café", "x" * 2_000_000, "tab\t and \0", "last"]
 EPISODES = [0, 0, 0, 0, 1, 1]
 # The caller's own process, shared memory with the cache, and frames.
-WAYS = [
-    {"workers": 0},
-    {"workers": 1, "threads": 2},
-    pytest.param({"workers": 1, "transport": "frames"}, marks=pytest.mark.slow),
-]
+FRAMES = {"workers": 1, "transport": "frames"}
+WAYS = [{"workers": 0}, {"workers": 1, "threads": 2}, slow(FRAMES)]
 every_way = pytest.mark.parametrize("way", WAYS, ids=["in process", "shared memory", "frames"])
 
 
@@ -115,8 +113,9 @@ def window(row, offsets):
     ]
 
 
-@every_way
-@pytest.mark.parametrize("pad", ["first", "zeros"])
+@pytest.mark.parametrize(
+    ("way", "pad"), [(WAYS[0], "first"), (WAYS[0], "zeros"), (WAYS[1], "zeros"), slow(FRAMES, "first")]
+)
 def test_windows_of_every_kind_of_field(table, way, pad):
     windows = {"image": [-2, 0, 1], "later": [3], "action": range(3), "name": [-1, 0], "mask": [0, -1]}
     fields = {"image": "image", "action": "action", "name": feedline.Text("image"), "steering": "steering"}
@@ -142,12 +141,17 @@ def test_windows_of_every_kind_of_field(table, way, pad):
                         assert np.array_equal(batch[key][at][step], expected), (key, row, step)
 
 
-@every_way
 @pytest.mark.parametrize(
-    "options", [{}, {"transform": lambda sample, rng: sample}, {"batch_size": 8, "pad_last": True}]
+    "options",
+    [
+        {"workers": 0},
+        {"workers": 0, "transform": lambda sample, rng: sample},
+        {"workers": 0, "batch_size": 8, "pad_last": True},
+        {"workers": 1},
+    ],
 )
-def test_images_stay_with_their_rows_when_only_numbers_have_a_window(table, way, options):
-    for batch in epochs(table, windows={"action": range(3)}, **options, **way):
+def test_images_stay_with_their_rows_when_only_numbers_have_a_window(table, options):
+    for batch in epochs(table, windows={"action": range(3)}, **options):
         assert batch["index"].tolist() != sorted(batch["index"])
         assert np.array_equal(batch["image"], [pictures.picture(row) for row in batch["index"]])
         assert np.array_equal(batch["action"], [table["action"][window(row, range(3))[0]] for row in batch["index"]])

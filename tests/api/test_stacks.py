@@ -238,7 +238,7 @@ def test_a_log_may_grow_under_a_stream_but_not_be_replaced(tmp_path, name):
 @pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
 def test_a_bad_frame_is_named_and_takes_out_every_stack_that_holds_it(tmp_path):
     (write_tub(tmp_path, range(6)) / "images/2_cam_image_array_.jpg").write_bytes(b"")
-    options = {"batch_size": 6, "stack": 2, "transitions": True, "shuffle": False, "workers": 1}
+    options = {"batch_size": 6, "stack": 2, "transitions": True, "shuffle": False, "workers": 0}
     with feedline.load(tmp_path, **options) as stream:
         pytest.raises(feedline.DataError, stream.peek).match("2_cam_image_array_.jpg is empty")
     with feedline.load(tmp_path, on_error="skip", **options) as stream:

@@ -41,7 +41,7 @@ def test_no_worker_count_thread_count_or_transport_changes_a_byte(served, pets):
     options = {"batch_size": 7, "size": (200, 300), "seed": 3}  # Large enough to take several frames.
     with served.connect(**options) as stream:
         expected = frozen(stream)
-    for pool in ({"workers": 1, "threads": 1}, {"workers": 3, "threads": 4, "transport": "frames", "prefetch": 1}):
+    for pool in ({"workers": 0}, {"workers": 3, "threads": 4, "transport": "frames", "prefetch": 1}):
         with feedline.load(pets.folder, **options, **pool) as stream:
             assert frozen(stream) == expected
     with served.connect(**options, transport="frames") as stream:

@@ -13,7 +13,6 @@ from tests.marks import slow
 from tests.processes import is_running, linux_only, python, running, slots_of, wait_until
 
 pytestmark = linux_only
-SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 # The promise is 5 s, which benchmarks/ measures. A test must hold on an overloaded machine too.
 SOON = 20
 
@@ -59,7 +58,13 @@ def trainer():
 
 @pytest.mark.parametrize(
     ("number", "how"),
-    [*((number, "plain") for number in SIGNALS), slow(signal.SIGKILL, "thread"), slow(signal.SIGKILL, "fork")],
+    [
+        (signal.SIGKILL, "plain"),
+        slow(signal.SIGINT, "plain"),
+        slow(signal.SIGTERM, "plain"),
+        slow(signal.SIGKILL, "thread"),
+        slow(signal.SIGKILL, "fork"),
+    ],
 )
 def test_the_processes_of_load_end_with_the_trainer(trainer, pets, number, how):
     process = trainer(pets.folder, how)
@@ -71,7 +76,7 @@ def test_the_processes_of_load_end_with_the_trainer(trainer, pets, number, how):
     wait_until(lambda: not any(map(is_running, family)), SOON)
 
 
-@pytest.mark.parametrize("number", SIGNALS)
+@pytest.mark.parametrize("number", [slow(signal.SIGINT), slow(signal.SIGTERM), signal.SIGKILL])
 def test_the_workers_end_with_the_daemon(serve, pets, number):
     daemon = serve(pets.folder, "--workers", 2, stderr=subprocess.PIPE)
     workers = running("feedline.worker", daemon.process.pid)

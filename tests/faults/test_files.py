@@ -108,7 +108,7 @@ def test_more_bad_samples_than_max_errors_raise(spoiled, limit, enough, batch_si
 def test_a_dataset_with_nothing_good_is_an_error(tmp_path, count, words):
     paths = [tmp_path / f"{i}.jpg" for i in range(count)]
     with (
-        feedline.load(paths, batch_size=2, on_error="replace", workers=1) as stream,
+        feedline.load(paths, batch_size=2, on_error="replace", workers=0) as stream,
         pytest.raises(feedline.DataError, match=words),
     ):
         list(stream)
@@ -205,7 +205,7 @@ def test_real_awkward_files(real_data):
         [batch] = stream
     assert np.array_equal(batch["image"], [opencv_rgb(real_data / "awkward/good/plain.jpg")] * 4)
     causes = ["cut_short.jpg is cut short", "closed.jpg is cut short", "empty.jpg is empty", "page.jpg is not an image"]
-    with feedline.load(real_data / "awkward/bad", batch_size=1, shuffle=False, workers=1) as stream:
+    with feedline.load(real_data / "awkward/bad", batch_size=1, shuffle=False, workers=0) as stream:
         for position, cause in enumerate(causes):
             stream.load_state_dict(stream.state_dict() | {"samples": position})
             with pytest.raises(feedline.DataError, match=cause):

@@ -220,7 +220,7 @@ def test_only_max_side_permits_reduced_decoding_and_never_below_it(serve, tmp_pa
 
 
 def test_max_side_follows_exif_orientation(real_data):
-    with feedline.load(real_data / "exif", batch_size=8, max_side=200, normalize=None) as stream:
+    with feedline.load(real_data / "exif", batch_size=8, max_side=200, normalize=None, workers=0) as stream:
         batch = stream.peek()
         assert frozen(stream) == frozen([batch])
     assert batch["image"].shape == (8, 133, 200, 3)

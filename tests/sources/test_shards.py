@@ -122,7 +122,9 @@ def test_a_zip_is_unpacked_within_its_own_folder_and_a_workbook_is_refused(tmp_p
 def test_the_sample_shard(real_data):
     with tarfile.open(real_data / "webdataset/sample.tgz") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
-    with feedline.load(real_data / "webdataset/sample.tgz", batch_size=90, shuffle=False, normalize=None) as stream:
+    with feedline.load(
+        real_data / "webdataset/sample.tgz", batch_size=90, shuffle=False, normalize=None, workers=0
+    ) as stream:
         [batch] = stream
     assert batch["label"].tolist() == [int(data) for name, data in files.items() if name.endswith("cls")]
     assert np.array_equal(batch["image"], [opencv_rgb(data) for name, data in files.items() if name.endswith("png")])
