@@ -143,7 +143,7 @@ class Stream:
             "cache_bytes": self._source.cache.used,
             "cache_budget": self._source.cache.budget,
             "transport": self._source.last_transport,
-            **self._source.timer.ledger.report(),
+            **self._source.timer.stage_times.report(),
         }
 
     def close(self) -> None:

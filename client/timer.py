@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from feedline.core.diagnosis import TRAINER_STAGES, WORKER_STAGES, Ledger
+from feedline.core.diagnosis import TRAINER_STAGES, WORKER_STAGES, StageTimes
 
 TRAINER, WAIT, TRANSPORT = range(len(TRAINER_STAGES))
 
@@ -12,7 +12,7 @@ class Timer:
     """It starts with the first batch, since waiting for workers to start says nothing about the rest of a run."""
 
     def __init__(self) -> None:
-        self.ledger = Ledger()
+        self.stage_times = StageTimes()
         self._last: float | None = None
         self._unreported = [0.0] * len(TRAINER_STAGES)
 
@@ -23,7 +23,7 @@ class Timer:
 
     def delivered(self, worker_seconds: Sequence[float]) -> None:
         self._last = self._last or time.perf_counter()
-        self.ledger.add(0, worker_seconds, self._last)
+        self.stage_times.add(0, worker_seconds, self._last)
 
     @property
     def seconds_unreported(self) -> float:
@@ -32,5 +32,5 @@ class Timer:
     def unreported(self) -> list[float]:
         """The laps since the last call, for the loader, which keeps a ledger of its own."""
         laps, self._unreported = self._unreported, [0.0] * len(TRAINER_STAGES)
-        self.ledger.add(len(WORKER_STAGES), laps, time.perf_counter())
+        self.stage_times.add(len(WORKER_STAGES), laps, time.perf_counter())
         return laps

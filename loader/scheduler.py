@@ -171,7 +171,7 @@ class Scheduler:
         if message.late and len(self.registry.hosts) > 1:
             self._take_late_fetches(session, message.late, now)
         if isinstance(message, Want):
-            session.ledger.add(len(WORKER_STAGES), message.seconds, now)
+            session.stage_times.add(len(WORKER_STAGES), message.seconds, now)
             self._want(session, message)
         else:
             if self._dispatcher.expected_workers and not len(self.registry) and not self.registry.last_loss:

@@ -3,7 +3,7 @@
 import collections
 
 from feedline.core import time_limits
-from feedline.core.diagnosis import Ledger
+from feedline.core.diagnosis import StageTimes
 from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
 from feedline.loader.links import Links
@@ -56,7 +56,7 @@ class Session:
         """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
         self.has_failed = self.has_ended = False
         self.history = collections.deque([(now, 0)], maxlen=6)
-        self.ledger = Ledger()
+        self.stage_times = StageTimes()
         self.is_light = False
         """Whether its batches are small and come straight from the cache."""
 
@@ -64,7 +64,7 @@ class Session:
         self.batches += 1
         self.samples += samples
         self.hits += done.hits
-        self.ledger.add(0, done.seconds, now)
+        self.stage_times.add(0, done.seconds, now)
         self.credit.measure(done.arrays)
         self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.transform is None
 

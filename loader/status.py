@@ -75,7 +75,7 @@ def _client(session: Session, now: float) -> dict[str, Any]:
         "pending": sum(not task.settled for task in session.tasks.values()),
         "idle_seconds": round(now - session.heard, 1),
         "cache_hits": session.hits,
-        **session.ledger.report(away=now - session.heard),
+        **session.stage_times.report(away=now - session.heard),
     }
 
 

@@ -11,7 +11,7 @@ import time
 import pytest
 
 import feedline
-from feedline.core.diagnosis import STAGES, Ledger
+from feedline.core.diagnosis import STAGES, StageTimes
 from tests.processes import COMMAND, cli, wait_until
 
 SLOWED = """
@@ -36,7 +36,7 @@ SLOWED = """
     ],
 )
 def test_the_verdict_follows_from_the_recent_times(seconds, limit, words):
-    ledger = Ledger()
+    ledger = StageTimes()
     ledger.add(0, [1000.0] * len(STAGES), now=0)
     for now in (10, 20):
         ledger.add(0, [seconds.get(stage, 0) / 2 for stage in STAGES], now)

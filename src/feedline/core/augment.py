@@ -1,4 +1,4 @@
-"""Pickles from the first release name its augmentations' modules, such as `feedline.core.augment.flip`."""
+"""Resolves the op modules that the first release's pickles name, such as `feedline.core.augment.flip`."""
 
 import sys
 from typing import Any

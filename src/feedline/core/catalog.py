@@ -1,4 +1,4 @@
-"""An indexed dataset, as everything behind the public `Table` sees it. It has no Python object for each sample."""
+"""An indexed dataset: the internal form of the public `Table`. It keeps no Python object per sample."""
 
 import dataclasses
 import functools
@@ -16,28 +16,28 @@ Column = NDArray[Any] | Texts | Files
 
 
 LAST = "the last row's "
-"""In `TerminalStates`, before a column's name: its values in the rows that the states follow, to notice changes by."""
+"""Prefixes a column in `TerminalStates` that copies each episode's last value, so that later edits can be detected."""
 
 
 class TerminalStates(NamedTuple):
-    """The states that episodes ended in. They are no samples, and appear only as a transition's next state."""
+    """The states that episodes ended in. They are not samples, and appear only as a transition's next state."""
 
     states: "Catalog"
     of_row: Rows
-    """Which of them follows each row, or -1."""
+    """For each row, the index of the state in `states` that follows it, or -1."""
 
 
 Finals = TerminalStates
-"""Its name in tables that the first release pickled."""
+"""The name of `TerminalStates` in tables that the first release pickled."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Catalog:
     columns: dict[str, Column]
-    """The first that holds images is the one that a stream gives by default."""
+    """The first column of images is the one that a stream delivers by default."""
     classes: list[str] = dataclasses.field(default_factory=list)
     episode_keys: hashing.Words | None = None
-    """For each row, a hash of the name that its episode began with when it was indexed."""
+    """For each row, a hash of its episode's first file name at the time of indexing."""
     finals: TerminalStates | None = None
 
     @functools.cached_property
@@ -59,7 +59,7 @@ class Catalog:
         return (self.images and shown(self.first.path(row))) or f"Row {row}"
 
     def has_changed(self, name: str) -> bool:
-        """Whether the user has changed a column of numbers, so that its final states no longer go with it."""
+        """Whether the user has edited this numeric column, so that its stored final states no longer match it."""
         if self.finals is None or (then := self.finals.states.numbers.get(LAST + name)) is None:
             return False
         rows = np.flatnonzero(self.finals.of_row >= 0)
@@ -67,7 +67,7 @@ class Catalog:
         return now is None or not np.array_equal(now[rows], then[self.finals.of_row[rows]], equal_nan=True)
 
     def of_frames(self, name: str) -> Any:
-        """A column with the final states after the rows. Where those lack it, each repeats its last row's."""
+        """Returns the column with its final states appended. A final state with no value repeats its last row's."""
         column: Any = self.columns[name]
         if self.finals is None:
             return column
@@ -80,8 +80,8 @@ class Catalog:
             return np.concatenate([column, ends], dtype=column.dtype, casting="unsafe")
         return type(column).joined([column, ends])
 
-    def spelling(self, name: str) -> str | None:
-        """The column's own name. Letter case may differ, and "image" also stands for the first with images."""
+    def canonical_name(self, name: str) -> str | None:
+        """Returns the column's real name, or None. Case is ignored, and "image" also means the first image column."""
         if name in self.columns:
             return name
         matches = [own for own in self.columns if own.casefold() == name.casefold()]
@@ -89,7 +89,7 @@ class Catalog:
         return matches[0] if matches else next(iter(self.images), None) if name == "image" else None
 
     def find(self, name: str, asker: str = "") -> str:
-        if (own := self.spelling(name)) is None:
+        if (own := self.canonical_name(name)) is None:
             start = f"{asker} names {name[:80]!r}, and there is no such" if asker else f"There is no {name[:80]!r}"
             raise NoSuchColumn(f"{start} column. The columns are {listed(self.columns)}.")
         return own
@@ -105,7 +105,7 @@ class Catalog:
         )
 
     def with_column(self, name: str, column: Column) -> Self:
-        """Text in `label` becomes classes. An `episode` brings a `step`, unless there is one."""
+        """Returns a copy with this column. A text `label` becomes classes, and `episode` adds `step` if missing."""
         classes, keys, more = self.classes, self.episode_keys, {}
         if name == "label":
             if isinstance(column, Texts):
@@ -116,8 +116,8 @@ class Catalog:
             if not isinstance(column, np.ndarray):
                 column = _numbered(column.tolist(), in_order=False)[0]
             firsts, episodes = np.unique(column, return_index=True, return_inverse=True, axis=0)[1:]
-            # The frames of a log have the same names in every episode, so its own keys are kept in the mix.
-            starts = hashing.of_names(self.first.lasting_names(firsts)) if self.images else firsts.astype(np.uint64)
+            # A log's frames have the same names in every episode, so the existing keys are mixed into the hash.
+            starts = hashing.of_names(self.first.stable_names(firsts)) if self.images else firsts.astype(np.uint64)
             keys = (starts if keys is None else hashing.mix(starts ^ keys[firsts]))[episodes.ravel()]
             if "step" not in self.numbers:
                 more["step"] = occurrences(episodes.ravel())
@@ -137,7 +137,7 @@ class Catalog:
 
 
 def occurrences(values: NDArray[Any]) -> Rows:
-    """For each value, how many equal ones come before it."""
+    """Returns, for each value, how many equal values come before it."""
     order = np.argsort(values, kind="stable")
     counts = np.empty(len(values), np.int64)
     counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])

@@ -17,11 +17,11 @@ MAX_SIDE = 65_535
 
 
 class Invalid(Exception):
-    """Carries the rule that was broken, as the end of "… must be"."""
+    """A value failed a check. The message is the broken rule, worded to follow "… must be"."""
 
 
 class Fixed(dict[Any, Any]):
-    """A dict inside an option. Nothing changes it, so it can be hashed like the rest."""
+    """A hashable dict for use inside an option. It is never modified."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
@@ -35,7 +35,7 @@ def checked(name: str, value: Any, check: Callable[[Any], _Value]) -> _Value:
 
 
 def option(check: Callable[[Any], Any], default: Any = dataclasses.MISSING, meaning: str = "", **more: Any) -> Any:
-    """A dataclass's field that `standardize` checks."""
+    """Declares a dataclass field whose value `standardize` passes through `check`."""
     return dataclasses.field(default=default, metadata={"check": check, "meaning": meaning}, **more)
 
 
@@ -50,12 +50,12 @@ def _is_whole(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    """Within a range that leaves out NaN, infinity, and whatever would become it in float32."""
+    """Whether it is a real number that is finite, even as float32. Booleans do not count."""
     return bool(abs(value) < 1e30 if issubclass(type(value), numbers.Real) and type(value) is not bool else False)
 
 
 def _items(value: Any) -> list[Any]:
-    """The members of a list, tuple or array; nothing for anything else."""
+    """Returns the members of a list, tuple or array, or an empty list for any other value."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return list(value) if isinstance(value, list | tuple) else []
 
@@ -125,7 +125,7 @@ def number(low: float, high: float, hint: str = "") -> Callable[[Any], float]:
 
 
 def span(low: float, high: float, around: float | None = None, hint: str = "") -> Callable[[Any], tuple[float, float]]:
-    """A pair in order. With `around`, a single number stands for that much to either side."""
+    """Returns a check for a (low, high) pair. With `around`, a single number x means `around` ± x."""
 
     def check(value: Any) -> tuple[float, float]:
         ends = _items(value)
@@ -170,7 +170,7 @@ def window(value: Any) -> tuple[int, int, int, int]:
 
 
 def float_type(value: Any) -> str:
-    """Takes NumPy's and torch's own types too."""
+    """Also accepts NumPy's and torch's type objects."""
     name = str(getattr(value, "__name__", value)).removeprefix("torch.")
     if name not in ("float32", "float16"):
         raise Invalid('"float32" or "float16" (for uint8, pass normalize=None)')

@@ -1,14 +1,14 @@
-"""Where a stream's time goes, and what that makes the limit."""
+"""Where a stream's time goes, and which stage is its bottleneck."""
 
 import operator
 from collections.abc import Sequence
 
 WORKER_STAGES = ("disk", "read", "decode", "resize", "cache", "augment", "transform")
-"""Summed over all threads. Disk is the part of reading in which a worker had nothing to compute. Resizing includes
-colour, normalization and layout, which one kernel does at once.
+"""Each is summed over all threads. "disk" is the part of reading during which a worker had nothing to compute. "resize"
+includes colour, normalization and layout, since one kernel does them all.
 """
 TRAINER_STAGES = ("trainer", "wait", "transport")
-"""Outside the stream; waiting for a batch to be made; and getting one that is made."""
+"""The trainer's time in its own code, waiting for a batch to be made, and receiving a finished batch."""
 STAGES = WORKER_STAGES + TRAINER_STAGES
 DISK, READ, DECODE, RESIZE, CACHE, AUGMENT, TRANSFORM = range(len(WORKER_STAGES))
 _RECENT_SECONDS = 5.0
@@ -21,13 +21,13 @@ _REMEDIES = {
 
 
 def accrue(totals: list[float], first: int, seconds: Sequence[float]) -> None:
-    """Any beyond the last stage are ignored."""
+    """Adds `seconds` to `totals`, starting at the stage `first`. Values beyond the last stage are ignored."""
     stages = slice(first, first + len(seconds))
     totals[stages] = map(operator.add, totals[stages], seconds)
 
 
-class Ledger:
-    """Seconds by stage: in all, and over the last five to ten seconds of activity."""
+class StageTimes:
+    """The seconds spent in each stage: in total, and over the last five to ten seconds of activity."""
 
     def __init__(self) -> None:
         self._total = [0.0] * len(STAGES)
@@ -40,7 +40,7 @@ class Ledger:
         accrue(self._total, first_stage, seconds)
 
     def report(self, away: float = 0.0) -> dict[str, object]:
-        """`away` is for how long the trainer has not asked for a batch."""
+        """`away` is the number of seconds since the trainer last asked for a batch."""
         recent = {stage: now - then for stage, now, then in zip(STAGES, self._total, self._marks[0], strict=True)}
         if away > 1:
             recent["trainer"] += away

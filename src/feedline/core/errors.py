@@ -25,19 +25,19 @@ class ServiceError(FeedlineError):
 
 
 class FeedlineWarning(UserWarning):
-    """The run goes on, but not quite as asked."""
+    """The run continues, but not exactly as requested."""
 
 
 class BadSample(DataError):
-    """A missing file or bad content: all that `on_error` may pass over. The text continues the file's name."""
+    """A missing or corrupt file, the only error that `on_error` can skip. The message follows the file's name."""
 
 
 class Unavailable(DataError):
-    """Storage cannot be used at all just now, whichever object is asked for."""
+    """The storage as a whole is unavailable at the moment, whichever object is requested."""
 
 
 class MixedSizes(OptionError):
-    """The images of one batch differ in size, and there is no `size` to bring them to."""
+    """The images of one batch differ in size, and the spec has no `size` to resize them to."""
 
 
 class NoRoom(OptionError):
@@ -50,7 +50,7 @@ class NoSuchColumn(OptionError, KeyError):
 
 
 def warn(text: str) -> None:
-    """Points at the user's own line."""
+    """Issues a `FeedlineWarning` that is attributed to the first caller outside Feedline."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "feedline":
         level, frame = level + 1, frame.f_back
@@ -68,7 +68,7 @@ def missing(feature: str, package: str, cause: object = "it is not installed") -
 
 
 def error_named(kind: str, text: str) -> FeedlineError:
-    """The error that another process reported by its class name."""
+    """Rebuilds an error that another process reported by its class name."""
     known = {error.__name__: error for error in (OptionError, MixedSizes, NoRoom, NoSuchColumn, DataError)}
     return known.get(kind, ServiceError)(text)
 
@@ -85,7 +85,7 @@ def has_changed(archive: bytes) -> DataError:
 
 
 def shown(path: str | bytes | os.PathLike[str]) -> str:
-    """A name that is safe to print: control characters and undecodable bytes appear as escapes, and secrets not."""
+    """Returns a name that is safe to print: unprintable characters and bytes are escaped, and secrets redacted."""
     try:
         text = os.fsencode(path).decode(errors="backslashreplace")
     except UnicodeEncodeError:
@@ -94,12 +94,12 @@ def shown(path: str | bytes | os.PathLike[str]) -> str:
 
 
 def quoted(cell: str) -> str:
-    """The start of a cell, safe to print."""
+    """Returns the start of a cell, quoted and safe to print."""
     return repr(urls.redacted(cell)[:60])
 
 
 def listed(things: Collection[object], most: int = 20) -> str:
-    """Such as "a, b and c", safe to print."""
+    """Returns a list such as "a, b and c" that is safe to print."""
     words = [shown(str(thing)) for thing, _ in zip(things, range(most), strict=False)]
     words += [f"{len(things) - most:,} more"] * (len(things) > most)
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -24,7 +24,7 @@ class Text:
 
 
 Field = str | Image | Mask | Text
-"""A plain name stands for the column's own kind."""
+"""A plain column name gets the kind that matches the column's content."""
 Fields = Mapping[str, Field]
 Windows = Mapping[str, tuple[int, ...]]
 KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text)}
@@ -35,7 +35,7 @@ def column_of(field: Field) -> str:
 
 
 def check(value: Any) -> Fields:
-    """Takes what `as_json` gives, too. Every batch has "index", so naming it changes nothing."""
+    """Also accepts the output of `as_json`. Every batch has "index", so naming that changes nothing."""
     if isinstance(value, list | tuple) and all(isinstance(each, Field) for each in value):
         named = {column_of(each): each for each in value}
         value = named if len(named) == len(value) else None

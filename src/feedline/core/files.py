@@ -1,4 +1,4 @@
-"""A column of images: where the bytes of each lie, in a file of its own or inside an archive."""
+"""A column of images: where each image's bytes are, in a file of its own or inside an archive."""
 
 import contextlib
 import dataclasses
@@ -18,9 +18,9 @@ EXTENSIONS = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".gif", ".avif", ".jp2"),
 )
 WHOLE_FILE, ABSENT = -1, -2
-"""In place of a length."""
+"""Sentinel values for a length."""
 UNCHECKED = -1
-"""In place of a checksum."""
+"""The sentinel value for a member that has no checksum."""
 MAX_FILE_BYTES = 1 << 30
 TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
 _GROUP = 1 << 16
@@ -32,12 +32,12 @@ def has_image_extension(name: str) -> bool:
 
 
 def edition(status: os.stat_result) -> int:
-    """Differs once an archive has been rewritten, and offsets into it are void."""
+    """Returns an archive's version, from its size and mtime. A rewrite changes it, and invalidates all offsets."""
     return (status.st_size << _TIME_BITS | 1 + status.st_mtime_ns % _TIME_PRIME) % 2**63
 
 
 def could_be_copies(one: int, other: int) -> bool:
-    """Of two editions. A copy on another host has the size of the original, and a time of its own."""
+    """Whether two editions have the same size. A copy on another host has the original's size but its own mtime."""
     return one >> _TIME_BITS == other >> _TIME_BITS
 
 
@@ -46,11 +46,11 @@ class Home(NamedTuple):
 
     path: bytes
     origin: bytes = b""
-    """Of an archive, the path that the user knows, since `path` may be an unpacked copy."""
+    """For an archive, the path that the user gave, since `path` may be an unpacked copy."""
     edition: int = 0
-    """0 for an archive that may grow, whose members have checksums instead."""
+    """The archive's version when it was indexed. It is 0 if the archive may grow; its members then have checksums."""
     header: bytes = b""
-    """What makes an image file of a member that is bare pixels."""
+    """The bytes to prepend to a member of raw pixels to make it an image file."""
 
 
 class FileList(NamedTuple):
@@ -58,14 +58,14 @@ class FileList(NamedTuple):
 
     homes: list[Home]
     names: bytes
-    """With a zero byte between each two."""
+    """The names, separated by zero bytes."""
     places: bytes
-    """As in `Files`, with each home numbered within `homes`. Empty if all are whole files in the first home."""
+    """As `Files.places`, with homes numbered within `homes`. Empty if all rows are whole files in the first home."""
 
 
 class Locator(NamedTuple):
     name: bytes
-    """The path to show, which for a whole file is also the one to open."""
+    """The path for messages. For a whole file, it is also the path to open."""
     archive: Home | None = None
     offset: int = 0
     length: int = WHOLE_FILE
@@ -87,7 +87,7 @@ class Files:
     places: NDArray[np.int64] | None = None
     """Each row's home, offset, length and CRC-32; None if all are whole files in the first home."""
     is_loose: bool = False
-    """Whether a home is merely the folder that some paths share, and so may be another once there are more."""
+    """Whether a home is only the common folder of a list of paths, and so may change when paths are added."""
     aliases: tuple[str, ...] = ()
 
     @classmethod
@@ -96,7 +96,7 @@ class Files:
 
     @classmethod
     def of_paths(cls, paths: list[str]) -> Self:
-        """Raises `ValueError` if one cannot be a file's."""
+        """Raises `ValueError` if a path is not a valid file name."""
         # Names are kept relative to the folder that they share, so a dataset is the same wherever it is mounted.
         first = min(paths, default="") or min(filter(None, paths), default="")
         last = max(paths, default="")
@@ -140,13 +140,13 @@ class Files:
         places = None if self.places is None else self.places[rows]
         return dataclasses.replace(self, names=self.names.take(rows), places=places)
 
-    def listed(self, rows: Rows, in_brief: bool = False) -> FileList:
-        """`in_brief` leaves out the names of an archive's members, which take longer than all the rest."""
-        is_brief = in_brief and self.places is not None and self.places[rows, 2].min() >= 0
-        return self.listed_with(rows, b"" if is_brief else self.names.joined_at(rows))
+    def listed(self, rows: Rows, omit_member_names: bool = False) -> FileList:
+        """`omit_member_names` leaves out the names of archive members, which take longer to list than all the rest."""
+        omits_names = omit_member_names and self.places is not None and self.places[rows, 2].min() >= 0
+        return self.listed_with(rows, b"" if omits_names else self.names.joined_at(rows))
 
     def listed_with(self, rows: Rows, names: bytes) -> FileList:
-        """For whoever has their names already."""
+        """Like `listed`, for a caller that has already joined the rows' names."""
         if self.places is None:
             return FileList([self.homes[0]], names, b"")
         places = self.places[rows]
@@ -159,12 +159,12 @@ class Files:
         return located(self.listed(rows)) if len(rows) else []
 
     def path(self, row: int) -> bytes:
-        """To show, and so without the secrets that a URL may have."""
+        """Returns the row's path for use in messages, with any secrets in a URL redacted."""
         return os.fsencode(urls.redacted(os.fsdecode(self.locators(np.array([row]))[0].name)))
 
     @property
     def digest(self) -> str:
-        """Of the names. On the web, escapes and signatures do not make the data another."""
+        """A digest of the names. For web URLs, it ignores percent-escapes and signatures."""
         if not self._is_on_the_web:
             return self.names.digest
         return Texts.of(list(map(_on_disk, decoded(block))) for block in self.names.blocks()).digest
@@ -177,8 +177,8 @@ class Files:
         groups = (np.arange(start, min(start + _GROUP, len(self))) for start in range(0, len(self), _GROUP))
         return [path for rows in groups for path in decoded([each.name for each in self.locators(rows)])]
 
-    def lasting_names(self, rows: Rows | None = None) -> Iterator[list[bytes]]:
-        """In groups, names that stay the same when the data is moved or added to."""
+    def stable_names(self, rows: Rows | None = None) -> Iterator[list[bytes]]:
+        """Yields, in groups, names that stay the same when the dataset is moved or extended."""
         if not self.is_loose:
             yield from map(self._as_on_disk, self.names.blocks() if rows is None else [self.names.at(rows)])
             return
@@ -196,9 +196,9 @@ def _on_disk(part: str) -> str:
 
 
 def located(listed: FileList) -> list[Locator]:
-    """A row whose cell was empty gets an empty name."""
+    """Returns a locator for each listed file. A row whose cell was empty gets an empty name."""
     files = _in_their_homes(listed)
-    if b"://" in listed.names:  # A name that is a URL stands for itself, as one that starts with a slash does.
+    if b"://" in listed.names:  # A name that is a URL is absolute, like one that starts with a slash.
         for at, name in enumerate(decoded(listed.names.split(b"\0"))):
             if urls.is_url(name) and not files[at].archive:
                 files[at] = Locator(encoded(urls.unwrapped(name)))
@@ -222,12 +222,12 @@ def _in_their_homes(listed: FileList) -> list[Locator]:
 
 
 def has_urls(listed: FileList) -> bool:
-    """False only if all are on a disk."""
+    """Whether any of the files may be remote. False means that all are on a local disk."""
     return b"://" in listed.names or any(b"://" in home.path for home in listed.homes)
 
 
-def is_pinned(listed: FileList) -> bool:
-    """Whether the index has a checksum of each, so that none can have changed unnoticed."""
+def has_checksums(listed: FileList) -> bool:
+    """Whether the index has a checksum for every file, so that none can change unnoticed."""
     return all(home.origin and not home.edition for home in listed.homes)
 
 

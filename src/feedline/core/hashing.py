@@ -24,10 +24,10 @@ def mix(words: Words) -> Words:
 
 @functools.lru_cache(1024)
 def key(*parts: int) -> np.uint64:
-    """One word for these numbers in this order. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0).
+    """Hashes these numbers, in order, into one word. Unlike a sum, it tells (1, 2) from (2, 1) and (1, 2, 0).
 
-    The first says what the key is for: 1 the shuffle, 2 stand-ins, 3 augmentations, 4 transforms, 5 weights,
-    6 batch transforms.
+    The first number names the key's purpose: 1 the shuffle, 2 substitutes for bad rows, 3 augmentations, 4 transforms,
+    5 weights, 6 batch transforms.
     """
     word = np.zeros(1, np.uint64)
     for part in parts:
@@ -36,7 +36,7 @@ def key(*parts: int) -> np.uint64:
 
 
 def of_rows(rows: NDArray[np.int64], *parts: int) -> Words:
-    """A word for each row, under the key of these parts."""
+    """Returns a hash of each row, keyed by `parts`."""
     return mix(mix(rows.astype(np.uint64)) ^ key(*parts))
 
 
@@ -46,5 +46,5 @@ def of_names(groups: Iterable[list[bytes]]) -> Words:
 
 
 def fractions(words: Words) -> NDArray[np.float64]:
-    """From 0 up to 1."""
+    """Maps each word to a float in [0, 1)."""
     return (words >> np.uint64(11)).astype(np.float64) * 2.0**-53

@@ -14,5 +14,5 @@ def register(name: str, module: str, is_public: bool = True) -> None:
 
 
 def class_named(name: str) -> Any:
-    """None if there is no such op."""
+    """Returns the op's class, or None if no op has this name."""
     return getattr(importlib.import_module(_modules[name]), name) if name in _modules else None

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from feedline.core import checks, op_registry
 
 Image = NDArray[np.uint8]
-"""Height × width × channels. It may be a window of a larger one, but the pixels of a row lie side by side."""
+"""Height × width × channels. It may be a view into a larger image, but each row's pixels are contiguous."""
 Draws = Sequence[float]
-"""An op's own random numbers for one sample, each from 0 up to 1."""
+"""An op's own random numbers for one sample, each in [0, 1)."""
 Span = tuple[float, float]
 Window = tuple[int, int, int, int]
 """Top, left, height, width."""
@@ -27,16 +27,16 @@ class Augmentation:
     """A frozen dataclass whose fields are its settings, each declared with `checks.option`."""
 
     DRAWS: ClassVar[int]
-    """How many random numbers it takes for each sample."""
+    """How many random numbers the op needs for each sample."""
 
     def __post_init__(self) -> None:
         checks.standardize(self, prefix=f"{type(self).__name__}'s ")
 
     def check_spec(self, spec: Any) -> None:
-        """Raises `OptionError` if it cannot work with the stream's other options."""
+        """Raises `OptionError` if the op cannot work with the stream's other options."""
 
     def adjust_draws(self, draws: NDArray[np.float64], keys: NDArray[np.int64]) -> None:
-        """May change a batch's random numbers in place. They have a row for each sample's key."""
+        """Lets the op change a batch's random numbers in place. `draws` has a row for each entry of `keys`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Crop(Augmentation):
     """Chooses the part of an image that is resized. Crops come before all other ops, wherever they are listed."""
 
     def window(self, rows: int, columns: int, size: tuple[int, int] | None, draws: Draws) -> Window:
-        """For an image of `rows` × `columns`, in a stream of this `size`."""
+        """Returns the window to keep of an image of `rows` × `columns`. `size` is the stream's output size."""
         raise NotImplementedError
 
 
@@ -57,7 +57,7 @@ class PixelOp(Augmentation):
         raise NotImplementedError
 
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
-        """An op that moves pixels must move a mask's alike, and give `fill` to what comes into view."""
+        """An op that moves pixels must move the mask in the same way, and set uncovered pixels to `fill`."""
         return mask
 
 
@@ -97,7 +97,7 @@ def made(name: object, *arguments: Any, **keywords: Any) -> Augmentation:
 
 
 def check(value: Any) -> tuple[Augmentation, ...]:
-    """Takes what `as_json` gives, too."""
+    """Also accepts the output of `as_json`."""
     items = [] if value is None else [value] if isinstance(value, Augmentation) else value
     if isinstance(items, list | tuple) and len(items) <= _MOST:
         items = [_from_json(**item) if isinstance(item, Mapping) and "kind" in item else item for item in items]
@@ -115,7 +115,7 @@ def _from_json(kind: object, **settings: Any) -> Augmentation:
 
 
 def transform_name(transform: Transform | str) -> str:
-    """What stands for a user's function in JSON."""
+    """Returns the name that represents a user's function in JSON."""
     if isinstance(transform, str):
         return transform
     return str(getattr(transform, "__qualname__", type(transform).__qualname__))[:200]

@@ -1,4 +1,4 @@
-"""Every normalization is `(level - centre) / spread` in float32, for levels from 0 to 255."""
+"""Every normalization is `(value - centre) / spread` in float32, for pixel values from 0 to 255."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ _MEAN_AND_STD = {
 
 
 def centre_and_spread(mode: Normalize, bgr: bool = False) -> NDArray[np.float32]:
-    """Two rows, with a column for each of three output channels. "max" starts from "rl"."""
+    """Returns the centres and the spreads as two rows of three channels. "max" gets the values of "rl"."""
     mean, std = mode if isinstance(mode, tuple) else _MEAN_AND_STD.get(mode or "rl", _MEAN_AND_STD["rl"])
     rows = np.array([np.broadcast_to(mean, 3), np.broadcast_to(std, 3)]) * 255
     if bgr and mode == "imagenet":
@@ -37,11 +37,11 @@ def check_channels(mode: Normalize, scaling: NDArray[np.float32], channels: int)
         )
 
 
-def can_wait(spec: Spec) -> bool:
-    """Whether normalizing a finished batch of levels gives the bytes that normalizing each frame does."""
+def can_defer_normalizing(spec: Spec) -> bool:
+    """Whether normalizing the finished uint8 batch gives the same bytes as normalizing each frame."""
     if spec.normalize in (None, "max") or any(isinstance(each, StackOp) for each in spec.augment):
         return False
     if spec.windows or spec.batch_transform or (spec.fields is not None and (spec.transform or not spec.size)):
-        return False  # The client knows how to finish only one array of images of one size.
-    # A blank frame is 0 after normalizing, which only some normalizations make of level 0.
+        return False  # The client can normalize only a single array of images of one size.
+    # A padding frame must be 0 after normalizing, and only some normalizations map a pixel of 0 to 0.
     return spec.pad == "first" or spec.stack == 1 or not centre_and_spread(spec.normalize)[0].any()

@@ -1,4 +1,4 @@
-"""The options of a stream. Each is declared here once; keywords, flags and the wire follow from it."""
+"""The options of a stream. Each is declared here once, and the keywords, flags and wire format are derived from it."""
 
 import dataclasses
 import difflib
@@ -138,7 +138,7 @@ class Spec:
             )
 
     def to_json(self) -> str:
-        """The spec as JSON, which every later release can read. Of a transform it holds only the name."""
+        """Returns the spec as JSON, which every later release can read. A transform is stored by name only."""
         options = {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
         options |= {"augment": list(map(ops.as_json, self.augment)), "subset": subsets.as_json(self.subset)}
         options |= {"images": views.as_json(self.images), "fields": self.fields and field_kinds.as_json(self.fields)}
@@ -150,7 +150,7 @@ class Spec:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """The spec that `to_json` wrote."""
+        """Reads a spec that `to_json` wrote."""
         try:
             saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         except (ValueError, TypeError, RecursionError) as error:
@@ -187,13 +187,13 @@ def _check_names(options: Mapping[str, Any]) -> None:
 
 
 def spec_from(options: Mapping[str, Any]) -> Spec:
-    """The spec for a user's keywords, with our own errors for unknown and missing ones."""
+    """Builds a spec from a user's keywords, and raises `OptionError` for unknown or missing ones."""
     _check_names(options)
     return Spec(**options)
 
 
 def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
-    """For single frames: a stream's spec, keywords, or a spec that keywords override."""
+    """Builds the spec for single frames from a stream's spec, from keywords, or from both. Keywords win."""
     if spec is not None and not isinstance(spec, Spec):
         raise OptionError(
             f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
@@ -202,23 +202,23 @@ def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
 
 
 def functions_of(spec: Spec) -> dict[str, Transform | str]:
-    """The user's own code, or its names, by option."""
+    """Returns the user's transforms, or their names, keyed by the option that holds each."""
     named = {"transform": spec.transform, "batch_transform": spec.batch_transform}
     return {option: function for option, function in named.items() if function is not None}
 
 
 def offsets_of(spec: Spec, key: str) -> Sequence[int]:
-    """The steps around a row that an image or a followed column shows. A stack is a window that ends at the row."""
+    """Returns the step offsets that this key shows around a row. A stack is a window that ends at the row."""
     return (spec.windows or {}).get(key) or range(1 - spec.stack, 1)
 
 
 def image_offsets(spec: Spec) -> list[int]:
-    """The steps around a row whose frames are read. They always include the row's own."""
+    """Returns the step offsets of all frames that are read for a row. They always include 0."""
     return sorted({0, *(offset for view in views.views_of(spec) for offset in offsets_of(spec, view.key))})
 
 
 def state_prefixes(spec: Spec) -> tuple[str, ...]:
-    """What the keys of a sample's states start with: its own state and, in a transition, the next one."""
+    """Returns the key prefix of each of a sample's states: its own and, in a transition, the next one."""
     return ("", "next_") if spec.transitions else ("",)
 
 
@@ -231,7 +231,7 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 
 def known_sample_bytes(spec: Spec) -> int:
-    """The size of a sample's pictures where `size` or `roi` gives it, and otherwise 0."""
+    """Returns the bytes of one sample's images if `size` or `roi` determines them, and otherwise 0."""
     pixels = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
@@ -246,7 +246,7 @@ def frames_per_sample(spec: Spec) -> int:
 
 
 def memory_remedy(spec: Spec) -> str:
-    """For an error about batches that are too large."""
+    """Returns the advice for an error about batches that are too large."""
     frames = f"stack={spec.stack}, " * (spec.stack > 1) + "the length of windows, " * bool(spec.windows)
     return f"Lower {frames}batch_size, size or prefetch"
 

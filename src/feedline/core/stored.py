@@ -1,4 +1,4 @@
-"""What users keep on disk carries its kind and a format version."""
+"""The format name and version that mark everything users keep on disk."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ def stamped(kind: str, version: int, fields: Mapping[str, Any]) -> dict[str, Any
 
 
 def unstamped(kind: str, version: int, stored: object, maker: str) -> dict[str, Any]:
-    """The fields of something stored, once it is known to be of this kind and no newer than `version`."""
+    """Returns a stored object's fields, after checking that it is of this kind and no newer than `version`."""
     fields = dict(stored) if isinstance(stored, Mapping) else {}
     found = fields.pop("version", None)
     if fields.pop("format", None) != f"feedline-{kind}" or type(found) is not int or found < 1:

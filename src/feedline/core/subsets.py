@@ -34,7 +34,7 @@ Subset = tuple[float, float] | ChosenRows
 
 
 def check(value: Any) -> Subset:
-    """Takes what `as_json` gives, too."""
+    """Also accepts the output of `as_json`."""
     if isinstance(value, ChosenRows):
         return value
     is_pair = isinstance(value, list | tuple) and len(value) == 2
@@ -63,5 +63,5 @@ def as_json(subset: Subset | None) -> Any:
 
 
 def for_upload(subset: Subset | None) -> tuple[bytes, int]:
-    """The rows as little-endian int64, and the length of the mask that they came from. They can outgrow a message."""
+    """Returns the rows as little-endian int64, and their mask's length. They may be too large for one message."""
     return (subset._data, subset._mask_length) if isinstance(subset, ChosenRows) else (b"", 0)

@@ -57,7 +57,7 @@ class Table:
         return iter(self.columns)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._catalog.spelling(name) is not None
+        return isinstance(name, str) and self._catalog.canonical_name(name) is not None
 
     @overload
     def __getitem__(self, key: str) -> NDArray[Any]: ...  # type: ignore[overload-overlap]
@@ -76,7 +76,7 @@ class Table:
         if isinstance(column, np.ndarray):
             return column
         texts = column.tolist()
-        # An array of str is as wide as its longest text in every row.
+        # A NumPy array of str pads every row to the longest text, which can waste a lot of memory.
         padded = max(map(len, texts), default=0) * len(texts)
         array = np.array(texts, str if padded <= max(_ROOMY_CHARACTERS, 4 * sum(map(len, texts))) else object)
         array.flags.writeable = False
@@ -84,7 +84,7 @@ class Table:
 
     def __setitem__(self, name: str, values: Any) -> None:
         catalog = self._catalog
-        name = (isinstance(name, str) and catalog.spelling(name)) or name
+        name = (isinstance(name, str) and catalog.canonical_name(name)) or name
         column = column_of(name, values, len(self), holds_images=name in catalog.images)
         self._catalog = catalog.with_column(name, column)
 

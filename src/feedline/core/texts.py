@@ -1,4 +1,4 @@
-"""A column of texts, with no Python object for each."""
+"""A column of texts, packed so that it needs no Python object per text."""
 
 import dataclasses
 import hashlib
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int64]
 _BLOCK = 256
 _ROWS_AT_ONCE = 1 << 14
-# As file names are encoded, except that a bare C locale must not keep labels to ASCII.
+# The file system's encoding, except that a bare C locale must not restrict labels to ASCII.
 _ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8"), "surrogateescape"
 # Zero bytes separate the texts, so a NUL inside one is stored as these bytes, which UTF-8 never has.
 _STORED_NUL = b"\xc0\x80\xff".decode(*_ENCODING)
@@ -23,19 +23,19 @@ _STORED_NUL = b"\xc0\x80\xff".decode(*_ENCODING)
 @dataclasses.dataclass(frozen=True)
 class Texts:
     packed: NDArray[np.uint8]
-    """For each block of rows, the start that their texts share and then the rest of each, all ended by zero bytes.
+    """For each block of rows, the texts' common prefix and then each text's suffix, all terminated by zero bytes.
 
-    Neighbouring names share folders and more, so this takes about a quarter of the memory that whole ones would.
+    Neighbouring names share folders and more, so this takes about a quarter of the memory that whole names would.
     """
     starts: NDArray[np.int64]
-    """Where each piece starts, and where the last ends."""
+    """The offset in `packed` of each prefix and suffix, followed by the end of the last."""
     digest: str
 
     @classmethod
     def of(cls, groups: Iterable[Sequence[str]]) -> Self:
-        """Packs a block at a time, so that a lazy source never has all its texts as objects.
+        """Packs a block at a time, so that a lazy source never holds all its texts as objects.
 
-        Raises `ValueError` if one has a zero byte, or cannot be encoded as a file's name is.
+        Raises `ValueError` if a text has a zero byte, or cannot be encoded as a file name.
         """
         packed, ends, digest = bytearray(), bytearray(8), hashlib.sha256()
         texts = itertools.chain.from_iterable(groups)
@@ -52,7 +52,7 @@ class Texts:
 
     @classmethod
     def of_any(cls, texts: Iterable[str]) -> Self:
-        """As `of`, for texts that are not file names and so may hold NUL. `strings` and `tolist` restore it."""
+        """Like `of`, for texts that are not file names and so may hold NUL. `strings` and `tolist` restore it."""
         return cls.of([[text.replace("\0", _STORED_NUL) for text in texts]])
 
     @classmethod
@@ -67,18 +67,18 @@ class Texts:
         return self.joined_at(rows).split(b"\0") if len(rows) else []
 
     def joined_at(self, rows: Rows) -> bytes:
-        """With a zero byte between each two."""
+        """Returns these rows' texts, separated by zero bytes."""
         return b"\0".join(
             [self.joined_in_parts(rows[at : at + _ROWS_AT_ONCE], 1)[0] for at in range(0, len(rows), _ROWS_AT_ONCE)]
         )
 
     def joined_in_parts(self, rows: Rows, parts: int) -> list[bytes]:
-        """`joined_at` for each of so many equal parts of the rows, whose bytes are gathered in one step."""
+        """Splits the rows into `parts` equal parts and returns `joined_at` for each, with a single gather."""
         blocks, pieces = rows // _BLOCK, np.empty(2 * len(rows), np.int64)
         pieces[::2], pieces[1::2] = blocks * (_BLOCK + 1), rows + blocks + 1
         firsts, ends = self.starts.take(pieces), self.starts[1:].take(pieces)
-        self.packed.take(firsts)  # Here the waits for memory overlap, as they would not among all the bytes.
-        ends[::2] -= 1  # The shared start goes without its zero byte.
+        self.packed.take(firsts)  # A prefetch: these cache misses overlap, unlike those of the full gather.
+        ends[::2] -= 1  # The prefix is copied without its zero byte.
         lengths = ends - firsts
         totals = lengths.cumsum()
         sources = (ends - totals).repeat(lengths)
@@ -87,7 +87,7 @@ class Texts:
         return [joined[start : end - 1] for start, end in itertools.pairwise([0, *cuts])]
 
     def blocks(self) -> Iterator[list[bytes]]:
-        """All texts in order, several times faster than through `at`."""
+        """Yields all texts in order, a block at a time. It is several times faster than `at`."""
         edges = [*self.starts[: -1 : _BLOCK + 1].tolist(), len(self.packed)]
         for start, end in itertools.pairwise(edges):
             shared, _, rest = self.packed[start : end - 1].tobytes().partition(b"\0")

@@ -1,22 +1,22 @@
 """The seconds after which a process, a sample or a stream is given up. docs/faults.md explains them to users.
 
-Read each as `time_limits.NAME` at the moment that it applies, so that a test can replace it.
+Read each as `time_limits.NAME` at the point of use, so that a test can replace it.
 """
 
 SAMPLE = 8
-"""Reading and decoding one sample, until its stream has shown that it needs longer. A transform gets at least this."""
+"""For reading and decoding one sample, until its stream proves to need longer. A transform gets at least this."""
 ABANDONED_CALL = 60
-"""A call of a transform whose stream has ended."""
+"""For a transform call whose stream has ended."""
 STOPPED_PROCESS = 3
-"""A worker, or the daemon behind `load`, that a signal has stopped."""
+"""For a worker, or the daemon behind `load`, that a signal has stopped."""
 STARTING_WORKER = 120
-"""A worker that is starting or compiling a kernel."""
+"""For a worker that is starting or compiling a kernel."""
 SILENT_WORKER = 8
 SILENT_HOST = 5
-"""The supervisor of another host, as the loader sees it."""
+"""How long the loader waits to hear from another host's supervisor."""
 SILENT_LOADER = 8
-"""The loader, as the supervisor of another host sees it."""
+"""How long another host's supervisor waits to hear from the loader."""
 SILENT_DAEMON = 20
-"""The daemon behind `load`, as its trainer sees it."""
+"""How long a trainer waits to hear from the daemon behind `load`."""
 IDLE_STREAM = 120
-"""A trainer that asks for nothing. Its batches are then freed, and made again if it comes back."""
+"""For a trainer that asks for nothing. Its batches are then freed, and made again if it comes back."""

@@ -1,4 +1,4 @@
-"""Telling URLs from paths, and taking them apart. It imports nothing that local data would have to pay for."""
+"""Telling URLs from paths, and taking them apart. It imports nothing that would slow down loading local data."""
 
 import os
 import posixpath
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 _ROOT = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://[^/?]*/?", re.ASCII)
 _WEB = ("http://", "https://")
 _ON_THIS_HOST = re.compile(r"(?:file|local)://(?:localhost(?=/))?")
-# A password may hold a slash, as AWS's secrets do. What follows a host's port, or an ARN, is no password.
+# A password may hold a slash, as AWS's secrets do. The text after a host's port, or in an ARN, is not a password.
 _PASSWORD = re.compile(r"(?<=://)(?:(?!arn:)([^/:\s\[]*:)(?!\d+/)[^@\s]*@(?![^/\s]*@)|([^/:\s]*:)?[^/\s]*@)")
 _QUERY = re.compile(r"(://[^?]*)\?(?=[^/\s]*=)\S*|(https?://[^?]*)\?\S*")
 
@@ -22,7 +22,7 @@ def is_web(url: str) -> bool:
 
 
 def split(path: str) -> tuple[str, str]:
-    """The protocol with the host or bucket and a slash, and the rest. A path is all rest."""
+    """Splits a URL into its root, such as "s3://bucket/", and the rest. A local path has an empty root."""
     found = _ROOT.match(path) if "://" in path else None
     if found is None:
         return "", path
@@ -30,17 +30,17 @@ def split(path: str) -> tuple[str, str]:
 
 
 def without_query(path: str) -> str:
-    """Only the web has queries. Elsewhere a question mark is a wildcard, or part of a name."""
+    """Only web URLs have queries. Elsewhere a question mark is a wildcard, or part of a name."""
     return path.partition("?")[0] if is_web(path) else path
 
 
 def name_on_disk(part: str) -> str:
-    """What a web server's file is called, given a part of its URL."""
+    """Returns the file name that a web server maps this part of a URL to."""
     return unquote(part.partition("?")[0], errors="surrogateescape")
 
 
 def name_on_the_web(name: str) -> str:
-    """The reverse. It escapes only what would be taken for an escape or a query; a request escapes the rest."""
+    """Undoes `name_on_disk`. It escapes only what would look like an escape or a query; a request does the rest."""
     return re.sub(r"%(?=[0-9A-Fa-f]{2})", "%25", name).replace("?", "%3F")
 
 
@@ -54,7 +54,7 @@ def folder_of(path: str) -> str:
 
 
 def resolved(url: str) -> str:
-    """Without `.` and `..`, which a disk understands and a bucket does not."""
+    """Returns the URL with `.` and `..` resolved, since an object store does not resolve them."""
     if "./" not in url:
         return url
     plain = without_query(url)
@@ -66,7 +66,7 @@ def resolved(url: str) -> str:
 
 
 def unwrapped(path: str) -> str:
-    """A `file://` URL as its path. Browsers escape characters in those, and fsspec does not."""
+    """Converts a `file://` URL to a path. Browsers percent-escape such URLs and fsspec does not, so both work."""
     if not (found := _ON_THIS_HOST.match(path)):
         return path
     path = path[found.end() :]
@@ -74,14 +74,14 @@ def unwrapped(path: str) -> str:
 
 
 def redacted(text: str) -> str:
-    """Without the password or the query of a URL in it, since a signed query is as good as a password."""
+    """Masks the password and the query of any URL in the text. A signed query is as secret as a password."""
     if "://" not in text:
         return text
     return _QUERY.sub(r"\1\2?***", _PASSWORD.sub(r"\1\2***@", text))
 
 
 def scrubbed(message: str, url: str) -> str:
-    """A library's message about this URL, which may quote its secrets apart from the rest."""
+    """Redacts a library's message about this URL, which may quote the secrets without the rest of the URL."""
     login, query = _PASSWORD.search(url), url[len(without_query(url)) + 1 :]
     for secret in filter(None, [login and login[0].partition(":")[2][:-1], query]):
         message = message.replace(secret, "***")

@@ -16,7 +16,7 @@ _RULE = "numbers, arrays of one shape, texts or paths, one for each row"
 
 
 def column_of(name: object, values: Any, rows: int | None, holds_images: bool = False) -> Column:
-    """A copy. A single value is repeated, if the number of `rows` is known."""
+    """Copies the values into a column. A single value is repeated, if the number of `rows` is known."""
     if not isinstance(name, str) or not name or name == "index":
         raise OptionError(f'A column\'s name must be a text, and not "index", which batches use; got {name!r:.80}.')
     if rows is not None and (isinstance(values, _PATHS) or np.isscalar(values)):
@@ -37,7 +37,7 @@ def column_of(name: object, values: Any, rows: int | None, holds_images: bool = 
 
 def _converted(name: str, values: Any, holds_images: bool) -> Column:
     try:
-        # As an array of texts, a list of numbers with one text in it would no longer show that it is mixed.
+        # NumPy would turn a mix of numbers and texts into all texts, and hide the mistake.
         if not (isinstance(values, list | tuple) and any(issubclass(kind, _PATHS) for kind in set(map(type, values)))):
             array = np.asarray(values)
             if array.dtype.kind == "O" and array.ndim == 1 and not any(isinstance(each, _PATHS) for each in array):

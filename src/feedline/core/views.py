@@ -44,20 +44,19 @@ class View(NamedTuple):
     column: str
     mask: Mask | None
     repeat: int
-    """How often its column has been named before. Views share their random draws if this is equal."""
+    """How many earlier views name the same column. Views with equal counts share their random draws."""
     size: tuple[int, int] | None
 
     @property
     def source(self) -> tuple[str, bool, tuple[int, int] | None]:
-        """What is read and cached for it: its column, whether as a mask, and at which size."""
+        """What is read and cached for this view: its column, whether that is a mask, and the size."""
         return self.column, self.mask is not None, self.size
 
 
 def check(value: Any) -> Images:
-    """Takes what `as_json` gives, too."""
-    if (
-        isinstance(value, Mapping) and not value
-    ):  # A source with no images has this, and any other can ask for its columns alone.
+    """Also accepts the output of `as_json`."""
+    # A source with no images gets {}, and any other source can pass it to get only its columns.
+    if isinstance(value, Mapping) and not value:
         return Fixed()
     if isinstance(value, str):
         value = {"image": value}
@@ -83,7 +82,7 @@ def as_json(images: Images | None) -> Any:
 
 
 def views_of(spec: Any) -> list[View]:
-    """A plain name in `fields` counts only once the spec has been resolved against a dataset."""
+    """Lists the spec's views. A plain name in `fields` counts only after the spec is resolved against a dataset."""
     shown: Mapping[str, Any] = {"image": "image"} if spec.images is None else spec.images
     if spec.fields is not None:
         shown = {key: each for key, each in spec.fields.items() if isinstance(each, Image | Mask)}
@@ -98,5 +97,5 @@ def views_of(spec: Any) -> list[View]:
 
 
 def sources_of(views: list[View]) -> list[tuple[str, bool, tuple[int, int] | None]]:
-    """What has to be read for them, each once. Pictures come before masks."""
+    """Returns the distinct sources that must be read for these views, with pictures before masks."""
     return sorted(dict.fromkeys(view.source for view in views), key=lambda source: source[1])

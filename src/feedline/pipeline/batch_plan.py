@@ -40,7 +40,7 @@ def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int 
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
     needed, inverse = np.unique(reach.window(portion.image_offsets).blanked(portion.spec), return_inverse=True)
     blanks = int(needed[0] == BLANK)
-    listed = [files.listed(needed[blanks:], in_brief=True) for files in portion.files]
+    listed = [files.listed(needed[blanks:], omit_member_names=True) for files in portion.files]
     return BatchPlan(
         rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes()
     )

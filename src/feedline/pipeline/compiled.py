@@ -80,7 +80,7 @@ def compile_pipeline(
     """`spec` is resolved, and `functions` has the user's code by option. With `is_far` the batches cross a network, so
     they stay uint8, a quarter of the bytes, wherever the client can finish them.
     """
-    if sends_levels := is_far and scaling.can_wait(spec):
+    if sends_levels := is_far and scaling.can_defer_normalizing(spec):
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]

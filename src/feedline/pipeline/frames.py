@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
-from feedline.core.files import Locator, has_urls, is_pinned, located
+from feedline.core.files import Locator, has_checksums, has_urls, located
 from feedline.core.ops import Draws, Image
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline import masks
@@ -30,7 +30,7 @@ class Frames:
         self._assign, self._pipeline, self._caches = assign, pipeline, caches
         self.numbers = np.frombuffer(assign.frames or assign.rows, np.int64)
         # Each stream checks each cached file once, unless the index has a checksum of it.
-        self._streams = [0 if is_pinned(listed) else assign.session for listed in assign.files]
+        self._streams = [0 if has_checksums(listed) else assign.session for listed in assign.files]
         self._remote: RemoteFrames | None = None
         if any(map(has_urls, assign.files)):
             from feedline.pipeline import remote_frames

@@ -78,7 +78,7 @@ def _images(spec: Spec, catalog: Catalog) -> Images:
     images = {}
     default = dict(zip(["image"], catalog.images, strict=False))
     for view in views_of(dataclasses.replace(spec, images=default) if spec.images is None else spec):
-        column = catalog.spelling(view.column)
+        column = catalog.canonical_name(view.column)
         if column is None or column not in catalog.images:
             raise OptionError(
                 f"images names {view.column[:80]!r}, which is no column of images. "

@@ -22,7 +22,7 @@ def split_positions(catalog: Catalog) -> NDArray[np.float64]:
     if catalog.episode_keys is None:
         if not catalog.images:
             return hashing.fractions(hashing.mix(np.arange(len(catalog), dtype=np.uint64)))
-        return hashing.fractions(hashing.of_names(catalog.first.lasting_names()))
+        return hashing.fractions(hashing.of_names(catalog.first.stable_names()))
     steps = catalog.numbers.get("step")
     if steps is None or steps.ndim > 1:
         steps = occurrences(catalog.episode_keys)

@@ -21,7 +21,7 @@ def check_flips(portion: Portion) -> list[str]:
     warnings = []
     for flip in (op for op in portion.spec.augment if sided and isinstance(op, HorizontalFlip)):
         arguments = flip.negate, flip.remap, flip.permute
-        changed = {portion.dataset.catalog.spelling(name) for names in arguments for name in names or ()}
+        changed = {portion.dataset.catalog.canonical_name(name) for names in arguments for name in names or ()}
         if not changed and arguments != (None, None, None):
             continue  # An empty argument says that the columns are to stay as they are.
         if changed.isdisjoint(sided):
