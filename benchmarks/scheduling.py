@@ -43,7 +43,7 @@ class Host:
             [],
         )
         sockets.send(socket, join)
-        join.edition, join.probes = wire.decode(socket.recv()).edition, [""] * 64  # The files exist nowhere.
+        join.instance_id, join.probes = wire.decode(socket.recv()).instance_id, [""] * 64  # The files exist nowhere.
         sockets.send(socket, join)
         if not isinstance(reply := wire.decode(socket.recv()), m.Joined):
             raise RuntimeError(reply)

@@ -16,10 +16,10 @@ from feedline.storage.fingerprint import Fingerprint
 
 def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:
     """Part by part on a connection of its own, so that it holds up nobody's batches."""
-    data, filled, edition, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
+    data, filled, instance_id, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
     with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
         must_ask, revived = True, heard
-        while edition is None or filled < len(data):
+        while instance_id is None or filled < len(data):
             if must_ask:
                 sockets.send(loader, AskTable(about.dataset, filled))
             must_ask = not loader.poll(int(NUDGE_SECONDS * 1000) if filled else 20)
@@ -37,8 +37,8 @@ def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, 
                         f'The daemon at {address} was restarted, and its dataset "{shown(about.dataset)}" has '
                         "changed. Serve the same data again, or open a new stream."
                     )
-                if edition != part.edition:  # A restarted daemon may have the same data under other paths.
-                    data, filled, edition = np.empty(part.total, np.uint8), 0, part.edition
+                if instance_id != part.instance_id:  # A restarted daemon may have the same data under other paths.
+                    data, filled, instance_id = np.empty(part.total, np.uint8), 0, part.instance_id
                 if part.start == filled:
                     data[filled : filled + len(part.data)] = np.frombuffer(part.data, np.uint8)
                     filled += len(part.data)

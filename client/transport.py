@@ -14,7 +14,7 @@ from feedline.protocol.messages import Fetch, LateFetch, Pixels, Ready
 from feedline.system import machine, shm
 
 _LATE_SECONDS = 0.1
-_FIRST_PATIENCE = 3.0
+_FIRST_RETRY_SECONDS = 3.0
 
 
 @dataclasses.dataclass
@@ -35,7 +35,7 @@ class _Connection:
     """When it last answered, or else when the wait began."""
     came: float = 0.0
     dialled: float = 0.0
-    patience: float = _FIRST_PATIENCE
+    retry_after: float = _FIRST_RETRY_SECONDS
 
 
 class Transport:
@@ -152,14 +152,14 @@ class Transport:
         for connection in self._busy.values():
             if (
                 connection.awaited
-                and time.monotonic() - max(connection.heard, connection.dialled) > connection.patience
+                and time.monotonic() - max(connection.heard, connection.dialled) > connection.retry_after
             ):
                 readies = [each.ready for each in connection.awaited.values()]
                 self._disconnect(connection.socket)
-                connection.socket, connection.dialled, connection.patience = (
+                connection.socket, connection.dialled, connection.retry_after = (
                     self._dial(readies[0]),
                     time.monotonic(),
-                    2 * connection.patience,
+                    2 * connection.retry_after,
                 )
                 for ready in readies:
                     sockets.send(connection.socket, Fetch(ready.request, ready.slot))

@@ -33,7 +33,7 @@ class Admission:
         self._address, self._budget, self._transforms = address, budget, transforms
         self._review = review
         self._uploads: dict[bytes, _Upload] = {}
-        self._edition = secrets.randbits(63)
+        self._instance_id = secrets.randbits(63)
 
     def lacking(self, peer: bytes, request: Open, now: float) -> int | None:
         """How many bytes of the subset have come, or None once nothing is lacking."""
@@ -81,7 +81,7 @@ class Admission:
     def table_part(self, ask: AskTable) -> TablePart:
         dataset = self._dataset(ask.dataset)
         data = packing.part(dataset.packed, ask.start, PART_BYTES)
-        return TablePart(dataset.fingerprint, self._edition, sum(map(len, dataset.packed)), ask.start, data)
+        return TablePart(dataset.fingerprint, self._instance_id, sum(map(len, dataset.packed)), ask.start, data)
 
     def _dataset(self, name: str | None) -> Dataset:
         if name is None and len(self.datasets) == 1:

@@ -160,7 +160,7 @@ class Dispatcher:
 
     def welcome(self, peer: bytes, hello: Hello, now: float) -> None:
         worker = self.registry.add(peer, hello)
-        for task in [task for task, (seat, _) in self._parked.items() if seat == hello.seat]:
+        for task in [task for task, (replica, _) in self._parked.items() if replica == hello.replica]:
             del self._parked[task]
             self._assign(task, worker, now)
 
@@ -184,7 +184,7 @@ class Dispatcher:
         session, hello = task.session, worker.hello
         session.note(done, len(task.rows), now)
         if task.longest_step:
-            session.patience = max(session.patience, 3 * (task.longest_step + 1))
+            session.time_limit = max(session.time_limit, 3 * (task.longest_step + 1))
         self.registry.count(worker, done, len(task.rows))
         self.placement.note(task, worker, done, now)
         try:
@@ -231,7 +231,7 @@ class Dispatcher:
             rows = [each.row for each in lost.samples if each.task == task.number and task.has(each.row)]
             if rows and lost.cause == "stuck":
                 # It may only be slow, so each try gets longer. The client's timeout ends the tries.
-                task.own_patience = min(2 * task.patience, 1 << 20)
+                task.own_time_limit = min(2 * task.time_limit, 1 << 20)
                 task.session.suspects.setdefault(rows[0], task)
                 task.session.deferred.append(task)
             elif WHOLE_BATCH in rows and task.alone and task.crashes + 1 >= _CRASHES_WHILE_ALONE:
@@ -241,7 +241,7 @@ class Dispatcher:
                 self._fail(task, DataError.__name__, f"{text} Pass workers=0 to debug it in your own process.")
             elif rows and self._may_crash_again(task, rows, lost):
                 # Trying it on the dead worker's replacement spares the healthy ones.
-                self._parked[task] = worker.hello.seat, now + _SECONDS_FOR_A_REPLACEMENT
+                self._parked[task] = worker.hello.replica, now + _SECONDS_FOR_A_REPLACEMENT
             else:
                 self.enqueue(task, first=True)
         worker.tasks.clear()

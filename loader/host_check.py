@@ -24,11 +24,11 @@ class HostCheck:
         self._datasets = [dataset for dataset in datasets.values() if dataset.catalog.images]
         self._versions = functools.cache(versions)
         self._probes: dict[Locator, str] = {}
-        self.edition = 1 + secrets.randbits(62)
+        self.instance_id = 1 + secrets.randbits(62)
 
     def look(self) -> ProbeFiles:
         return ProbeFiles(
-            self.edition, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
+            self.instance_id, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
         )
 
     def are_archives_as_indexed(self) -> bool:

@@ -85,7 +85,7 @@ class Hosts:
         return next((host for host in self._registry.hosts.values() if host.peer == peer), None)
 
     def _join(self, peer: bytes, join: Join) -> None:
-        name, has_looked = shown(join.name[:100]), join.edition == self._host_check.edition
+        name, has_looked = shown(join.name[:100]), join.instance_id == self._host_check.instance_id
         if join.host in self._registry.hosts:
             self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
         elif reason := self._host_check.against_versions(join) or (has_looked and self._host_check.against_data(join)):

@@ -52,7 +52,7 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
-        self.patience = time_limits.SAMPLE
+        self.time_limit = time_limits.SAMPLE
         """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
         self.has_failed = self.has_ended = False
         self.history = collections.deque([(now, 0)], maxlen=6)
@@ -83,7 +83,7 @@ class Task(BatchRequest):
         self.alone = False
         self.crashes = 0
         """How often the work on the whole batch has ended a worker that had nothing else to do."""
-        self.own_patience = 0
+        self.own_time_limit = 0
         """More than its session's, once it has been stuck."""
         self.longest_step = 0
         """The whole seconds that a pulse has shown for one of its steps on the present worker."""
@@ -93,8 +93,8 @@ class Task(BatchRequest):
         """A sentence on the step that has taken longest since the task last advanced, and its seconds."""
 
     @property
-    def patience(self) -> int:
-        return max(self.own_patience, self.session.patience)
+    def time_limit(self) -> int:
+        return max(self.own_time_limit, self.session.time_limit)
 
     def has(self, row: int) -> bool:
         """Whether a worker that names this row can be at work on this task."""
@@ -110,7 +110,7 @@ class Task(BatchRequest):
         session, assign = self.session, self.assignment()
         assign.task, assign.session = self.number, session.number
         assign.spec, assign.key = session.spec_json, session.pixel_key
-        assign.is_far = place != session.place or session.spec.transport == "frames"
+        assign.over_socket = place != session.place or session.spec.transport == "frames"
         assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
-        assign.alone, assign.patience = self.alone, self.patience
+        assign.alone, assign.time_limit = self.alone, self.time_limit
         return assign

@@ -56,7 +56,7 @@ class Stalls:
         if (sample.row, sample.step) not in task.seen:
             task.seen.add((sample.row, sample.step))
             task.session.progress += 1
-            task.held_up_for *= bool(task.own_patience)  # Once it has been stuck, that stays the likeliest cause.
+            task.held_up_for *= bool(task.own_time_limit)  # Once it has been stuck, that stays the likeliest cause.
         elif sample.seconds > task.held_up_for:
             task.holdup, task.held_up_for = _holdup(worker, task.path(sample.row), sample.activity), sample.seconds
         if sample.activity != Activity.FIRST_CALL:
@@ -79,7 +79,7 @@ class Stalls:
             elif sample.activity == Activity.FIRST_CALL:
                 is_late = sample.seconds >= _SECONDS_FOR_A_FIRST_CALL and task.session.batches > 0
             else:  # The call may hang. But the sample may also be slow anywhere, so the task moves only once.
-                is_late = sample.seconds >= task.patience and task.session.batches > 0 and not task.was_moved
+                is_late = sample.seconds >= task.time_limit and task.session.batches > 0 and not task.was_moved
             if is_late and worker in self._isolation.avoided_by(task.session, now):
                 task.was_moved |= sample is not None and sample.activity == Activity.TRANSFORMING
                 self._dispatcher.requeue(task, worker)

@@ -20,12 +20,12 @@ class InHand(NamedTuple):
     step: int
     """How often its activity has changed."""
     activity: int
-    patience: int
+    time_limit: int
     """Seconds that this step may take; 0 while the thread has no sample."""
 
 
 _PULSE, _IS_COMPILING, _FIRST_THREAD = range(3)
-_SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _PATIENCE, _WORDS_PER_THREAD = range(len(InHand._fields) + 1)
+_SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _TIME_LIMIT, _WORDS_PER_THREAD = range(len(InHand._fields) + 1)
 _READING = int(Activity.READING)
 
 
@@ -35,19 +35,25 @@ class ThreadStatus:
     def __init__(self, words: memoryview) -> None:
         self._words = words
 
-    def begin(self, task: int, row: int, patience: int) -> None:
+    def begin(self, task: int, row: int, time_limit: int) -> None:
         words = self._words
         words[_SERIAL] += 1
-        words[_TASK], words[_ROW], words[_STEP], words[_ACTIVITY], words[_PATIENCE] = task, row, 0, _READING, patience
+        words[_TASK], words[_ROW], words[_STEP], words[_ACTIVITY], words[_TIME_LIMIT] = (
+            task,
+            row,
+            0,
+            _READING,
+            time_limit,
+        )
 
-    def enter(self, activity: Activity, patience: int) -> None:
+    def enter(self, activity: Activity, time_limit: int) -> None:
         """The sample's next step begins, and its time starts from 0."""
         words = self._words
         words[_STEP] += 1
-        words[_ACTIVITY], words[_PATIENCE] = activity, patience
+        words[_ACTIVITY], words[_TIME_LIMIT] = activity, time_limit
 
     def rest(self) -> None:
-        self._words[_PATIENCE] = 0
+        self._words[_TIME_LIMIT] = 0
 
 
 class Heartbeat:
@@ -79,4 +85,4 @@ class Heartbeat:
     def in_hand(self) -> dict[int, InHand]:
         """By thread."""
         samples = (InHand(*words.tolist()) for words in self._by_thread)
-        return {thread: sample for thread, sample in enumerate(samples) if sample.patience}
+        return {thread: sample for thread, sample in enumerate(samples) if sample.time_limit}

@@ -103,7 +103,7 @@ class Pool:
         assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
-            status.begin(assign.task, job.row_at(position), assign.patience)
+            status.begin(assign.task, job.row_at(position), assign.time_limit)
             job.make(position, decoder, watch)
             if self._is_contested and may_yield and time.perf_counter() > turn_ends:
                 self._long.add(job)

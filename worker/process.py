@@ -59,7 +59,7 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
         heartbeat.beat()
         hello = Hello(
             worker=settings.name,
-            seat=settings.seat,
+            replica=settings.replica,
             pid=os.getpid(),
             threads=threads,
             address=batch_server.address,
@@ -131,7 +131,7 @@ class _Tasks:
         if assign.session not in self._streams:
             spec = Spec.from_json(assign.spec)
             functions = {option: self._functions[option, str(name)] for option, name in functions_of(spec).items()}
-            self._streams[assign.session] = StreamState(spec, functions, assign.is_far, self._segments)
+            self._streams[assign.session] = StreamState(spec, functions, assign.over_socket, self._segments)
             self._batch_server.clients[assign.session] = assign.key
         return self._streams[assign.session]
 

@@ -20,7 +20,7 @@ class WorkerSettings:
     name: str
     number: int
     """Its place among the host's workers, from 0."""
-    seat: str
+    replica: str
     threads: int
     threads_in_all: int
     loader: str

@@ -13,9 +13,11 @@ from feedline.worker.slots import Slot, Slots
 
 
 class StreamState:
-    def __init__(self, spec: Spec, functions: Mapping[str, Seeded], is_far: bool, segments: Segments | None) -> None:
-        self._pipeline = compile_pipeline(spec, functions, is_far=is_far)
-        self.slots, self._segments = Slots(shared=not is_far), segments
+    def __init__(
+        self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Segments | None
+    ) -> None:
+        self._pipeline = compile_pipeline(spec, functions, over_socket=over_socket)
+        self.slots, self._segments = Slots(shared=not over_socket), segments
         self._caches: list[Segment | None] = [None] * len(self._pipeline.sources)
         self._cache_obstacle = ""
 

@@ -24,7 +24,7 @@ def scheduler(memory=64 * GB):
 def join(loader, name, memory=0, machine=None):
     memory = machine or name, memory, memory
     [(_, look)] = loader.handle(name.encode(), m.Join(name, name, name, memory, [], 0, []), 0)
-    loader.handle(name.encode(), m.Join(name, name, name, memory, [], look.edition, [""] * 64), 0)
+    loader.handle(name.encode(), m.Join(name, name, name, memory, [], look.instance_id, [""] * 64), 0)
 
 
 class World:

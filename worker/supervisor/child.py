@@ -24,7 +24,7 @@ _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signa
 
 
 class Child:
-    def __init__(self, host_config: HostConfig, seat: str, number: int, pool_config: PoolConfig) -> None:
+    def __init__(self, host_config: HostConfig, replica: str, number: int, pool_config: PoolConfig) -> None:
         self.name = secrets.token_hex(4)
         batch_server, advertised = host_config.endpoints.of(number, self.name)
         self._socket_file = addresses.socket_file(batch_server)
@@ -50,7 +50,7 @@ class Child:
             settings = WorkerSettings(
                 name=self.name,
                 number=number,
-                seat=seat,
+                replica=replica,
                 threads=pool_config.threads,
                 threads_in_all=pool_config.threads_in_all,
                 loader=host_config.loader,
@@ -88,13 +88,13 @@ class Child:
         self._count_ages(is_compiling)
         if self._stopped >= time_limits.STOPPED_PROCESS:
             return self._lost("stopped", "was stopped by a signal", [])
-        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= sample.patience}:
+        if stuck := {sample: age for (_, sample), age in self.ages.items() if age >= sample.time_limit}:
             first, age = next(iter(stuck.items()))
             what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
             return self._lost("stuck", f"spent {age} s on one {what}, and was killed", stuck)
         # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
         usual = time_limits.STARTING_WORKER if is_compiling or not pulse else time_limits.SILENT_WORKER
-        if self._silent > (limit := max([usual, *(sample.patience for _, sample in self.ages)])):
+        if self._silent > (limit := max([usual, *(sample.time_limit for _, sample in self.ages)])):
             return self._lost("stopped", f"showed no sign of life for {limit} s", [])
         return None
 

@@ -73,27 +73,27 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
             if joined := [reply for reply in replies if isinstance(reply, Joined)]:
                 return looked if joined[0].accepts_copies else 0
             for look in replies:
-                if isinstance(look, ProbeFiles) and look.edition != join.edition:
-                    join.edition, looked = look.edition, time.time_ns()
+                if isinstance(look, ProbeFiles) and look.instance_id != join.instance_id:
+                    join.instance_id, looked = look.instance_id, time.time_ns()
                     join.probes = _probes(look, to_appear)
             continue
-        now, patience = time.monotonic(), to_answer if present else to_appear
-        if now - started > patience:
+        now, timeout = time.monotonic(), to_answer if present else to_appear
+        if now - started > timeout:
             raise ServiceError(
-                f"No Feedline daemon has answered at {address} in {patience:g} s. Correct the address, start one "
+                f"No Feedline daemon has answered at {address} in {timeout:g} s. Correct the address, start one "
                 f'with "feedline serve SOURCE --bind {address}", or raise --timeout.'
             )
         if not has_said_so:
             has_said_so = True
-            _log.info("Waiting up to %g s for the daemon at %s.", patience, address)
+            _log.info("Waiting up to %g s for the daemon at %s.", timeout, address)
         if not present and now - dialled > _REDIAL_SECONDS:
             sockets.dial_again(loader, address)
             dialled = now
 
 
-def _probes(look: ProbeFiles, patience: float) -> list[str]:
+def _probes(look: ProbeFiles, timeout: float) -> list[str]:
     """It waits for a store that is down as it would for the daemon, which then judges whatever could be read."""
-    files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + patience
+    files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + timeout
     while True:
         troubles: list[BaseException] = []
         probes = probes_of(files, troubles)
@@ -101,7 +101,7 @@ def _probes(look: ProbeFiles, patience: float) -> list[str]:
             _log.warning("%s", troubles[0])
         if time.monotonic() > deadline or not any(isinstance(each, Unavailable) for each in troubles):
             return probes
-        time.sleep(min(_REDIAL_SECONDS, patience))
+        time.sleep(min(_REDIAL_SECONDS, timeout))
 
 
 def _decoded(address: str, data: bytes) -> object:

@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_FAILED_STARTS = 10
 
 
 @dataclasses.dataclass
-class _Seat:
+class _Replica:
     name: str = dataclasses.field(default_factory=lambda: secrets.token_hex(4))
     child: Child | None = None
     failed_starts: int = 0
@@ -87,7 +87,7 @@ class Supervisor:
             allocator,
             loader,
         )
-        self._seats = [_Seat() for _ in range(pool_config.workers)]
+        self._replicas = [_Replica() for _ in range(pool_config.workers)]
         self._dying: list[Child] = []
         self._cannot_start = ""
 
@@ -96,13 +96,15 @@ class Supervisor:
         next_check, reported = time.monotonic() + 1, None
         try:
             while True:
-                self._fill_seats()
+                self._start_missing_workers()
                 if self._cannot_start:
                     link.cannot_start(self._cannot_start)
                     self._cannot_start = ""
-                by_fd = {seat.child.error_pipe.fileno(): seat for seat in self._seats if seat.child}
+                by_fd = {replica.child.error_pipe.fileno(): replica for replica in self._replicas if replica.child}
                 lines = {
-                    seat.child.cache_socket.fileno(): seat.child.cache_socket for seat in self._seats if seat.child
+                    replica.child.cache_socket.fileno(): replica.child.cache_socket
+                    for replica in self._replicas
+                    if replica.child
                 }
                 if reported != (
                     size := CacheSize(self._allocator.used, self._allocator.budget, self._host_config.host)
@@ -122,12 +124,12 @@ class Supervisor:
                     self._allocator.adjust_budget()
                     if (replies := link.exchange(self._check())) is None:
                         return
-                    for seat in self._seats:
-                        if seat.child and Abandoned(seat.child.name) in replies:
-                            self._replace(seat, seat.child, seat.child.abandoned())
+                    for replica in self._replicas:
+                        if replica.child and Abandoned(replica.child.name) in replies:
+                            self._replace(replica, replica.child, replica.child.abandoned())
                     next_check = time.monotonic() + 1
         finally:
-            children = [seat.child for seat in self._seats if seat.child]
+            children = [replica.child for replica in self._replicas if replica.child]
             for child in children:
                 child.kill()
                 self._allocator.forget(child.cache_socket)
@@ -135,21 +137,21 @@ class Supervisor:
             for child in children + self._dying:
                 child.reap(max(0.0, deadline - time.monotonic()))
 
-    def _fill_seats(self) -> None:
-        for number, seat in enumerate(self._seats):
-            if seat.child is None and time.monotonic() >= seat.not_before:
+    def _start_missing_workers(self) -> None:
+        for number, replica in enumerate(self._replicas):
+            if replica.child is None and time.monotonic() >= replica.not_before:
                 try:
-                    seat.child = Child(self._host_config, seat.name, number, self._pool_config)
+                    replica.child = Child(self._host_config, replica.name, number, self._pool_config)
                 except OSError as error:
-                    self._failed_to_start(seat, f"could not be started: {error}")
+                    self._failed_to_start(replica, f"could not be started: {error}")
 
     def _check(self) -> Pulse:
         self._dying = [child for child in self._dying if not child.reap()]
         samples = []
-        for seat in self._seats:
-            if child := seat.child:
+        for replica in self._replicas:
+            if child := replica.child:
                 if lost := child.check():
-                    self._replace(seat, child, lost)
+                    self._replace(replica, child, lost)
                 else:
                     samples += [
                         SampleInProgress(
@@ -159,21 +161,21 @@ class Supervisor:
                     ]
         return Pulse(samples, self._host_config.host)
 
-    def _replace(self, seat: _Seat, child: Child, lost: Lost) -> None:
+    def _replace(self, replica: _Replica, child: Child, lost: Lost) -> None:
         child.kill()
         self._allocator.forget(child.cache_socket)
         self._dying.append(child)
-        seat.child = None
+        replica.child = None
         sockets.send(self._loader, lost)
         if child.has_started:
-            seat.failed_starts = 0
+            replica.failed_starts = 0
         else:
-            self._failed_to_start(seat, lost.how)
+            self._failed_to_start(replica, lost.how)
 
-    def _failed_to_start(self, seat: _Seat, how: str) -> None:
-        seat.failed_starts += 1
-        if seat.failed_starts >= _FAILED_STARTS:
-            seat.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
+    def _failed_to_start(self, replica: _Replica, how: str) -> None:
+        replica.failed_starts += 1
+        if replica.failed_starts >= _FAILED_STARTS:
+            replica.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
             self._cannot_start = f"Feedline's workers cannot start. The last one {how.strip()}"
             if "Traceback" in how or "\n" not in how:  # Or else it has named a remedy itself.
                 self._cannot_start += (

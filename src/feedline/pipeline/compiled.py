@@ -75,12 +75,12 @@ class Pipeline:
 
 
 def compile_pipeline(
-    spec: Spec, functions: Mapping[str, Seeded], *, is_far: bool = False, may_fuse: bool = True
+    spec: Spec, functions: Mapping[str, Seeded], *, over_socket: bool = False, may_fuse: bool = True
 ) -> Pipeline:
-    """`spec` is resolved, and `functions` has the user's code by option. With `is_far` the batches cross a network, so
+    """`spec` is resolved, and `functions` has the user's code by option. With `over_socket` the batches cross a network, so
     they stay uint8, a quarter of the bytes, wherever the client can finish them.
     """
-    if sends_levels := is_far and scaling.can_defer_normalizing(spec):
+    if sends_levels := over_socket and scaling.can_defer_normalizing(spec):
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]

@@ -30,7 +30,7 @@ class Buffers(Protocol[AnyBuffer]):
 class Status(Protocol):
     """Where a thread shows the step that it is at."""
 
-    def enter(self, activity: Activity, patience: int) -> None: ...
+    def enter(self, activity: Activity, time_limit: int) -> None: ...
 
 
 class FrameCache(Protocol):

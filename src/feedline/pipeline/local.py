@@ -36,7 +36,7 @@ class _Heap:
 
 
 class _Unwatched:
-    def enter(self, activity: Activity, patience: int) -> None:
+    def enter(self, activity: Activity, time_limit: int) -> None:
         """Nobody times the caller's own thread, which may well stop at a breakpoint."""
 
 

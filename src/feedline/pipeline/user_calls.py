@@ -21,7 +21,7 @@ from feedline.protocol import batch_layout
 from feedline.protocol.messages import Activity, Assign
 
 _SAMPLE_KEY, _BATCH_KEY = 4, 6
-_LONGEST_PATIENCE = 1 << 40
+_LONGEST_TIME_LIMIT = 1 << 40
 
 
 class UserCalls:
@@ -49,7 +49,7 @@ class UserCalls:
     def _call(
         self, function: Seeded, given: dict[str, Any], seed: int, blame: Callable[[], str], watch: Stopwatch
     ) -> object:
-        watch.status.enter(Activity.WAITING, self._assign.patience)
+        watch.status.enter(Activity.WAITING, self._assign.time_limit)
         try:
             result, seconds = function(given, seed, functools.partial(self._announce, watch.status))
         except BaseException as error:  # Even `sys.exit`, which would end only this thread.
@@ -58,7 +58,7 @@ class UserCalls:
             ours = error.__traceback__ and error.__traceback__.tb_next
             trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
             raise DataError(f"{blame()}:\n{trace[-20_000:]}") from None
-        watch.status.enter(Activity.READING, self._assign.patience)
+        watch.status.enter(Activity.READING, self._assign.time_limit)
         watch.lap(None)  # Waiting for another thread's turn is not the transform's time.
         watch.seconds[TRANSFORM] += seconds
         return result
@@ -69,12 +69,12 @@ class UserCalls:
         """
         if self.cancelled:
             raise InterruptedError  # It was cancelled while this thread waited for its turn, and is never reported on.
-        timeout = min(self._pipeline.spec.timeout, _LONGEST_PATIENCE)
+        timeout = min(self._pipeline.spec.timeout, _LONGEST_TIME_LIMIT)
         if last_seconds is None:
             activity, seconds = Activity.FIRST_CALL, timeout
         else:
             activity, seconds = Activity.TRANSFORMING, max(timeout / 2, 3 * last_seconds)
-        status.enter(activity, max(self._assign.patience, math.ceil(seconds)))
+        status.enter(activity, max(self._assign.time_limit, math.ceil(seconds)))
 
     @functools.cached_property
     def _columns(self) -> dict[str, Any]:

@@ -33,13 +33,13 @@ def _own_folder() -> str:
 
 
 def private_address() -> str:
-    """A new address for this user alone. On Linux it is abstract, so that it leaves no file behind."""
+    """Returns a new address that only this user can reach. On Linux it is abstract, so it leaves no file behind."""
     name = f"feedline-{secrets.token_hex(8)}"
     return f"ipc://@{name}" if sys.platform == "linux" else f"ipc://{_own_folder()}/{name}"
 
 
 def checked_address(address: object, listening: bool = False) -> str:
-    """The address in full; the default one for None."""
+    """Validates an address and returns its full form. None gives the default address."""
     if address is None:
         address = f"ipc://{_own_folder()}/loader.sock"
     if isinstance(address, str) and re.fullmatch(r"ipc://[^\0*]+", address) and address.isprintable():
@@ -70,7 +70,7 @@ def tcp_address(host: str, port: int) -> str:
 
 
 def is_ipv6(address: str) -> bool:
-    """Whether the host has no other kind of address."""
+    """Whether the address's host has only IPv6 addresses."""
     with contextlib.suppress(OSError, UnicodeError):
         found = socket.getaddrinfo(host_and_port(address)[0], None, type=socket.SOCK_STREAM)
         return all(family == socket.AF_INET6 for family, *_ in found)
@@ -78,7 +78,7 @@ def is_ipv6(address: str) -> bool:
 
 
 def numeric(address: str) -> str:
-    """The address with its host name resolved, as binding needs it."""
+    """Returns the address with its host name resolved, since binding needs an IP address."""
     if not address.startswith("tcp://"):
         return address
     host, port = host_and_port(address)
@@ -101,7 +101,7 @@ def is_local(address: str) -> bool:
 
 
 def reachable(address: str, via: str = "tcp://127.0.0.1:0") -> str:
-    """Where to connect to a socket that may be bound to every interface of the host in `via`."""
+    """Returns where to connect. If `address` is bound to every interface, the host is taken from `via`."""
     if address.startswith("tcp://") and via.startswith("tcp://"):
         host, port = host_and_port(address)
         if host in EVERYWHERE:
@@ -110,7 +110,7 @@ def reachable(address: str, via: str = "tcp://127.0.0.1:0") -> str:
 
 
 def tcp_given(flag: str, text: str, default_host: str = "") -> str:
-    """For flags that take only TCP, and so also a bare HOST, HOST:PORT or, with `default_host`, PORT."""
+    """Parses a flag that takes only TCP, and so also accepts HOST, HOST:PORT or, with `default_host`, PORT."""
     bare = text.removeprefix("tcp://")
     if default_host and _PORT_ALONE.fullmatch(bare):
         bare = f"{default_host}:{bare.lstrip(':')}"
@@ -122,7 +122,7 @@ def tcp_given(flag: str, text: str, default_host: str = "") -> str:
 
 
 def own_host_towards(address: str) -> str:
-    """The IP address that this host has on its way to a TCP address. Nothing is sent."""
+    """Returns the local IP address that routes to this TCP address. No packet is sent."""
     host, port = host_and_port(numeric(address))
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
         try:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from feedline.protocol.record import Record, Whole
 
 PACKED = "|V1"
-"""The NumPy type of an array whose bytes are a list or a text, as `packed` makes them."""
+"""The NumPy type that marks an array as a list or a text that `packed` has serialized."""
 
 
 class Placed(Record):
@@ -45,17 +45,17 @@ class ColumnValues(Record):
 
 
 def extent(arrays: Sequence[Placed]) -> int:
-    """How many of the buffer's bytes are in use."""
+    """Returns how many of the buffer's bytes these arrays use."""
     return max((array.offset + array.nbytes for array in arrays), default=0)
 
 
 def values_of(columns: Sequence[ColumnValues]) -> dict[str, Any]:
-    """Writable copies of the columns in a message."""
+    """Returns writable copies of the columns in a message."""
     return {each.key: unpacked(np.frombuffer(each.data, each.dtype).reshape(each.shape).copy()) for each in columns}
 
 
 def packed(value: Any) -> NDArray[np.void]:
-    """Texts, and lists of texts, numbers or arrays, as an array of the type `PACKED`. Raises `TypeError` for others."""
+    """Serializes a text, or a list of texts, numbers or arrays, as a `PACKED` array. Others raise `TypeError`."""
 
     def array_parts(given: Any) -> msgpack.ExtType:
         if not hasattr(given, "__array__") or (array := np.asarray(given)).dtype.kind not in "biufc":
@@ -78,7 +78,7 @@ def unpacked(array: NDArray[Any]) -> Any:
 
 
 def batch_of(made: dict[str, NDArray[Any]], columns: Sequence[ColumnValues]) -> dict[str, Any]:
-    """Keys come in this order: the first that the pipeline made, the columns, and the pipeline's others.
+    """Merges the pipeline's arrays with the columns. The pipeline's first key leads, then come the columns.
 
     Where a key is in both, the pipeline's value wins.
     """

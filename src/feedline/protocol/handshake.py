@@ -13,7 +13,7 @@ from feedline.protocol import addresses, keys, sockets
 
 _SECONDS = 1.0
 _GREETING = b"\xff" + bytes(8) + b"\x7f\x03"
-"""The start of ZMTP 3's. The other end answers with its whole greeting, which names its mechanism."""
+"""The start of a ZMTP 3 greeting. The peer answers with its whole greeting, which names its security mechanism."""
 _MECHANISM = slice(12, 32)
 _ENDINGS = (
     zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -25,8 +25,8 @@ _ENDINGS = (
 
 @contextlib.contextmanager
 def admitting(context: sockets.Context, is_listed: Callable[[str], bool]) -> Iterator[None]:
-    """Has the context's sockets ask `is_listed` about each public key, in a thread of its own."""
-    from zmq.auth.thread import ThreadAuthenticator  # It brings asyncio, which most processes do without.
+    """Runs a thread that authenticates the peers of this context's sockets by passing their keys to `is_listed`."""
+    from zmq.auth.thread import ThreadAuthenticator  # It imports asyncio, which most processes never need.
 
     class List:
         def callback(self, _domain: str, key: bytes) -> bool:
@@ -42,7 +42,7 @@ def admitting(context: sockets.Context, is_listed: Callable[[str], bool]) -> Ite
 
 
 def check(address: str, key: keys.Key | None) -> None:
-    """Call while no connection comes about. Raises if the keys are to blame, which ZeroMQ itself never says."""
+    """Call when connecting does not succeed. Raises if the keys are the cause, which ZeroMQ never reports."""
     mechanism = _mechanism(address)
     daemon, option = f"The daemon at {address}", f"key=, --key or {keys.VARIABLE}"
     if key is None:
@@ -56,7 +56,7 @@ def check(address: str, key: keys.Key | None) -> None:
         ending, path = _handshake(address, key), shown(key.path) or "this key"
         if ending == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             raise ServiceError(f"{daemon} does not admit the key {path}. {keys.HOW_TO_BE_ADMITTED}")
-        # A daemon that stops in mid-handshake looks the same, once.
+        # A daemon that stops in mid-handshake gives the same event, but not twice.
         if ending not in (None, zmq.EVENT_HANDSHAKE_SUCCEEDED) and _handshake(address, key) == ending:
             raise ServiceError(
                 f'{daemon} is not the one that the key {path} was made for. Use a key from its "feedline keys" folder, '
@@ -65,7 +65,7 @@ def check(address: str, key: keys.Key | None) -> None:
 
 
 def _mechanism(address: str) -> bytes:
-    """Empty unless a ZeroMQ socket answers."""
+    """Returns the peer's security mechanism, or nothing if no ZeroMQ socket answers."""
     with contextlib.suppress(OSError, UnicodeError):
         if address.startswith("tcp://"):
             connection = socket.create_connection(addresses.host_and_port(address), _SECONDS)
@@ -84,7 +84,7 @@ def _mechanism(address: str) -> bytes:
 
 
 def _handshake(address: str, key: keys.Key) -> int | None:
-    from zmq.utils.monitor import recv_monitor_message  # It brings asyncio too.
+    from zmq.utils.monitor import recv_monitor_message  # This imports asyncio too.
 
     with (
         sockets.Context() as context,

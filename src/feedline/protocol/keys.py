@@ -1,6 +1,6 @@
 """CURVE keys, and the files that hold them.
 
-NAME.key is secret, and has the loader's public key too. The loader admits each NAME.pub that lies beside its own.
+NAME.key is secret, and also holds the loader's public key. The loader admits each NAME.pub in its own key's folder.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ class Pair:
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """What it takes to connect: a pair of one's own, and the public key of the other end."""
+    """The credentials for a connection: this end's key pair, and the other end's public key."""
 
     pair: Pair
     server: str
@@ -62,7 +62,7 @@ class Holder(NamedTuple):
 
 
 def given(key: object, address: str, *roles: str) -> Key | None:
-    """The key that an option names, or for a TCP address the environment: a file, or the folder with the role's."""
+    """Reads the key from a file or folder. If `key` is None and the address is TCP, the environment names it."""
     if key is None:
         try:
             named = address.startswith("tcp://") and os.environ.get(VARIABLE)
@@ -120,13 +120,13 @@ def _content(path: Path, kind: str, *more: str) -> dict[str, Any]:
 def is_a_key(text: object) -> bool:
     from zmq.utils import z85
 
-    with contextlib.suppress(Exception):  # Five characters can stand for more than four bytes hold.
+    with contextlib.suppress(Exception):  # Five Z85 characters can encode a value too large for four bytes.
         return isinstance(text, str) and bool(_Z85.fullmatch(text)) and bool(z85.decode(text.encode()))
     return False
 
 
 def write(folder: Path, name: str, role: str, key: Key) -> None:
-    """Raises `OSError`, also if the key exists."""
+    """Writes the key's files. Raises `OSError` on failure, or if the key already exists."""
     public = {"role": role, "public": key.pair.public}
     secret = public | {"secret": key.pair.secret, "loader": key.server}
     _write_new(folder / f"{name}.key", stored.stamped("key", FORMAT_VERSION, secret))

@@ -20,7 +20,7 @@ FRAME_BYTES = 1 << 20
 PART_BYTES = 1 << 19
 """A subset's rows and a table travel in parts of this size, so that no message holds up the loader."""
 WHOLE_BATCH = 2**63 - 1
-"""Stands in for a row during the work that follows a batch's samples: joining its lists, and its `batch_transform`."""
+"""Used in place of a row for the work on a whole batch: joining its lists, and its `batch_transform`."""
 OWN_HOST = ""
 """The id of the daemon's own host, which needs no `Join`."""
 ADDRESS = "<the daemon's address>"
@@ -68,18 +68,18 @@ class CacheBytes(Record):
 
 
 class Obstacles(Record):
-    """Why a worker can have no shared memory, and why no cache. Each is empty if nothing is in the way."""
+    """Why a worker cannot use shared memory, and why it cannot use the cache. Each is empty if it can."""
 
     shared_memory: str = ""
     cache: str = ""
 
 
 class BadFile(Record):
-    """A file that spoils the sample at `row`. With stacks or windows, its `frame` can be another row's."""
+    """A file that makes the sample at `row` bad. With stacks or windows, its `frame` can be another row's."""
 
     row: Whole
     source: Whole
-    """The number of its column, among those that the stream reads."""
+    """The index of the file's column, among the columns that the stream reads."""
     frame: Whole
     reason: str
 
@@ -91,7 +91,7 @@ class BadRow(Record):
 
 
 class FileProbe(Record):
-    """What a worker on another host sees in a file that it has failed on. The loader compares it with its own view."""
+    """The probe of a file on which another host's worker has failed. The loader compares it with its own probe."""
 
     source: Whole
     frame: Whole
@@ -108,14 +108,14 @@ class SampleInProgress(Record):
     task: Whole
     row: Whole
     step: Whole
-    """Counts up whenever the thread moves on, as from reading to a transform."""
+    """Increases whenever the thread changes activity, such as from reading to a transform."""
     activity: Activity
     seconds: Whole
-    """How long it has been at this step."""
+    """How long the thread has been at this step."""
 
 
 class Message(Record, tag=True):
-    """Travels with its class's name before its fields."""
+    """The base of all messages. On the wire, the class's name comes before the fields."""
 
 
 # From a client to the loader.
@@ -126,14 +126,14 @@ class Open(Message):
     dataset: str | None
     spec: str
     rows: Whole = 0
-    """The length of a subset that is an array of rows. The spec leaves those out, and `SomeRows` brings them."""
+    """The length of a subset that is an array of rows. The spec omits those rows, and `SomeRows` carries them."""
     mask_length: Whole = 0
     place: str = ""
-    """The client's `machine.place`. Workers in the same place share memory with it."""
+    """The client's `machine.place`. Workers with the same value can share memory with it."""
     process: str = ""
-    """Identifies the client in the fair queue, where there are no keys to do so."""
+    """Identifies the client in the fair queue when the daemon has no keys."""
     key: str = ""
-    """A public key that is made for this stream. Workers that encrypt give its pixels to no other."""
+    """A public key generated for this stream. Workers that encrypt send its pixels only to this key's holder."""
     is_resumed: bool = False
 
 
@@ -178,7 +178,7 @@ class Opened(Message, kw_only=True):
     session: Whole
     dataset: str
     samples: Whole
-    """How many there are in an epoch."""
+    """The number of samples in an epoch."""
     classes: list[str]
     fingerprint: str
     selection: str
@@ -197,15 +197,15 @@ class AskRows(Message):
 
 class TablePart(Message):
     fingerprint: str
-    edition: Whole
-    """Changes when the daemon is restarted. Parts fit together only if it is equal."""
+    instance_id: Whole
+    """A random number that changes when the daemon is restarted. Only parts with equal numbers fit together."""
     total: Whole
     start: Whole
     data: bytes
 
 
 class Ready(Message, kw_only=True):
-    """A batch has been made. The fields that `Hello` or `Done` has too are passed on from there."""
+    """A batch has been made. Fields that also appear in `Hello` or `Done` are copied from those messages."""
 
     session: Whole
     request: Whole
@@ -225,7 +225,7 @@ class Ready(Message, kw_only=True):
     columns: list[ColumnValues]
     bad: list[BadRow]
     bad_drawn: Whole
-    """How many of the rows that the sampler drew were bad. `bad` also lists substitutes that were."""
+    """How many of the rows that the sampler drew were bad. `bad` also lists bad substitutes."""
     credit: Whole
     holdable: Whole
     """How many batches the trainer may hold in shared memory: up to `HELD_BATCHES`, as memory allows."""
@@ -274,14 +274,14 @@ class Status(Message):
 
 class Hello(Message):
     worker: str
-    seat: str
-    """Shared by a worker and its replacements."""
+    replica: str
+    """An id that a worker shares with the workers that replace it."""
     pid: Whole
     threads: Whole
     address: str
     """Where clients fetch batches that they cannot map."""
     key: str = ""
-    """The public key of the socket at `address`; empty if that does not encrypt."""
+    """The public key of the socket at `address`; empty if that socket does not encrypt."""
     host: str = OWN_HOST
 
 
@@ -319,7 +319,7 @@ class TaskError(Message):
 
 
 class Assign(Message, kw_only=True):
-    """The fields up to `columns` say what to make. The others are for a worker, and a pipeline needs none of them."""
+    """The fields up to `columns` say what to make. The rest are for the worker, and the pipeline needs none."""
 
     epoch: Whole
     rows: bytes
@@ -327,28 +327,28 @@ class Assign(Message, kw_only=True):
     keys: bytes
     """For each sample, the number that its random draws are derived from."""
     frames: bytes
-    """The number of each frame that is needed. Empty if those are the rows."""
+    """The number of each frame that is needed. Empty if the frames are just the rows."""
     places: bytes
-    """For each sample, where its frames are in `frames`, with -1 for a frame of zeros. Empty if `frames` is."""
+    """For each sample, the indices of its frames in `frames`, with -1 for a frame of zeros. Empty if `frames` is."""
     files: list[FileList]
     """The frames' files, for each column that is read."""
     columns: list[ColumnValues]
-    """Empty unless a transform needs them."""
+    """The batch's columns if a transform needs them, and otherwise empty."""
     dropped: list[Whole] = msgspec.field(default_factory=list)
-    """As in `Drop`. Sending them here saves a message."""
+    """Tasks to drop, as in `Drop`. Sending them here saves a message."""
     task: Whole = 0
     session: Whole = 0
     spec: str = ""
-    is_far: bool = False
+    over_socket: bool = False
     """Whether the pixels will travel over a socket, and not by shared memory."""
     key: str = ""
     """The stream's public key, from `Open`."""
     dataset: str = ""
-    """Stands for the dataset's name and content in the cache's keys."""
+    """Identifies the dataset's name and content in the cache's keys."""
     frame_count: Whole = 0
     alone: bool = False
-    """Whether to make one sample at a time and nothing beside it, so that a crash points at exactly one."""
-    patience: Whole = 0
+    """Whether to make one sample at a time with no other work, so that a crash identifies exactly one sample."""
+    time_limit: Whole = 0
     """Seconds that reading a sample may take before the worker counts as stuck. A transform gets at least as long."""
 
 
@@ -371,19 +371,19 @@ class Join(Message):
     memory: Memory
     versions: list[tuple[str, str]]
     """The name and version of everything that could change a batch's bytes."""
-    edition: Whole = 0
-    """That of the `ProbeFiles` which `probes` answers; 0 in the first `Join`."""
+    instance_id: Whole = 0
+    """Copied from the `ProbeFiles` that `probes` answers; 0 in the first `Join`."""
     probes: list[str] = msgspec.field(default_factory=list)
 
 
 class ProbeFiles(Message):
-    edition: Whole
+    instance_id: Whole
     files: list[FileList]
 
 
 class Joined(Message):
     accepts_copies: bool
-    """False if one of the daemon's own archives is no longer the one that it indexed."""
+    """Whether the host may use copies of archives. False if one of the daemon's own has changed since indexing."""
 
 
 class Leave(Message):
@@ -405,9 +405,9 @@ class Lost(Message):
     worker: str
     cause: LossCause
     how: str
-    """The end of a sentence that starts with the worker, such as "was killed by SIGSEGV"."""
+    """How the worker ended, worded to follow its name, such as "was killed by SIGSEGV"."""
     samples: list[TaskRow]
-    """Those that it was working on."""
+    """The samples that the worker was working on."""
 
 
 class CacheSize(Message):
@@ -429,9 +429,9 @@ class Fetch(Message):
 
 
 class Pixels(Message):
-    """Followed by a raw frame with the next of the batch's bytes, or by none if the slot is gone.
+    """A header that is followed by a raw frame with the batch's next bytes, or by no frame if the slot is gone.
 
-    A message arrives whole or not at all, so with one for each frame, a slow link can be told from a dead one.
+    A message arrives whole or not at all, so sending one per frame lets a client tell a slow link from a dead one.
     """
 
     request: Whole

@@ -1,4 +1,4 @@
-"""A catalog as bytes, for our own daemon or for a client. This is no stored format."""
+"""Serializes a catalog for our own daemon or for a client. The format is never stored, so it may change."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _LENGTH = struct.Struct("<q")
 
 
 def packed(catalog: Catalog) -> list[Bytes]:
-    """Pieces to be laid end to end. Most are views of the catalog's own memory."""
+    """Returns byte arrays to be concatenated. Most are views of the catalog's own memory."""
     arrays: list[NDArray[Any]] = []
 
     def described(column: Catalog | Column | None) -> Any:
@@ -49,7 +49,7 @@ def packed(catalog: Catalog) -> list[Bytes]:
     header = json.dumps(described(catalog)).encode()
     pieces = [np.frombuffer(_LENGTH.pack(len(header)) + header, np.uint8)]
     pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
-    arrays.clear()  # `described` refers to itself, and would keep them until the next collection.
+    arrays.clear()  # `described` is in a reference cycle, which would keep them until the next garbage collection.
     return [each for piece in pieces for each in (piece, np.zeros(-len(piece) % 8, np.uint8))]
 
 
@@ -63,7 +63,7 @@ def part(pieces: list[Bytes], start: int, most: int) -> bytes:
 
 
 def unpacked(data: Bytes) -> Catalog:
-    """Its arrays are views of `data`."""
+    """Rebuilds a catalog whose arrays are views of `data`."""
     end = _LENGTH.size + _LENGTH.unpack_from(data.data)[0]
 
     def rebuilt(description: Any) -> Any:

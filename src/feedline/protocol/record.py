@@ -9,7 +9,7 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=2.0**63)]
 
 
 class Record(msgspec.Struct, array_like=True, forbid_unknown_fields=True, gc=False):
-    """Travels as an array of its fields, without their names.
+    """A struct that is encoded as an array of its fields, without their names.
 
-    The garbage collector does not track it, which is faster. So it must never be part of a reference cycle.
+    For speed, the garbage collector does not track it, so it must never be part of a reference cycle.
     """

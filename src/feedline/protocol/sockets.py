@@ -1,4 +1,4 @@
-"""ZeroMQ sockets, set up so that they never linger, block, or take over what is not theirs."""
+"""ZeroMQ sockets, set up so that they never linger, never block, and never replace another's socket file."""
 
 import contextlib
 import errno
@@ -27,7 +27,7 @@ _NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
 
 def dealer(context: Context, address: str, key: Key | None = None) -> Socket:
-    """Not yet connected. Credit bounds its queues, so they have no high-water mark that could drop or block."""
+    """Returns an unconnected DEALER. Credit bounds its queues, so it has no high-water mark to drop or block at."""
     made = context.socket(zmq.DEALER)
     made.linger, made.sndhwm, made.rcvhwm, made.reconnect_ivl = 0, 0, 0, 20
     _set_up_tcp(made, address)
@@ -37,7 +37,7 @@ def dealer(context: Context, address: str, key: Key | None = None) -> Socket:
 
 
 def dial(context: Context, address: str, key: Key | None = None, immediate: bool = False) -> Socket:
-    """With `immediate` it takes messages only while a peer is there, so none is kept for a restarted one."""
+    """With `immediate`, sending fails while no peer is connected, so a restarted peer gets no stale messages."""
     made = dealer(context, address, key)
     made.immediate = immediate
     made.connect(address)
@@ -45,24 +45,24 @@ def dial(context: Context, address: str, key: Key | None = None, immediate: bool
 
 
 def dial_again(end: Socket, address: str) -> None:
-    """ZeroMQ gives a connection up for good once a handshake has been refused."""
+    """Reconnects, because ZeroMQ never retries once a handshake has been refused."""
     with contextlib.suppress(zmq.ZMQError):
         end.disconnect(address)
     end.connect(address)
 
 
 def _set_up_tcp(end: Socket, address: str) -> None:
-    """A host that loses power or its link closes nothing, and the kernel's own patience is a quarter of an hour."""
+    """Enables keepalives. A host that loses power or its link closes nothing, and the kernel waits 15 minutes."""
     if address.startswith("tcp://"):
         end.ipv6 = addresses.is_ipv6(address)
         end.tcp_keepalive, end.tcp_keepalive_idle, end.tcp_keepalive_intvl = 1, _DEAD_SECONDS, _DEAD_SECONDS // 2
         end.connect_timeout, end.reconnect_ivl_max = 2500, 250
-        if not addresses.is_local(address):  # It would also end the connections of a process that is suspended.
+        if not addresses.is_local(address):  # This timeout would also disconnect a suspended process.
             end.tcp_maxrt = 1000 * _DEAD_SECONDS
 
 
 def send(end: Socket, message: object) -> bool:
-    """Whether the message could be queued."""
+    """Sends without blocking, and returns whether the message was queued."""
     try:
         _send(end, wire.encode(message), _NOW)
     except zmq.Again:
@@ -71,7 +71,7 @@ def send(end: Socket, message: object) -> bool:
 
 
 def send_to(router: Socket, peer: bytes, data: bytes | zmq.Frame) -> bool:
-    """False if the peer is gone, or so far behind that its queue is full."""
+    """Sends without blocking. Returns False if the peer is gone or its queue is full."""
     try:
         _send(router, peer, _MORE_NOW)
         _send(router, data, _NOW)
@@ -81,7 +81,7 @@ def send_to(router: Socket, peer: bytes, data: bytes | zmq.Frame) -> bool:
 
 
 def arrivals(source: Socket, most: int = 256) -> Iterator[bytes]:
-    """Each message that a DEALER has already, up to a count so that a flood starves nothing else."""
+    """Yields a DEALER's queued messages, but at most `most`, so that a flood cannot starve other work."""
     for _ in range(most):
         try:
             yield source.recv(_NOW)
@@ -90,7 +90,7 @@ def arrivals(source: Socket, most: int = 256) -> Iterator[bytes]:
 
 
 def requests(router: Socket, with_keys: bool, most: int = 256) -> Iterator[tuple[bytes, str, bytes]]:
-    """The same for a ROUTER, with the peer and its public key if it has one. Several frames count as an empty one."""
+    """Yields a ROUTER's queued messages as (peer, public key or "", data). A multipart message gives empty data."""
     for _ in range(most):
         try:
             peer = router.recv(_NOW)
@@ -107,7 +107,7 @@ def requests(router: Socket, with_keys: bool, most: int = 256) -> Iterator[tuple
 
 
 def router(context: Context) -> Socket:
-    """Sending to a peer that is gone or full fails."""
+    """Returns a ROUTER on which sending to a peer that is gone, or whose queue is full, fails."""
     made = context.socket(zmq.ROUTER)
     made.linger, made.router_mandatory, made.backlog = 0, True, 1024
     made.maxmsgsize, made.sndhwm, made.rcvhwm = wire.MAX_REQUEST_BYTES, _QUEUED_FOR_A_PEER, 64
@@ -116,7 +116,7 @@ def router(context: Context) -> Socket:
 
 @contextlib.contextmanager
 def listening(end: Socket, address: str, pair: Pair | None = None, flag: str = "--bind") -> Iterator[str]:
-    """The address that a ROUTER got. It may listen at several, each of which keeps the options that it began with.
+    """Binds a ROUTER and yields the bound address. Each of several addresses keeps the options it was bound with.
 
     With `pair`, peers are admitted only within `handshake.admitting`.
     """
@@ -129,7 +129,7 @@ def listening(end: Socket, address: str, pair: Pair | None = None, flag: str = "
         try:
             end.use_fd = -1
             if path := addresses.socket_file(address):
-                # ZeroMQ's own bind would delete whatever is at the path, so it gets a finished socket.
+                # ZeroMQ's own bind would delete whatever is at the path, so we pass it a listening socket.
                 end.use_fd = _listen_at(path)
                 cleanup.callback(_remove_if_same, path, os.stat(path).st_ino)
             elif address.startswith("ipc://@"):
@@ -147,7 +147,7 @@ def listening(end: Socket, address: str, pair: Pair | None = None, flag: str = "
 
 
 def remove_if_stale(path: str) -> None:
-    """Removes a socket file that nobody listens at, and nothing else."""
+    """Removes the path only if it is a socket file that nobody listens at."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         if stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:
@@ -168,7 +168,7 @@ def _listen_at(path: str) -> int:
 
 @contextlib.contextmanager
 def _locked(folder: str) -> Iterator[None]:
-    """Keeps two daemons that start at once from each taking the other's socket for a stale one."""
+    """Locks the folder, so that two daemons that start at once do not remove each other's socket as stale."""
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError):  # Some folders cannot be read or locked, and binding is still worth a try.
             fd = os.open(folder, os.O_RDONLY)

@@ -36,7 +36,7 @@ def encode(message: object) -> bytes:
     try:
         return _encode(envelope)
     except UnicodeEncodeError:
-        # A file name that is not UTF-8 has lone surrogates. msgspec refuses them, and the slower msgpack need not.
+        # A file name that is not UTF-8 has lone surrogates. msgspec refuses them, but the slower msgpack does not.
         data: bytes = msgpack.packb(
             msgspec.to_builtins(envelope, builtin_types=[bytes]), unicode_errors="surrogatepass"
         )
@@ -51,7 +51,7 @@ def decode(data: bytes) -> Any:
 
 
 def _decode_in_steps(data: bytes) -> Any:
-    """Reads a message that has lone surrogates, or else says at which step the bytes stop making sense."""
+    """The slow path: decodes a message that has lone surrogates, or raises an error that says what is malformed."""
     try:
         # msgpack caps every length by that of the data, so a short message cannot claim much memory.
         parts = msgpack.unpackb(data, unicode_errors="surrogatepass", max_map_len=0, max_ext_len=0)
