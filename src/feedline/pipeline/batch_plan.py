@@ -32,13 +32,13 @@ def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int 
     if portion.spec.pad_last:
         is_valid = np.arange(portion.spec.batch_size) < (len(rows) if valid is None else valid)
         rows, keys = np.resize(rows, len(is_valid)), np.resize(keys, len(is_valid))
-    reach = portion.episodes.around(rows, portion.spec) if portion.episodes else None
-    columns = portion.columns.of(rows, keys, epoch, reach)
+    neighbours = portion.episodes.around(rows, portion.spec) if portion.episodes else None
+    columns = portion.columns.of(rows, keys, epoch, neighbours)
     if portion.spec.pad_last:
         columns.append(ColumnValues.of("valid", is_valid))
-    if reach is None or not portion.files:
+    if neighbours is None or not portion.files:
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
-    needed, inverse = np.unique(reach.window(portion.image_offsets).blanked(portion.spec), return_inverse=True)
+    needed, inverse = np.unique(neighbours.window(portion.image_offsets).blanked(portion.spec), return_inverse=True)
     blanks = int(needed[0] == BLANK)
     listed = [files.listed(needed[blanks:], omit_member_names=True) for files in portion.files]
     return BatchPlan(

@@ -14,7 +14,7 @@ from feedline.core.texts import Rows, Texts, decoded
 from feedline.core.views import views_of
 from feedline.pipeline.resolving import numbers_of, texts_of
 from feedline.protocol.batch_layout import ColumnValues, packed
-from feedline.sampling.episodes import Reach, Window
+from feedline.sampling.episodes import Neighbourhood, Window
 from feedline.transforms import draws
 from feedline.transforms.flip import HorizontalFlip
 from feedline.transforms.flip_columns import changes_of
@@ -45,17 +45,19 @@ class Columns:
                 "Pass HorizontalFlip(negate=[]) to leave the labels as they are, or name each column once."
             )
 
-    def of(self, rows: Rows, keys: Rows, epoch: int, reach: Reach | None = None) -> list[ColumnValues]:
+    def of(self, rows: Rows, keys: Rows, epoch: int, neighbours: Neighbourhood | None = None) -> list[ColumnValues]:
         spec = self._spec
-        windows = {key: reach.window(offsets) for key, offsets in (spec.windows or {}).items()} if reach else {}
+        windows = (
+            {key: neighbours.window(offsets) for key, offsets in (spec.windows or {}).items()} if neighbours else {}
+        )
         rows_of = {key: window.frames[:, 0] for key, window in windows.items()}
         values: dict[str, Array] = {"index": rows}
         for key, name in self.numbers.items():
             values[key] = self._table[name][rows_of.get(key, rows)]
-        if reach:
-            values |= reach.columns
+        if neighbours:
+            values |= neighbours.columns
             for key in self._followed:
-                values |= self._states(key, windows.get(key) or reach.window(offsets_of(spec, key)))
+                values |= self._states(key, windows.get(key) or neighbours.window(offsets_of(spec, key)))
         if self._flips:
             self._mirror(values, keys, epoch)
         pads = {

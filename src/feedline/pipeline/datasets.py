@@ -73,7 +73,7 @@ class Portion:
         if spec.stack > 1 or spec.transitions or spec.windows:
             self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
-            self.episodes.check_reach(self.spec, self.batch_size, is_size_unknown)
+            self.episodes.check_batch_size(self.spec, self.batch_size, is_size_unknown)
         parts = [self.selection] + [self.episodes] * (rows is not None and self.episodes is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
         """What it keeps of its own."""

@@ -73,7 +73,7 @@ class BatchRequest:
     def _substitute(self, row: int) -> tuple[int, int]:
         selection = self._portion.selection
         for attempt in range(selection.candidates):
-            if not self._is_bad(candidate := selection.stand_in(row, attempt)):
+            if not self._is_bad(candidate := selection.substitute(row, attempt)):
                 return candidate, candidate
         raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
 

@@ -1,4 +1,4 @@
-"""Which frames come before and after a row, and what a transition from it earns."""
+"""Which frames come before and after a row, and the reward and flags of a transition from it."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,27 +13,27 @@ from feedline.core.spec import Spec, frames_per_sample
 from feedline.core.texts import Rows
 
 BLANK = -1
-"""In place of a frame, where a window is padded with zeros."""
+"""The frame number that marks where a window is padded with zeros."""
 _MOST_UNSIZED_FRAMES, _MOST_FRAMES, _MOST_REWARDS = 2**20, 2**22, 2**24
 
 
 class Window(NamedTuple):
-    """Both arrays have the axes sample, state and offset. A sample has one state, or in a transition two."""
+    """The frames around each sample. Both arrays have the axes (sample, state, offset); a transition has 2 states."""
 
     frames: Rows
-    """An offset beyond the stretch gets its first or last frame."""
+    """The frame numbers. An offset beyond the row's stretch is clamped to its first or last frame."""
     is_pad: NDArray[np.bool_]
 
     def blanked(self, spec: Spec) -> Rows:
-        """The frames, with `BLANK` for padding if that is to be zeros."""
+        """Returns the frames, with `BLANK` for the padding if the spec pads with zeros."""
         return np.where(self.is_pad, BLANK, self.frames) if spec.pad == "zeros" else self.frames
 
 
-class Reach(NamedTuple):
+class Neighbourhood(NamedTuple):
     """What a batch's rows take from the steps around them."""
 
     window: Callable[[Sequence[int]], Window]
-    """Gives the window with these offsets around each sample's states."""
+    """Returns the window with these offsets around each sample's states."""
     columns: dict[str, NDArray[Any]]
     """The rewards, flags and discounts of their transitions, if the stream has those."""
 
@@ -76,13 +76,13 @@ class Episodes:
             self._finals = np.where(catalog.finals.of_row < 0, self._finals, self._total + catalog.finals.of_row)
 
     def has(self, row: int) -> bool:
-        """Whether it is in the subset."""
+        """Whether the row is in the subset."""
         return bool(self._places[row] >= 0)
 
-    def check_reach(self, spec: Spec, batch_size: int, is_size_unknown: bool) -> None:
-        """Refuses batches that would hold up every client while `around` lists their frames or rewards.
+    def check_batch_size(self, spec: Spec, batch_size: int, is_size_unknown: bool) -> None:
+        """Refuses batches so large that listing their frames or rewards in `around` would hold up every client.
 
-        Where the frames' size is unknown, that would come before they could be refused for their memory.
+        If the frames' size is unknown, the limit is lower, because the memory check cannot refuse the batch first.
         """
         frames, most = batch_size * frames_per_sample(spec), _MOST_UNSIZED_FRAMES if is_size_unknown else _MOST_FRAMES
         if frames > most:
@@ -100,15 +100,15 @@ class Episodes:
                 f"is {_MOST_REWARDS:,}. Lower n_step or batch_size."
             )
 
-    def around(self, rows: Rows, spec: Spec) -> Reach:
+    def around(self, rows: Rows, spec: Spec) -> Neighbourhood:
         places = self._places[rows]
         if not spec.transitions:
-            return Reach(functools.partial(self._window, rows, places[:, None]), {})
+            return Neighbourhood(functools.partial(self._window, rows, places[:, None]), {})
         steps, columns = self._transitions(places, spec)
-        return Reach(functools.partial(self._window, rows, np.stack([places, places + steps], 1)), columns)
+        return Neighbourhood(functools.partial(self._window, rows, np.stack([places, places + steps], 1)), columns)
 
     def _window(self, rows: Rows, states: Rows, offsets: Sequence[int]) -> Window:
-        """`states` has the place of each sample's states. One past the end of its stretch is the final state."""
+        """`states` has the place of each sample's states. The place just after a stretch means its final state."""
         own = states[:, :1, None]
         wanted, lasts = states[:, :, None] + np.asarray(offsets), self._lasts[own]
         within = np.maximum(wanted, self._firsts[own])
@@ -122,7 +122,7 @@ class Episodes:
         return Window(frames, within != wanted)
 
     def _transitions(self, places: Rows, spec: Spec) -> tuple[Rows, dict[str, NDArray[Any]]]:
-        """How many steps the transition from each place takes, and the columns that describe it."""
+        """Returns how many steps the transition from each place takes, and the columns that describe it."""
         lasts = self._lasts[places]
         ends = self._order[lasts]
         # The last step counts only if its outcome is known, unless the transition starts there and has no other.

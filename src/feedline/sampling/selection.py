@@ -18,7 +18,7 @@ _WEIGHTED_KEY = 5
 
 
 def split_positions(catalog: Catalog) -> NDArray[np.float64]:
-    """Each row's place from 0 up to 1. Users' splits rely on these, so they must never change."""
+    """Returns a number in [0, 1) for each row, which decides its split. Users' splits rely on these never changing."""
     if catalog.episode_keys is None:
         if not catalog.images:
             return hashing.fractions(hashing.mix(np.arange(len(catalog), dtype=np.uint64)))
@@ -56,7 +56,7 @@ class Selection:
     def __init__(self, catalog: Catalog, spec: Spec, members: Rows | None) -> None:
         self._spec, self._total, self._members = spec, len(catalog), members
         self.samples = self._total if members is None else len(members)
-        """In an epoch."""
+        """The number of samples in an epoch."""
         self._repeats = self._ends = None
         if spec.weights is not None:
             rows = np.arange(self._total) if members is None else members
@@ -66,10 +66,10 @@ class Selection:
             self._repeats = occurrences(members)
         parts = [each.data for each in (self._members, self._ends) if each is not None]
         self.digest = hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
-        """Saved states hold this."""
+        """Identifies the subset and the weights in saved states."""
 
     def at(self, epoch: int, start: int, stop: int) -> tuple[Rows, Rows]:
-        """The rows, and a key for the random draws of each: a row that comes twice is augmented in two ways."""
+        """Returns the rows, and a key for each one's draws, so that a row that comes twice is augmented in two ways."""
         spec, places = self._spec, np.arange(start, stop, dtype=np.int64)
         repeats = None
         if self._ends is not None:
@@ -86,8 +86,8 @@ class Selection:
     def candidates(self) -> int:
         return self._total if self._members is None else len(self._members)
 
-    def stand_in(self, row: int, attempt: int) -> int:
-        """Always one that could have been drawn, so that nothing leaks in from another split."""
+    def substitute(self, row: int, attempt: int) -> int:
+        """Returns a substitute for a bad row. It is one that could have been drawn, so no other split leaks in."""
         place = (shuffle.first_substitute(self.candidates, row) + attempt) % self.candidates
         return place if self._members is None else int(self._members[place])
 

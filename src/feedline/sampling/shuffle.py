@@ -26,7 +26,7 @@ def shuffled_rows(samples: int, seed: int, epoch: int, start: int, stop: int) ->
 
 
 def first_substitute(samples: int, row: int) -> int:
-    """Where the search for a stand-in for a bad row starts: the same in every epoch and for every seed."""
+    """Returns where the search for a bad row's substitute starts. It is the same for every epoch and seed."""
     return int(key(_SUBSTITUTE, row)) % samples
 
 
@@ -37,7 +37,7 @@ def _block(samples: int, seed: int, epoch: int, block: int) -> Rows:
     positions = np.arange(block * _BLOCK, min(samples, (block + 1) * _BLOCK), dtype=np.uint64)
     shifts = _shifts(math.isqrt(samples - 1) + 1, key(_SHUFFLE, seed, epoch))
     rows = _feistel(positions, shifts)
-    # The square is a little larger than the dataset. Walking on from outside it keeps the mapping one to one.
+    # Cycle walking: the square is a little larger than the dataset, so values outside are permuted again.
     while (outside := rows >= samples).any():
         rows[outside] = _feistel(rows[outside], shifts)
     return rows.astype(np.int64)
@@ -45,7 +45,7 @@ def _block(samples: int, seed: int, epoch: int, block: int) -> Rows:
 
 @functools.lru_cache(256)
 def _shifts(side: int, epoch_key: np.uint64) -> NDArray[np.uint32]:
-    """For each round and each value of the right half, how far the left half moves."""
+    """Returns the round functions as a table: for each round and each right half, what to add to the left half."""
     round_keys, half = mix(epoch_key ^ np.arange(_ROUNDS, dtype=np.uint64)), np.uint64(32)
     words = mix(np.arange(side, dtype=np.uint64) ^ round_keys[:, None])
     return (((words >> half) * np.uint64(side)) >> half).astype(np.uint32)
