@@ -34,7 +34,7 @@ class Columns:
         self._followed = {key: followed[name] for key, name in self.numbers.items() if name in followed}
         self._flips = [
             (own.start, each.p, changes)
-            for each, own in draws.shares(spec.augment)
+            for each, own in draws.draw_slices(spec.augment)
             if isinstance(each, HorizontalFlip) and (changes := changes_of(each, catalog))
         ]
         self._has_next = {view.key for view in views_of(spec)} | self._followed.keys()

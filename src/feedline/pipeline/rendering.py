@@ -19,7 +19,7 @@ from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import Spec, channels, pixel_type
 from feedline.imaging.kernels import render
 from feedline.imaging.opencv import opencv
-from feedline.transforms.draws import shares
+from feedline.transforms.draws import draw_slices
 from feedline.transforms.flip import HorizontalFlip
 
 _COLORS = {"rgb": render.RGB, "bgr": render.BGR, "gray": render.LUMA, "mean": render.MEAN}
@@ -71,7 +71,7 @@ class Renderer:
         # BGR waits for the last kernel, so that it shares the cache with RGB.
         self._early_color = render.RGB if spec.color == "bgr" else self._color
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
-        steps = shares(spec.augment)
+        steps = draw_slices(spec.augment)
         self._crops = [(each, own) for each, own in steps if isinstance(each, Crop)]
         self._others = [(each, own) for each, own in steps if isinstance(each, PixelOp)]
         self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]

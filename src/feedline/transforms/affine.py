@@ -18,7 +18,7 @@ class RandomAffine(PixelOp):
     """As torchvision's, about the centre, but always bilinear.
 
     `degrees` (clockwise) and `shear` (along x, in degrees) are a range, or x for −x to x. `translate` is the largest
-    shift as fractions of the width and height. `fill` is the level of what comes into view.
+    shift as fractions of the width and height. `fill` is the pixel value for what comes into view.
     """
 
     DRAWS: ClassVar[int] = 5
@@ -29,7 +29,7 @@ class RandomAffine(PixelOp):
     fill: int = option(checks.whole(0, 255), 0, kw_only=True)
 
     def matrix(self, height: int, width: int, draws: Draws) -> list[list[float]]:
-        """From a pixel's x and y to where it goes."""
+        """Returns the affine matrix from a pixel's x and y in the input to its position in the output."""
         turn = math.radians(within(self.degrees, draws[0]))
         reach_x, reach_y = self.translate or (0, 0)
         shift_x, shift_y = round((2 * draws[1] - 1) * reach_x * width), round((2 * draws[2] - 1) * reach_y * height)

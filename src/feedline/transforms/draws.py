@@ -12,8 +12,8 @@ from feedline.core.ops import Augmentation
 _AUGMENT_KEY = 3
 
 
-def shares(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
-    """Each augmentation, and which of a sample's numbers are its own."""
+def draw_slices(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
+    """Pairs each augmentation with its slice of a sample's random numbers."""
     starts = itertools.accumulate((each.DRAWS for each in augment), initial=0)
     return [(each, slice(at, at + each.DRAWS)) for each, at in zip(augment, starts, strict=False)]
 
@@ -21,10 +21,10 @@ def shares(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
 def drawn(
     augment: Sequence[Augmentation], seed: int, epoch: int, keys: NDArray[np.int64], repeat: int = 0
 ) -> NDArray[np.float64]:
-    """A row for each key, which is the sample's row unless that can come twice in an epoch."""
+    """Returns a row of random numbers for each key. A key is the sample's row, unless rows can repeat in an epoch."""
     words = hashing.of_rows(keys, _AUGMENT_KEY, seed, epoch, *([repeat] if repeat else []))
     words = hashing.mix(words[:, None] ^ np.arange(sum(each.DRAWS for each in augment), dtype=np.uint64))
     numbers = hashing.fractions(words)
-    for each, own in shares(augment):
+    for each, own in draw_slices(augment):
         each.adjust_draws(numbers[:, own], keys)
     return numbers

@@ -25,7 +25,7 @@ class ColorJitter(PixelOp):
     hue: float | Span = option(checks.span(-0.5, 0.5, around=0), 0)
 
     def changes(self, draws: Draws) -> list[tuple[int, float]]:
-        """Each change that does something and its amount, in the order to make them."""
+        """Returns each change that has an effect, with its amount, in the order in which to apply them."""
         spans = self.brightness, self.contrast, self.saturation, self.hue
         changes = [(kind, within(spans[kind], draws[kind])) for kind in sorted(range(4), key=draws[4:].__getitem__)]
         return [(kind, amount) for kind, amount in changes if amount != (0 if kind == HUE else 1)]

@@ -28,7 +28,7 @@ _MOST_LIKELY_CHANNELS = 15
 
 
 def packed(transforms: Mapping[str, Transform | str]) -> int:
-    """A descriptor for `unpacked` in a child. Each is a callable, or "module:function".
+    """Stores transforms, each a callable or "module:function", and returns a descriptor for `unpacked` in a child.
 
     Code travels only this way, from a process to its own children, and never over a socket.
     """
@@ -60,14 +60,14 @@ def names_in(fd: int | None) -> list[str]:
 
 
 def _opened(fd: int) -> tuple[list[str], list[tuple[str, str | int]], bytes]:
-    """The parent's `sys.path`, each name with its import path or the length of its pickle, and the pickles."""
+    """Returns the parent's `sys.path`, each name with its import path or its pickle's length, and the pickles."""
     header, _, pickles = shm.content(fd).partition(b"\n")
     paths, entries = json.loads(header)
     return paths, entries, pickles
 
 
 def origins(fd: int) -> dict[str, str]:
-    """For each packed transform, a text that is equal on hosts that would run the same code. None is run."""
+    """Returns, without running any transform, a text for each that is equal on hosts that have the same code."""
     paths, entries, pickles = _opened(fd)
     found = {}
     for name, entry in entries:
@@ -91,7 +91,7 @@ def _source(module: str, paths: list[str]) -> bytes | None:
 def _pickled(transform: Transform) -> bytes:
     import cloudpickle
 
-    # By value even where the module could be imported: that would run it again, and lose globals set since.
+    # Pickle by value even if the module is importable: importing would run it again, and lose globals set since.
     module = sys.modules.get(getattr(getattr(transform, "func", transform), "__module__", ""))
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     file = getattr(module, "__file__", None) or ""
@@ -99,7 +99,7 @@ def _pickled(transform: Transform) -> bytes:
     if module and is_users and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
         cloudpickle.register_pickle_by_value(module)
         try:
-            with contextlib.suppress(Exception):  # It may use a lock or a file that importing would make anew.
+            with contextlib.suppress(Exception):  # It may hold a lock or a file. Then it is pickled by reference.
                 return _dumped(transform)
         finally:
             cloudpickle.unregister_pickle_by_value(module)
@@ -127,7 +127,7 @@ def _dumped(transform: Transform) -> bytes:
 
 
 def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[str]) -> dict[str, NDArray[Any]]:
-    """The sample's images with what a transform returned, as arrays. Its `pictures` are contiguous, with three axes."""
+    """Checks a transform's result and merges it into the sample as arrays. `pictures` become contiguous and 3-D."""
     first = next(iter(sample), "entry")
     if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
         got = f"the keys {list(result)!r:.200}" if isinstance(result, Mapping) else f"a {type(result).__name__}"
@@ -156,14 +156,14 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
 
 
 def batch_arrays(result: object) -> dict[str, NDArray[Any]]:
-    """What a batch transform returned. A list stays a list."""
+    """Checks a batch transform's result and converts it to arrays. A list is packed, so it arrives as a list."""
     if not isinstance(result, Mapping) or not result:
         raise OptionError(f"batch_transform must return a dict of the batch's values; it returned {result!r:.60}.")
     return {key: _array("batch_transform", key, value, isinstance(value, list)) for key, value in result.items()}
 
 
 def _array(option: str, key: object, value: Any, is_a_list: bool = False) -> NDArray[Any]:
-    """Numbers as their array, and texts and uneven lists as a packed one."""
+    """Converts numbers to an array, and texts and ragged lists to a `PACKED` array."""
     if isinstance(key, str):
         if not (is_a_list or isinstance(value, str)):
             with contextlib.suppress(ValueError, TypeError, RuntimeError):
