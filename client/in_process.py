@@ -25,8 +25,8 @@ class InProcess:
         self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
         self.spec, self.timer, self.is_usable = spec, Timer(), True
         self.cache = CacheBytes()
-        self._pipeline.portion.warnings += review(self._pipeline.portion)
-        self.about = self._pipeline.portion.opened(session=0, credit=1, cache=self.cache)
+        self._pipeline.stream_data.warnings += review(self._pipeline.stream_data)
+        self.about = self._pipeline.stream_data.opened(session=0, credit=1, cache=self.cache)
         self.last_transport: str | None = IN_PROCESS
         self._ranges: Iterator[Range] = iter(())
         self._next: Made | None = None

@@ -10,7 +10,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.core.spec import MAX_BATCH_SIZE, Spec, functions_of
 from feedline.loader.budget import Budget
-from feedline.pipeline.datasets import Dataset, Portion, Review
+from feedline.pipeline.datasets import Dataset, Review, StreamData
 from feedline.protocol import packing
 from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.sampling.selection import checked_rows
@@ -61,7 +61,7 @@ class Admission:
             del self._uploads[peer]
             self._budget.release(peer)
 
-    def admit(self, peer: bytes, request: Open) -> tuple[Dataset, Portion]:
+    def admit(self, peer: bytes, request: Open) -> tuple[Dataset, StreamData]:
         upload = self._uploads.pop(peer, None)
         dataset, spec, rows = self._dataset(request.dataset), Spec.from_json(request.spec), None
         if upload and request.rows:
@@ -72,11 +72,11 @@ class Admission:
                 f"The daemon has no transform {unknown[0]!r}; it has {', '.join(self._transforms) or 'none'}. "
                 'Register one with "feedline serve --transform NAME=module:function".'
             )
-        portion = Portion(dataset, spec, rows)
-        portion.warnings += self._review(portion)
-        if portion.batch_size > MAX_BATCH_SIZE:
+        stream_data = StreamData(dataset, spec, rows)
+        stream_data.warnings += self._review(stream_data)
+        if stream_data.batch_size > MAX_BATCH_SIZE:
             raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
-        return dataset, portion
+        return dataset, stream_data
 
     def table_part(self, ask: AskTable) -> TablePart:
         dataset = self._dataset(ask.dataset)

@@ -2,7 +2,7 @@
 
 from feedline.core.spec import MAX_PREFETCH, known_sample_bytes, memory_remedy
 from feedline.loader.budget import Budget
-from feedline.pipeline.datasets import Portion
+from feedline.pipeline.datasets import StreamData
 from feedline.protocol import batch_layout
 from feedline.protocol.messages import HELD_BATCHES
 
@@ -11,10 +11,10 @@ _FOR_AN_UNKNOWN_SIZE = 6
 
 
 class Credit:
-    def __init__(self, peer: bytes, portion: Portion, budget: Budget) -> None:
-        self._peer, self._portion, self._budget = peer, portion, budget
+    def __init__(self, peer: bytes, stream_data: StreamData, budget: Budget) -> None:
+        self._peer, self._stream_data, self._budget = peer, stream_data, budget
         self.ahead = self.holdable = self._most_ahead = self._most_holdable = 0
-        self.batch_bytes = portion.batch_size * known_sample_bytes(portion.spec)
+        self.batch_bytes = stream_data.batch_size * known_sample_bytes(stream_data.spec)
         self._arrays: list[batch_layout.Placed] | None = None
         self._granted_for: tuple[int, int] | None = None
 
@@ -37,10 +37,10 @@ class Credit:
             wanted = min(wanted, _FOR_AN_UNKNOWN_SIZE)
         if self._granted_for == (wanted, self.batch_bytes):
             return
-        budget, size, own = self._budget, max(1, self.batch_bytes), self._portion.bytes
-        prefetch = self._portion.spec.prefetch
+        budget, size, own = self._budget, max(1, self.batch_bytes), self._stream_data.bytes
+        prefetch = self._stream_data.spec.prefetch
         least = prefetch or 4
-        budget.need(self._peer, own + size * (least + 1), memory_remedy(self._portion.spec))
+        budget.need(self._peer, own + size * (least + 1), memory_remedy(self._stream_data.spec))
         most = prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
         fitting = (budget.wish(self._peer, own + size * (most + HELD_BATCHES)) - own) // size
         self.ahead = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.

@@ -70,7 +70,7 @@ class HostCheck:
 
     def against_failure(self, task: Task, seen: list[FileProbe]) -> str:
         """A file that is bad only on some host must not count as bad, or a batch would depend on who made it."""
-        columns = task.session.portion.files
+        columns = task.session.stream_data.files
         files = [columns[each.source].locators(np.array([each.frame]))[0] for each in seen]
         return self._against(files, [each.probe for each in seen])
 

@@ -153,7 +153,7 @@ class Placement:
 
 def _batch_of(task: Task) -> tuple[str, str, int]:
     session = task.session
-    return "" if session.spec.shuffle else session.dataset.name, session.portion.selection.digest, task.start
+    return "" if session.spec.shuffle else session.dataset.name, session.stream_data.selection.digest, task.start
 
 
 def _strike(worker: Worker, now: float) -> None:

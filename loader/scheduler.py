@@ -145,8 +145,8 @@ class Scheduler:
                 if (start := self._admission.lacking(peer, request, now)) is not None:
                     self._outbox.append((peer, AskRows(request.session, start)))
                     return
-                dataset, portion = self._admission.admit(peer, request)
-                session = Session(next(self._numbers), peer, key, request, dataset, portion, self._budget, now)
+                dataset, stream_data = self._admission.admit(peer, request)
+                session = Session(next(self._numbers), peer, key, request, dataset, stream_data, self._budget, now)
                 self._dispatcher.grant(session)
             except BaseException as error:
                 self._budget.release(peer)
@@ -156,7 +156,9 @@ class Scheduler:
             self._sessions[peer] = session
             self._dispatcher.active += 1
             _log.info("Stream %d of %s has opened.", session.number, shown(dataset.name))
-        self._outbox.append((peer, session.portion.opened(session.token, session.credit.ahead, self.registry.cache)))
+        self._outbox.append(
+            (peer, session.stream_data.opened(session.token, session.credit.ahead, self.registry.cache))
+        )
 
     def _in_session(self, peer: bytes, message: Want | Poll | Bye, now: float) -> None:
         session = self._sessions.get(peer)
@@ -195,7 +197,7 @@ class Scheduler:
         for request in want.finished:
             if task := session.tasks.pop(request, None):
                 self._dispatcher.withdraw(task)
-        samples = session.portion.selection.samples
+        samples = session.stream_data.selection.samples
         for wanted in want.ranges:
             request, start, stop = wanted.request, wanted.start, wanted.stop
             if request in session.tasks:

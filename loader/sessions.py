@@ -9,7 +9,7 @@ from feedline.loader.credit import Credit
 from feedline.loader.links import Links
 from feedline.loader.members import Host, WorkerOf
 from feedline.pipeline.batch_plan import BatchPlanner
-from feedline.pipeline.datasets import Dataset, Portion
+from feedline.pipeline.datasets import Dataset, StreamData
 from feedline.pipeline.request import BatchRequest
 from feedline.protocol.messages import WHOLE_BATCH, Assign, Done, Open
 
@@ -25,21 +25,21 @@ class Session:
         key: str,
         request: Open,
         dataset: Dataset,
-        portion: Portion,
+        stream_data: StreamData,
         budget: Budget,
         now: float,
     ) -> None:
-        self.portion, spec = portion, portion.spec
+        self.stream_data, spec = stream_data, stream_data.spec
         self.number, self.peer, self.token, self.dataset, self.spec = number, peer, request.session, dataset, spec
         self.client, self.place, self.pixel_key = key or request.process[:32], request.place[:32], request.key[:40]
-        self.credit = Credit(peer, portion, budget)
+        self.credit = Credit(peer, stream_data, budget)
         self.pace: dict[Host, float] = {}
         """The seconds that each has lately taken for a batch."""
         self.links: Links[Host] = Links()
         self.transform = spec.transform or spec.batch_transform
         """The name of the user's code that it runs, if any."""
         self.spec_json = spec.to_json()
-        self.planner = BatchPlanner(portion)
+        self.planner = BatchPlanner(stream_data)
         self.tasks: dict[int, Task] = {}
         """By request, until the client has finished with it."""
         self.queue: collections.deque[Task] = collections.deque()

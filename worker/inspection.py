@@ -90,9 +90,9 @@ def _prepare_process() -> None:
 def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple[bytes, int | None]]:
     if not any(file.is_remote for file in files):
         return lambda _, file: read(file)
-    from feedline.storage.lookahead import Lookahead, Need
+    from feedline.storage.lookahead import FileUse, Lookahead
 
-    return Lookahead(map(Need, rows, files), {}).read
+    return Lookahead(map(FileUse, rows, files), {}).read
 
 
 def _inspect_files(rows: range, files: list[Locator]) -> Report:

@@ -43,7 +43,7 @@ class Pool:
 
     def submit(self, job: Job[Slot]) -> None:
         """Call `finished` soon after."""
-        if self.threads == 1 and job.is_a_copy and not self._shares_out:
+        if self.threads == 1 and job.is_fully_cached and not self._shares_out:
             self._copies.append(job)
         else:
             self._waiting.append(job)

@@ -13,7 +13,7 @@ from feedline.client.plan import Plan
 from feedline.core.files import located
 from feedline.core.table import catalog_of
 from feedline.pipeline.batch_plan import BatchPlanner
-from feedline.pipeline.datasets import Dataset, Portion
+from feedline.pipeline.datasets import Dataset, StreamData
 
 ROWS = 1003
 PATHS = [f"/data/{'é' * (1 + row // 300)}/{row}{'x' * (row % 7)}.jpg" for row in range(ROWS)]
@@ -21,7 +21,7 @@ STEERING = np.linspace(1, 2, ROWS)
 
 
 def portion_of(source, rows=None, **options):
-    return Portion(Dataset("set", catalog_of(feedline.index(source))), Spec(**options), rows)
+    return StreamData(Dataset("set", catalog_of(feedline.index(source))), Spec(**options), rows)
 
 
 def plain(plan):

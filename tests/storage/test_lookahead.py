@@ -8,7 +8,7 @@ import pytest
 import feedline
 from feedline.core.files import Locator
 from feedline.storage import lookahead
-from feedline.storage.lookahead import Lookahead, Need
+from feedline.storage.lookahead import FileUse, Lookahead
 from tests.pictures import frozen, rows, write_set
 from tests.processes import wait_until
 from tests.storage.comparing import epoch
@@ -28,7 +28,7 @@ def planned(web, folder, count, size):
     for number in range(count):
         (folder / str(number)).write_bytes(bytes([number]) * size)
     files = [Locator(f"{web.url}/{number}".encode()) for number in range(count)]
-    return files, Lookahead(map(Need, range(count), files), {})
+    return files, Lookahead(map(FileUse, range(count), files), {})
 
 
 def test_one_thread_has_many_reads_in_flight(tmp_path, web):

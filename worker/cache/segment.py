@@ -97,7 +97,7 @@ class Segment:
         self.is_full = False
         """Set when the allocator refuses. Clear it to have `put` ask again."""
 
-    def standing(self, row: int, stream: int) -> tuple[bool, int | None]:
+    def entry_status(self, row: int, stream: int) -> tuple[bool, int | None]:
         """Whether `get` would give it with no look at its file, and the stamp that it is stored with, if it is."""
         at = self._index.item(row)
         return (self._words[at + _CHECKED] >= stream, self._words[at + _STAMP]) if at else (False, None)

@@ -1,6 +1,6 @@
 """What a batch is made of: its rows, columns and files.
 
-NumPy takes longer over its calls than over a batch's rows, so a stream that goes on in order gets several at once.
+NumPy's overhead per call exceeds its work on one batch's rows, so batches that come in order are planned together.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.core.files import FileList
 from feedline.core.texts import Rows
-from feedline.pipeline.datasets import Portion
+from feedline.pipeline.datasets import StreamData
 from feedline.protocol.batch_layout import ColumnValues
 from feedline.sampling.episodes import BLANK
 
@@ -17,7 +17,7 @@ _MOST_BATCHES, _MOST_BYTES = 16, 1 << 17
 
 
 class BatchPlan(NamedTuple):
-    """The fields are those of `Assign`."""
+    """The content of one batch. `Assign` documents the fields."""
 
     rows: Rows
     keys: Rows
@@ -27,40 +27,42 @@ class BatchPlan(NamedTuple):
     places: bytes = b""
 
 
-def plan_batch(portion: Portion, epoch: int, rows: Rows, keys: Rows, valid: int | None = None) -> BatchPlan:
-    """With `pad_last`, the rows are repeated to fill the batch, and only the first `valid` count; by default all."""
-    if portion.spec.pad_last:
-        is_valid = np.arange(portion.spec.batch_size) < (len(rows) if valid is None else valid)
+def plan_batch(stream_data: StreamData, epoch: int, rows: Rows, keys: Rows, valid: int | None = None) -> BatchPlan:
+    """With `pad_last`, the rows are repeated to fill the batch, and `valid` of them are marked real; by default all."""
+    if stream_data.spec.pad_last:
+        is_valid = np.arange(stream_data.spec.batch_size) < (len(rows) if valid is None else valid)
         rows, keys = np.resize(rows, len(is_valid)), np.resize(keys, len(is_valid))
-    neighbours = portion.episodes.around(rows, portion.spec) if portion.episodes else None
-    columns = portion.columns.of(rows, keys, epoch, neighbours)
-    if portion.spec.pad_last:
+    neighbours = stream_data.episodes.around(rows, stream_data.spec) if stream_data.episodes else None
+    columns = stream_data.columns.of(rows, keys, epoch, neighbours)
+    if stream_data.spec.pad_last:
         columns.append(ColumnValues.of("valid", is_valid))
-    if neighbours is None or not portion.files:
-        return BatchPlan(rows, keys, columns, [files.listed(rows) for files in portion.files])
-    needed, inverse = np.unique(neighbours.window(portion.image_offsets).blanked(portion.spec), return_inverse=True)
+    if neighbours is None or not stream_data.files:
+        return BatchPlan(rows, keys, columns, [files.listed(rows) for files in stream_data.files])
+    needed, inverse = np.unique(
+        neighbours.window(stream_data.image_offsets).blanked(stream_data.spec), return_inverse=True
+    )
     blanks = int(needed[0] == BLANK)
-    listed = [files.listed(needed[blanks:], omit_member_names=True) for files in portion.files]
+    listed = [files.listed(needed[blanks:], omit_member_names=True) for files in stream_data.files]
     return BatchPlan(
         rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes()
     )
 
 
 class _Run:
-    """Batches of one size that start at these positions. Each is cut out when it is due, to keep few objects."""
+    """The joint plan of batches of one size at these positions. Each is sliced out when due, to keep few objects."""
 
-    def __init__(self, portion: Portion, epoch: int, starts: range, size: int) -> None:
+    def __init__(self, stream_data: StreamData, epoch: int, starts: range, size: int) -> None:
         self.epoch, self.starts, self.size, count = epoch, starts, size, len(starts)
         if starts.step == size:
-            self._rows, self._keys = portion.selection.at(epoch, starts[0], starts[-1] + size)
+            self._rows, self._keys = stream_data.selection.at(epoch, starts[0], starts[-1] + size)
         else:
-            drawn = [portion.selection.at(epoch, start, start + size) for start in starts]
+            drawn = [stream_data.selection.at(epoch, start, start + size) for start in starts]
             self._rows, self._keys = map(np.concatenate, zip(*drawn, strict=True))
         self._columns = [
             (each, [size, *each.shape[1:]], len(each.data) // count)
-            for each in portion.columns.of(self._rows, self._keys, epoch)
+            for each in stream_data.columns.of(self._rows, self._keys, epoch)
         ]
-        self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in portion.files]
+        self._files = [(files, files.names.joined_in_parts(self._rows, count)) for files in stream_data.files]
 
     def plan(self, start: int) -> BatchPlan:
         at = self.starts.index(start)
@@ -80,25 +82,25 @@ class BatchPlanner:
     When they are asked for in order it plans several at once, which is faster and gives the same plans.
     """
 
-    def __init__(self, portion: Portion) -> None:
-        self.portion, self._step = portion, portion.spec.batch_size * portion.spec.world_size
+    def __init__(self, stream_data: StreamData) -> None:
+        self.stream_data, self._step = stream_data, stream_data.spec.batch_size * stream_data.spec.world_size
         self._run: _Run | None = None
         self._expected: tuple[int, int] | None = None
         self._in_order = self._most_samples = 0
 
     def take(self, epoch: int, start: int, stop: int) -> BatchPlan:
-        portion, run, size = self.portion, self._run, stop - start
-        # A run is no longer than what came in order before it, so a client that jumps about wastes little.
+        stream_data, run, size = self.stream_data, self._run, stop - start
+        # Plan no further ahead than the client has come in order, so that one that jumps about wastes little.
         self._in_order = self._in_order + 1 if (epoch, start) == self._expected else 0
         self._expected = epoch, start + self._step
         if run and run.epoch == epoch and run.size == size and start in run.starts:
             return run.plan(start)
         count = min(self._in_order, _MOST_BATCHES, self._most_samples // size)
-        starts = range(start, portion.selection.samples - size + 1, self._step)[:count]
-        if len(starts) > 1 and not (portion.episodes or portion.columns.texts or portion.spec.pad_last):
-            self._run = _Run(portion, epoch, starts, size)
+        starts = range(start, stream_data.selection.samples - size + 1, self._step)[:count]
+        if len(starts) > 1 and not (stream_data.episodes or stream_data.columns.texts or stream_data.spec.pad_last):
+            self._run = _Run(stream_data, epoch, starts, size)
             return self._run.plan(start)
-        plan = plan_batch(portion, epoch, *portion.selection.at(epoch, start, stop))
+        plan = plan_batch(stream_data, epoch, *stream_data.selection.at(epoch, start, stop))
         self._most_samples = _MOST_BYTES * size // _bytes_of(plan)
         return plan
 

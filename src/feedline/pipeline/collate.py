@@ -26,16 +26,16 @@ _memory = functools.cache(machine.usable_memory)
 
 
 class Collator(Generic[AnyBuffer]):
-    """The buffer is allocated for the first sample that is done, since nobody need know the form sooner.
+    """The buffer is allocated when the first sample is done, since its form is not known before then.
 
-    A sample of another form is kept aside. `values` then gives a list for each key whose shapes differ.
+    A sample of another form is stored separately. `values` then returns a list for each key whose shapes differ.
     """
 
     def __init__(self, count: int, buffers: Buffers[AnyBuffer], pipeline: Pipeline) -> None:
         self._buffers, self._spec, self._outputs = buffers, pipeline.spec, pipeline.outputs
         self.buffer: AnyBuffer | None = None
         self.forms: list[Form | None] = [None] * count
-        """Of each sample that is done."""
+        """The form of each sample, or None until it is done."""
         self._form: Form | None = None
         self._offsets: list[int] = []
         self._rows: list[NDArray[np.uint8]] = []
@@ -44,7 +44,7 @@ class Collator(Generic[AnyBuffer]):
         self._lock = threading.Lock()
 
     def room_for_all(self, form: Form) -> list[NDArray[np.uint8]]:
-        """For each array of the batch's form, its bytes with a row for each sample. The first call sets that form."""
+        """Returns each array's bytes, with a row for each sample. The first call fixes the batch's form."""
         if self._form is None:
             with self._lock:
                 if self._form is None:
@@ -56,7 +56,7 @@ class Collator(Generic[AnyBuffer]):
         return self._rows
 
     def room_for(self, position: int, form: Form) -> Sequence[Any]:
-        """Write the sample's array number `i` to `result[i][position]`.
+        """Returns where to write a sample: its array number `i` goes to `result[i][position]`.
 
         The result is empty if the sample cannot be in this batch, which `mismatch` then reports.
         """
@@ -69,7 +69,7 @@ class Collator(Generic[AnyBuffer]):
         return [{position: each} for each in self._aside[position]]
 
     def _allocate(self, sizes: list[int]) -> tuple[AnyBuffer, list[int]]:
-        """A buffer for arrays of these sizes, and the offset of each."""
+        """Returns a buffer for arrays of these sizes, and the offset of each."""
         *offsets, end = itertools.accumulate(((size + 63) & -64 for size in sizes), initial=0)
         self.check_room(end)
         return self._buffers.take(max(1, end)), offsets
@@ -84,13 +84,13 @@ class Collator(Generic[AnyBuffer]):
             )
 
     def rearrange(self, old: Sequence[int], new: Sequence[int]) -> None:
-        """Keeps the samples that are done, when the loader has taken the bad rows out or replaced them."""
+        """Moves the finished samples to their new positions, after the loader has removed or replaced bad rows."""
         made = {key: at for at, key in enumerate(old) if self.forms[at] is not None}
         forms: list[Form | None] = []
         aside, self._aside = self._aside, {}
         for position, key in enumerate(new):
             at = position if old[position] == key else made.get(key, -1)
-            if at > position:  # Samples only ever move forward, so none is overwritten first.
+            if at > position:  # Samples only move towards the front, so none is overwritten before it moves.
                 for rows in self._rows:
                     rows[position] = rows[at]
             if at >= position and at in aside:
@@ -104,7 +104,7 @@ class Collator(Generic[AnyBuffer]):
         return bool(self._aside) or any(kind == batch_layout.PACKED for _, kind, _ in self._form or ())
 
     def values(self) -> dict[str, Any]:
-        """The whole batch, once every sample is done and there is no `mismatch`. Arrays may be views of the buffer."""
+        """Returns the batch once every sample is done and there is no `mismatch`. Arrays may be views of the buffer."""
         values: dict[str, Any] = {}
         for at, (placed, (key, kind, shape)) in enumerate(zip(self.layout(), self._typical_form(), strict=True)):
             if not self._aside and kind != batch_layout.PACKED:
@@ -140,27 +140,27 @@ class Collator(Generic[AnyBuffer]):
         return [Placed(name, kind, [len(self.forms), *shape], offset) for (name, kind, shape), offset in placed]
 
     def _typical_form(self) -> Form:
-        """The first sample's, with its empty lists described as those of the first sample that has something there."""
+        """Returns the first sample's form, with each empty list's entry taken from the first sample that fills it."""
         forms = [form for form in dict.fromkeys(self.forms) if form is not None]
         filled = {entry[0]: entry for form in reversed(forms) for entry in form if entry[1:] != _EMPTY_LIST}
         return tuple(filled.get(entry[0], entry) for entry in forms[0])
 
-    def _essence(self, form: Form, typical: Form) -> object:
-        """What all samples must agree in. Shapes may differ, except those of pictures in a stream without `fields`."""
+    def _invariants(self, form: Form, typical: Form) -> object:
+        """Returns what all samples must agree in. Shapes may differ, except for pictures if `fields` is not set."""
         fixed = {output.key for output in self._outputs} if self._spec.fields is None else ()
         lists = {entry[0]: entry for entry in typical if entry[2]}
         entries = (lists.get(entry[0], entry) if entry[1:] == _EMPTY_LIST else entry for entry in form)
         return tuple((key, kind, shape if key in fixed else len(shape)) for key, kind, shape in entries)
 
     def mismatch(self, path_at: Callable[[int], str]) -> OptionError | None:
-        """The error for the first two samples that cannot be in one batch, if there are any."""
+        """Returns the error for the first two samples that cannot be in one batch, or None."""
         forms = [form for form in dict.fromkeys(self.forms) if form is not None]
         if len(forms) < 2:
             return None
-        typical, by_essence = self._typical_form(), dict[object, Form]()
+        typical, by_invariants = self._typical_form(), dict[object, Form]()
         for form in forms:
-            by_essence.setdefault(self._essence(form, typical), form)
-        if len(distinct := list(by_essence.values())[:2]) < 2:
+            by_invariants.setdefault(self._invariants(form, typical), form)
+        if len(distinct := list(by_invariants.values())[:2]) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
         if self._spec.transform is not None or len(distinct[0]) != 1 or len(distinct[0][0][2]) < 3:

@@ -23,13 +23,13 @@ Array = NDArray[Any]
 
 
 class Columns:
-    """Raises `OptionError` unless the spec's flips fit the columns."""
+    """Selects a batch's values from the table. The constructor raises `OptionError` if a flip does not fit a column."""
 
     def __init__(self, catalog: Catalog, spec: Spec, followed: Mapping[str, Array]) -> None:
         """`followed` has the columns that `follow` names, each with its final states."""
         self._spec, self._table = spec, catalog.numbers
         self.numbers = numbers_of(spec, catalog)
-        """The column of each key."""
+        """The name of the column behind each numeric key."""
         self.texts = {key: catalog.columns[name] for key, name in texts_of(spec).items()}
         self._followed = {key: followed[name] for key, name in self.numbers.items() if name in followed}
         self._flips = [
@@ -73,7 +73,7 @@ class Columns:
         return [ColumnValues.of(key, array) for key, array in values.items()] + texts
 
     def _states(self, key: str, window: Window) -> dict[str, Array]:
-        """A followed column's window or stack, for each state."""
+        """Returns a followed column's window or stack, for each state."""
         spec, taken = self._spec, self._followed[key][window.frames]
         if key not in (spec.windows or ()):
             if spec.pad == "zeros":
@@ -83,7 +83,7 @@ class Columns:
         return {prefix + key: taken[:, state] for state, prefix in enumerate(state_prefixes(spec))}
 
     def _mirror(self, values: dict[str, Array], keys: Rows, epoch: int) -> None:
-        """With the same draws as the workers', so neither has to tell the other."""
+        """Flips the labels with the same draws as the workers use for the images, so neither has to tell the other."""
         numbers = draws.drawn(self._spec.augment, self._spec.seed, epoch, keys)
         for at, p, changes in self._flips:
             flipped = numbers[:, at] < p

@@ -37,8 +37,8 @@ class Source:
 
     @property
     def cache_key(self) -> tuple[str, bool, str]:
-        """Equal for two streams of one dataset if they can share this column's cached frames."""
-        return self.column, self.is_mask, self.renderer.settled_stages
+        """A key that is equal for two streams of one dataset if they can share this column's cached frames."""
+        return self.column, self.is_mask, self.renderer.cached_stages
 
 
 class Output(NamedTuple):
@@ -48,15 +48,15 @@ class Output(NamedTuple):
     view: View
     source: int
     frames: list[int]
-    """Which of a sample's frames it has."""
+    """The indices, among a sample's frames, of the frames in this array."""
     is_window: bool
-    """Whether they get an axis of their own, and are not joined on the channels."""
+    """Whether the frames get an axis of their own, instead of being joined on the channel axis."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pipeline:
     spec: Spec
-    """Without its normalization, if that is left to the client."""
+    """The stream's spec, without its normalization if that is left to the client."""
     transform: Seeded | None
     batch_transform: Seeded | None
     route: Route
@@ -64,12 +64,12 @@ class Pipeline:
     """Whether a batch whose frames are all cached is written by one call of a kernel for each output."""
     sources: list[Source]
     views: list[tuple[View, int]]
-    """Each with the number of its source."""
+    """Each view, with the index of its source."""
     pictures: dict[str, Renderer]
-    """By key, for the views that are no masks."""
+    """The renderer of each view that is not a mask, by key."""
     outputs: list[Output]
     own_frame: int
-    """Which of a sample's frames is that of its own row."""
+    """The index, among a sample's frames, of the frame at the sample's own row."""
     unscaled: list[str]
     """The keys that are left for the client to normalize."""
 
@@ -77,10 +77,10 @@ class Pipeline:
 def compile_pipeline(
     spec: Spec, functions: Mapping[str, Seeded], *, over_socket: bool = False, may_fuse: bool = True
 ) -> Pipeline:
-    """`spec` is resolved, and `functions` has the user's code by option. With `over_socket` the batches cross a network, so
-    they stay uint8, a quarter of the bytes, wherever the client can finish them.
+    """`spec` must be resolved, and `functions` has the user's code by option. With `over_socket`, batches stay uint8, a
+    quarter of the bytes, wherever the client can normalize them.
     """
-    if sends_levels := over_socket and scaling.can_defer_normalizing(spec):
+    if sends_uint8 := over_socket and scaling.can_defer_normalizing(spec):
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]
@@ -106,7 +106,7 @@ def compile_pipeline(
         pictures=pictures,
         outputs=outputs,
         own_frame=image_offsets(spec).index(0),
-        unscaled=[each.key for each in outputs if sends_levels and each.view.mask is None],
+        unscaled=[each.key for each in outputs if sends_uint8 and each.view.mask is None],
     )
 
 

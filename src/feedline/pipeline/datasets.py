@@ -28,7 +28,7 @@ class Dataset:
         fingerprint = Fingerprint.of(catalog)
         self.name, self.catalog, self.fingerprint, self.probes = name, catalog, str(fingerprint), fingerprint.probes
         self.identity = hashlib.sha256(ascii((name, self.fingerprint)).encode()).hexdigest()[:24]
-        """Other hosts keep their caches when the daemon is restarted, and the name may then stand for other data."""
+        """The dataset's cache key. The name is not enough: other hosts' caches outlive a restart with other data."""
         self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
         self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
 
@@ -49,8 +49,8 @@ class Dataset:
         return packing.packed(self.catalog)
 
 
-class Portion:
-    """Raises `OptionError` if the spec does not fit the dataset."""
+class StreamData:
+    """A spec applied to a dataset: its subset, fields and episodes. Raises `OptionError` if the two do not fit."""
 
     def __init__(self, dataset: Dataset, spec: Spec, rows: Rows | None = None) -> None:
         self.dataset, catalog = dataset, dataset.catalog
@@ -76,10 +76,10 @@ class Portion:
             self.episodes.check_batch_size(self.spec, self.batch_size, is_size_unknown)
         parts = [self.selection] + [self.episodes] * (rows is not None and self.episodes is not None)
         self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
-        """What it keeps of its own."""
+        """The memory of this stream's own arrays, which it does not share with the dataset."""
 
     def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:
-        """The reply to the stream's `Open`."""
+        """Returns the reply to the stream's `Open`."""
         return Opened(
             session=session,
             dataset=self.dataset.name,
@@ -97,17 +97,17 @@ class Portion:
         return f"{self.path(bad.frame, bad.source)} {bad.reason}."
 
     def path(self, frame: int, source: int = 0) -> str:
-        """To show in a message."""
+        """Returns the frame's path for use in a message, or its row if it has no file."""
         files = self.files[source : source + 1]
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 
 
-Review = Callable[[Portion], list[str]]
+Review = Callable[[StreamData], list[str]]
 """A further check of a stream that is being opened. It raises `OptionError`, or returns warnings for the trainer."""
 
 
 def _wide_keys(dataset: Dataset, spec: Spec, numbers: Mapping[str, str]) -> list[str]:
-    """A followed column also has the values of final states, and shares its type with its next state."""
+    """Returns the keys that need 64 bits. A followed column's final states count, and so does its `next_` key."""
     followed = {name for name in spec.follow if needs_64_bits(dataset.of_frames(name))}
     keys = [key for key, name in numbers.items() if name in dataset.wide_columns or name in followed]
     return keys + [f"next_{key}" for key in keys if numbers[key] in followed]

@@ -10,13 +10,13 @@ from feedline.pipeline.seeding import Seeded
 
 
 def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> str:
-    """A line for each stage: where it runs, and what it does."""
+    """Returns a line for each stage: where it runs, and what it does."""
     never_called = {option: Seeded(lambda sample, _: sample) for option in functions_of(spec)}
     pipeline = compile_pipeline(resolved(spec, catalog), never_called)
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
-    settled, later = _image_stages(pipeline) if pipeline.sources else ([], [])
+    cached, later = _image_stages(pipeline) if pipeline.sources else ([], [])
     lines = [(loader, _sampling(spec))]
-    lines += [(workers, stage + ("; cached" if has_cache else "")) for stage in settled]
+    lines += [(workers, stage + ("; cached" if has_cache else "")) for stage in cached]
     lines += [(workers, stage) for stage in later]
     if spec.transform is not None and not pipeline.sources:
         lines.append((workers, _transform(spec)))
@@ -41,10 +41,10 @@ def _transform(spec: Spec) -> str:
 
 
 def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
-    """Those whose result the cache holds, and the rest."""
+    """Returns the stages whose result the cache holds, and the remaining stages."""
     spec = pipeline.spec
-    settled = [f"read and decode {listed([source.column for source in pipeline.sources])}"]
-    settled += [f"{name}={value}" for name, value in (("roi", spec.roi), ("max_side", spec.max_side)) if value]
+    cached = [f"read and decode {listed([source.column for source in pipeline.sources])}"]
+    cached += [f"{name}={value}" for name, value in (("roi", spec.roi), ("max_side", spec.max_side)) if value]
     crops = [op for op in spec.augment if isinstance(op, ops.Crop)]
     sizing = [type(op).__name__ for op in crops]
     if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
@@ -57,9 +57,9 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     if any(op.DRAWS for op in crops):
         later = sizing + later
     else:
-        settled += sizing
+        cached += sizing
     if pipeline.route is Route.FUSED:
         later = [", ".join(later) + "; in one kernel" * (len(later) > 1)]
     if spec.stack > 1 or spec.transitions:
         later.append(f"join stacks of {spec.stack}" + " for each state and its next one" * spec.transitions)
-    return settled, later
+    return cached, later

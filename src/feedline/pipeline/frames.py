@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from feedline.pipeline.remote_frames import RemoteFrames
 
 Cached = list[tuple[Image, NDArray[np.int64]]]
-"""For each source, its first frame and every frame's distance from that."""
+"""For each source, its first frame and every frame's byte offset from that one."""
 
 
 class Frames:
@@ -64,9 +64,9 @@ class Frames:
     def decoded(
         self, source: int, at: int, draws: Draws | None, decoder: Decoder, watch: Stopwatch
     ) -> tuple[Image, bool]:
-        """The image so far, and whether it has been through all the stages that the cache holds the result of.
+        """Returns the image, and whether it is in the cached form, that is, past all the stages that are not random.
 
-        With `draws`, only their crop is needed. The image is valid until the decoder's next.
+        With `draws`, only their crop need be decoded. The image is valid until the decoder's next call.
         """
         renderer, cache = self._pipeline.sources[source].renderer, self._caches[source]
         file = self.files[source][at]
@@ -84,7 +84,7 @@ class Frames:
         image = renderer.fitted(image, decoder.full_size)
         if not cache or stamp is None:
             return image, False
-        image = renderer.settled(image)
+        image = renderer.cached_form(image)
         watch.lap(RESIZE)
         cache.put(self.numbers.item(at), self._assign.session, stamp, image)
         watch.lap(CACHE)

@@ -1,4 +1,4 @@
-"""What a pipeline needs of the process that runs it. A worker has shared memory, a cache and a supervisor for these."""
+"""What a pipeline needs from the process that runs it. A worker provides shared memory, a cache and a heartbeat."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -22,13 +22,13 @@ AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
 class Buffers(Protocol[AnyBuffer]):
     def take(self, size: int) -> AnyBuffer:
-        """One of at least this many bytes."""
+        """Returns a buffer of at least this many bytes."""
 
     def give_back(self, buffer: AnyBuffer, /) -> None: ...
 
 
 class Status(Protocol):
-    """Where a thread shows the step that it is at."""
+    """Where a thread publishes its current step, so that the supervisor can time it."""
 
     def enter(self, activity: Activity, time_limit: int) -> None: ...
 
@@ -38,7 +38,7 @@ class FrameCache(Protocol):
 
     is_full: bool
 
-    def standing(self, row: int, stream: int) -> tuple[bool, int | None]: ...
+    def entry_status(self, row: int, stream: int) -> tuple[bool, int | None]: ...
 
     def get(
         self, row: int, stream: int, path: bytes, stamp_of: Callable[[bytes], int | None] = ...

@@ -37,8 +37,8 @@ class Job(Generic[AnyBuffer]):
         threads: int = 1,
         first_try: "Job[AnyBuffer] | None" = None,
     ) -> None:
-        """`caches` has an entry for each source. `first_try` is the same task before its bad samples were taken out;
-        its good ones are kept.
+        """`caches` has an entry for each source. `first_try` is the job for the same task before its bad samples were
+        removed; its good samples are kept.
         """
         self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
         self.has_transform = bool(pipeline.transform or pipeline.batch_transform)
@@ -61,11 +61,11 @@ class Job(Generic[AnyBuffer]):
         self._made = count if self._cached is not None else len(todo)
         self._is_finishing = False
         self.positions = iter(todo)
-        """Where each piece of work starts. Threads share it: `next` on it is atomic."""
+        """The first position of each piece of work. Threads share this iterator, whose `next` is atomic."""
 
     @property
-    def is_a_copy(self) -> bool:
-        """Whether all its pixels are in the cache, and need only the last kernel."""
+    def is_fully_cached(self) -> bool:
+        """Whether all the job's pixels are in the cache, and need only the last kernel."""
         return self._cached is not None and not self.has_transform
 
     @property
@@ -81,7 +81,7 @@ class Job(Generic[AnyBuffer]):
         return self._calls.cancelled or bool(self._errors)
 
     def row_at(self, position: int) -> int:
-        """What is to blame if this piece of work hangs or crashes."""
+        """Returns the row to blame if this piece of work hangs or crashes."""
         return WHOLE_BATCH if self._is_finishing else self.rows[position]
 
     def start_watch(self, status: Status) -> Stopwatch:
@@ -105,7 +105,7 @@ class Job(Generic[AnyBuffer]):
             self._errors[position] = _explained(error, None if self._is_finishing else self._samples.path(position))
 
     def start_finishing(self) -> bool:
-        """Whether the batch as a whole is one more piece of work, for its lists or its `batch_transform`."""
+        """Starts the work on the whole batch, if it has lists or a `batch_transform`. Returns whether it did."""
         if self._is_finishing or not (self._pipeline.batch_transform or self.collator.has_lists):
             return False
         if self.abandoned or self._bad or self.collator.mismatch(self._samples.path):
@@ -119,7 +119,7 @@ class Job(Generic[AnyBuffer]):
         self.collator.replace(user_function.batch_arrays(result))
 
     def failure(self, with_probes: bool) -> BadSamples | TaskError | None:
-        """What went wrong, once every thread has finished. It depends on no thread's timing."""
+        """Returns what went wrong, once every thread has finished. The result does not depend on thread timing."""
         task, collator = self.assign.task, self.collator
         error = self._errors[min(self._errors)] if self._errors else collator.mismatch(self._samples.path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
@@ -133,7 +133,7 @@ class Job(Generic[AnyBuffer]):
         return None
 
     def seconds(self) -> list[float]:
-        """For each of the workers' stages."""
+        """Returns the seconds spent in each worker stage, summed over the threads."""
         return [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
 
     @property
@@ -142,7 +142,7 @@ class Job(Generic[AnyBuffer]):
 
     def _probes(self, positions: list[int]) -> list[FileProbe]:
         files = [self._samples.file_of(position) for position in positions if self._pipeline.sources]
-        # Every host sees the same at a URL, and asking again would hold up the loader.
+        # Every host sees the same content at a URL, and probing it again would hold up the loader.
         files = [(source, at) for source, at in files if not self._frames.files[source][at].is_remote]
         probes = probes_of([self._frames.files[source][at] for source, at in files])
         return [
@@ -152,7 +152,7 @@ class Job(Generic[AnyBuffer]):
 
 
 def _explained(error: Exception, path: str | None) -> FeedlineError:
-    """A new error, since the caught one would keep the job alive through its traceback. A whole batch has no path."""
+    """Returns a new error, since the caught one's traceback would keep the job alive. A whole batch has no path."""
     if isinstance(error, NoRoom):  # That is not the fault of any one file.
         return NoRoom(str(error))
     if isinstance(error, OptionError):

@@ -16,7 +16,7 @@ from feedline.transforms import user_function
 
 
 class Live:
-    """Leaves out random augmentations, stacks, windows and the batch transform. Of several images, it is the first."""
+    """Processes one frame like the spec's first image, without random ops, stacks, windows or the batch transform."""
 
     def __init__(self, spec: Spec) -> None:
         if isinstance(spec.transform, str):
@@ -34,7 +34,7 @@ class Live:
         )
 
     def __call__(self, frame: ArrayLike) -> NDArray[Any]:
-        """Always a new array."""
+        """Returns the processed frame, always as a new array."""
         image = np.asarray(frame)
         if image.ndim == 2:
             image = image[:, :, None]
@@ -46,16 +46,16 @@ class Live:
         # Grey is repeated and alpha dropped, as when a file is decoded.
         rgb = image.repeat(3, 2) if image.shape[2] == 1 else np.ascontiguousarray(image[:, :, :3])
         renderer = self._renderer
-        levels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
+        pixels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
         if self._transform is not None:
             key = key_of_first_image(self._spec)
-            result = self._transform({key: levels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
-            levels = user_function.applied(result, {key: levels}, [key])[key]
-        return renderer.array_of(levels)
+            result = self._transform({key: pixels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
+            pixels = user_function.applied(result, {key: pixels}, [key])[key]
+        return renderer.array_of(pixels)
 
 
 def key_of_first_image(spec: Spec) -> str:
-    """With no dataset to ask, a plain name in `fields` is known to be an image only if it is "image", or alone."""
+    """Without a dataset, a plain name in `fields` is known to be an image only if it is "image" or the only field."""
     if spec.fields is None:
         return next((view.key for view in views_of(spec) if view.mask is None), "image")
     named = {key: each for key, each in spec.fields.items() if isinstance(each, str | Image)}

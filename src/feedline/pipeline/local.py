@@ -13,7 +13,7 @@ from feedline.imaging.decoding import Decoder
 from feedline.pipeline import seeding
 from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
 from feedline.pipeline.compiled import compile_pipeline
-from feedline.pipeline.datasets import Dataset, Portion
+from feedline.pipeline.datasets import Dataset, StreamData
 from feedline.pipeline.job import Job
 from feedline.pipeline.request import BatchRequest, assignment_of
 from feedline.protocol import batch_layout
@@ -32,7 +32,7 @@ class _Heap:
         return _Memory(np.empty(size, np.uint8))
 
     def give_back(self, buffer: _Memory) -> None:
-        """It is freed with its last reference."""
+        """Does nothing, since the buffer is freed with its last reference."""
 
 
 class _Unwatched:
@@ -44,11 +44,11 @@ class Made(NamedTuple):
     batch: Arrays
     request: BatchRequest
     seconds: list[float]
-    """For each of the workers' stages."""
+    """The seconds spent in each worker stage."""
 
 
 class LocalPipeline:
-    """For one thread at a time. Raises `OptionError` if the spec does not fit the data."""
+    """Not thread-safe. The constructor raises `OptionError` if the spec does not fit the data."""
 
     def __init__(self, name: str, catalog: Catalog, spec: Spec, may_fuse: bool = True) -> None:
         functions = {}
@@ -62,12 +62,12 @@ class LocalPipeline:
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)
-        self.portion = Portion(self.dataset, spec, rows)
-        self._planner, self._decoder = BatchPlanner(self.portion), Decoder()
-        self._pipeline = compile_pipeline(self.portion.spec, functions, may_fuse=may_fuse)
+        self.stream_data = StreamData(self.dataset, spec, rows)
+        self._planner, self._decoder = BatchPlanner(self.stream_data), Decoder()
+        self._pipeline = compile_pipeline(self.stream_data.spec, functions, may_fuse=may_fuse)
 
     def batch(self, epoch: int, start: int, stop: int) -> Made:
-        """Of these positions in the epoch."""
+        """Makes the batch for these positions in the epoch."""
         request, job = BatchRequest(self._planner, {}, epoch, start, stop), None
         while True:
             job, bad = self._run(request.assignment(), job)
@@ -76,14 +76,14 @@ class LocalPipeline:
             request.note_bad(bad)
 
     def sample(self, row: int, epoch: int) -> Arrays:
-        """With no batch axis. A bad file is an error, whatever `on_error` says."""
+        """Makes one sample, with no batch axis. A bad file is an error, whatever `on_error` says."""
         rows = np.array([checks.checked("row", row, checks.whole(0, len(self.dataset.catalog) - 1))], np.int64)
-        if self.portion.episodes and not self.portion.episodes.has(row):
+        if self.stream_data.episodes and not self.stream_data.episodes.has(row):
             raise OptionError(f"Row {row} is not in this stream's subset, so it has no stack. Choose one that is.")
-        plan = plan_batch(self.portion, epoch, rows, rows)
-        job, bad = self._run(assignment_of(plan, epoch, self.portion.spec), None)
+        plan = plan_batch(self.stream_data, epoch, rows, rows)
+        job, bad = self._run(assignment_of(plan, epoch, self.stream_data.spec), None)
         if bad is not None:
-            raise DataError(self.portion.sentence(bad.bad[0]))
+            raise DataError(self.stream_data.sentence(bad.bad[0]))
         return {
             key: each[0] if isinstance(each, list) else each[0, ...] for key, each in _arrays(job, plan.columns).items()
         }

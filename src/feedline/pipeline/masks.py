@@ -1,7 +1,7 @@
-"""Per-pixel labels: the geometry of a picture, by nearest neighbour, with every value as it was stored.
+"""Per-pixel labels. They follow a picture's geometry by nearest neighbour, so every value stays as it was stored.
 
 Until `values`, a mask is uint8 like any image, so that the cache can hold it. The last axis has a pixel's bytes, and
-its length tells their type.
+its length identifies their type.
 """
 
 import zlib
@@ -31,7 +31,7 @@ def decode(data: bytes, decoder: Decoder) -> Image:
     stored = stored.reshape(*stored.shape[:2], -1)
     if kind in (_GREY, _PALETTE, _GREY_AND_ALPHA):
         stored = stored[:, :, :1]
-    if kind == _GREY and data[_PNG_DEPTH] < 8:  # OpenCV stretches these to 255.
+    if kind == _GREY and data[_PNG_DEPTH] < 8:  # OpenCV scales these up to the range 0 to 255.
         stored = stored // (255 // max(1, 2 ** data[_PNG_DEPTH] - 1))
     pixel_bytes = stored.shape[2] * stored.itemsize
     if _TYPES.get(pixel_bytes) != stored.dtype:
@@ -40,7 +40,7 @@ def decode(data: bytes, decoder: Decoder) -> Image:
 
 
 def _with_grey_palette(png: bytes) -> bytes:
-    """OpenCV gives only a palette's colours, so each index is made its own colour."""
+    """OpenCV returns a palette's colours and not its indices, so this makes colour i the grey value i."""
     at = len(headers.PNG_START)
     while at + 8 <= len(png):
         length, name = int.from_bytes(png[at : at + 4]), png[at + 4 : at + 8]
@@ -63,7 +63,7 @@ class MaskRenderer(Renderer):
         return self._shrunk(window, self._size(window))
 
     def values(self, window: Image, draws: Draws, fill: int) -> NDArray[Any]:
-        """A new array of height × width, with three channels if the mask was stored in colour."""
+        """Returns a new array of height × width, with three channels if the mask was stored in colour."""
         mask = self._sized(window)
         array: NDArray[Any] = mask if mask.shape[2] == 3 else mask.view(_TYPES[mask.shape[2]])[:, :, 0]
         for op, own in self._others:

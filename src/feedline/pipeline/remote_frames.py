@@ -16,7 +16,7 @@ from feedline.pipeline.interfaces import FrameCache
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol.messages import Assign
 from feedline.storage.fetching import Archives
-from feedline.storage.lookahead import Lookahead, Need
+from feedline.storage.lookahead import FileUse, Lookahead
 
 
 @dataclasses.dataclass
@@ -37,24 +37,24 @@ class RemoteFrames:
         numbers: NDArray[np.int64],
         streams: list[int],
     ) -> None:
-        """`numbers` are the frames', and `streams` say for each source which stream's check counts."""
+        """`numbers` has the frames' numbers, and `streams` has the stream number to pass to each source's cache."""
         self._numbers, self._streams, self._caches = numbers.tolist(), streams, caches
         stream = _streams.setdefault(pipeline, _Stream())
         # A task that comes again without its bad samples keeps the good ones.
         first_try = stream.tasks.get(assign.task)
         done = first_try.used if first_try else set()
-        self._lookahead = stream.tasks[assign.task] = Lookahead(self._needs(assign, done), stream.archives)
+        self._lookahead = stream.tasks[assign.task] = Lookahead(self._file_uses(assign, done), stream.archives)
         self._lookahead.used |= done
 
-    def _needs(self, assign: Assign, done: set[Hashable]) -> Iterator[Need]:
+    def _file_uses(self, assign: Assign, done: set[Hashable]) -> Iterator[FileUse]:
         files = functools.cache(lambda source: located(assign.files[source]))
         for at in _in_order_of_use(assign):
             number = self._numbers[at]
             for source, stream in enumerate(self._streams):
                 cache = self._caches[source]
-                is_ready, stamp = cache.standing(number, stream) if cache else (False, None)
+                is_ready, stamp = cache.entry_status(number, stream) if cache else (False, None)
                 if not is_ready and (source, number) not in done:
-                    yield Need((source, number), files(source)[at], stamp)
+                    yield FileUse((source, number), files(source)[at], stamp)
 
     def cached(self, cache: FrameCache, source: int, at: int, file: Locator, watch: Stopwatch) -> Image | None:
         key = source, self._numbers[at]
@@ -66,7 +66,7 @@ class RemoteFrames:
 
         image = cache.get(self._numbers[at], self._streams[source], file.path, stamp_of)
         if image is not None:
-            self._lookahead.pass_over(key)
+            self._lookahead.mark_used(key)
         return image
 
     def read(self, source: int, at: int, file: Locator) -> tuple[bytes, int | None]:
@@ -74,7 +74,7 @@ class RemoteFrames:
 
 
 def _in_order_of_use(assign: Assign) -> list[int]:
-    """Places among the task's frames. Stacks overlap, so one may come several times."""
+    """Returns indices into the task's frames, in order of use. Stacks overlap, so an index may repeat."""
     count = len(assign.rows) // 8
     if not assign.places:
         return list(range(count))

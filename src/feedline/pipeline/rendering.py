@@ -2,8 +2,8 @@
 
     decode → `fitted` (roi, max_side) → `crop` → resize, color, flip → other augmentations → normalize, layout
 
-`write` does all after the crop in one kernel. `augmented` and `write_levels` are the same in two halves, for
-augmentations and transforms that need the pixels in between. `settled` does as much as no random draw affects.
+`write` runs every stage after the crop in one kernel. `augmented` and `write_uint8` split that work in two, for
+augmentations and transforms that need the pixels in between. `cached_form` runs the stages that no random draw affects.
 """
 
 import functools
@@ -37,7 +37,7 @@ def _resized(window: Image, size: Sequence[int], linear: bool = False, color: in
 
 
 def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
-    """OpenCV's own bilinear pixels. Beyond a mean factor of 4 it would skip most, so it goes by twice the size."""
+    """Uses OpenCV's bilinear resize. Past a mean factor of 4 it skips most pixels, so this goes via 2× size."""
     cv2, (height, width) = opencv(), size
     if window.shape[0] / height + window.shape[1] / width > 8:
         window = cv2.resize(window, (2 * width, 2 * height))
@@ -47,7 +47,7 @@ def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
 
 @functools.lru_cache(64)
 def _in_long_rows(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """The same pixels with neighbouring rows joined, since each row has a cost of its own."""
+    """Returns a shape for the same pixels with neighbouring rows joined, since the kernel has a cost per row."""
     height, width, depth = shape
     joined = max(each for each in range(1, max(1, _ROW_VALUES // (width * depth)) + 1) if height % each == 0)
     return height // joined, width * joined, depth
@@ -59,7 +59,7 @@ def _in_proportion(start: int, length: int, old: int, new: int) -> tuple[int, in
 
 
 class Renderer:
-    """Holds nothing that changes, so threads can share it."""
+    """Runs a spec's pixel stages. It is immutable, so threads can share it."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self._dtype = spec, pixel_type(spec)
@@ -68,7 +68,7 @@ class Renderer:
             _COLORS[spec.color],
             spec.layout == "CHW",
         )
-        # BGR waits for the last kernel, so that it shares the cache with RGB.
+        # The swap to BGR is left to the last kernel, so that BGR and RGB streams share the cache.
         self._early_color = render.RGB if spec.color == "bgr" else self._color
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
         steps = draw_slices(spec.augment)
@@ -80,13 +80,13 @@ class Renderer:
         self.can_write_many = self.is_fused and not self._crops_at_random
         self.takes_a_part = bool(spec.roi or self._crops)
         self.reducible_to = None if spec.roi else spec.max_side
-        """The longest side that the decoder must keep. `roi` is in the stored pixels, so it needs them all."""
+        """The longest side that the decoder must keep. `roi` is in stored pixels, so it rules out any reduction."""
         later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
-        self.settled_stages = repr((spec.exif, spec.roi, spec.max_side, None if self._crops_at_random else later))
-        """Equal for two specs if `settled` gives the same pixels for both."""
+        self.cached_stages = repr((spec.exif, spec.roi, spec.max_side, None if self._crops_at_random else later))
+        """A key that is equal for two specs if `cached_form` gives the same pixels for both."""
 
     def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:
-        """The part of a stored image that `fitted` and `crop` will read; without `draws`, for any."""
+        """Returns the part of a stored image that `fitted` and `crop` will read; without `draws`, for any draws."""
         left, top, columns, rows = self.spec.roi or (0, 0, columns, rows)
         if max(rows, columns) > (self.spec.max_side or max(rows, columns)) or (draws is None and self._crops_at_random):
             return top, left, rows, columns
@@ -111,7 +111,7 @@ class Renderer:
         return _in_two_steps(window, self._size(window)) if is_due else window
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
-        """After `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
+        """Applies `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
         if self.spec.roi:
             x, y, width, height = self.spec.roi
             if x + width > image.shape[1] or y + height > image.shape[0]:
@@ -125,15 +125,15 @@ class Renderer:
             return image if size == image.shape[:2] else self._shrunk(image, size)
         return image
 
-    def settled(self, fitted: Image) -> Image:
-        """What the cache holds."""
+    def cached_form(self, fitted: Image) -> Image:
+        """Applies the remaining stages that no random draw affects. The cache stores the result."""
         if self._crops_at_random:
             return np.ascontiguousarray(fitted)
         return self._sized(self.crop(fitted, False, ()))
 
-    def crop(self, image: Image, is_settled: bool, draws: Draws, like: Image | None = None) -> Image:
-        """A random window is chosen on `like`, so that a mask or a camera of another size shows the same part."""
-        if not self._crops or (is_settled and not self._crops_at_random):
+    def crop(self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None) -> Image:
+        """Applies the crops. A random window is chosen on `like`, so that views of other sizes show the same part."""
+        if not self._crops or (is_cached_form and not self._crops_at_random):
             return image
         rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
         top, left, height, width = self._window(rows, columns, draws)
@@ -149,11 +149,11 @@ class Renderer:
         return key, self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
 
     def form(self, key: str, window: Image) -> Shaped:
-        """Of what `write` makes of this window."""
+        """Returns the name, type and shape of the array that `write` makes of this window."""
         return self._form(key, *self._size(window), channels(self.spec))
 
-    def form_of_levels(self, key: str, levels: Image) -> Shaped:
-        return self._form(key, *levels.shape)
+    def form_of_uint8(self, key: str, pixels: Image) -> Shaped:
+        return self._form(key, *pixels.shape)
 
     def _is_flipped(self, draws: Draws) -> bool:
         return sum(draws[at] < p for at, p in self._flips) % 2 == 1
@@ -164,14 +164,14 @@ class Renderer:
         window = self._stepped(window)
         render.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
 
-    def only_copies(self, settled: Image) -> bool:
-        """Whether `write` would give these very bytes."""
-        is_arranged = settled.shape[2] == 1 or (self._color == render.RGB and not self._planar)
+    def only_copies(self, cached_form: Image) -> bool:
+        """Whether `write` would only copy this cached image, and change no byte."""
+        is_arranged = cached_form.shape[2] == 1 or (self._color == render.RGB and not self._planar)
         return self.spec.normalize is None and is_arranged and not self._flips
 
     def write_many(self, first: Image, distances: NDArray[np.int64], draws: Sequence[Draws], out: Image) -> None:
-        """`write` for settled images of one shape, which lie these many bytes from `first`: one for each of `draws`,
-        or a row of them.
+        """Like `write`, for cached images of one shape. `distances` has their byte offsets from `first`: one for each
+        entry of `draws`, or a row of them.
         """
         items = 2 * distances.reshape(len(draws), -1)
         if self._flips:
@@ -182,26 +182,26 @@ class Renderer:
         render.render(first, items.ravel(), height, width, False, self._color, self._planar, self._scaling, out.ravel())
 
     def augmented(self, window: Image, draws: Draws) -> Image:
-        """New uint8 pixels in the output's size and colours."""
-        levels = self._sized(window)
+        """Resizes and augments a window, and returns new uint8 pixels in the output's size and colours."""
+        pixels = self._sized(window)
         for augmentation, own in self._others:
-            levels = augmentation.apply(levels, draws[own])
-        return _resized(levels, levels.shape[:2], color=render.BGR) if self._color == render.BGR else levels
+            pixels = augmentation.apply(pixels, draws[own])
+        return _resized(pixels, pixels.shape[:2], color=render.BGR) if self._color == render.BGR else pixels
 
-    def write_levels(self, levels: Image, out: NDArray[np.uint8]) -> None:
+    def write_uint8(self, pixels: Image, out: NDArray[np.uint8]) -> None:
         """Normalizes and lays out pixels of any size and any number of channels."""
-        height, width, depth = levels.shape
+        height, width, depth = pixels.shape
         scaling = self._scaling
         if self.spec.normalize == "max":
-            scaling = np.array([0] * 3 + [max(1, levels.max())] * 3, np.float32)
+            scaling = np.array([0] * 3 + [max(1, pixels.max())] * 3, np.float32)
         check_channels(self.spec.normalize, scaling, depth)
-        if depth not in (1, 3):  # With one scaling for all, it can pass for one long grey row.
-            levels = np.ascontiguousarray(levels.transpose(2, 0, 1) if self._planar else levels).reshape(1, -1, 1)
-            height, width, depth = levels.shape
+        if depth not in (1, 3):  # All channels share one scaling, so they can be treated as one long grey row.
+            pixels = np.ascontiguousarray(pixels.transpose(2, 0, 1) if self._planar else pixels).reshape(1, -1, 1)
+            height, width, depth = pixels.shape
         color = render.RGB if depth == 3 else render.LUMA
-        render.render(levels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
+        render.render(pixels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
 
-    def array_of(self, levels: Image) -> NDArray[Any]:
-        out = np.empty(self.form_of_levels("", levels)[2], self._dtype)
-        self.write_levels(levels, out.ravel().view(np.uint8))
+    def array_of(self, pixels: Image) -> NDArray[Any]:
+        out = np.empty(self.form_of_uint8("", pixels)[2], self._dtype)
+        self.write_uint8(pixels, out.ravel().view(np.uint8))
         return out

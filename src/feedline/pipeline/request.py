@@ -16,31 +16,31 @@ _NO_ROWS = np.empty(0, np.int64)
 class BatchRequest:
     def __init__(self, planner: BatchPlanner, crashers: Mapping[int, str], epoch: int, start: int, stop: int) -> None:
         """`crashers` has the rows that must not be tried at all, each with the reason."""
-        self._planner, self._portion, self._crashers = planner, planner.portion, crashers
+        self._planner, self._stream_data, self._crashers = planner, planner.stream_data, crashers
         self._epoch, self.start, self._stop = epoch, start, stop
         self.rows = _NO_ROWS
         self.columns: list[ColumnValues] = []
-        """Those that go straight to the client. A batch transform has the last word on all of them."""
+        """The columns that go straight to the client. Empty with a batch transform, whose result replaces them."""
         self.bad: dict[int, BadFile] = {}
         self.bad_drawn = 0
-        """How many of the rows that the sampler drew were bad. `bad` also has substitutes that were."""
+        """How many of the rows that the sampler drew were bad. `bad` also has bad substitutes."""
 
     def assignment(self) -> Assign:
-        """What to make next. Raises `DataError` if the bad samples known so far end the request."""
-        portion, epoch = self._portion, self._epoch
+        """Returns the work to do next. Raises `DataError` if the bad samples known so far end the request."""
+        stream_data, epoch = self._stream_data, self._epoch
         if self.bad or self._crashers or self.start == self._stop:
             # With pad_last, a rank's last range can be empty. Its batch then only repeats the epoch's first sample.
             is_empty = self.start == self._stop
-            rows, keys = portion.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
+            rows, keys = stream_data.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
-            is_all_padding = is_empty or (portion.spec.on_error == "skip" and self.bad_drawn == len(rows))
+            is_all_padding = is_empty or (stream_data.spec.on_error == "skip" and self.bad_drawn == len(rows))
             self.bad_drawn *= not is_empty
             rows, keys = np.array(kept, np.int64).T
-            plan = plan_batch(portion, epoch, rows, keys, 0 if is_all_padding else None)
+            plan = plan_batch(stream_data, epoch, rows, keys, 0 if is_all_padding else None)
         else:
             plan = self._planner.take(epoch, self.start, self._stop)
-        self.rows, self.columns = plan.rows, plan.columns if portion.spec.batch_transform is None else []
-        return assignment_of(plan, epoch, portion.spec)
+        self.rows, self.columns = plan.rows, plan.columns if stream_data.spec.batch_transform is None else []
+        return assignment_of(plan, epoch, stream_data.spec)
 
     def note_bad(self, report: BadSamples) -> None:
         rows = set(self.rows.tolist())
@@ -50,8 +50,8 @@ class BatchRequest:
         return [BadRow(row, self.sentence(row)) for row in self.bad]
 
     def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Takes and gives pairs of a row and its key."""
-        spec = self._portion.spec
+        """Skips or replaces the bad rows, as `on_error` says. Both lists hold pairs of a row and its key."""
+        spec = self._stream_data.spec
         bad = [row for row, _ in drawn if self._is_bad(row)]
         self.bad_drawn = len(bad)
         if bad and spec.on_error == "raise":
@@ -59,7 +59,7 @@ class BatchRequest:
                 f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
                 "every bad file."
             )
-        if len(self.bad) > (allowed := errors_allowed(spec, self._portion.selection.samples)):
+        if len(self.bad) > (allowed := errors_allowed(spec, self._stream_data.selection.samples)):
             raise too_many_errors(allowed, self.sentence(bad[0]))
         if spec.on_error == "replace":
             return [self._substitute(row) if row in self.bad else (row, key) for row, key in drawn]
@@ -71,17 +71,17 @@ class BatchRequest:
         return row in self.bad
 
     def _substitute(self, row: int) -> tuple[int, int]:
-        selection = self._portion.selection
+        selection = self._stream_data.selection
         for attempt in range(selection.candidates):
             if not self._is_bad(candidate := selection.substitute(row, attempt)):
                 return candidate, candidate
         raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
 
     def path(self, frame: int) -> str:
-        return self._portion.path(frame)
+        return self._stream_data.path(frame)
 
     def sentence(self, row: int) -> str:
-        return self._portion.sentence(self.bad[row])
+        return self._stream_data.sentence(self.bad[row])
 
 
 def assignment_of(plan: BatchPlan, epoch: int, spec: Spec) -> Assign:

@@ -12,7 +12,7 @@ TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
 
 
 def resolved(spec: Spec, catalog: Catalog) -> Spec:
-    """With each column under its own name. In `fields`, only columns of numbers remain plain names."""
+    """Returns the spec with each column's real name. In `fields`, only numeric columns remain plain names."""
     if spec.fields is None:
         spec = dataclasses.replace(spec, images=_images(spec, catalog))
     else:
@@ -23,7 +23,7 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
 
 
 def numbers_of(spec: Spec, catalog: Catalog) -> dict[str, str]:
-    """For a resolved spec, the column of each key that holds numbers."""
+    """Returns the column behind each numeric key of a resolved spec."""
     if spec.fields is None:
         return {name: name for name in catalog.numbers}
     return {key: each for key, each in spec.fields.items() if isinstance(each, str)}
@@ -62,7 +62,7 @@ def _check_keys(spec: Spec, keys: list[str]) -> None:
 
 
 def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
-    """Where there are no images, the state takes their place."""
+    """Returns the real names of the columns in `follow`. A source with no images also follows "state"."""
     names = [catalog.find(name, "follow") for name in spec.follow]
     in_batch = numbers_of(spec, catalog).values()
     names += ["state"] * ("state" in in_batch and not catalog.images)

@@ -23,7 +23,7 @@ from feedline.transforms import user_function
 from feedline.transforms.draws import drawn
 
 Arrays = dict[str, NDArray[Any]]
-Cut = list[tuple[Image, Draws]]
+Crops = list[tuple[Image, Draws]]
 """The part of a frame that each view shows, with that view's random numbers."""
 
 
@@ -37,15 +37,15 @@ class Samples:
         self._assign, count = assign, len(calls.keys)
         places = np.frombuffer(assign.places, np.int64) if assign.places else np.arange(count)
         self._places = places.reshape(count, -1)
-        """For each sample, where its frames are among the task's; -1 for zeros."""
-        self._in_hand: dict[int, tuple[int, int]] = {}
+        """For each sample, the indices of its frames among the task's frames; -1 for a frame of zeros."""
+        self._reading: dict[int, tuple[int, int]] = {}
         self.missed: set[int] = set()
         """The positions for which something had to be decoded."""
         repeats = 1 + max((view.repeat for view, _ in pipeline.views), default=0)
         self._draws = [self._draws_for(repeat) for repeat in range(repeats)]
 
     def _draws_for(self, repeat: int) -> Sequence[Draws]:
-        """Each sample's random numbers, for the views that name their column for the `repeat`th time."""
+        """Returns each sample's random numbers, for the views with this `View.repeat`."""
         spec, keys = self._pipeline.spec, self._calls.keys
         if not any(op.DRAWS for op in spec.augment):
             return [()] * len(keys)
@@ -53,8 +53,8 @@ class Samples:
         return draws
 
     def file_of(self, position: int) -> tuple[int, int]:
-        """The source and the frame that a sample was reading when it failed, or else its own first."""
-        return self._in_hand.get(position) or (0, self._places.item(position, self._pipeline.own_frame))
+        """Returns the source and the frame that a sample was reading when it failed, or else its own first ones."""
+        return self._reading.get(position) or (0, self._places.item(position, self._pipeline.own_frame))
 
     def path(self, position: int) -> str:
         if not self._pipeline.sources:
@@ -66,13 +66,13 @@ class Samples:
         pipeline = self._pipeline
         if pipeline.route is Route.SEVERAL_FRAMES:
             return self._write(position, self._joined(position, decoder, watch), {})
-        cut = self._cut(position, self._places.item(position, 0), decoder, watch)
+        crops = self._cropped(position, self._places.item(position, 0), decoder, watch)
         if pipeline.route is Route.FUSED:
-            return self._write_fused(position, cut)
-        return self._write(position, self._levels(position, cut, watch), pipeline.pictures)
+            return self._write_fused(position, crops)
+        return self._write(position, self._uint8_images(position, crops, watch), pipeline.pictures)
 
     def copy_cached(self, run: slice, cached: Cached) -> Form:
-        """Many cached samples in one call: at a few microseconds each, a Python loop would double the cost."""
+        """Writes many cached samples in one call. Each takes microseconds, so a Python loop would double the cost."""
         pipeline = self._pipeline
         form = tuple(self._form_of(output, cached[output.source][0]) for output in pipeline.outputs)
         for output, rows in zip(pipeline.outputs, self._collator.room_for_all(form), strict=True):
@@ -96,33 +96,33 @@ class Samples:
         key, kind, shape = source.renderer.form(output.key, first)
         return key, kind, (len(output.frames), *shape)
 
-    def _write_fused(self, position: int, cut: Cut) -> Form:
+    def _write_fused(self, position: int, crops: Crops) -> Form:
         pictures = self._pipeline.pictures
-        form = tuple([each.form(key, part) for (key, each), (part, _) in zip(pictures.items(), cut, strict=True)])
+        form = tuple([each.form(key, part) for (key, each), (part, _) in zip(pictures.items(), crops, strict=True)])
         rooms = self._collator.room_for(position, form)
-        for rows, renderer, (part, draws) in zip(rooms, pictures.values(), cut, strict=False):
+        for rows, renderer, (part, draws) in zip(rooms, pictures.values(), crops, strict=False):
             renderer.write(part, draws, rows[position])
         return form
 
     def _write(self, position: int, arrays: Arrays, to_normalize: Mapping[str, Renderer]) -> Form:
         form = tuple(
-            to_normalize[key].form_of_levels(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
+            to_normalize[key].form_of_uint8(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
             for key, each in arrays.items()
         )
         for rows, (key, array) in zip(self._collator.room_for(position, form), arrays.items(), strict=False):
             if key in to_normalize:
-                to_normalize[key].write_levels(array, rows[position])
+                to_normalize[key].write_uint8(array, rows[position])
             else:
                 rows[position][:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         return form
 
     def _joined(self, position: int, decoder: Decoder, watch: Stopwatch) -> Arrays:
-        """What a transform adds is taken from the sample's own frame."""
+        """Makes a sample of several frames. Keys that a transform adds are taken from the sample's own frame."""
         pipeline, places = self._pipeline, self._places[position].tolist()
         frames: dict[int, Arrays] = {}
         for at in dict.fromkeys(at for at in places if at >= 0):
-            levels = self._levels(position, self._cut(position, at, decoder, watch), watch)
-            frames[at] = levels | {key: renderer.array_of(levels[key]) for key, renderer in pipeline.pictures.items()}
+            images = self._uint8_images(position, self._cropped(position, at, decoder, watch), watch)
+            frames[at] = images | {key: renderer.array_of(images[key]) for key, renderer in pipeline.pictures.items()}
             if self._collator.buffer is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
                 sample_bytes = sum(frames[at][each.view.key].nbytes * len(each.frames) for each in pipeline.outputs)
                 self._collator.check_room(sample_bytes * len(self._places))
@@ -136,28 +136,28 @@ class Samples:
                 joined[key] = pipeline.sources[source].stacker.finished(parts, self._draws[view.repeat][position])
         return joined | {key: each for key, each in own.items() if key not in joined}
 
-    def _cut(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> Cut:
+    def _cropped(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> Crops:
         pipeline, pixels = self._pipeline, []
         for source in range(len(pipeline.sources)):
-            self._in_hand[position] = source, at
+            self._reading[position] = source, at
             if (image := self._frames.cached(source, at, watch)) is not None:
                 pixels.append((image, True))
                 continue
             self.missed.add(position)
             only = self._draws[0][position] if len(pipeline.views) == 1 else None
-            image, is_settled = self._frames.decoded(source, at, only, decoder, watch)
-            pixels.append((image if source == len(pipeline.sources) - 1 else image.copy(), is_settled))
-        self._in_hand.pop(position, None)
-        cut = []
+            image, is_cached_form = self._frames.decoded(source, at, only, decoder, watch)
+            pixels.append((image if source == len(pipeline.sources) - 1 else image.copy(), is_cached_form))
+        self._reading.pop(position, None)
+        crops = []
         for view, source in pipeline.views:
             draws = self._draws[view.repeat][position]
-            cut.append((pipeline.sources[source].renderer.crop(*pixels[source], draws, like=pixels[0][0]), draws))
-        return cut
+            crops.append((pipeline.sources[source].renderer.crop(*pixels[source], draws, like=pixels[0][0]), draws))
+        return crops
 
-    def _levels(self, position: int, cut: Cut, watch: Stopwatch) -> Arrays:
-        """One frame of each view and what a transform adds, all done but for normalizing the pictures."""
+    def _uint8_images(self, position: int, crops: Crops, watch: Stopwatch) -> Arrays:
+        """Returns one frame of each view, and any keys that a transform adds. The pictures are not yet normalized."""
         pipeline, images = self._pipeline, {}
-        for (view, source), own in zip(pipeline.views, cut, strict=True):
+        for (view, source), own in zip(pipeline.views, crops, strict=True):
             renderer = pipeline.sources[source].renderer
             if view.mask and isinstance(renderer, MaskRenderer):
                 images[view.key] = renderer.values(*own, view.mask.fill)
@@ -176,7 +176,7 @@ class Samples:
 
 
 def _window(frames: Sequence[NDArray[Any] | None], like: NDArray[Any]) -> NDArray[Any]:
-    """None stands for zeros."""
+    """Stacks the frames on a new axis. None stands for a frame of zeros."""
     if any(frame is not None and frame.shape != like.shape for frame in frames):
         raise MixedSizes("the frames of its window differ in size. Pass size=(height, width) to resize them.")
     return np.stack([np.zeros_like(like) if frame is None else frame for frame in frames])

@@ -20,7 +20,7 @@ _MOST_SEARCHED, _MOST_PARTS = 20_000, 512
 
 
 class _FairLock:
-    """Threads get it in the order that they asked. With a plain lock, a later batch's calls overtake the one due."""
+    """A first-in, first-out lock. With a plain lock, a later batch's calls would overtake those of the batch due."""
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
@@ -46,9 +46,9 @@ _GLOBAL_GENERATORS = _FairLock()
 
 class Seeded:
     def __init__(self, transform: Transform, is_for_batches: bool = False, restores_generators: bool = False) -> None:
-        """A transform gets copies of its arrays. One that `is_for_batches` does not, since nothing else uses them.
+        """A transform gets copies of its arrays, but a batch transform does not, since nothing else uses them.
 
-        In a trainer's own process, `restores_generators` keeps seeding from disturbing what its model draws.
+        In a trainer's own process, `restores_generators` keeps seeding from disturbing the model's random numbers.
         """
         self._around_a_call = _generators_restored if restores_generators else contextlib.nullcontext
         self._transform, self._is_for_batches = transform, is_for_batches
@@ -60,9 +60,9 @@ class Seeded:
     def __call__(
         self, sample: Mapping[str, Any], seed: int, on_call: Callable[[float | None], None] = lambda _: None
     ) -> tuple[object, float]:
-        """The result, and the seconds that it took. One call runs at a time, since the generators are global.
+        """Returns the result and the seconds taken. One call runs at a time, since the generators are global.
 
-        `on_call` is told when the wait is over, with the seconds of the last call, or None if this is the first.
+        `on_call` is called once the lock is held, with the last call's seconds, or None if this is the first.
         """
         with _GLOBAL_GENERATORS, self._around_a_call():
             started, is_searched = time.perf_counter(), self._last_seconds is not None
@@ -76,7 +76,7 @@ class Seeded:
                 known = len(self._pipelines)
                 if not is_searched:
                     is_searched, self._pipelines = True, _pipelines_in(self._transform)
-                # Or else the call itself imported or built something, too late for it to be seeded.
+                # Otherwise the call imported or built a generator too late for seeding, so it is repeated.
                 if seeded == _libraries() and known == len(self._pipelines):
                     break
             if isinstance(result, Mapping):  # The transform may reuse its own buffers in the next call.
@@ -118,19 +118,19 @@ def _copied(value: Any) -> Any:
 
 
 def _libraries() -> list[Any]:
-    """torch and OpenCV, where they are fully imported."""
+    """Returns the modules torch and cv2, with None for one that is not fully imported."""
     wanted = (("torch", "default_generator"), ("cv2", "setRNGSeed"))
     return [module if hasattr(module := sys.modules.get(name), attribute) else None for name, attribute in wanted]
 
 
 def _pipelines_in(transform: Transform) -> list[Any]:
-    """The Albumentations pipelines that a callable holds or names, in an order that is the same in every worker.
+    """Finds the Albumentations pipelines that a callable refers to, in an order that is the same in every worker.
 
-    They have generators of their own, which would otherwise run on from sample to sample.
+    They have generators of their own, whose state would otherwise carry over from sample to sample.
     """
     pipelines, seen = [], {id(transform)}
     things: list[object] = [transform]
-    for thing in itertools.islice(things, _MOST_SEARCHED):  # It grows meanwhile, so the nearest come first.
+    for thing in itertools.islice(things, _MOST_SEARCHED):  # The list grows meanwhile: a breadth-first search.
         if any("set_random_seed" in vars(kind) for kind in type(thing).__mro__):
             pipelines.append(thing)
             continue
@@ -142,7 +142,7 @@ def _pipelines_in(transform: Transform) -> list[Any]:
 
 
 def _parts(thing: object) -> list[Any]:
-    """What it refers to, but of a module only what a function names."""
+    """Returns the objects that `thing` refers to. A module's members count only if a function names them."""
     if not isinstance(thing, types.FunctionType):
         return [] if isinstance(thing, types.ModuleType) else gc.get_referents(thing)
     names = _names(thing.__code__)

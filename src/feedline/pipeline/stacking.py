@@ -13,11 +13,11 @@ from feedline.core.scaling import centre_and_spread, is_uniform
 from feedline.core.spec import Spec, pixel_type
 from feedline.pipeline.rendering import Renderer, Shaped
 
-_BYTES_AT_ONCE = 1 << 19  # What is rendered and then read again stays in the processor's second cache.
+_BYTES_AT_ONCE = 1 << 19  # So that rendered frames are still in the L2 cache when they are read again.
 
 
 def joined(frames: Sequence[NDArray[Any] | None], layout: str) -> NDArray[Any]:
-    """None stands for zeros. Frames with no channel axis, as masks are, get one if there are several."""
+    """Joins frames on the channel axis, adding one for masks if there are several. None stands for zeros."""
     newest: NDArray[Any] = next(frame for frame in reversed(frames) if frame is not None)
     if len(frames) == 1:
         return newest
@@ -34,11 +34,11 @@ class Stacker:
         if self._op:
             spec = dataclasses.replace(spec, augment=spec.augment[:-1], normalize=None, dtype="float32")
         self.renderer = Renderer(spec)
-        """For each frame."""
-        self._levels = None
+        """Renders each single frame of a stack."""
+        self._uint8_stacker = None
         if spec.normalize and spec.layout == "HWC" and is_uniform(centre_and_spread(spec.normalize)):
-            # Bytes are woven far faster than floats, and with one scaling for all, they can be normalized afterwards.
-            self._levels = Stacker(dataclasses.replace(spec, normalize=None, dtype="float32"))
+            # Bytes interleave far faster than floats, and with one scaling for all, they can be normalized afterwards.
+            self._uint8_stacker = Stacker(dataclasses.replace(spec, normalize=None, dtype="float32"))
 
     @property
     def changes_single_frames(self) -> bool:
@@ -60,8 +60,8 @@ class Stacker:
     def write_many(
         self, first: Image, distances: NDArray[np.int64], blanks: NDArray[np.bool_], draws: Sequence[Draws], out: Image
     ) -> None:
-        """`finished` for many stacks of settled images, which lie these many bytes from `first`."""
-        from feedline.imaging.kernels.frame_stack import weave  # Compiled only for those who use it.
+        """Like `finished`, for many stacks of cached images. `distances` has their byte offsets from `first`."""
+        from feedline.imaging.kernels.frame_stack import interleave  # Importing compiles it, so do that only here.
 
         spec, renderer, (count, stack) = self._spec, self.renderer, distances.shape
         pixels = first.shape[0] * first.shape[1]
@@ -70,11 +70,11 @@ class Stacker:
         if renderer.only_copies(first) and self._op:
             self._write_by_op(first.ravel(), distances.ravel(), first.shape[:2], draws, out)
         elif renderer.only_copies(first):
-            weave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
-        elif self._levels:
-            levels = np.empty((count, out.shape[1] // pixel_type(spec).itemsize), np.uint8)
-            self._levels.write_many(first, distances, blanks, draws, levels)
-            renderer.write_levels(levels.reshape(count * first.shape[0], -1, 1), out.ravel())
+            interleave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
+        elif self._uint8_stacker:
+            as_uint8 = np.empty((count, out.shape[1] // pixel_type(spec).itemsize), np.uint8)
+            self._uint8_stacker.write_many(first, distances, blanks, draws, as_uint8)
+            renderer.write_uint8(as_uint8.reshape(count * first.shape[0], -1, 1), out.ravel())
         elif spec.layout == "CHW" and not self._op:
             renderer.write_many(first, distances, draws, out)
         else:
@@ -85,7 +85,7 @@ class Stacker:
                 made = distances[part].size
                 renderer.write_many(first, distances[part], draws[part], frames[: made * size])
                 if not self._op:
-                    weave(frames[:size], places[:made], stack, unit, out[part].ravel())
+                    interleave(frames[:size], places[:made], stack, unit, out[part].ravel())
                 else:
                     self._write_by_op(
                         frames, np.arange(0, made * size, pixels), first.shape[:2], draws[part], out[part]

@@ -13,7 +13,7 @@ class Stopwatch:
 
     def __init__(self, status: Status, may_read: bool) -> None:
         self.status = status
-        """Where the thread shows the steps that its supervisor times."""
+        """Where the thread publishes the steps that its supervisor times."""
         self.seconds = [0.0] * len(WORKER_STAGES)
         self._busy = _busy_seconds() if may_read else 0.0
         self._started = self._last = time.perf_counter()
@@ -24,7 +24,7 @@ class Stopwatch:
             self.seconds[stage] += self._last - before
 
     def stop(self) -> None:
-        """After each system call a thread waits for the GIL or a CPU, which must not be blamed on the disk."""
+        """Moves idle time from READ to DISK. Waiting for the GIL or a CPU after a system call is not idle time."""
         if reading := self.seconds[READ]:
             idle = time.perf_counter() - self._started - (_busy_seconds() - self._busy)
             self.seconds[DISK] = min(reading, max(0.0, idle))
@@ -32,7 +32,7 @@ class Stopwatch:
 
 
 def _busy_seconds() -> float:
-    """For how long this process has computed, and this thread has waited for a CPU."""
+    """Returns this process's CPU time plus the time that this thread has waited for a CPU."""
     queued = 0
     with contextlib.suppress(OSError, ValueError, IndexError):
         queued = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])

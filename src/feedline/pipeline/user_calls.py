@@ -28,7 +28,7 @@ class UserCalls:
     def __init__(self, assign: Assign, pipeline: Pipeline) -> None:
         self._assign, self._pipeline = assign, pipeline
         self.keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
-        """What each sample's random draws go by."""
+        """For each sample, the number that its random draws are derived from."""
         self.cancelled = False
 
     def on_sample(self, position: int, images: Mapping[str, Any], path: Callable[[], str], watch: Stopwatch) -> object:
@@ -38,7 +38,7 @@ class UserCalls:
         return self._call(self._pipeline.transform, sample, seed, lambda: f"transform raised on {path()}", watch)
 
     def on_batch(self, made: dict[str, Any], watch: Stopwatch) -> object:
-        """`made` has what the pipeline made, to which the columns are added."""
+        """Calls the batch transform on the pipeline's arrays, `made`, together with the columns."""
         assert self._pipeline.batch_transform is not None
         batch = dict(list(made.items())[:1]) | batch_layout.values_of(self._assign.columns) | made
         seed = int(hashing.of_rows(self.keys, _BATCH_KEY, self._pipeline.spec.seed, self._assign.epoch).sum())
@@ -64,11 +64,11 @@ class UserCalls:
         return result
 
     def _announce(self, status: Status, last_seconds: float | None) -> None:
-        """A first call may load a model, so it gets as long as its trainer waits. A later one gets half of that, which
-        leaves time to try again, or three times as long as the last took.
+        """Publishes the call's time limit. A first call may load a model, so it gets the trainer's whole timeout. A
+        later one gets half, which leaves time for a retry, or three times the last call's time if that is more.
         """
         if self.cancelled:
-            raise InterruptedError  # It was cancelled while this thread waited for its turn, and is never reported on.
+            raise InterruptedError  # The task was cancelled while this thread waited, so nobody sees this error.
         timeout = min(self._pipeline.spec.timeout, _LONGEST_TIME_LIMIT)
         if last_seconds is None:
             activity, seconds = Activity.FIRST_CALL, timeout
@@ -78,7 +78,7 @@ class UserCalls:
 
     @functools.cached_property
     def _columns(self) -> dict[str, Any]:
-        """Without `valid`, which describes a place in the batch, and does not move with a sample that is kept."""
+        """The columns for a transform. `valid` is left out: it describes a position, and a kept sample may move."""
         is_padded = self._pipeline.spec.pad_last
         return batch_layout.values_of(
             [each for each in self._assign.columns if not (is_padded and each.key == "valid")]

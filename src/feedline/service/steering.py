@@ -4,7 +4,7 @@ The pipeline flips whichever columns it is told to, and knows none of them by na
 """
 
 from feedline.core.errors import OptionError
-from feedline.pipeline.datasets import Portion
+from feedline.pipeline.datasets import StreamData
 from feedline.transforms.flip import HorizontalFlip
 
 _STEERING = ("steering", "steering_angle", "steering angle", "steer", "user/angle", "user/steering")
@@ -12,16 +12,16 @@ _ACTIONS = {"action": "remap", "action_values": "permute"}
 """The argument of `HorizontalFlip` that fits each."""
 
 
-def check_flips(portion: Portion) -> list[str]:
+def check_flips(stream_data: StreamData) -> list[str]:
     """Raises `OptionError` if a flip names none of the batch's columns that have a left and a right.
 
     Returns a warning for each such column that a flip leaves out while it changes another.
     """
-    sided = [name for name in portion.columns.numbers.values() if name.casefold() in (*_STEERING, *_ACTIONS)]
+    sided = [name for name in stream_data.columns.numbers.values() if name.casefold() in (*_STEERING, *_ACTIONS)]
     warnings = []
-    for flip in (op for op in portion.spec.augment if sided and isinstance(op, HorizontalFlip)):
+    for flip in (op for op in stream_data.spec.augment if sided and isinstance(op, HorizontalFlip)):
         arguments = flip.negate, flip.remap, flip.permute
-        changed = {portion.dataset.catalog.canonical_name(name) for names in arguments for name in names or ()}
+        changed = {stream_data.dataset.catalog.canonical_name(name) for names in arguments for name in names or ()}
         if not changed and arguments != (None, None, None):
             continue  # An empty argument says that the columns are to stay as they are.
         if changed.isdisjoint(sided):

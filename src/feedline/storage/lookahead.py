@@ -17,7 +17,7 @@ _MIN_COST = 64 << 10  # With this, the limit on bytes also limits the number of 
 _FIRST_SIZE_ESTIMATE = MOST_BYTES // 8
 
 
-class Need(NamedTuple):
+class FileUse(NamedTuple):
     """One upcoming use of a file."""
 
     key: Hashable
@@ -28,7 +28,7 @@ class Need(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _Read:
-    need: Need
+    file_use: FileUse
     archives: Archives
     uses: int = 0
     cost: int = 0
@@ -50,7 +50,7 @@ class _Budget:
             self._start_waiting()
 
     def _expected(self, read: _Read) -> int:
-        _, file, cached = read.need
+        _, file, cached = read.file_use
         if cached is not None and (file.archive or not self._has_seen_a_size):  # Probably no data will be downloaded.
             return _MIN_COST
         return max(_MIN_COST, file.length if file.archive else self._size_estimate)
@@ -78,7 +78,7 @@ class _Budget:
         if (future := read.future) is None:
             read.cost = self._expected(read)
             self._held += read.cost
-            _, file, cached = read.need
+            _, file, cached = read.file_use
             future = read.future = fetching.access().start(fetching.fetch(file, cached, read.archives))
             future.add_done_callback(lambda _: self._arrived(read))
         return future
@@ -117,13 +117,13 @@ _budget = _Budget()
 class Lookahead:
     """Prefetches one task's files. Reads that are still unused when this is garbage-collected are cancelled."""
 
-    def __init__(self, needs: Iterable[Need], archives: Archives) -> None:
+    def __init__(self, file_uses: Iterable[FileUse], archives: Archives) -> None:
         self._archives = archives
         self._reads: dict[Hashable, _Read] = {}
         self.used: set[Hashable] = set()
-        for need in needs:
-            if need.file.is_remote:
-                self._reads.setdefault(need.key, _Read(need, archives)).uses += 1
+        for file_use in file_uses:
+            if file_use.file.is_remote:
+                self._reads.setdefault(file_use.key, _Read(file_use, archives)).uses += 1
         fetching.access()
         weakref.finalize(self, _budget.give_up, self._reads.values()).atexit = False
         _budget.queue(self._reads.values())
@@ -139,7 +139,7 @@ class Lookahead:
         if not file.is_remote:
             return reading.read(file)
         fetched = self._fetched(key, file)
-        self.pass_over(key)
+        self.mark_used(key)
         if fetched.data is None and not fetched.error:  # It has left the cache since it was checked.
             fetched = fetching.access().start(fetching.fetch(file, None, self._archives)).result()
         if fetched.error:
@@ -149,9 +149,9 @@ class Lookahead:
 
     def _fetched(self, key: Hashable, file: Locator) -> Fetched:
         """Waits for the file's read. It adds one if none was planned, since the cache can change in the meantime."""
-        return _budget.result(self._reads.setdefault(key, _Read(Need(key, file), self._archives)))
+        return _budget.result(self._reads.setdefault(key, _Read(FileUse(key, file), self._archives)))
 
-    def pass_over(self, key: Hashable) -> None:
+    def mark_used(self, key: Hashable) -> None:
         """Counts one use of the file as finished, whether the file was read or came from the cache."""
         self.used.add(key)
         if read := self._reads.get(key):

@@ -36,7 +36,7 @@ def _interleave(base: Pointer, starts: Pointer, stack: int, at: int, count: int,
 
 
 @kernel(numba.void(READ_BYTES, numba.int64[::1], numba.int64, numba.int64, BYTES))
-def weave(first: Bytes, distances: NDArray[np.int64], stack: int, unit: int, out: Bytes) -> None:
+def interleave(first: Bytes, distances: NDArray[np.int64], stack: int, unit: int, out: Bytes) -> None:
     """Joins every `stack` frames into one sample of `out`. `distances` are the frames' byte offsets from `first`.
 
     The frames are interleaved `unit` bytes at a time: a pixel for channels last, or a whole frame for channels first.
