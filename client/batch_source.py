@@ -33,25 +33,25 @@ class BatchSource(Protocol):
 
     @property
     def is_usable(self) -> bool:
-        """False once it is closed, or in a process that cannot use it."""
+        """False once the source is closed, or in a forked child."""
 
-    def turn(self) -> contextlib.AbstractContextManager[bool]:
-        """Threads take turns: `follow`, `change_rank`, `head` and `take` belong inside this."""
+    def locked(self) -> contextlib.AbstractContextManager[bool]:
+        """Returns the lock that must be held for `follow`, `change_rank`, `head` and `take`."""
 
     def follow(self, ranges: Iterator[Range]) -> None:
-        """Makes these the ranges to come."""
+        """Sets the sequence of ranges that the next batches come from."""
 
     def change_rank(self, spec: Spec) -> None:
-        """`spec` differs only in its rank and world size. Call `follow` next."""
+        """Switches to a spec that differs only in its rank and world size. Call `follow` next."""
 
     def head(self) -> Summary:
-        """Waits until the next batch is here."""
+        """Waits until the next batch has arrived, and returns its summary."""
 
     def take(self, peek: bool = False) -> Batch:
-        """The batch that `head` has waited for. With `peek`, a copy, and the batch stays."""
+        """Removes and returns the batch that `head` waited for. With `peek`, returns a copy and keeps the batch."""
 
     def catalog(self) -> Catalog:
-        """A copy of the whole source's."""
+        """Returns a copy of the whole dataset's catalog."""
 
     def close(self) -> None: ...
 

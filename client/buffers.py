@@ -1,4 +1,4 @@
-"""Memory for batches that arrive as frames. A new block costs a page fault for every 4 kB, so they are reused."""
+"""A pool of buffers for batches that arrive as frames. A new buffer would cost a page fault for every 4 kB."""
 
 import collections
 import weakref
@@ -13,10 +13,10 @@ _ALIGNMENT = 64
 class Buffers:
     def __init__(self, most_spare: int) -> None:
         self._spare: collections.deque[NDArray[np.uint8]] = collections.deque(maxlen=most_spare)
-        """Filled by finalizers, in whatever thread drops a batch."""
+        """The free buffers. Finalizers append to this, in whichever thread drops a batch."""
 
     def take(self, size: int) -> NDArray[np.uint8]:
-        """It comes back once the last view, slice or tensor made from it is gone."""
+        """Returns a buffer, which goes back to the pool once the last view, slice or tensor of it is gone."""
         if size < _WORTH_KEEPING_BYTES:
             return np.empty(size, np.uint8)
         for _ in range(len(self._spare)):

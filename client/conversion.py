@@ -29,8 +29,8 @@ def converter(to: str, wide: Collection[str] = ()) -> Converter:
 
 
 class _ToJax:
-    """JAX narrows 64 bits to 32 without a word, which would wrap a timestamp around. And a type that changed in
-    mid-run would have every step compiled again. So each key's width is chosen once.
+    """Converts arrays for JAX, which silently narrows 64 bits to 32 and so would wrap a timestamp around. Each key's
+    width is chosen once, because a type that changed in mid-run would recompile every step.
     """
 
     def __init__(self, jax: Any, wide: Collection[str]) -> None:
@@ -38,7 +38,7 @@ class _ToJax:
         self._x64 = (jax if hasattr(jax, "enable_x64") else importlib.import_module("jax.experimental")).enable_x64
 
     def __call__(self, key: str, array: NDArray[Any]) -> Any:
-        # What a transform makes is not in the dataset, so its first batch decides.
+        # A transform's output is not in the dataset, so its first batch decides the width.
         if key not in self._is_wide:
             self._is_wide[key] = needs_64_bits(array)
         elif not (self._is_wide[key] or self._jax.config.jax_enable_x64) and needs_64_bits(array):

@@ -1,4 +1,4 @@
-"""Where a stream stands: the only state that matters, and the rules for moving it."""
+"""A stream's epoch and position, which are all the state that it needs, and the rules for moving them."""
 
 import warnings
 from typing import Any
@@ -18,12 +18,12 @@ class Cursor:
         self.plan, self._fingerprint, self._selection = plan, fingerprint, selection
         self.epoch = self.position = 0
         self._pass_start: int | None = None
-        """Where the present pass began, once it has given a batch."""
+        """The position at which the present pass began; None until it has delivered a batch."""
         self._warned_of_replay = False
-        self._yieldings = 0
-        """For how many more calls `follow_epoch` gives way to a restored state."""
-        self._lead = 0
-        """How far our epochs are ahead of those given to `follow_epoch`."""
+        self._restore_grace_calls = 0
+        """For how many more calls of `follow_epoch` a restored state overrides the epoch that is passed."""
+        self._epoch_offset = 0
+        """The offset from the epochs passed to `follow_epoch` to this cursor's epochs."""
 
     @property
     def at_end(self) -> bool:
@@ -31,21 +31,21 @@ class Cursor:
 
     @property
     def has_delivered(self) -> bool:
-        """Whether the present pass has given a batch. Until then it does not count."""
+        """Whether the present pass has delivered a batch. Until then, the pass does not count."""
         return self._pass_start is not None
 
     @property
     def _is_finished(self) -> bool:
-        """Whether the present pass has given all its batches, and more than the one that a look takes."""
+        """Whether the pass has reached the end in more than one batch. A single one may be a `next(iter(stream))`."""
         start = self._pass_start
         return start is not None and self.at_end and self.position - start > self.plan.step_size(start)
 
     def next_pass(self) -> tuple[int, int]:
-        """The epoch and position at which a new pass would begin."""
+        """Returns the epoch and position at which a new pass would begin."""
         if self._pass_start is None:
             return self.epoch, self.position
         if self.plan.spec.world_size > 1 and not self._is_finished:
-            return self.epoch, self._pass_start  # The other ranks may not have taken this look.
+            return self.epoch, self._pass_start  # Replay, since the other ranks may not have made this pass.
         return self.epoch + 1, 0
 
     def begin_pass(self) -> None:
@@ -61,13 +61,13 @@ class Cursor:
         self._move_to(epoch, position)
 
     def advance(self) -> None:
-        """Past one delivered step."""
+        """Moves past one delivered step."""
         if self._pass_start is None:
             self._pass_start = self.position
         self.position += self.plan.step_size(self.position)
 
     def retreat(self, position: int) -> None:
-        """Takes back `advance`."""
+        """Undoes `advance`."""
         self.position = position
         if self._pass_start == position:
             self._pass_start = None
@@ -81,18 +81,23 @@ class Cursor:
         self._move_to(epoch, start if epoch == self.epoch and not self._is_finished else 0)
 
     def follow_epoch(self, epoch: int) -> None:
-        """`set_epoch`, but the rest of a restored epoch is never skipped.
+        """Like `set_epoch`, but never skips the rest of a restored epoch.
 
         A framework that stopped in mid-epoch may resume under the next epoch's number, and may cut that pass short.
         """
         epoch = checks.checked("epoch", epoch, _epoch_number)
-        if self._yieldings == 2 and not self.has_delivered:
-            self._lead = self.epoch + (self.at_end and epoch != self.epoch) - epoch
-        elif self._yieldings and self.has_delivered and not self.at_end and epoch + self._lead > self.epoch:
+        if self._restore_grace_calls == 2 and not self.has_delivered:
+            self._epoch_offset = self.epoch + (self.at_end and epoch != self.epoch) - epoch
+        elif (
+            self._restore_grace_calls
+            and self.has_delivered
+            and not self.at_end
+            and epoch + self._epoch_offset > self.epoch
+        ):
             self._move_to(self.epoch, self.position)
-            self._lead = self.epoch - epoch
-        self._yieldings = max(0, self._yieldings - 1)
-        self.set_epoch(max(0, epoch + self._lead))
+            self._epoch_offset = self.epoch - epoch
+        self._restore_grace_calls = max(0, self._restore_grace_calls - 1)
+        self.set_epoch(max(0, epoch + self._epoch_offset))
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self._pass_start = epoch, position, None
@@ -104,7 +109,7 @@ class Cursor:
         return stored.stamped("state", FORMAT_VERSION, fields | {"epoch": self.epoch, "samples": self.position})
 
     def restore(self, state: object) -> None:
-        """Changes nothing unless the whole state fits."""
+        """Moves to a saved state. If any part of it does not fit this stream, raises and changes nothing."""
         fields = stored.unstamped("state", FORMAT_VERSION, state, "state_dict()")
         try:
             fingerprint = Fingerprint.parse(fields["fingerprint"])
@@ -133,4 +138,4 @@ class Cursor:
         position = checks.checked("The state's samples", position, checks.whole(0, self.plan.samples))
         self.plan.check(position)
         self._move_to(epoch, position)
-        self._yieldings = 2
+        self._restore_grace_calls = 2

@@ -1,4 +1,4 @@
-"""Making arrays of a batch that has travelled as frames, and normalizing those that have come as uint8."""
+"""Rebuilds the arrays of a batch that arrived as frames, and normalizes those that arrived as uint8."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from feedline.core import scaling
 from feedline.core.spec import Spec, pixel_type
 from feedline.protocol.batch_layout import Placed
 
-_VALUES_AT_ONCE = 1 << 16  # As float32, they stay in the processor's second cache between the steps.
+_VALUES_AT_ONCE = 1 << 16  # As float32, this many stay in the L2 cache between the steps.
 _LONGEST_ROW = 1 << 14
 
 
@@ -28,7 +28,7 @@ class Finisher:
         return out.view(array.dtype).reshape(array.shape)
 
     def normalized(self, pieces: Pieces, array: Placed) -> NDArray[Any]:
-        """With the two float32 operations of the workers' kernel, and so with its bytes."""
+        """Uses the same two float32 operations as the workers' kernel, so the bytes are identical."""
         shape, offset = array.shape, array.offset
         out = self.buffers.take(math.prod(shape) * self._dtype.itemsize).view(self._dtype)
         rows = self._as_rows(shape)
@@ -46,11 +46,11 @@ class Finisher:
                 values /= spread
             else:
                 values += starts
-                self._halves.take(flat, out=part, mode="wrap")
+                self._float16_table.take(flat, out=part, mode="wrap")
         return out.reshape(shape)
 
     def _as_rows(self, shape: list[int]) -> tuple[int, int]:
-        """The number and length of the rows after which the channels repeat. NumPy has a cost for each row."""
+        """Returns the count and length of rows after which the channels repeat. Long rows cut NumPy's overhead."""
         is_planar = self._spec.layout == "CHW"
         scaling.check_channels(self._spec.normalize, self._scaling, shape[1 if is_planar else 3] // self._spec.stack)
         if scaling.is_uniform(self._scaling):
@@ -62,12 +62,12 @@ class Finisher:
 
     @staticmethod
     def _channels(rows: tuple[int, int]) -> NDArray[np.intp]:
-        """Of each value in such rows, to be broadcast."""
+        """Returns the channel of each value in such rows, in a shape that broadcasts."""
         return np.arange(3)[:, None] if rows[0] == 3 else np.arange(rows[1]) % 3
 
     @functools.cached_property
-    def _halves(self) -> NDArray[Any]:
-        """For each channel and level. NumPy converts to float16 several times slower than it looks a value up."""
+    def _float16_table(self) -> NDArray[Any]:
+        """The float16 result for each channel and pixel value. A lookup is several times faster than converting."""
         centre, spread = self._scaling[:, :, None]
         with np.errstate(over="ignore"):
             return np.ravel((np.arange(256, dtype=np.float32) - centre) / spread).astype(self._dtype)

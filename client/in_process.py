@@ -19,7 +19,7 @@ from feedline.protocol.messages import CacheBytes
 
 
 class InProcess:
-    """A `BatchSource`."""
+    """A `BatchSource` that runs the pipeline in the caller's thread."""
 
     def __init__(self, name: str, catalog: Catalog, spec: Spec, review: Review) -> None:
         self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
@@ -31,7 +31,7 @@ class InProcess:
         self._ranges: Iterator[Range] = iter(())
         self._next: Made | None = None
 
-    def turn(self) -> contextlib.AbstractContextManager[bool]:
+    def locked(self) -> contextlib.AbstractContextManager[bool]:
         return self._lock
 
     def follow(self, ranges: Iterator[Range]) -> None:

@@ -13,19 +13,19 @@ class Lease:
         self._request, self._released = [request], released
 
     def release(self) -> None:
-        """Safe in any thread, and more than once."""
+        """Frees the slot. It is safe to call from any thread, and more than once."""
         try:
             self._released.append(self._request.pop())
         except IndexError:
             return
 
     def release_with(self, owner: object) -> None:
-        """Releases it when `owner` is garbage collected."""
+        """Releases the lease when `owner` is garbage collected."""
         weakref.finalize(owner, self.release).atexit = False
 
 
 class Leases:
-    """One stream's leases, by the numbers of their requests. Its length is how many the trainer holds."""
+    """One stream's leases, by request number. Its length is the number of leases that the trainer holds."""
 
     def __init__(self) -> None:
         self._held: set[int] = set()
@@ -43,11 +43,11 @@ class Leases:
         self._released.append(request)
 
     def take_released(self) -> list[int]:
-        """The requests whose slots have become free since the last call, for the loader to be told."""
+        """Returns the requests whose slots have become free since the last call, to be reported to the loader."""
         released = [self._released.popleft() for _ in range(len(self._released))]
         self._held.difference_update(released)
         return released
 
     def forget(self) -> None:
-        """For a session that has ended. Its slots are never written again, so their leases no longer count."""
+        """Drops the leases of a session that has ended. Its slots are never written again, so they no longer count."""
         self._held.clear()

@@ -1,4 +1,4 @@
-"""A batch's bytes as the frames that they came in, which are neither aligned nor side by side."""
+"""A batch's bytes, kept as the ZeroMQ frames that they arrived in, which are neither aligned nor contiguous."""
 
 import bisect
 from typing import Any
@@ -19,7 +19,7 @@ class Pieces:
         self._ends.append(self.size)
 
     def copy(self, start: int, out: NDArray[Any]) -> None:
-        """Fills a flat array with a value for each byte from `start` on."""
+        """Fills the flat array `out` with the bytes from `start` on, converting each to the array's type."""
         at, filled = bisect.bisect(self._ends, start), 0
         while filled < len(out):
             piece = self._pieces[at][start + filled - self._ends[at] :][: len(out) - filled]

@@ -13,7 +13,7 @@ from feedline.core.spec import Spec
 
 
 class Range(NamedTuple):
-    """Positions in an epoch's order."""
+    """The positions from `start` up to `stop` in an epoch's order."""
 
     epoch: int
     start: int
@@ -45,7 +45,7 @@ class Plan:
             )
 
     def step_size(self, position: int) -> int:
-        """How many samples all ranks take together at this position; 0 at the epoch's end."""
+        """Returns how many samples all ranks take together at this position; 0 at the epoch's end."""
         remaining, full = self.samples - position, self.spec.batch_size * self.spec.world_size
         if self.spec.drop_last:
             return full if remaining >= full else 0
@@ -54,7 +54,7 @@ class Plan:
         return min(full, remaining)
 
     def ranges(self, epoch: int, position: int) -> Iterator[Range]:
-        """This rank's batches from here on, through all later epochs."""
+        """Yields this rank's batches from this position on, through all later epochs."""
         rank, ranks = self.spec.rank, self.spec.world_size
         while True:
             while size := self.step_size(position):

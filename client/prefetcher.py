@@ -1,6 +1,6 @@
-"""Batches for a sequence of ranges: asked for ahead within the credit, and handed over in order.
+"""Requests batches ahead, within the stream's credit, and delivers them in order.
 
-Every fault has one answer here: ask for that range again.
+Every fault is handled in the same way: the range is requested again.
 """
 
 import collections
@@ -20,7 +20,7 @@ from feedline.client.leases import Leases
 from feedline.client.pieces import Pieces
 from feedline.client.plan import Range
 from feedline.client.resources import Resources
-from feedline.client.session import NUDGE_SECONDS, Daemon, as_sent
+from feedline.client.session import POLL_SECONDS, Daemon, as_sent
 from feedline.client.slowdowns import Slowdowns
 from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
@@ -35,14 +35,14 @@ from feedline.system import shm
 _Result = TypeVar("_Result")
 _SMALL_BYTES = 1 << 16
 _REMAKES = 3
-_LARGEST_LOT, _SECONDS_FOR_A_LOT = 8, 0.01
+_MOST_COALESCED, _COALESCE_SECONDS = 8, 0.01
 
 
 @dataclasses.dataclass(eq=False)
 class _Request:
     range: Range
     number: int = 0
-    """0 while the loader has not been asked."""
+    """The request's number on the wire; 0 until the loader has been asked."""
     ready: Ready | None = None
     result: shm.Mapping | Pieces | Failed | None = None
 
@@ -83,13 +83,13 @@ class Prefetcher:
     def is_usable(self) -> bool:
         return os.getpid() == self._resources.pid and not self._resources.closing
 
-    def turn(self) -> contextlib.AbstractContextManager[bool]:
+    def locked(self) -> contextlib.AbstractContextManager[bool]:
         if os.getpid() != self._resources.pid:
             raise ServiceError("This stream was opened before the process forked. Open one in each process.")
         return self._resources.lock
 
     def follow(self, ranges: Iterator[Range]) -> None:
-        """Makes these the ranges to come. What is already under way for them is kept."""
+        """Sets the sequence of ranges to come, and keeps the requests that are already under way for them."""
         under_way = {request.range: request for request in reversed(self._window)}
         coming = list(itertools.islice(ranges, len(self._window)))
         window = collections.deque(under_way.pop(part, _Request(part)) for part in coming)
@@ -106,7 +106,7 @@ class Prefetcher:
         self.timer.lap(TRAINER)
         request = self._guarded(self._wait)
         if isinstance(failure := request.result, Failed):
-            self._withdraw(request)  # A caller who goes on gets a fresh try.
+            self._withdraw(request)  # If the caller continues, the batch is tried again.
             raise error_named(failure.kind, failure.text)
         ready = request.ready
         assert ready is not None
@@ -116,7 +116,7 @@ class Prefetcher:
         return self._guarded(lambda: self._deliver(peek))
 
     def catalog(self) -> Catalog:
-        with self.turn():
+        with self.locked():
             self._check_open()
             return fetch_catalog(self.address, self._session.key, self.about, self.spec.timeout, self._session.revive)
 
@@ -152,10 +152,10 @@ class Prefetcher:
         if not peek:
             self.timer.delivered(request.ready.seconds)
             self._withdraw(self._window.popleft())
-            # Credit returns on delivery, so the next batch is made while this one is used. A trainer that takes
-            # batches in quick succession returns it in lots: every process then wakes once for several.
-            lot = 0 if self.spec.prefetch else min(self._credit // 4, _LARGEST_LOT)
-            if self._credit - len(self._window) >= lot or self.timer.seconds_unreported > _SECONDS_FOR_A_LOT:
+            # Credit returns on delivery, so the next batch is made while this one is used. If the trainer takes batches
+            # in quick succession, the requests are coalesced, so that each process wakes once for several.
+            coalesced = 0 if self.spec.prefetch else min(self._credit // 4, _MOST_COALESCED)
+            if self._credit - len(self._window) >= coalesced or self.timer.seconds_unreported > _COALESCE_SECONDS:
                 self._ask()
         return batch
 
@@ -197,28 +197,28 @@ class Prefetcher:
                 return self._window[0]
             before, now = now, time.monotonic()
             # A long gap means that this process was suspended, which is not the daemon's fault.
-            waited += min(now - before, 4 * NUDGE_SECONDS)
-            # While it is on its way, only its own pixels count. Making it again and again gets nowhere either.
+            waited += min(now - before, 4 * POLL_SECONDS)
+            # Once the batch is made, only its own pixels count as progress. Remaking it again and again is no progress.
             ready = self._window[0].ready if self._window else None
             if ready and ready not in made:
                 made.append(ready)
             blamed = ready or (made[-1] if len(made) > _REMAKES else None)
             if (self._transport.heard_from(blamed) if blamed else self._session.progress) >= before:
                 waited = 0.0
-            if waited > self.spec.timeout + NUDGE_SECONDS:
+            if waited > self.spec.timeout + POLL_SECONDS:
                 raise self._timed_out(blamed)
             self._ask()
-            if not self._session.is_open or now - started >= NUDGE_SECONDS:
-                self._session.nudge(late=self._transport.late())
-                self._transport.ask_the_silent_again()
+            if not self._session.is_open or now - started >= POLL_SECONDS:
+                self._session.poll(late=self._transport.late())
+                self._transport.retry_silent_workers()
             if not self._session.is_open:
                 self._forget_session()  # A dead daemon's memory must not wait for its restart.
             self.timer.lap(TRANSPORT)
-            self._poller.poll(int(NUDGE_SECONDS * 1000))
+            self._poller.poll(int(POLL_SECONDS * 1000))
             self.timer.lap(TRANSPORT if self._window and self._window[0].ready else WAIT)
 
     def _timed_out(self, made: Ready | None) -> ServiceError:
-        reason = self._session.holdup()
+        reason = self._session.wait_reason()
         if made and self._session.is_answering:
             address = self._transport.address_of(made)
             remedy = f"Check that {address} can be reached, or give it another with --advertise."
@@ -230,7 +230,7 @@ class Prefetcher:
         )
 
     def _ask(self) -> None:
-        """Tops the window up, and tells the loader what is wanted and what is done with."""
+        """Refills the window, and tells the loader which ranges are wanted and which requests are finished."""
         missing = max(0, min(self._credit, MAX_PREFETCH) - len(self._window))
         self._window.extend(_Request(part) for part in itertools.islice(self._ranges, missing))
         finished = self._leases.take_released()
@@ -267,7 +267,7 @@ class Prefetcher:
                         self._withdraw(request)
             elif isinstance(message, Opened):
                 self._forget_session()
-                self._credit, window = message.credit, list(self._window)  # It may be less than the last session's.
+                self._credit, window = message.credit, list(self._window)  # The credit may have shrunk.
                 if surplus := [request.range for request in window[self._credit :]]:
                     self._window = collections.deque(window[: self._credit])
                     self._ranges = itertools.chain(surplus, self._ranges)
@@ -283,7 +283,7 @@ class Prefetcher:
             request.result = message
             return
         request.ready, self._credit, self.cache = message, max(1, message.credit), message.cache
-        if not batch_layout.extent(message.arrays):  # All that a source with no images gives is in the message.
+        if not batch_layout.extent(message.arrays):  # With no images, the whole batch is in the message.
             request.result = Pieces()
             return
         mapping = self._transport.mapping(message) if self.spec.transport == "auto" else None
@@ -293,7 +293,7 @@ class Prefetcher:
             self._transport.fetch(message)
 
     def _forget_session(self) -> None:
-        """Lets go of all that a session brought. What the trainer holds stays good: it is never written again."""
+        """Drops the session's mappings, leases and requests. Held batches stay valid: they are never rewritten."""
         self._transport.forget()
         self._leases.forget()
         for request in self._window:

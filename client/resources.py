@@ -1,4 +1,4 @@
-"""What a stream has to give back, and closing it safely from any thread, a signal handler or the process's exit."""
+"""A stream's sockets and daemon, which can be closed safely from any thread, from a signal handler or at exit."""
 
 import os
 import threading
@@ -26,11 +26,11 @@ class Resources:
         self.closing = False
 
     def close(self) -> None:
-        self.closing = True  # A thread that waits for a batch sees this, and lets go of the lock.
+        self.closing = True  # A thread that is waiting for a batch sees this, and releases the lock.
         if os.getpid() != self.pid:  # A forked child has copies of all this, and owns none of it.
             return
         with self.lock:
-            if self.in_use:  # With the lock ours, this is a signal handler, or it is closed already.
+            if self.in_use:  # Either a signal handler has interrupted a call, or this is a second close.
                 return
             self.in_use = True
             try:

@@ -33,7 +33,7 @@ from feedline.protocol.messages import (
 from feedline.storage.fingerprint import Fingerprint
 from feedline.system import machine
 
-NUDGE_SECONDS = 0.25
+POLL_SECONDS = 0.25
 _REDIAL_SECONDS = 5.0
 _MOST_SPEC_BYTES = wire.MAX_REQUEST_BYTES - (20 << 10)  # The rest is for the other fields of `Open`.
 _PROCESS = secrets.token_hex(4)
@@ -43,9 +43,9 @@ class Daemon(Protocol):
     """A daemon that belongs to the stream."""
 
     def revive(self, unanswered: int) -> bool:
-        """Whether it had ended or hung, and was started again. Raises if that is no use. Call it often while waiting.
+        """Restarts the daemon if it has died or hung, and returns whether it did. Raises if restarts keep failing.
 
-        `unanswered` is how many polls of an open session it has left unanswered, one each `NUDGE_SECONDS`.
+        Call it often while waiting. `unanswered` counts an open session's unanswered polls, one each `POLL_SECONDS`.
         """
 
     def close(self) -> None: ...
@@ -59,14 +59,14 @@ def no_daemon(address: str) -> ServiceError:
 
 
 def as_sent(spec: Spec) -> str:
-    """A subset's rows travel on their own, in parts. The daemon behind `load` knows a function by its option."""
+    """Returns the spec's JSON for `Open`: without a subset's rows, and with each function named by its option."""
     own: dict[str, Any] = {option: option for option, function in functions_of(spec).items() if callable(function)}
     spec = dataclasses.replace(spec, **own)
     return (dataclasses.replace(spec, subset=None) if isinstance(spec.subset, subsets.ChosenRows) else spec).to_json()
 
 
 def check_size(spec: Spec) -> None:
-    """The daemon would drop the connection without a word."""
+    """Raises if the spec is too large for one message, at which the daemon would silently drop the connection."""
     if len(sent := as_sent(spec)) > _MOST_SPEC_BYTES:
         sizes = {name: len(json.dumps(value)) for name, value in json.loads(sent).items()}
         raise OptionError(
@@ -76,7 +76,7 @@ def check_size(spec: Spec) -> None:
 
 
 def reply_from(address: str, frame: bytes) -> object:
-    """Decodes what a loader sent, and raises if it is a refusal or no message at all."""
+    """Decodes a loader's reply. Raises if it is a refusal or is malformed."""
     try:
         message: object = wire.decode(frame)
     except wire.WrongVersion as error:
@@ -106,27 +106,27 @@ class Session:
         self.socket = sockets.dial(context, address, key, immediate=True)
         self._keys_checked = self._dialled = time.monotonic()
         self.about: Opened | None = None
-        """The first answer, which all later ones must agree with."""
+        """The loader's first `Opened`, which those of all later sessions must agree with."""
         self.progress = 0.0
-        """When the loader last showed that this session's work advances."""
+        """The time at which the loader last reported progress on this session's work."""
         self._waiting: Waiting | None = None
-        self._heard = self._nudged = 0.0
+        self._heard = self._polled = 0.0
         self._unanswered = 0
         self.token, self.is_open = secrets.randbits(63), False
 
     def start_over(self) -> None:
-        """Gives the session up. Whatever still arrives for it is ignored."""
+        """Abandons the session, and picks a token for a new one. Later messages for the old one are ignored."""
         sockets.send(self.socket, Bye(self.token))
-        self.token, self.is_open, self._nudged, self._unanswered = secrets.randbits(63), False, 0.0, 0
+        self.token, self.is_open, self._polled, self._unanswered = secrets.randbits(63), False, 0.0, 0
 
     def open(self, seconds_to_appear: float, seconds_to_answer: float) -> Opened:
-        """A daemon listens before it indexes, so one that is there gets longer than one that is not."""
+        """A daemon listens before it indexes, so there is one timeout for connecting and another for the answer."""
         started, was_present = time.monotonic(), False
         while self.about is None:
-            present = self.socket.poll(int(NUDGE_SECONDS * 1000), zmq.POLLOUT)
-            self.nudge(at_once=bool(present) and not was_present)
+            present = self.socket.poll(int(POLL_SECONDS * 1000), zmq.POLLOUT)
+            self.poll(at_once=bool(present) and not was_present)
             was_present = bool(present)
-            if present and self.socket.poll(int(NUDGE_SECONDS * 1000)):
+            if present and self.socket.poll(int(POLL_SECONDS * 1000)):
                 list(self.messages())
             elif time.monotonic() - started > (seconds_to_answer if present else seconds_to_appear):
                 if not present:
@@ -142,9 +142,9 @@ class Session:
         if not sockets.send(self.socket, message):
             self.start_over()  # The connection broke, and a session belongs to its connection.
 
-    def nudge(self, at_once: bool = False, late: list[LateFetch] | None = None) -> None:
-        """Call often while waiting. It is how a lost session comes to light."""
-        if not at_once and time.monotonic() - self._nudged < NUDGE_SECONDS:
+    def poll(self, at_once: bool = False, late: list[LateFetch] | None = None) -> None:
+        """Sends `Poll`, or `Open` if there is no session. Call it often while waiting, to detect a lost session."""
+        if not at_once and time.monotonic() - self._polled < POLL_SECONDS:
             return
         self.revive()
         if self.is_open:
@@ -153,7 +153,7 @@ class Session:
         else:
             self.send(self._opening())
             self._check_keys()
-        self._nudged = time.monotonic()
+        self._polled = time.monotonic()
 
     def _opening(self) -> Open:
         return Open(
@@ -169,11 +169,7 @@ class Session:
         )
 
     def _check_keys(self) -> None:
-        if (
-            self._daemon
-            or self.socket.poll(0, zmq.POLLOUT)
-            or time.monotonic() - self._keys_checked < 2 * NUDGE_SECONDS
-        ):
+        if self._daemon or self.socket.poll(0, zmq.POLLOUT) or time.monotonic() - self._keys_checked < 2 * POLL_SECONDS:
             return
         try:
             handshake.check(self.address, self.key)
@@ -188,14 +184,14 @@ class Session:
             self.start_over()
 
     def messages(self) -> Iterator[object]:
-        """What has arrived for the present session. `Opened` means that everything has to be asked for anew."""
+        """Yields the present session's messages. After `Opened`, every range has to be requested again."""
         for data in sockets.arrivals(self.socket, most=4096):
             message, self._unanswered = reply_from(self.address, data), 0
             if isinstance(message, Ping) or getattr(message, "session", None) != self.token:
                 continue
             if isinstance(message, Unknown):
                 self.start_over()
-                self.nudge()
+                self.poll()
             elif isinstance(message, AskRows):
                 self.send(SomeRows(self.token, message.start, self._rows[message.start : message.start + PART_BYTES]))
             elif isinstance(message, Waiting):
@@ -221,10 +217,10 @@ class Session:
 
     @property
     def is_answering(self) -> bool:
-        return self.is_open and self._waiting is not None and time.monotonic() - self._heard < 8 * NUDGE_SECONDS
+        return self.is_open and self._waiting is not None and time.monotonic() - self._heard < 8 * POLL_SECONDS
 
-    def holdup(self) -> str:
-        """Why nothing arrives, as far as the loader has said."""
+    def wait_reason(self) -> str:
+        """Returns the loader's latest explanation of why no batch arrives, or else that it does not answer."""
         if self._waiting and self.is_answering:
             return self._waiting.reason.replace(ADDRESS, self.address)
         return "It does not answer. Check that it is running, or raise timeout to wait longer for a restart."

@@ -7,13 +7,13 @@ _NO_CACHE = "This stream has no cache, so every epoch decodes again."
 
 
 class Slowdowns:
-    """Each is said once for a stream."""
+    """Issues each of the two warnings at most once for a stream."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
 
     def warn(self, no_shared_memory: str, no_cache: str) -> None:
-        """Each argument is the cause with its remedy, or empty. If both are new, they share one warning."""
+        """Each argument is a cause with its remedy, or empty. If both are new, they share one warning."""
         if not (no_shared_memory or no_cache):
             return
         losses = (_FRAMES, no_shared_memory, 'transport="frames"'), (_NO_CACHE, no_cache, "cache=0")

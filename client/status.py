@@ -1,11 +1,11 @@
-"""Asking a daemon how it is doing."""
+"""Fetching a daemon's status report."""
 
 import json
 from typing import Any
 
 import zmq
 
-from feedline.client.session import NUDGE_SECONDS, no_daemon, reply_from
+from feedline.client.session import POLL_SECONDS, no_daemon, reply_from
 from feedline.core.errors import ServiceError
 from feedline.protocol import handshake, sockets
 from feedline.protocol.keys import Key
@@ -14,7 +14,7 @@ from feedline.protocol.messages import AskStatus, Status
 
 def fetch_status(address: str, seconds: float = 3.0, key: Key | None = None) -> dict[str, Any]:
     with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
-        if not loader.poll(int(NUDGE_SECONDS * 1000), zmq.POLLOUT):
+        if not loader.poll(int(POLL_SECONDS * 1000), zmq.POLLOUT):
             handshake.check(address, key)
         if not (loader.poll(int(seconds * 1000), zmq.POLLOUT) and sockets.send(loader, AskStatus())):
             raise no_daemon(address)

@@ -29,7 +29,7 @@ class Stream:
     """Training frameworks look for this wherever there is a `sampler`."""
 
     def __init__(self, source: BatchSource, latest_spec: Callable[[], Spec] | None = None) -> None:
-        """`latest_spec` is asked between passes, and may give another rank and world size."""
+        """`latest_spec` is called between passes, and may return a spec with another rank and world size."""
         self._source, self._latest_spec = source, latest_spec
         try:
             about = source.about
@@ -103,16 +103,16 @@ class Stream:
         return self._cursor.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next pass continue from `state`, with any batch size and any number of ranks."""
+        """Makes the next pass continue from `state`, with any batch size and any number of ranks."""
         self._jump(lambda: self._cursor.restore(state))
 
     def peek(self) -> dict[str, Any]:
         """A copy of the batch that comes next. The stream does not move."""
         cursor = self._cursor
-        with self._source.turn():
+        with self._source.locked():
             if not (in_a_pass := self._is_in_a_pass):
                 self._follow_launcher()
-            self._aim(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
+            self._seek(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
             self._source_is_at = None
             self._source.head()
             return self._converted(self._source.take(peek=True))
@@ -122,9 +122,9 @@ class Stream:
 
         It is made in this process and thread, so `breakpoint()` works in a transform.
         """
-        from feedline.pipeline.local import LocalPipeline  # It brings in Numba, which a trainer otherwise does without.
+        from feedline.pipeline.local import LocalPipeline  # It imports Numba, which a trainer otherwise does not need.
 
-        with self._source.turn():
+        with self._source.locked():
             spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)
             self._local = self._local or LocalPipeline(self._source.about.dataset, self._source.catalog(), spec)
             return self._converted(self._local.sample(row, self.epoch))
@@ -168,22 +168,22 @@ class Stream:
         return self._pass is not None and self._pass() is not None
 
     def _follow_launcher(self) -> None:
-        """A position counts the samples of all ranks together, so it holds for any number of them."""
+        """Adopts a new rank and world size. The position counts all ranks' samples together, so it stays valid."""
         if self._latest_spec and self._source.is_usable:
-            with self._source.turn():
+            with self._source.locked():
                 if (spec := self._latest_spec()) is not self.spec:
                     (plan := Plan(self._cursor.plan.samples, spec)).check(self._cursor.position)
                     self._source.change_rank(spec)
                     self._cursor.plan, self._source_is_at = plan, None
 
     def _jump(self, move: Callable[[], None]) -> None:
-        """Ends the present pass, unless it is yet to give a batch and so can just as well start elsewhere."""
+        """Moves the cursor and ends the present pass. A pass that has delivered nothing just starts from there."""
         was_under_way = self._cursor.has_delivered
         move()
         if was_under_way:
             self._pass = None
 
-    def _aim(self, epoch: int, position: int) -> None:
+    def _seek(self, epoch: int, position: int) -> None:
         if self._source_is_at != (epoch, position):
             self._source.follow(self._cursor.plan.ranges(epoch, position))
             self._source_is_at = epoch, position
@@ -207,8 +207,8 @@ class Stream:
             cursor.end_pass()
             self._pass = None
             return None
-        self._aim(cursor.epoch, cursor.position)
-        self._source_is_at = None  # Should anything go wrong from here on, the source is aimed afresh.
+        self._seek(cursor.epoch, cursor.position)
+        self._source_is_at = None  # If anything below fails, the next call seeks again.
         summary = self._source.head()
         self._count_bad(summary.bad)
         batch = self._converted(self._source.take())
@@ -245,7 +245,7 @@ class _NotPicklable(FeedlineError, TypeError):
 
 
 class _Pass:
-    """One epoch's iterator. It is no generator, so that a trainer can catch an error and go on."""
+    """One epoch's iterator. It is not a generator, so that a trainer can catch an error and continue."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream: Stream | None = stream
@@ -258,13 +258,13 @@ class _Pass:
         if stream is None:
             raise StopIteration
         try:
-            with stream._source.turn():
+            with stream._source.locked():
                 position = stream._cursor.position
                 if self._stream is not None and (batch := stream._next(self)) is not None:
                     return batch
                 self._stream = None
         except BaseException as error:
             if not isinstance(error, FeedlineError) and position is not None and stream._cursor.position > position:
-                stream._cursor.retreat(position)  # An interrupt on the way out has cost the caller this batch.
+                stream._cursor.retreat(position)  # An interrupt kept this batch from reaching the caller.
             raise
         raise StopIteration

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feedline.client.session import NUDGE_SECONDS, reply_from
+from feedline.client.session import POLL_SECONDS, reply_from
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, ServiceError, shown
 from feedline.protocol import packing, sockets
@@ -15,16 +15,16 @@ from feedline.storage.fingerprint import Fingerprint
 
 
 def fetch_catalog(address: str, key: Key | None, about: Opened, timeout: float, revive: Callable[[], None]) -> Catalog:
-    """Part by part on a connection of its own, so that it holds up nobody's batches."""
+    """Fetches the catalog in parts, on a connection of its own, so that it delays nobody's batches."""
     data, filled, instance_id, heard = np.empty(0, np.uint8), 0, None, time.monotonic()
     with sockets.Context() as context, sockets.dial(context, address, key, immediate=True) as loader:
         must_ask, revived = True, heard
         while instance_id is None or filled < len(data):
             if must_ask:
                 sockets.send(loader, AskTable(about.dataset, filled))
-            must_ask = not loader.poll(int(NUDGE_SECONDS * 1000) if filled else 20)
+            must_ask = not loader.poll(int(POLL_SECONDS * 1000) if filled else 20)
             if must_ask:
-                if time.monotonic() - revived >= NUDGE_SECONDS:
+                if time.monotonic() - revived >= POLL_SECONDS:
                     revive()
                     revived = time.monotonic()
                 if time.monotonic() - heard > timeout:

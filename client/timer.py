@@ -9,7 +9,7 @@ TRAINER, WAIT, TRANSPORT = range(len(TRAINER_STAGES))
 
 
 class Timer:
-    """It starts with the first batch, since waiting for workers to start says nothing about the rest of a run."""
+    """Timing starts at the first batch, since the wait for workers to start says nothing about the rest of a run."""
 
     def __init__(self) -> None:
         self.stage_times = StageTimes()
@@ -30,7 +30,7 @@ class Timer:
         return sum(self._unreported)
 
     def unreported(self) -> list[float]:
-        """The laps since the last call, for the loader, which keeps a ledger of its own."""
+        """Returns and resets the seconds by stage since the last call. The loader adds them to its own totals."""
         laps, self._unreported = self._unreported, [0.0] * len(TRAINER_STAGES)
         self.stage_times.add(len(WORKER_STAGES), laps, time.perf_counter())
         return laps

@@ -30,10 +30,10 @@ class _Connection:
 
     socket: sockets.Socket
     awaited: dict[int, _Awaited] = dataclasses.field(default_factory=dict)
-    """By request, the oldest first."""
+    """The fetches in progress, by request number, with the oldest first."""
     heard: float = 0.0
-    """When it last answered, or else when the wait began."""
-    came: float = 0.0
+    """When the worker last answered, or else when the wait began."""
+    last_pixels: float = 0.0
     dialled: float = 0.0
     retry_after: float = _FIRST_RETRY_SECONDS
 
@@ -42,12 +42,12 @@ class Transport:
     def __init__(self, context: sockets.Context, poller: zmq.Poller, loader_address: str, pair: Pair) -> None:
         self._context, self._poller, self._loader_address, self._pair = context, poller, loader_address, pair
         self._mappings: dict[str, dict[str, shm.Mapping]] = {}
-        """By worker and slot. They are kept, since mapping a slot anew costs more than filling it."""
+        """The mapped slots, by worker and slot name. They are kept, since mapping a slot costs more than filling it."""
         self._connections: dict[str, _Connection] = {}
         self._busy: dict[str, _Connection] = {}
         self._dialled: set[sockets.Socket] = set()
         self.obstacle = ""
-        """Why a worker's shared memory last could not be mapped, and what to do about it."""
+        """Why the last attempt to map a worker's shared memory failed, and the remedy."""
 
     def mapping(self, ready: Ready) -> shm.Mapping | None:
         kept = self._mappings.setdefault(ready.worker, {})
@@ -87,8 +87,8 @@ class Transport:
         sockets.send(connection.socket, Fetch(ready.request, ready.slot))
 
     def heard_from(self, ready: Ready) -> float:
-        """When pixels last came from its worker."""
-        return self._connections[ready.worker].came if ready.worker in self._connections else 0.0
+        """Returns the time at which pixels last came from this batch's worker."""
+        return self._connections[ready.worker].last_pixels if ready.worker in self._connections else 0.0
 
     def cancel(self, ready: Ready) -> None:
         if connection := self._connections.get(ready.worker):
@@ -108,7 +108,7 @@ class Transport:
         self._dialled.discard(socket)
 
     def arrivals(self) -> Iterator[tuple[int, Pieces | None]]:
-        """Each answered request with its bytes, or None if the worker no longer had them."""
+        """Yields each answered request's number with its bytes, or with None if the worker no longer had them."""
         readable = dict(self._poller.poll(0)) if self._connections else {}
         for worker, connection in list(self._connections.items()):
             with contextlib.suppress(zmq.Again):
@@ -131,7 +131,7 @@ class Transport:
             return None
         size = batch_layout.extent(awaited.ready.arrays)
         if frames and header.start == awaited.pixels.size:
-            connection.came = connection.heard
+            connection.last_pixels = connection.heard
             awaited.pixels.add(frames[0].buffer)
         if frames and awaited.pixels.size < size:
             return None
@@ -145,9 +145,9 @@ class Transport:
                 late.append(LateFetch(worker, waited, now - connection.heard))
         return late
 
-    def ask_the_silent_again(self) -> None:
-        """An answer is lost with its connection, and nothing shows that. The link may only be slow, so each try
-        gets longer.
+    def retry_silent_workers(self) -> None:
+        """Reconnects to silent workers and fetches again, since a broken connection loses answers without a sign. The
+        link may only be slow, so the timeout doubles each time.
         """
         for connection in self._busy.values():
             if (
@@ -165,7 +165,7 @@ class Transport:
                     sockets.send(connection.socket, Fetch(ready.request, ready.slot))
 
     def forget(self, worker: str | None = None) -> None:
-        """Lets go of one worker, or all. A batch that the trainer holds keeps its own mapping alive."""
+        """Drops the mappings and the connection of one worker, or of all. A held batch keeps its own mapping alive."""
         for name in [worker] if worker else {*self._mappings, *self._connections}:
             self._mappings.pop(name, None)
             self._busy.pop(name, None)

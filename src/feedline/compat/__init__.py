@@ -90,7 +90,7 @@ class DataLoader:
         return self
 
     def __next__(self) -> _typing.Any:
-        with self._prefetcher.turn():
+        with self._prefetcher.locked():
             if not self._left:
                 if self._left == 0 and self._infinite:
                     self._left = len(self)

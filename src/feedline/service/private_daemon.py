@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Mapping
 
-from feedline.client.session import NUDGE_SECONDS
+from feedline.client.session import POLL_SECONDS
 from feedline.core import time_limits
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, warn
@@ -94,7 +94,7 @@ class PrivateDaemon:
         else:
             self._seen_stopped = self._seen_stopped + 1 if children.is_stopped(self._process) else 0
             # Time is counted in the stream's polls, so that a job that was suspended as a whole finds nothing amiss.
-            stopped, silent = self._seen_stopped * NUDGE_SECONDS, unanswered * NUDGE_SECONDS
+            stopped, silent = self._seen_stopped * POLL_SECONDS, unanswered * POLL_SECONDS
             if stopped < time_limits.STOPPED_PROCESS and silent < time_limits.SILENT_DAEMON:
                 return False
             how, status = "was stopped by a signal" if self._seen_stopped else "no longer answered", -signal.SIGKILL
