@@ -1,1 +1,1 @@
-"""The daemon, which decides who makes which batch. It imports neither client nor worker."""
+"""The process that decides which worker makes which batch. It imports neither client nor worker."""

@@ -1,4 +1,4 @@
-"""Who may say what to a loader that has keys."""
+"""Authorization for a loader that has keys: which role may send which message."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ _MAY_SEND: dict[str, set[type]] = {
 
 class Access:
     def __init__(self, key: keys.Key) -> None:
-        """A key from a file admits the public ones beside it, for as long as they lie there."""
+        """If `key` comes from a file, each public key in that folder is admitted for as long as its file is there."""
         self._folder = Path(key.path).parent if key.path else None
         self._granted = {key.pair.public: keys.Holder(keys.LOADER, keys.LOADER)}
         self._listed: dict[str, keys.Holder] = {}
@@ -35,20 +35,20 @@ class Access:
         read = {}
         for path in sorted(self._folder.glob("[!.]*.pub")) if self._folder else ():
             try:
-                edition = path, os.stat(path).st_ctime_ns
+                version = path, os.stat(path).st_ctime_ns
             except OSError:
                 continue
             try:
-                read[edition] = self._read[edition] if edition in self._read else keys.read_public(path)
+                read[version] = self._read[version] if version in self._read else keys.read_public(path)
             except OptionError as error:
-                read[edition] = None
+                read[version] = None
                 _log.warning("%s It is not admitted.", error)
         before, self._read, self._listed = self._listed, read, dict(filter(None, read.values()))
         for public in before.keys() - self._listed.keys():
             _log.warning("The key %s is revoked: whoever holds it is now refused.", shown(before[public].name))
 
     def is_listed(self, public: str) -> bool:
-        """For the thread that answers handshakes. A key may have been made a moment ago."""
+        """Called by the handshake thread. An unknown key causes a rescan, since it may have just been created."""
         if public not in self._listed and public not in self._granted:
             self.refresh()
         return public in self._listed or public in self._granted

@@ -1,4 +1,4 @@
-"""All that comes before a session: finding its dataset, receiving its subset, and checking its spec."""
+"""The steps before a session opens: finding its dataset, receiving its subset, and checking its spec."""
 
 import dataclasses
 import secrets
@@ -15,7 +15,7 @@ from feedline.protocol import packing
 from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.sampling.selection import checked_rows
 
-_MEMORY_PER_ROW = 128  # So that the rows, and what is made from them, stay under a quarter of the memory.
+_MEMORY_PER_ROW = 128  # Keeps the rows, and the arrays derived from them, under a quarter of the memory.
 
 
 @dataclasses.dataclass
@@ -35,20 +35,20 @@ class Admission:
         self._uploads: dict[bytes, _Upload] = {}
         self._instance_id = secrets.randbits(63)
 
-    def lacking(self, peer: bytes, request: Open, now: float) -> int | None:
-        """How many bytes of the subset have come, or None once nothing is lacking."""
+    def upload_offset(self, peer: bytes, request: Open, now: float) -> int | None:
+        """Returns how many bytes of the subset have arrived, or None if there is nothing left to upload."""
         if not request.rows:
             return None
         if request.rows > self._budget.own_memory // _MEMORY_PER_ROW:
             raise OptionError(f"subset has {request.rows:,} rows, too many for this host's memory. Use weights.")
         if peer not in self._uploads or self._uploads[peer].request != request:
-            self._budget.need(peer, 8 * request.rows)
+            self._budget.reserve(peer, 8 * request.rows)
             self._uploads[peer] = _Upload(request, now)
         received = len(self._uploads[peer].data)
         return received if received < 8 * request.rows else None
 
     def take_rows(self, peer: bytes, rows: SomeRows, now: float) -> Open | None:
-        """The request to go on with, unless these rows are stale or a duplicate."""
+        """Appends part of a subset. Returns the `Open` to continue with, or None if the part is stale or repeated."""
         upload = self._uploads.get(peer)
         if upload is None or (rows.session, rows.start) != (upload.request.session, len(upload.data)):
             return None

@@ -7,7 +7,7 @@ from feedline.system import machine
 
 
 class Budget:
-    """Half of all hosts'. A grant stands until it is released, since a client may not have heard otherwise."""
+    """Grants up to half of all hosts' memory. A grant stands until released, since the client may still rely on it."""
 
     def __init__(self, memory: int, is_shared: bool) -> None:
         self.own_memory = self.memory = memory
@@ -15,15 +15,15 @@ class Budget:
         self._granted: dict[bytes, int] = {}
         self._total = 0
 
-    def count_in(self, others: Iterable[machine.Memory]) -> None:
-        """The other hosts, of which several may be containers on one machine."""
+    def set_other_hosts(self, others: Iterable[machine.Memory]) -> None:
+        """Recomputes the total memory with these other hosts. Several of them may be containers on one machine."""
         machines: dict[str, int] = {}
         for name, physical, usable in (machine.memory()._replace(usable=self.own_memory), *others):
             machines[name] = min(machines.get(name, 0) + usable, max(physical, usable))
         self.memory = sum(machines.values())
 
-    def need(self, peer: bytes, size: int, remedy: str = "Use a smaller subset") -> None:
-        """On a shared daemon, each gets at most half of what the others leave, so that some is always left."""
+    def reserve(self, peer: bytes, size: int, remedy: str = "Use a smaller subset") -> None:
+        """Grants `size` or raises. On a shared daemon, a peer gets at most half of what the others leave free."""
         held = self._granted.get(peer, 0)
         room = max(0, self.memory // 2 - self._total + held) // (2 if self.is_shared else 1)
         if size > max(held, room):
@@ -33,8 +33,8 @@ class Budget:
             )
         self._grow(peer, size)
 
-    def wish(self, peer: bytes, size: int) -> int:
-        """What the peer then has. Wishes are met only from the first half, which keeps the other for needs."""
+    def reserve_optional(self, peer: bytes, size: int) -> int:
+        """Grants up to `size` and returns the peer's total. It uses only half the budget; the rest is for `reserve`."""
         held = self._granted.get(peer, 0)
         return self._grow(peer, min(size, held + self.memory // 4 - self._total))
 

@@ -20,7 +20,7 @@ class Credit:
 
     @property
     def most_tasks(self) -> int:
-        """That the client may have at once. It may not yet have heard that its credit has shrunk."""
+        """The most tasks that the client may have at once. It may not yet have heard that its credit has shrunk."""
         return self._most_ahead + self._most_holdable + 2
 
     def measure(self, batch: list[batch_layout.Placed]) -> None:
@@ -28,9 +28,9 @@ class Credit:
             self.batch_bytes, self._arrays = max(self.batch_bytes, batch_layout.extent(batch)), batch
 
     def grant(self, workers: int, is_light: bool) -> None:
-        """As many batches as the workers take at once, and some for those that finish early.
+        """Sets the credit to as many batches as the workers take at once, plus some for workers that finish early.
 
-        Raises `OptionError` if there is no memory for the least that would do.
+        Raises `OptionError` if there is too little memory for the minimum.
         """
         wanted = LIGHT_TASKS_PER_WORKER * workers + 4 if is_light else 2 * workers + 2
         if self._arrays is None and not self.batch_bytes:
@@ -40,10 +40,10 @@ class Credit:
         budget, size, own = self._budget, max(1, self.batch_bytes), self._stream_data.bytes
         prefetch = self._stream_data.spec.prefetch
         least = prefetch or 4
-        budget.need(self._peer, own + size * (least + 1), memory_remedy(self._stream_data.spec))
+        budget.reserve(self._peer, own + size * (least + 1), memory_remedy(self._stream_data.spec))
         most = prefetch or max(least, min(wanted, budget.memory // 8 // size, MAX_PREFETCH))
-        fitting = (budget.wish(self._peer, own + size * (most + HELD_BATCHES)) - own) // size
-        self.ahead = max(least, min(most, fitting - 2))  # A plain loop holds two at a time.
+        fitting = (budget.reserve_optional(self._peer, own + size * (most + HELD_BATCHES)) - own) // size
+        self.ahead = max(least, min(most, fitting - 2))  # A plain training loop holds two batches at a time.
         self.holdable = min(HELD_BATCHES, fitting - self.ahead)
         self._most_ahead = max(self._most_ahead, self.ahead)
         self._most_holdable = max(self._most_holdable, self.holdable)

@@ -1,4 +1,4 @@
-"""Gets each task done by some worker, whatever becomes of the ones that it is given to."""
+"""Gets each task done by some worker, and reassigns it when a worker fails."""
 
 import itertools
 import logging
@@ -38,10 +38,10 @@ class Dispatcher:
         self.placement = Placement(self.registry, Isolation(self.registry, shared_transforms))
         self._outbox, self.expected_workers = outbox, expected_workers
         self.active = 0
-        """How many sessions have lately asked for something."""
+        """The number of sessions that have recently sent a message."""
         self._fair_queue = FairQueue()
         self._parked: dict[Task, tuple[str, float]] = {}
-        """Tasks that wait for the replacement in a seat, and until when."""
+        """Tasks that wait for a crashed worker's replacement, each with the replica's id and a deadline."""
         self.new_number = itertools.count(1).__next__
 
     def enqueue(self, task: Task, first: bool = False) -> None:
@@ -49,27 +49,27 @@ class Dispatcher:
         self._fair_queue.add(task.session)
 
     def withdraw(self, task: Task) -> None:
-        """The client has finished with the task, in whatever state it is."""
+        """Removes a task that the client has finished with, whatever state it is in."""
         if task.worker:
             self._take_back(task, task.worker)
         elif task in task.session.deferred:
             task.session.deferred.remove(task)
-        elif self._parked.pop(task, None) is None and not task.settled:
+        elif self._parked.pop(task, None) is None and not task.is_finished:
             task.session.queue.remove(task)
             if not task.session.queue:
                 self._fair_queue.remove(task.session)
-        self._settle(task)
+        self._mark_finished(task)
 
     def _take_back(self, task: Task, worker: Worker) -> None:
-        # A drop waits for the next assignment where messages are what counts; elsewhere its slot is worth more.
+        # Where messages are the main cost, the drop goes with the next assignment. Otherwise the slot is freed now.
         if worker.give_up(task.number) is None and (task.session.is_light or worker.host.id != OWN_HOST):
             worker.dropped.append(task.number)
         elif worker in self.registry:
             self._outbox.append((worker.peer, Drop([task.number])))
         task.worker, task.number = None, self.new_number()  # A report that is already on its way must not count.
 
-    def _settle(self, task: Task) -> None:
-        session, task.settled = task.session, True
+    def _mark_finished(self, task: Task) -> None:
+        session, task.is_finished = task.session, True
         if session.suspects and (cleared := [row for row, owner in session.suspects.items() if owner is task]):
             for row in cleared:
                 del session.suspects[row], session.crashes[row]
@@ -94,8 +94,8 @@ class Dispatcher:
         session.deferred.clear()
         self._outbox += [(worker.peer, Forget(session.number)) for worker in self.registry]
 
-    def deal(self, now: float) -> None:
-        """Gives queued tasks to free workers, in turn."""
+    def assign_queued(self, now: float) -> None:
+        """Assigns queued tasks to free workers, in the fair queue's order."""
         registry, placement = self.registry, self.placement
         while self._fair_queue:
             broken, free = bool(registry.cannot_start) and not len(registry), placement.least_busy(now)
@@ -118,13 +118,13 @@ class Dispatcher:
             self.registry.moved += 1
 
     def recall(self, session: Session, host: Host) -> None:
-        """Queues again what that host is making for the session."""
+        """Requeues the session's tasks that this host is working on."""
         for task in reversed(session.tasks.values()):
-            if task.worker and task.worker.host is host and not task.settled:
+            if task.worker and task.worker.host is host and not task.is_finished:
                 self.requeue(task, task.worker)
 
     def grant(self, session: Session) -> None:
-        """Among many streams, each gets credit for twice its share of the workers."""
+        """Updates the session's credit. Among many streams, each gets credit for twice its share of the workers."""
         workers = max(self.expected_workers, len(self.registry))
         session.credit.grant(min(workers, max(2, -(-2 * workers // (self.active or 1)))), session.is_light)
 
@@ -135,14 +135,14 @@ class Dispatcher:
             self._fail(task, DataError.__name__, str(error))
             return
         except Exception as error:
-            # Other trainers depend on this process, so not even a fault of ours may end it.
+            # Other trainers depend on this process, so not even a bug of ours may end it.
             _log.exception("A batch could not be assigned.")
             self._fail(task, ServiceError.__name__, f"The daemon failed on a batch with {error!r}. Its log has more.")
             return
         suspects = task.session.suspects
-        # A task that has a suspect of its own never waits, or two could wait for each other.
+        # A task that owns a suspect row never waits, or two tasks could deadlock.
         if suspects and task not in suspects.values() and any(row in task.rows for row in suspects):
-            if task.worker:  # Its first try is still there.
+            if task.worker:  # That worker still holds the task's first try.
                 self._take_back(task, task.worker)
             task.session.deferred.append(task)
             return
@@ -151,21 +151,21 @@ class Dispatcher:
         self._outbox.append((worker.peer, assignment))
 
     def _fail(self, task: Task, kind: str, text: str) -> None:
-        self._settle(task)
+        self._mark_finished(task)
         self.registry.failed += 1
-        if not task.session.has_failed:  # The batches that were asked for ahead mostly fail alike.
+        if not task.session.has_failed:  # The prefetched batches usually fail in the same way, so log only one.
             task.session.has_failed = True
             _log.info("A batch of stream %d has failed. %s", task.session.number, shown(text.partition("\n")[0]))
         self._outbox.append((task.session.peer, Failed(task.session.token, task.request, kind, text)))
 
-    def welcome(self, peer: bytes, hello: Hello, now: float) -> None:
+    def add_worker(self, peer: bytes, hello: Hello, now: float) -> None:
         worker = self.registry.add(peer, hello)
         for task in [task for task, (replica, _) in self._parked.items() if replica == hello.replica]:
             del self._parked[task]
             self._assign(task, worker, now)
 
     def take_report(self, worker: Worker, report: Done | BadSamples | TaskError, now: float) -> None:
-        """A report on a task that has been withdrawn or moved is ignored; so is a second one."""
+        """Handles a worker's report. It is ignored if it is a duplicate, or if the task was withdrawn or moved."""
         task = worker.give_up(report.task)
         worker.is_stalled = False
         if task is None:
@@ -176,7 +176,7 @@ class Dispatcher:
             where = "" if worker.host.id == OWN_HOST else f" (on {worker.host.name})"
             self._fail(task, report.kind, report.text + where)
         else:
-            # Back to the same worker, which still has the good samples.
+            # Reassign it to the same worker, which still has the good samples.
             task.note_bad(report)
             self._assign(task, worker, now)
 
@@ -188,12 +188,12 @@ class Dispatcher:
         self.registry.count(worker, done, len(task.rows))
         self.placement.note(task, worker, done, now)
         try:
-            self.grant(session)  # Only now may the size of a batch be known.
+            self.grant(session)  # The size of a batch may not have been known until now.
         except OptionError as error:
             self._take_back(task, worker)
             self._fail(task, OptionError.__name__, str(error))
             return
-        self._settle(task)
+        self._mark_finished(task)
         ready = Ready(
             session=session.token,
             request=task.request,
@@ -220,7 +220,7 @@ class Dispatcher:
         self._outbox.append((session.peer, ready))
 
     def requeue(self, task: Task, worker: Worker) -> None:
-        """Takes a task from its worker, to be the next of its session that is dealt."""
+        """Takes a task from its worker, and puts it at the front of its session's queue."""
         self._take_back(task, worker)
         self.enqueue(task, first=True)
 
@@ -230,7 +230,7 @@ class Dispatcher:
             task.worker = None
             rows = [each.row for each in lost.samples if each.task == task.number and task.has(each.row)]
             if rows and lost.cause == "stuck":
-                # It may only be slow, so each try gets longer. The client's timeout ends the tries.
+                # The sample may only be slow, so each try gets twice the time. The client's timeout ends the tries.
                 task.own_time_limit = min(2 * task.time_limit, 1 << 20)
                 task.session.suspects.setdefault(rows[0], task)
                 task.session.deferred.append(task)

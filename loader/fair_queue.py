@@ -1,4 +1,4 @@
-"""Whose task comes next: clients take turns, and so do the streams of each. Opening more gains a client nothing."""
+"""Round-robin order among clients, and among each client's streams. Opening more streams gains a client nothing."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ class FairQueue:
         return bool(self._by_client)
 
     def __iter__(self) -> Iterator[Session]:
-        """The next to be served comes first."""
+        """Yields the sessions in the order in which they are to be served."""
         for sessions in self._by_client.values():
             yield from sessions
 

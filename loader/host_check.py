@@ -1,4 +1,4 @@
-"""Whether another host would make the very bytes that this one does."""
+"""Checks that another host would make exactly the same bytes as this one."""
 
 import contextlib
 import functools
@@ -26,22 +26,22 @@ class HostCheck:
         self._probes: dict[Locator, str] = {}
         self.instance_id = 1 + secrets.randbits(62)
 
-    def look(self) -> ProbeFiles:
+    def probe_request(self) -> ProbeFiles:
         return ProbeFiles(
             self.instance_id, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
         )
 
     def are_archives_as_indexed(self) -> bool:
-        """If not, a host that shares this one's storage would take the rewritten one for a copy."""
+        """Whether no archive has been rewritten. A host on shared storage would mistake a rewritten one for a copy."""
         columns = [column for each in self._datasets for column in each.catalog.images.values()]
         for home in {home for column in columns for home in column.homes if home.edition}:
-            with contextlib.suppress(OSError):  # As for a URL.
+            with contextlib.suppress(OSError):  # The path may be a URL.
                 if edition(os.stat(home.path)) != home.edition:
                     return False
         return True
 
     def against_versions(self, join: Join) -> str:
-        """The reason to turn it away, if there is one."""
+        """Returns the reason to reject the host for its versions, or an empty string."""
         theirs = dict(join.versions)
         for name, version in self._versions().items():
             if theirs.get(name) != version:
@@ -69,18 +69,18 @@ class HostCheck:
         return self._against(files, join.probes)
 
     def against_failure(self, task: Task, seen: list[FileProbe]) -> str:
-        """A file that is bad only on some host must not count as bad, or a batch would depend on who made it."""
+        """Returns the reason to reject a host whose bad files differ from ours: no batch may depend on its host."""
         columns = task.session.stream_data.files
         files = [columns[each.source].locators(np.array([each.frame]))[0] for each in seen]
         return self._against(files, [each.probe for each in seen])
 
     def _against(self, files: Sequence[Locator], probes: Sequence[str]) -> str:
-        """What is remembered can only acquit, since the file may have changed on both hosts."""
-        doubtful = {file: probe for file, probe in zip(files, probes, strict=True) if self._probes.get(file) != probe}
+        """Compares probes. A mismatch with a cached probe is probed again: the file may have changed on both hosts."""
+        mismatched = {file: probe for file, probe in zip(files, probes, strict=True) if self._probes.get(file) != probe}
         if len(self._probes) > _REMEMBERED:
             self._probes.clear()
-        self._probes.update(zip(doubtful, probes_of(list(doubtful)), strict=True))
-        for file, probe in doubtful.items():
+        self._probes.update(zip(mismatched, probes_of(list(mismatched)), strict=True))
+        for file, probe in mismatched.items():
             if self._probes[file] not in ("", probe):
                 return (
                     f"This host {'has other content in' if probe else 'cannot read'} {shown(file.path)}. "

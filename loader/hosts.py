@@ -1,4 +1,4 @@
-"""Supervisors and their workers, as they come and go."""
+"""Tracks supervisors and their workers as they join, leave and fail."""
 
 import logging
 from collections.abc import Callable
@@ -30,7 +30,7 @@ from feedline.protocol.messages import (
 )
 
 _log = logging.getLogger("feedline")
-# A supervisor's report says which sample was in hand, so it is worth a short wait.
+# A supervisor's `Lost` says which samples the worker was on, so it is worth a short wait.
 _SECONDS_FOR_A_REPORT = 3.0
 
 
@@ -58,7 +58,7 @@ class Hosts:
             case Hello() | Pulse() | CacheSize() if message.host not in registry.hosts:
                 self._outbox.append((peer, Unknown(0)))
             case Hello():
-                self._dispatcher.welcome(peer, message, now)
+                self._dispatcher.add_worker(peer, message, now)
             case Pulse():
                 registry.hosts[message.host].silent_ticks = 0
                 self._outbox += [(peer, reply) for reply in self._stalls.take_pulse(message, now)]
@@ -68,9 +68,8 @@ class Hosts:
                 if worker := registry.named(message.worker):
                     self._lose(worker, message, now)
             case CannotStart():
-                if (
-                    len(registry) and message.reason != registry.cannot_start
-                ):  # No stream fails, so nothing else says it.
+                # No stream fails while other workers run, so only the log reports this.
+                if len(registry) and message.reason != registry.cannot_start:
                     _log.warning("%s", message.reason)
                 registry.cannot_start = message.reason
             case Join():
@@ -85,34 +84,34 @@ class Hosts:
         return next((host for host in self._registry.hosts.values() if host.peer == peer), None)
 
     def _join(self, peer: bytes, join: Join) -> None:
-        name, has_looked = shown(join.name[:100]), join.instance_id == self._host_check.instance_id
+        name, has_probed = shown(join.name[:100]), join.instance_id == self._host_check.instance_id
         if join.host in self._registry.hosts:
             self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
-        elif reason := self._host_check.against_versions(join) or (has_looked and self._host_check.against_data(join)):
-            self._turn_away(peer, name, reason)
-        elif not has_looked:
-            self._outbox.append((peer, self._host_check.look()))
+        elif reason := self._host_check.against_versions(join) or (has_probed and self._host_check.against_data(join)):
+            self._reject(peer, name, reason)
+        elif not has_probed:
+            self._outbox.append((peer, self._host_check.probe_request()))
         else:
             self._registry.hosts[join.host] = Host(join.host, name, join.place, peer, join.memory)
-            for refusal in [each for each in self._registry.turned_away if each[0] == name]:
-                self._registry.turned_away.remove(refusal)
+            for refusal in [each for each in self._registry.rejected if each[0] == name]:
+                self._registry.rejected.remove(refusal)
             self._count_memory()
             self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
             _log.info("The host %s has joined.", name)
 
     def _count_memory(self) -> None:
-        self._budget.count_in(host.memory for host in self._registry.hosts.values() if host.memory)
+        self._budget.set_other_hosts(host.memory for host in self._registry.hosts.values() if host.memory)
 
-    def _turn_away(self, peer: bytes, name: str, reason: str) -> None:
+    def _reject(self, peer: bytes, name: str, reason: str) -> None:
         _log.warning("The host %s is turned away. %s", name, reason)
-        self._registry.turned_away.append((name, reason))
+        self._registry.rejected.append((name, reason))
         self._outbox.append((peer, Refused(ServiceError.__name__, f"The daemon has turned this host away. {reason}")))
 
     def _take_report(self, worker: Worker, report: Done | BadSamples | TaskError, now: float) -> None:
         host, task = worker.host, worker.tasks.get(report.task)
         seen = [] if isinstance(report, Done) or host.id == OWN_HOST else report.probes
         if task and seen and (reason := self._host_check.against_failure(task, seen)):
-            self._turn_away(host.peer, host.name, reason)
+            self._reject(host.peer, host.name, reason)
             self._remove(host, "was turned away", now, is_lost=False)
         else:
             self._dispatcher.take_report(worker, report, now)
@@ -126,7 +125,7 @@ class Hosts:
     def tick(self, now: float) -> None:
         for host in [host for host in self._registry.hosts.values() if host.id != OWN_HOST]:
             host.silent_ticks += 1
-            # Time is counted in ticks, so that a loader that was itself held up does not find every host silent.
+            # Time is counted in ticks, so that a loader that was itself paused does not find every host silent.
             if host.silent_ticks > time_limits.SILENT_HOST:
                 self._remove(host, f"has been silent for {time_limits.SILENT_HOST} s", now)
             else:

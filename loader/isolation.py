@@ -1,8 +1,8 @@
 """Keeps one stream's slow transform from starving the others.
 
 A worker runs one transform call at a time, and cannot interrupt it. So other streams go to workers that slow code does
-not occupy, and while they are active, slow transforms are kept off half of the workers. It is a transform that counts
-as slow, and not a stream, so that the ranks of one job never push each other aside.
+not occupy, and while they are active, slow transforms are kept off half of the workers. Slowness is tracked per
+transform, not per stream, so that the ranks of one job never displace each other.
 """
 
 import math
@@ -19,13 +19,13 @@ class Isolation:
     def __init__(self, registry: Registry, untried: Iterable[str]) -> None:
         self._registry = registry
         self._untried: set[object] = set(untried)
-        """The transforms that have yet to finish a call. Their first may load a model, so it gets only half of the
-        workers at a time: others may come who need the rest.
+        """The transforms that have yet to finish a call. The first call may load a model, so such a transform gets only
+        half of the workers at a time, in case other streams need the rest.
         """
         self._slow: dict[object, float] = {}
-        """The transforms that were lately seen in a call of a second or more, and until when they count as slow."""
+        """The transforms that were recently seen in a call of a second or more, and until when they count as slow."""
         self.occupied: dict[Worker, float] = {}
-        """The workers that are in such a call, and until when they are taken to be."""
+        """The workers that are in such a call, and until when they count as occupied."""
         self._reserved: set[Worker] = set()
 
     def is_slow(self, session: Session) -> bool:
@@ -38,11 +38,11 @@ class Isolation:
             self._slow[task.session.transform] = now + _SLOW_SECONDS
 
     def note_tried(self, session: Session) -> None:
-        """Its transform is past its first call in some worker."""
+        """Records that the session's transform has finished its first call in some worker."""
         self._untried.discard(session.transform)
 
     def avoided_by(self, session: Session, now: float) -> set[Worker]:
-        """The workers that its tasks must not go to. If all are occupied, it has to share one."""
+        """Returns the workers that the session's tasks must not go to. If all are occupied, it has to share one."""
         transform = session.transform
         if not (self._slow or self.occupied or transform in self._untried):
             return set()
@@ -58,12 +58,12 @@ class Isolation:
         return unwanted if has_choice else forbidden
 
     def tick(self, sessions: Iterable[Session], now: float) -> list[tuple[Task, Worker]]:
-        """Renews the reservation, and gives the slow tasks that have to leave a reserved worker."""
+        """Renews the set of reserved workers, and returns the slow tasks that have to leave them."""
         self.occupied = {worker: until for worker, until in self.occupied.items() if now < until}
         self._slow = {transform: until for transform, until in self._slow.items() if now < until}
         is_wanted = self._slow and any(not self.is_slow(s) and now - s.heard < _ACTIVE_SECONDS for s in sessions)
         usable = [worker for worker in self._registry if worker.is_usable(now)] if is_wanted else []
-        # The same workers as before, or else those whose slow batches are due last.
+        # Prefer the workers that are already reserved, and then those whose slow batches are due last.
         usable.sort(key=lambda worker: (worker in self._reserved, self._first_due(worker)), reverse=True)
         self._reserved = set(usable[: len(usable) // 2])
         return [(task, worker) for worker in self._reserved for task in reversed(self._slow_tasks(worker))]

@@ -9,7 +9,7 @@ from feedline.system import machine
 
 
 class _Work(Protocol):
-    """All that a worker's record needs of a task. A task in turn refers to its worker."""
+    """The part of a task that `WorkerOf` needs. `Task` refers to its worker, so importing it would be circular."""
 
     number: int
     weight: int
@@ -24,7 +24,7 @@ class Host:
     name: str
     place: str
     peer: bytes = b""
-    """Its supervisor."""
+    """The ZeroMQ identity of the host's supervisor."""
     memory: machine.Memory | None = None
     cache: CacheSize = dataclasses.field(default_factory=lambda: CacheSize(0, 0))
     workers: int = 0
@@ -37,27 +37,27 @@ class WorkerOf(Generic[_Task]):
     hello: Hello
     host: Host
     tasks: dict[int, _Task] = dataclasses.field(default_factory=dict)
-    """Assigned, and not yet reported on."""
+    """The tasks that are assigned and not yet reported on, by number."""
     load: int = 0
-    """The sum of their weights."""
+    """The sum of the weights of `tasks`."""
     dropped: list[int] = dataclasses.field(default_factory=list)
-    """Tasks whose slots are free, which it has yet to be told."""
+    """Tasks whose slots are free, and which the worker has yet to be told to drop."""
     batches: int = 0
     reported: float = 0.0
     unreachable_since: float | None = None
     is_stalled: bool = False
-    """Whether work that it is given now could end up waiting behind a stuck sample."""
+    """Whether a new task could end up waiting behind a stuck sample."""
     strikes: int = 0
-    """How often in a row its work had to be moved to a faster host."""
+    """How many times in a row this worker's tasks had to be moved to a faster host."""
     struck: float = 0.0
-    rests_until: float = 0.0
+    backoff_until: float = 0.0
 
     @property
     def name(self) -> str:
         return f"Worker {self.hello.pid}" + ("" if self.host.id == OWN_HOST else f" on {self.host.name}")
 
     def is_usable(self, now: float) -> bool:
-        return self.unreachable_since is None and not self.is_stalled and now >= self.rests_until
+        return self.unreachable_since is None and not self.is_stalled and now >= self.backoff_until
 
     def is_outside(self, avoided: Collection[object]) -> bool:
         return self not in avoided and self.host not in avoided

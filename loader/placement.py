@@ -9,15 +9,15 @@ from feedline.loader.registry import Registry
 from feedline.loader.sessions import Session, Task, Worker
 from feedline.protocol.messages import Done, LateFetch
 
-# One task in hand and one waiting: the worker never idles for a round trip, and little is tied to a slow one.
+# One task running and one waiting: the worker never idles for a round trip, and a slow worker holds up little work.
 # Light tasks take less time than a round trip, so more of them wait.
 _FULL, _ORDINARY, _LIGHT = LIGHT_TASKS_PER_WORKER, LIGHT_TASKS_PER_WORKER // 2, 1
 _HEAVY_SECONDS = 1.0
 _LATE, _KEEPING_UP = 3.0, 1.5
-"""As multiples of the time that another host takes. A task may first have waited for one other."""
+"""Thresholds, as multiples of another host's time for a batch. They allow for a task waiting behind one other."""
 _NEVER_LATE_SECONDS, _LATE_FOR_AN_UNTRIED_HOST = 0.05, 1.0
-_LONGEST_REST = 30.0
-_MOST_HOMES = 1 << 16
+_LONGEST_BACKOFF = 30.0
+_MOST_AFFINITIES = 1 << 16
 _FULL_CACHE = 0.99
 
 
@@ -26,16 +26,16 @@ class Placement:
         self._registry = registry
         self.isolation = isolation
         self.heavy: set[Session] = set()
-        """Their batches take so long that others must not wait for them. They do not count towards a worker's load,
-        and the worker shares its time out.
+        """The sessions whose batches take so long that others must not wait for them. Their tasks do not count towards
+        a worker's load, and the worker time-slices them with other tasks.
         """
-        self._homes: dict[tuple[str, str, int], Host] = {}
-        """Where each batch of an unshuffled stream was first made, and so is cached. A shuffled batch is spread
-        over all hosts' caches, and no choice of one gains much.
+        self._affinities: dict[tuple[str, str, int], Host] = {}
+        """The host that first made each batch of an unshuffled stream, and so has it cached. A shuffled batch is spread
+        over all hosts' caches, so choosing a host for it gains little.
         """
 
     def least_busy(self, now: float, avoided: Collection[Host | Worker] = (), full: int = _FULL) -> Worker | None:
-        """A worker that has room for another task, if any has. One that was late has room for only one."""
+        """Returns the least loaded worker with room for a task, or None. A worker with strikes has room for one."""
         best = None
         for worker in self._registry.workers.values():
             if worker.load < full:
@@ -47,7 +47,7 @@ class Placement:
         return best
 
     def for_session(self, session: Session, least_busy: Worker | None, now: float) -> Worker | None:
-        """For its next task."""
+        """Returns the worker for the session's next task, or None if it has to wait."""
         avoided = self._avoided(session, now)
         if session in self.heavy:
             own = {w: sum(task.session is session for task in w.tasks.values()) for w in self._registry}
@@ -55,10 +55,10 @@ class Placement:
                 w for w in own if own[w] < (1 if w.strikes else 2) and w.is_usable(now) and w.is_outside(avoided)
             ]
             return min(fitting, key=lambda worker: (own[worker], len(worker.tasks)), default=None)
-        if least_busy and self._homes and (home := self._homes.get(_batch_of(session.queue[0]))):
-            others = avoided | {host for host in self._registry.hosts.values() if host is not home}
-            if at_home := self.least_busy(now, others, 2 * _FULL):
-                return at_home
+        if least_busy and self._affinities and (cache_host := self._affinities.get(_batch_of(session.queue[0]))):
+            others = avoided | {host for host in self._registry.hosts.values() if host is not cache_host}
+            if preferred := self.least_busy(now, others, 2 * _FULL):
+                return preferred
         return self.least_busy(now, avoided) if least_busy and not least_busy.is_outside(avoided) else least_busy
 
     def _avoided(self, session: Session, now: float) -> set[Host | Worker]:
@@ -93,19 +93,19 @@ class Placement:
             keeps_up = seconds <= max(_KEEPING_UP * best, _NEVER_LATE_SECONDS / _LATE)
             worker.strikes = 0 if keeps_up else 1
         if not session.spec.shuffle and session.spec.weights is None and host.cache.budget:
-            if len(self._homes) >= _MOST_HOMES:
-                self._homes.clear()
-            home = self._homes.get(batch := _batch_of(task))
+            if len(self._affinities) >= _MOST_AFFINITIES:
+                self._affinities.clear()
+            cache_host = self._affinities.get(batch := _batch_of(task))
             is_full = host.cache.used > _FULL_CACHE * host.cache.budget
-            if done.hits == len(task.rows) or not (is_full or (home and home.workers)):
-                self._homes[batch] = host
-            elif home is host:
-                del self._homes[batch]
+            if done.hits == len(task.rows) or not (is_full or (cache_host and cache_host.workers)):
+                self._affinities[batch] = host
+            elif cache_host is host:
+                del self._affinities[batch]
 
     def late(self, now: float) -> Iterator[tuple[Task, Worker, Worker]]:
-        """Tasks that an idle worker of another host would have finished long ago, from and to whom they should go.
+        """Yields (task, its worker, idle worker) for tasks that another host would have finished long ago.
 
-        Each moves once at most, since it may be the task that is slow.
+        A task moves at most once, since it may be the task that is slow.
         """
         idle: dict[Host, list[Worker]] = {}
         for worker in self._registry:
@@ -136,7 +136,7 @@ class Placement:
         is_one_idle = any(not w.tasks and w.host not in late and w.is_usable(now) for w in workers.values())
         for host, (waited, _) in late.items():
             batches = sum(task.worker is not None and task.worker.host is host for task in session.tasks.values())
-            session.links.is_behind(host, waited, batches, is_one_idle, now)
+            session.links.note_late(host, waited, batches, is_one_idle, now)
         hosts = self._usable_hosts(now)
         return [host for host, (_, silent) in late.items() if session.links.give_up(host, silent, hosts, now)]
 
@@ -148,7 +148,7 @@ class Placement:
                     worker.load, task.weight = worker.load - task.weight, 0
         if not any(worker.is_usable(now) for worker in self._registry):
             for worker in self._registry:
-                worker.rests_until = 0
+                worker.backoff_until = 0
 
 
 def _batch_of(task: Task) -> tuple[str, str, int]:
@@ -159,4 +159,4 @@ def _batch_of(task: Task) -> tuple[str, str, int]:
 def _strike(worker: Worker, now: float) -> None:
     worker.strikes, worker.struck = worker.strikes + 1, now
     if worker.strikes > 1:
-        worker.rests_until = now + min(2.0 ** min(worker.strikes - 1, 8), _LONGEST_REST)
+        worker.backoff_until = now + min(2.0 ** min(worker.strikes - 1, 8), _LONGEST_BACKOFF)

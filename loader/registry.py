@@ -17,8 +17,8 @@ class Registry:
         self.hosts = {OWN_HOST: Host(OWN_HOST, platform.node(), machine.place())}
         self.lost = self.batches = self.samples = self.hits = self.moved = self.failed = 0
         self.seconds = [0.0] * len(WORKER_STAGES)
-        self.turned_away: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
-        """The latest hosts that have not joined since, each with the reason."""
+        self.rejected: collections.deque[tuple[str, str]] = collections.deque(maxlen=10)
+        """The name and reason of the hosts that were most recently rejected and have not joined since."""
         self.cache = CacheBytes()
         self.last_loss = ""
         self.cannot_start = ""

@@ -53,7 +53,7 @@ class Scheduler:
         versions: Versions = dict,
         review: Review = lambda _: [],
     ) -> None:
-        """`workers` is how many are expected, and `versions` gives those that other hosts must have."""
+        """`workers` is the number of workers to expect. `versions` returns the versions that other hosts must match."""
         self._admission = Admission(catalogs, address, budget, transforms, review)
         self._address, self._budget = address, budget
         self._outbox: Outbox = []
@@ -65,7 +65,7 @@ class Scheduler:
         self._sessions: dict[bytes, Session] = {}
 
     def take(self, peer: bytes, message: object, now: float, key: str = "") -> None:
-        """`key` is the public one that the peer has proven. What follows from the message waits for `flush`."""
+        """Handles a message. `key` is the peer's authenticated public key. The replies wait for `flush`."""
         try:
             self._route(peer, message, now, key)
         except FeedlineError as error:
@@ -75,7 +75,7 @@ class Scheduler:
         self._outbox.append((peer, Refused(type(error).__name__, str(error))))
 
     def tick(self, now: float) -> Outbox:
-        """Call about once a second. The pings are how the socket loop comes to know who is gone."""
+        """Call about once a second. It pings the peers, because a failed send is how the server finds one gone."""
         for session in list(self._sessions.values()):
             if now - session.heard > time_limits.IDLE_STREAM:
                 self._forget(session)
@@ -92,23 +92,23 @@ class Scheduler:
         return self.flush(now)
 
     @property
-    def is_racing(self) -> bool:
-        """Whether one host could be holding up another. If so, call `glance` many times a second."""
+    def may_have_stragglers(self) -> bool:
+        """Whether one host could be holding up another. If so, call `rebalance` many times a second."""
         return len(self.registry.hosts) > 1 and any(worker.tasks for worker in self.registry.workers.values())
 
-    def glance(self, now: float) -> Outbox:
+    def rebalance(self, now: float) -> Outbox:
         self._dispatcher.move_late_tasks(now)
         return self.flush(now)
 
     def unreachable(self, peer: bytes, now: float) -> Outbox:
-        """A message to this peer was lost, so nothing that it believes can be relied on."""
+        """Call when a send has failed. The peer has missed a message, so its state can no longer be trusted."""
         if session := self._sessions.get(peer):
             self._forget(session)
         self._hosts.unreachable(peer, now)
         return self.flush(now)
 
     def flush(self, now: float) -> Outbox:
-        self._dispatcher.deal(now)
+        self._dispatcher.assign_queued(now)
         messages = self._outbox.copy()
         self._outbox.clear()
         return messages
@@ -117,7 +117,7 @@ class Scheduler:
         match message:
             case Want() | Poll() | Bye():
                 self._in_session(peer, message, now)
-            case Done():  # Sooner than by the last case, since half of all messages are these.
+            case Done():  # A shortcut past the cases below, since half of all messages are `Done`.
                 self._hosts.handle(peer, message, now)
             case Open():
                 self._open(peer, message, now, key)
@@ -142,7 +142,7 @@ class Scheduler:
             if key and sum(each.client == key for each in self._sessions.values()) >= MAX_SESSIONS_OF_A_KEY:
                 raise ServiceError(f"This key already has {MAX_SESSIONS_OF_A_KEY} streams. Close some, or use another.")
             try:
-                if (start := self._admission.lacking(peer, request, now)) is not None:
+                if (start := self._admission.upload_offset(peer, request, now)) is not None:
                     self._outbox.append((peer, AskRows(request.session, start)))
                     return
                 dataset, stream_data = self._admission.admit(peer, request)
@@ -151,7 +151,7 @@ class Scheduler:
             except BaseException as error:
                 self._budget.release(peer)
                 if isinstance(error, NoRoom) and request.is_resumed:
-                    return  # It asks again. After a restart, the hosts with the memory may not be back yet.
+                    return  # The client will ask again. After a restart, hosts with the memory may yet rejoin.
                 raise
             self._sessions[peer] = session
             self._dispatcher.active += 1
@@ -179,7 +179,7 @@ class Scheduler:
             if self._dispatcher.expected_workers and not len(self.registry) and not self.registry.last_loss:
                 session.progress += 1  # The first workers are starting, and their supervisor bounds that wait.
             self._dispatcher.resume(session)
-            reason = status.holdup(self.registry, session, bool(self._dispatcher.placement.isolation.occupied))
+            reason = status.wait_reason(self.registry, session, bool(self._dispatcher.placement.isolation.occupied))
             self._outbox.append((peer, Waiting(session.token, session.progress, reason)))
 
     def _take_late_fetches(self, session: Session, fetches: list[LateFetch], now: float) -> None:

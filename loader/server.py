@@ -15,7 +15,7 @@ from feedline.protocol import sockets, wire
 from feedline.protocol.messages import Done, Opened, Status, TablePart, Want
 
 _log = logging.getLogger("feedline")
-_TICK_SECONDS, _GLANCE_SECONDS = 1.0, 0.02
+_TICK_SECONDS, _REBALANCE_SECONDS = 1.0, 0.02
 _SECONDS_AT_ONCE = 0.002
 _FREQUENT = (Want, Done)
 _MAY_BE_LARGE = (Opened, Status, TablePart)
@@ -26,28 +26,28 @@ class Server:
     def __init__(self, router: sockets.Socket, scheduler: Scheduler, access: Access | None = None) -> None:
         self._router, self._scheduler, self._access = router, scheduler, access
         self._unread: dict[bytes, list[zmq.MessageTracker]] = {}
-        """Large replies that are still in a peer's queue, whose limit counts messages and not bytes."""
+        """Large replies that are still in each peer's queue. ZeroMQ limits that queue by messages, not by bytes."""
 
     def run(self, until: Callable[[], bool]) -> None:
-        """`until` is asked at least once a second."""
+        """Serves until `until()` is true, and calls it at least once a second."""
         scheduler, poller = self._scheduler, zmq.Poller()
         poller.register(self._router, zmq.POLLIN)
-        now = next_glance = time.monotonic()
+        now = next_rebalance = time.monotonic()
         next_tick = now + _TICK_SECONDS
         while not until():
-            due = min(next_tick, next_glance) if scheduler.is_racing else next_tick
+            due = min(next_tick, next_rebalance) if scheduler.may_have_stragglers else next_tick
             if poller.poll(max(0, int((due - now) * 1000)) + 1):
                 self._serve()
             now = time.monotonic()
-            if now >= next_glance and scheduler.is_racing:
-                self._send(scheduler.glance(now))
-                next_glance = now + _GLANCE_SECONDS
+            if now >= next_rebalance and scheduler.may_have_stragglers:
+                self._send(scheduler.rebalance(now))
+                next_rebalance = now + _REBALANCE_SECONDS
             if now >= next_tick:
                 self._tick(now)
                 next_tick = now + _TICK_SECONDS
 
     def _serve(self) -> None:
-        """Takes in what has arrived before it deals and sends, so each step's code stays in the CPU's cache."""
+        """Receives several messages before it assigns and sends, so that each step's code stays in the CPU's cache."""
         end = time.monotonic() + _SECONDS_AT_ONCE
         for peer, key, data in sockets.requests(self._router, self._access is not None):
             if not self._take(peer, key, data) or time.monotonic() > end:
@@ -66,7 +66,7 @@ class Server:
             self._access.refresh()
 
     def _take(self, peer: bytes, key: str, data: bytes) -> bool:
-        """Whether the answer may wait for those to other messages."""
+        """Handles one message, and returns whether its reply may wait until more messages have been handled."""
         try:
             message = wire.decode(data)
             if key and self._access:
@@ -78,7 +78,7 @@ class Server:
         except ServiceError as error:
             text = str(error)
         except Exception as error:
-            # Other trainers depend on this process, so not even a fault of ours may end it.
+            # Other trainers depend on this process, so not even a bug of ours may end it.
             _log.exception("A message could not be handled.")
             text = f"The daemon failed on a message with {error!r}. Its log has the details."
         self._scheduler.refuse(peer, ServiceError(text))
@@ -92,7 +92,7 @@ class Server:
             if isinstance(message, _MAY_BE_LARGE) and len(data) > _LARGE_BYTES:
                 unread = self._unread[peer] = [each for each in self._unread.get(peer, ()) if not each.done]
                 if len(unread) >= _MOST_UNREAD:
-                    continue  # Whoever still wants it asks again.
+                    continue  # A peer that still wants the reply will ask again.
                 data = zmq.Frame(data, track=True, copy=False)
                 unread.append(zmq.MessageTracker(data))
             if not sockets.send_to(self._router, peer, data):

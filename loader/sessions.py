@@ -34,31 +34,31 @@ class Session:
         self.client, self.place, self.pixel_key = key or request.process[:32], request.place[:32], request.key[:40]
         self.credit = Credit(peer, stream_data, budget)
         self.pace: dict[Host, float] = {}
-        """The seconds that each has lately taken for a batch."""
+        """A moving average of the seconds that each host takes for a batch."""
         self.links: Links[Host] = Links()
         self.transform = spec.transform or spec.batch_transform
-        """The name of the user's code that it runs, if any."""
+        """The name of the stream's transform or batch transform, if it has one."""
         self.spec_json = spec.to_json()
         self.planner = BatchPlanner(stream_data)
         self.tasks: dict[int, Task] = {}
-        """By request, until the client has finished with it."""
+        """The tasks by request number. Each stays until the client has finished with it."""
         self.queue: collections.deque[Task] = collections.deque()
         self.crashers: dict[int, str] = {}
-        """Rows that are never tried again. Other bad files are, since they may have been mended."""
+        """Rows that crash workers, with the reason. They are never retried, unlike bad files, which may be repaired."""
         self.crashes: collections.Counter[int] = collections.Counter()
         self.suspects: dict[int, Task] = {}
-        """Rows that were in hand when a worker crashed or stuck, each with the one task that may try it again."""
+        """Rows that were in progress when a worker crashed or hung, each with the one task that may try it again."""
         self.deferred: list[Task] = []
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
         self.time_limit = time_limits.SAMPLE
-        """Seconds that a step of one sample may take. It grows with the slowest that has ended well."""
+        """Seconds that one step of a sample may take. It grows with the slowest step that has succeeded."""
         self.has_failed = self.has_ended = False
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.stage_times = StageTimes()
         self.is_light = False
-        """Whether its batches are small and come straight from the cache."""
+        """Whether the session's batches are small and come straight from the cache."""
 
     def note(self, done: Done, samples: int, now: float) -> None:
         self.batches += 1
@@ -70,34 +70,34 @@ class Session:
 
 
 class Task(BatchRequest):
-    """A request of a client, and how far the workers have come with it."""
+    """A client's request for one batch, and the state of the work on it."""
 
     def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
         super().__init__(session.planner, session.crashers, epoch, start, stop)
         self.number, self.session, self.request = number, session, request
         self.worker: Worker | None = None
         self.weight, self.since, self.was_moved = 0, 0.0, False
-        """Its share of that worker's load, and when it was assigned."""
-        self.settled = False
-        """Whether the client has been told the result."""
+        """`weight` is the task's share of its worker's load, and `since` is when it was assigned."""
+        self.is_finished = False
+        """Whether the client has been told the result, or has withdrawn the request."""
         self.alone = False
         self.crashes = 0
-        """How often the work on the whole batch has ended a worker that had nothing else to do."""
+        """How often the work on the whole batch has crashed a worker that was running nothing else."""
         self.own_time_limit = 0
-        """More than its session's, once it has been stuck."""
+        """A longer limit than the session's, which is set once the task has been stuck."""
         self.longest_step = 0
-        """The whole seconds that a pulse has shown for one of its steps on the present worker."""
+        """The longest step, in whole seconds, that a pulse has shown for this task on its present worker."""
         self.seen: set[tuple[int, int]] = set()
         """The rows and steps that pulses have shown. Only a new one is progress, so retries cannot go on for ever."""
-        self.holdup, self.held_up_for = "", 0
-        """A sentence on the step that has taken longest since the task last advanced, and its seconds."""
+        self.stall_reason, self.stall_seconds = "", 0
+        """A sentence about the slowest step since the task last advanced, and that step's seconds."""
 
     @property
     def time_limit(self) -> int:
         return max(self.own_time_limit, self.session.time_limit)
 
     def has(self, row: int) -> bool:
-        """Whether a worker that names this row can be at work on this task."""
+        """Whether `row`, as a worker reports it, can belong to this task."""
         return row == WHOLE_BATCH or row in self.rows
 
     def path(self, frame: int) -> str:
@@ -106,7 +106,7 @@ class Task(BatchRequest):
         return super().path(frame)
 
     def assignment_in(self, place: str) -> Assign:
-        """For a worker in this place."""
+        """Returns the `Assign` for a worker whose `machine.place` is `place`."""
         session, assign = self.session, self.assignment()
         assign.task, assign.session = self.number, session.number
         assign.spec, assign.key = session.spec_json, session.pixel_key

@@ -18,10 +18,10 @@ class Stalls:
         self._stalled: dict[Worker, float] = {}
         """The workers that are slow to read a sample, and until when they get no work."""
         self._callers: dict[Worker, tuple[int, Session]] = {}
-        """The task of each worker's latest call and its stream, which are forgotten elsewhere when the task moves."""
+        """The task number and session of each worker's latest transform call. They stay here when the task moves."""
 
     def take_pulse(self, pulse: Pulse, now: float) -> list[Abandoned]:
-        """Gives the replies to the supervisor."""
+        """Handles a supervisor's pulse, and returns the replies to it."""
         by_name: dict[str, list[SampleInProgress]] = {}
         for sample in pulse.samples:
             by_name.setdefault(sample.worker, []).append(sample)
@@ -37,7 +37,7 @@ class Stalls:
         return [Abandoned(w.hello.worker) for w, samples in found for each in samples if self._is_abandoned(w, each)]
 
     def _is_abandoned(self, worker: Worker, sample: SampleInProgress) -> bool:
-        """A call's time follows from its stream's timeout, which must not bind a worker once that stream has ended."""
+        """Whether a call has long outlived its stream. That stream's timeout must no longer keep the worker busy."""
         if sample.activity not in _IN_A_CALL or sample.seconds < time_limits.ABANDONED_CALL:
             return False
         number, session = self._callers.get(worker, (0, None))
@@ -56,24 +56,27 @@ class Stalls:
         if (sample.row, sample.step) not in task.seen:
             task.seen.add((sample.row, sample.step))
             task.session.progress += 1
-            task.held_up_for *= bool(task.own_time_limit)  # Once it has been stuck, that stays the likeliest cause.
-        elif sample.seconds > task.held_up_for:
-            task.holdup, task.held_up_for = _holdup(worker, task.path(sample.row), sample.activity), sample.seconds
+            task.stall_seconds *= bool(task.own_time_limit)  # Once it has been stuck, that stays the likeliest cause.
+        elif sample.seconds > task.stall_seconds:
+            task.stall_reason, task.stall_seconds = (
+                _stall_reason(worker, task.path(sample.row), sample.activity),
+                sample.seconds,
+            )
         if sample.activity != Activity.FIRST_CALL:
             task.longest_step = max(task.longest_step, sample.seconds)
 
     def _relieve_of_reading(self, worker: Worker, samples: list[SampleInProgress], now: float) -> None:
-        """Moves what a worker has not begun, so that one trainer's slow file holds up no other's batch."""
+        """Requeues the tasks that a worker has not begun, so that one trainer's slow file delays no other trainer."""
         worker.is_stalled, self._stalled[worker] = True, now + _SECONDS_STALLED
-        in_hand = {sample.task for sample in samples}
-        for task in [task for number, task in worker.tasks.items() if number not in in_hand]:
+        running = {sample.task for sample in samples}
+        for task in [task for number, task in worker.tasks.items() if number not in running]:
             self._dispatcher.requeue(task, worker)
 
     def _relieve_of_transform(self, worker: Worker, samples: list[SampleInProgress], now: float) -> None:
-        """Moves what a worker in a slow call would make late, if there is a better worker for it."""
-        in_hand = {sample.task: sample for sample in samples if sample.activity != Activity.WAITING}
+        """Requeues the tasks that a worker's slow call would delay, if there is a better worker for them."""
+        running = {sample.task: sample for sample in samples if sample.activity != Activity.WAITING}
         for number, task in reversed(list(worker.tasks.items())):
-            if (sample := in_hand.get(number)) is None:
+            if (sample := running.get(number)) is None:
                 # A slow task that has begun stays, since its finished samples would have to be made again.
                 is_late = not (task.seen and self._isolation.is_slow(task.session))
             elif sample.activity == Activity.FIRST_CALL:
@@ -93,7 +96,7 @@ class Stalls:
             self._dispatcher.requeue(task, worker)
 
 
-def _holdup(worker: Worker, path: str, activity: int) -> str:
+def _stall_reason(worker: Worker, path: str, activity: int) -> str:
     who = "A worker" if worker.host.id == OWN_HOST else worker.name
     if activity == Activity.FIRST_CALL:
         return f"{who} is stuck in its first call of the transform, on {path}. If that loads a model, raise timeout."

@@ -1,4 +1,4 @@
-"""What the loader tells of itself: the status report, and why a client is waiting."""
+"""The loader's status report, and its explanation of why a client is waiting."""
 
 import os
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ def report(
             {"name": host.name, "place": host.place, "workers": host.workers, "cache_bytes": host.cache.used}
             for host in hosts
         ],
-        "turned_away": [{"host": name, "reason": reason} for name, reason in registry.turned_away],
+        "turned_away": [{"host": name, "reason": reason} for name, reason in registry.rejected],
         "totals": {
             "batches": registry.batches,
             "samples": registry.samples,
@@ -72,22 +72,22 @@ def _client(session: Session, now: float) -> dict[str, Any]:
         "batches": session.batches,
         "samples": session.samples,
         "samples_per_second": round((session.samples - samples_then) / max(now - then, 1e-3), 1),
-        "pending": sum(not task.settled for task in session.tasks.values()),
+        "pending": sum(not task.is_finished for task in session.tasks.values()),
         "idle_seconds": round(now - session.heard, 1),
         "cache_hits": session.hits,
         **session.stage_times.report(away=now - session.heard),
     }
 
 
-def holdup(registry: Registry, session: Session, has_slow_calls: bool) -> str:
-    """The best explanation for a timeout, should the client come to one."""
-    held_up = [task for task in session.tasks.values() if task.holdup and not task.settled]
-    if held_up:  # Any other may only have been slow for a while.
-        return max(held_up, key=lambda task: task.held_up_for).holdup
+def wait_reason(registry: Registry, session: Session, has_slow_calls: bool) -> str:
+    """Returns the most likely cause of the wait, which the client shows if it times out."""
+    stalled = [task for task in session.tasks.values() if task.stall_reason and not task.is_finished]
+    if stalled:  # The longest stall is the likeliest cause. The others may only have been slow for a while.
+        return max(stalled, key=lambda task: task.stall_seconds).stall_reason
     if has_slow_calls:
         return "Its workers are in long calls of another stream's transform. Add workers, or raise timeout."
-    if not len(registry) and registry.turned_away:
-        return "It has no workers, and has turned the host {} away. {}".format(*registry.turned_away[-1])
+    if not len(registry) and registry.rejected:
+        return "It has no workers, and has turned the host {} away. {}".format(*registry.rejected[-1])
     if not len(registry) and not registry.last_loss:
         return f'It has no workers. Start it with --workers 1 or more, or run "feedline worker {ADDRESS}".'
     cause = registry.last_loss or "Its workers are busy or do not answer."

@@ -31,7 +31,7 @@ class World:
     def __init__(self):
         self.loader, self.now, self.parties = scheduler(), 0.0, {}
         self._events, self._order, self.hosts = [], itertools.count(), []
-        self.every(0.02, lambda: self.route(self.loader.glance(self.now)))
+        self.every(0.02, lambda: self.route(self.loader.rebalance(self.now)))
         self.every(1, lambda: [self.post(host.encode(), m.Pulse([], host)) for host in self.hosts])
         self.every(1, lambda: self.route(self.loader.tick(self.now)))
 
