@@ -28,8 +28,8 @@ def main() -> None:
         heartbeat = Heartbeat(settings.fds.heartbeat, settings.threads_in_all)
         compile_notice.report = heartbeat.set_compiling
         with machine.starting_up():  # Numba's many objects would otherwise make each full collection take 50 ms.
-            # Importing a kernel compiles it unless it is cached. The very first time, two workers that start at
-            # different ends each find half of the work done by the other.
+            # Importing a kernel compiles it unless it is cached. Odd and even workers go in opposite orders, so that on
+            # the very first start each finds half of the kernels compiled by the other.
             for kernel in _KERNELS[:: -1 if settings.number % 2 else 1]:
                 importlib.import_module(kernel)
             from feedline.worker.process import work

@@ -1,4 +1,4 @@
-"""The socket at which a worker hands pixels to clients that cannot map them."""
+"""The socket on which a worker serves pixels to clients that cannot map its shared memory."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -12,17 +12,17 @@ from feedline.protocol.messages import FRAME_BYTES, Fetch, Pixels
 from feedline.worker.slots import Slot
 
 _MOST_FETCHES = 8
-"""Of one batch, so that what a client can have queued is bounded by its credit."""
+"""The limit on fetches of one batch, so that a client's credit bounds the replies that it can have queued."""
 
 
 class BatchServer:
     def __init__(self, socket: sockets.Socket, address: str, key: str, clients: dict[int, str]) -> None:
         self.socket, self.address, self.key = socket, address, key
         self.clients = clients
-        """The public key of each session, as the loader has named it. No other is admitted."""
+        """Each session's public key, as the loader has sent it. No other key is admitted."""
 
-    def hand_out(self, jobs: Collection[Job[Slot]]) -> None:
-        """A slot's name is a secret that only its own client is told. With keys, knowing it is not enough."""
+    def answer_fetches(self, jobs: Collection[Job[Slot]]) -> None:
+        """Answers pending fetches. A client must know the slot's secret name and, with keys, hold the stream's key."""
         for peer, key, data in sockets.requests(self.socket, with_keys=bool(self.key)):
             with contextlib.suppress(wire.Malformed, zmq.ZMQError):
                 if isinstance(fetch := wire.decode(data), Fetch):
@@ -48,8 +48,8 @@ class BatchServer:
 
 
 @contextlib.contextmanager
-def offering(context: sockets.Context, address: str, advertised: str | None, encrypts: bool) -> Iterator[BatchServer]:
-    """Port 0 in `advertised` stands for the one that is bound."""
+def serving(context: sockets.Context, address: str, advertised: str | None, encrypts: bool) -> Iterator[BatchServer]:
+    """Binds the server's socket. Port 0 in `advertised` means the port that is bound."""
     pair, clients = Pair.new() if encrypts else None, dict[int, str]()
     with (
         handshake.admitting(context, lambda key: key in list(clients.values())) if pair else contextlib.nullcontext(),

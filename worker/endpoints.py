@@ -1,4 +1,4 @@
-"""Where a host's workers stand in the network: whom they report to, and where they offer pixels."""
+"""The network addresses of a host's workers: the loader that they report to, and where they serve pixels."""
 
 import dataclasses
 import os
@@ -16,25 +16,25 @@ _LAST_PORT = 65535
 @dataclasses.dataclass(frozen=True)
 class Endpoints:
     bind: str
-    """The first worker's TCP address, or the loader's socket that they lie beside."""
+    """The first worker's TCP address, or else the loader's IPC address, from which the workers' are derived."""
     advertise: str | None = None
-    """What clients are told instead."""
+    """The address that clients are told to use, if it differs from `bind`."""
     encrypt: bool = False
 
     @classmethod
     def beside(cls, loader: str, encrypt: bool = False) -> Self:
-        """Whoever reaches the loader then reaches them too."""
+        """Returns endpoints on the loader's own interface, so that whoever reaches the loader reaches them too."""
         is_tcp = loader.startswith("tcp://")
         return cls(addresses.tcp_address(addresses.host_and_port(loader)[0], 0) if is_tcp else loader, None, encrypt)
 
     @classmethod
     def towards(cls, loader: str, encrypt: bool) -> Self:
-        """On the interface that leads to the loader."""
+        """Returns endpoints on the local interface that routes to the loader."""
         is_tcp = loader.startswith("tcp://")
         return cls(addresses.tcp_address(addresses.own_host_towards(loader), 0) if is_tcp else loader, None, encrypt)
 
     def changed(self, flag: str, bind: str | None, advertise: str | None, workers: int) -> Self:
-        """As the user's flags say."""
+        """Returns these endpoints with the user's bind and advertise flags applied."""
         own = self.bind if bind is None else addresses.numeric(addresses.tcp_given(flag, bind))
         told = advertise and addresses.tcp_given("--advertise", advertise)
         if told and (not own.startswith("tcp://") or addresses.host_and_port(told)[0] in addresses.EVERYWHERE):
@@ -56,7 +56,7 @@ class Endpoints:
         return dataclasses.replace(self, bind=own, advertise=told or None)
 
     def check_ports(self, flag: str, workers: int) -> None:
-        """Workers would find out only as they start, one by one."""
+        """Raises if a worker's port cannot be bound. Otherwise the workers would fail one by one as they start."""
         for number in range(workers) if self.bind.startswith("tcp://") else ():
             host, port = addresses.host_and_port(address := _moved(self.bind, number))
             with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
@@ -69,7 +69,7 @@ class Endpoints:
                     ) from None
 
     def known_as(self, default: Self) -> Self:
-        """Workers that listen on every interface have to name one. On the daemon's host, trainers take its."""
+        """Advertises `default`'s host for workers on 0.0.0.0. On the daemon's host, trainers use the daemon's."""
         if addresses.is_local(default.bind):
             return self
         if self.advertise or not (
@@ -80,7 +80,7 @@ class Endpoints:
         return dataclasses.replace(self, advertise=addresses.tcp_address(host, 0))
 
     def of(self, number: int, name: str) -> tuple[str, str | None]:
-        """One worker's two addresses."""
+        """Returns one worker's bind address and advertised address."""
         if self.bind.startswith("tcp://"):
             return _moved(self.bind, number), self.advertise and _moved(self.advertise, number)
         beside = f"{self.bind}.w-{name}"
@@ -101,7 +101,7 @@ class HostConfig:
     """The versions that a worker must find when it starts."""
     key: Key | None = None
     host: str = OWN_HOST
-    era: int = 0
+    generation: int = 0
     """How often the host has joined a daemon before."""
     checked_at: int = 0
-    """When its copies of archives were taken for the daemon's, in nanoseconds; 0 if they were not."""
+    """When its copies of archives were verified against the daemon's, in nanoseconds; 0 if they were not."""

@@ -1,6 +1,6 @@
-"""A few shared words in which a worker shows its supervisor what it is doing.
+"""A few words of shared memory in which a worker shows its supervisor what it is doing.
 
-They can be read when the worker cannot speak: stopped, holding the GIL, or dead of a segmentation fault.
+They can be read even when the worker cannot send messages: stopped, holding the GIL, or dead of a segmentation fault.
 """
 
 import mmap
@@ -10,27 +10,27 @@ from typing import NamedTuple
 from feedline.protocol.messages import Activity
 
 
-class InHand(NamedTuple):
+class CurrentSample(NamedTuple):
     """The sample that one thread is working on."""
 
     serial: int
-    """Differs from one sample to the thread's next."""
+    """Increases with each sample that the thread begins."""
     task: int
     row: int
     step: int
-    """How often its activity has changed."""
+    """How often the activity has changed during this sample."""
     activity: int
     time_limit: int
     """Seconds that this step may take; 0 while the thread has no sample."""
 
 
-_PULSE, _IS_COMPILING, _FIRST_THREAD = range(3)
-_SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _TIME_LIMIT, _WORDS_PER_THREAD = range(len(InHand._fields) + 1)
+_BEATS, _IS_COMPILING, _FIRST_THREAD = range(3)
+_SERIAL, _TASK, _ROW, _STEP, _ACTIVITY, _TIME_LIMIT, _WORDS_PER_THREAD = range(len(CurrentSample._fields) + 1)
 _READING = int(Activity.READING)
 
 
 class ThreadStatus:
-    """The words of one thread, which only that thread writes."""
+    """One thread's part of the heartbeat. Only that thread writes it."""
 
     def __init__(self, words: memoryview) -> None:
         self._words = words
@@ -47,12 +47,12 @@ class ThreadStatus:
         )
 
     def enter(self, activity: Activity, time_limit: int) -> None:
-        """The sample's next step begins, and its time starts from 0."""
+        """Begins the sample's next step, which is timed from 0."""
         words = self._words
         words[_STEP] += 1
         words[_ACTIVITY], words[_TIME_LIMIT] = activity, time_limit
 
-    def rest(self) -> None:
+    def set_idle(self) -> None:
         self._words[_TIME_LIMIT] = 0
 
 
@@ -65,12 +65,12 @@ class Heartbeat:
         self._by_thread = [self._words[at : at + _WORDS_PER_THREAD] for at in starts]
 
     @property
-    def pulse(self) -> int:
-        """Grows as the worker's main loop turns; 0 until it is ready."""
-        return self._words[_PULSE]
+    def beats(self) -> int:
+        """Increases with each iteration of the worker's main loop; 0 until the worker is ready."""
+        return self._words[_BEATS]
 
     def beat(self) -> None:
-        self._words[_PULSE] += 1
+        self._words[_BEATS] += 1
 
     @property
     def is_compiling(self) -> bool:
@@ -82,7 +82,7 @@ class Heartbeat:
     def status_of(self, thread: int) -> ThreadStatus:
         return ThreadStatus(self._by_thread[thread])
 
-    def in_hand(self) -> dict[int, InHand]:
-        """By thread."""
-        samples = (InHand(*words.tolist()) for words in self._by_thread)
+    def current_samples(self) -> dict[int, CurrentSample]:
+        """Returns the sample that each busy thread is working on, by thread number."""
+        samples = (CurrentSample(*words.tolist()) for words in self._by_thread)
         return {thread: sample for thread, sample in enumerate(samples) if sample.time_limit}

@@ -28,7 +28,7 @@ _TIMEOUTS = (TimeoutError, multiprocessing.TimeoutError)
 class Finding(NamedTuple):
     row: int
     kind: str
-    """Either bad, or suspect for a file that loads all the same."""
+    """"bad", or "suspect" for a file that loads despite a decoder's warning."""
     why: str
 
 
@@ -48,12 +48,12 @@ def inspect(files: Files, workers: int, timeout: float) -> Iterator[Report]:
                 del left[report.rows.start]
                 yield report
         except (concurrent.futures.BrokenExecutor, *_TIMEOUTS):
-            # Chunks start in order, so the culprit is among the first that are left, or will be next time.
+            # Chunks start in order, so the culprit is in the first chunk that is left, or will be next time.
             yield from _isolate(files, left.pop(next(iter(left))), timeout)
 
 
 def _isolate(files: Files, rows: range, timeout: float) -> Iterator[Report]:
-    """Halves the rows until a crash or a hang has one file to blame."""
+    """Bisects the rows until a crash or a hang is narrowed down to one file."""
     try:
         [report] = _in_processes(files, [rows], 1, timeout)
     except (concurrent.futures.BrokenExecutor, *_TIMEOUTS) as error:
@@ -69,7 +69,7 @@ def _isolate(files: Files, rows: range, timeout: float) -> Iterator[Report]:
 def _in_processes(files: Files, chunks: Sequence[range], workers: int, timeout: float) -> Iterator[Report]:
     calls = (joblib.delayed(_inspect_files)(rows, files.locators(np.array(rows))) for rows in chunks)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="joblib")  # It remarks on the tasks that an error cancels.
+        warnings.filterwarnings("ignore", module="joblib")  # It warns about the tasks that an error cancels.
         # With one job, joblib would decode in this process, and a crash would end the check.
         in_processes = functools.partial(joblib.Parallel, max(2, workers), initializer=_prepare_process)
         in_processes()([joblib.delayed(int)()])  # Starting the processes must not count against a file's time.
@@ -100,20 +100,20 @@ def _inspect_files(rows: range, files: list[Locator]) -> Report:
     content_of = _reader(rows, files)
     for row, file in zip(rows, files, strict=True):
         try:
-            with contextlib.suppress(OSError):  # `read` has the words for these.
+            with contextlib.suppress(OSError):  # `read` reports these with a better message.
                 if stat.S_ISFIFO(os.stat(file.path).st_mode):
                     raise BadSample("is a named pipe, not a file")
             decoder.decode(content_of(row, file)[0])
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
         except Unavailable:
-            raise  # It says nothing about this file, and would be said of every other, slowly.
+            raise  # This file is not at fault, and every other file would fail in the same way, slowly.
         except DataError as error:
             findings.append(Finding(row, "bad", f"could not be read: {getattr(error.__cause__, 'strerror', error)}"))
         except MemoryError:
             findings.append(Finding(row, "bad", "takes more memory to decode than there is"))
         else:
             sizes[decoder.full_size] += 1
-            if decoder.doubt:
-                findings.append(Finding(row, "suspect", f"decodes, with a complaint: {decoder.doubt}"))
+            if decoder.warning:
+                findings.append(Finding(row, "suspect", f"decodes, with a complaint: {decoder.warning}"))
     return Report(rows, findings, sizes)

@@ -1,4 +1,4 @@
-"""The threads of one worker. They share a batch sample by sample, and run on into the next without a gap."""
+"""The threads of one worker. They share a batch sample by sample, and continue with the next without a gap."""
 
 import collections
 import os
@@ -13,13 +13,13 @@ from feedline.worker.heartbeat import Heartbeat, ThreadStatus
 from feedline.worker.slots import Slot
 
 _FIRST_TURN, _LATER_TURNS = 0.25, 0.01
-# A thread lets go of the GIL several times for each sample, and beside a transform in pure Python it waits this long to
+# A thread releases the GIL several times for each sample, and beside a transform in pure Python it waits this long to
 # get it back. Python's default is 5 ms.
 _SHARED_GIL_SECONDS = 0.0001
 
 
 class Pool:
-    """Its methods are for the worker's main thread.
+    """Only the worker's main thread may call these methods. A share is one thread's part in a job.
 
     Jobs with a transform have a queue and threads of their own, so that the others never wait for a user's code.
     """
@@ -29,33 +29,33 @@ class Pool:
         self._waiting: collections.deque[Job[Slot]] = collections.deque()
         self._shares_out: dict[Job[Slot], int] = {}
         self._shares = [queue.SimpleQueue[Job[Slot]]() for _ in range(1 + runs_transforms)]
-        """Of the jobs without a transform, and of those with one."""
+        """The queue for jobs without a transform, and the queue for jobs with one."""
         self._shares_back: collections.deque[Job[Slot]] = collections.deque()
-        self._copies: list[Job[Slot]] = []
+        self._cached_jobs: list[Job[Slot]] = []
         self._decoder, self._status = Decoder(), heartbeat.status_of(0)
         self._usual_gil_seconds = sys.getswitchinterval()
         self._is_contested = False
         self._long: set[Job[Slot]] = set()
         self.fd, self._wake = os.pipe()
-        """Readable when `finished` may have something."""
+        """Becomes readable when `finished` may have a job to return."""
         for thread in range(threads * len(self._shares)):
             threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
 
     def submit(self, job: Job[Slot]) -> None:
-        """Call `finished` soon after."""
+        """Queues a job. Call `finished` soon afterwards, which starts it."""
         if self.threads == 1 and job.is_fully_cached and not self._shares_out:
-            self._copies.append(job)
+            self._cached_jobs.append(job)
         else:
             self._waiting.append(job)
 
     def finished(self, is_woken: bool) -> list[Job[Slot]]:
-        """The jobs that no thread will touch again.
+        """Starts waiting jobs, and returns the jobs that no thread will touch again.
 
-        This thread makes the fully cached batches itself. Handing one to another thread would take longer than that.
+        This thread makes fully cached batches itself, since handing one to another thread would take longer.
         """
         if is_woken:
             os.read(self.fd, 4096)
-        jobs, self._copies = self._copies, []
+        jobs, self._cached_jobs = self._cached_jobs, []
         for job in jobs:
             self._do_share(job, self._status, self._decoder)
         while self._shares_back:
@@ -87,7 +87,7 @@ class Pool:
     def _work(self, thread: int) -> None:
         shares, status, decoder = self._shares[thread // self.threads], self._heartbeat.status_of(thread), Decoder()
         while True:
-            # No name holds the job between turns, so no idle thread keeps a slot.
+            # No variable refers to the job between turns, so an idle thread keeps no slot alive.
             self._take_a_turn(shares, status, decoder)
 
     def _take_a_turn(self, shares: queue.SimpleQueue[Job[Slot]], status: ThreadStatus, decoder: Decoder) -> None:
@@ -99,7 +99,7 @@ class Pool:
             shares.put(job)
 
     def _do_share(self, job: Job[Slot], status: ThreadStatus, decoder: Decoder, may_yield: bool = False) -> bool:
-        """False if it has given way to another stream's job, so that a huge batch holds up nobody else."""
+        """Makes the job's samples. Returns False if it yields to another stream, so that a huge batch blocks nobody."""
         assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)
         while not job.abandoned and (position := next(job.positions, None)) is not None:
@@ -109,6 +109,6 @@ class Pool:
                 self._long.add(job)
                 is_done = False
                 break
-        status.rest()
+        status.set_idle()
         watch.stop()
         return is_done

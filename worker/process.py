@@ -1,4 +1,4 @@
-"""A worker's main loop: tasks from the loader, reports back, and pixels to clients that cannot map them."""
+"""A worker's main loop: it takes tasks from the loader, reports on them, and serves pixels to clients."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from feedline.storage import reading
 from feedline.system import children, shm
 from feedline.transforms import user_function
 from feedline.worker import versions
-from feedline.worker.batch_server import BatchServer, offering
+from feedline.worker.batch_server import BatchServer, serving
 from feedline.worker.cache.segment import Segments
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.pool import Pool
@@ -26,7 +26,7 @@ from feedline.worker.settings import WorkerSettings
 from feedline.worker.slots import Slot
 from feedline.worker.stream_state import StreamState
 
-_SESSIONS_IN_AN_ERA = 1 << 44
+_SESSIONS_PER_GENERATION = 1 << 44
 
 
 def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
@@ -43,7 +43,7 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
         )
     with (
         sockets.Context() as context,
-        offering(context, settings.batch_server, settings.advertised, settings.encrypts) as batch_server,
+        serving(context, settings.batch_server, settings.advertised, settings.encrypts) as batch_server,
         sockets.dial(context, settings.loader, key) as loader,
     ):
         pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
@@ -52,7 +52,7 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
             for name, each in functions.items()
             for option in ("transform", "batch_transform")
         }
-        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings.era, is_remote)
+        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings.generation, is_remote)
         poller = zmq.Poller()
         for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
@@ -73,19 +73,19 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
             heartbeat.beat()
             if loader in ready:
                 for data in sockets.arrivals(loader):
-                    tasks.obey(wire.decode(data))
+                    tasks.handle(wire.decode(data))
             tasks.report(pool.finished(is_woken=pool.fd in ready))
             if batch_server.socket in ready:
-                batch_server.hand_out(tasks.reported.values())
+                batch_server.answer_fetches(tasks.reported.values())
             if time.monotonic() > next_tick:
                 tasks.close_unused()
-                if is_remote:  # A connection that broke and was made again is one that the loader does not know.
+                if is_remote:  # The loader does not recognize a connection that broke and was made again.
                     sockets.send(loader, Ping())
                 next_tick = time.monotonic() + 1
 
 
 class _Tasks:
-    """Each task from its assignment until the loader drops it, which is when its slot may be reused."""
+    """Tracks each task from its assignment until the loader drops it, which is when its slot may be reused."""
 
     def __init__(
         self,
@@ -94,19 +94,19 @@ class _Tasks:
         batch_server: BatchServer,
         segments: Segments | None,
         functions: Mapping[tuple[str, str], Seeded],
-        era: int,
+        generation: int,
         is_remote: bool,
     ) -> None:
         self._pool, self._loader, self._batch_server, self._segments = pool, loader, batch_server, segments
         self._functions, self._is_remote = functions, is_remote
-        self._first_session = era * _SESSIONS_IN_AN_ERA
-        """The cache goes by the order of sessions, and outlasts a daemon, whose successor counts from 1 again."""
+        self._first_session = generation * _SESSIONS_PER_GENERATION
+        """Added to session numbers. The cache needs them to increase, and a restarted daemon counts from 1 again."""
         self._streams: dict[int, StreamState] = {}
         self._running: dict[int, Job[Slot]] = {}
         self.reported: dict[int, Job[Slot]] = {}
         self.dismissed = False
 
-    def obey(self, message: object) -> None:
+    def handle(self, message: object) -> None:
         match message:
             case Assign(task=task):
                 self._drop(message.dropped)
@@ -163,6 +163,6 @@ class _Tasks:
             stream.slots.close_unused()
 
     def _free(self, job: Job[Slot]) -> None:
-        """The slots of a stream that has ended are closed instead."""
+        """Returns the job's slot for reuse. If its stream has ended, the slot is closed instead."""
         if job.collator.buffer is not None and (stream := self._streams.get(job.assign.session)):
             stream.slots.give_back(job.collator.buffer)

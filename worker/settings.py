@@ -19,16 +19,16 @@ class Descriptors:
 class WorkerSettings:
     name: str
     number: int
-    """Its place among the host's workers, from 0."""
+    """The worker's index on its host, from 0."""
     replica: str
     threads: int
     threads_in_all: int
     loader: str
     host: str
-    era: int
+    generation: int
     sources: dict[str, str]
     checked_at: int
-    """This and the three above are as in `HostConfig`."""
+    """This field and the three above it are copied from `HostConfig`."""
     batch_server: str
     advertised: str | None
     encrypts: bool

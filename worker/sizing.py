@@ -7,7 +7,7 @@ from feedline.core import checks
 from feedline.system import machine
 from feedline.worker.cache.budget import cache_budget
 
-# Processes are faster than threads, which meet at the GIL several times a sample, but each takes its own memory.
+# Processes are faster than threads, which contend for the GIL several times a sample, but each takes its own memory.
 _PROCESSES_BEFORE_THREADS = 16
 
 
@@ -19,21 +19,21 @@ class PoolConfig:
     keeps_reserve: bool
     """Whether the cache stops short of its budget when the host runs low on memory, as a default one does."""
     transforms: int | None = None
-    """The descriptor of the file that `user_function.packed` made of them."""
+    """The descriptor of the file in which `user_function.packed` has stored the transforms."""
 
     @property
     def threads_in_all(self) -> int:
-        """In each worker. Streams with a transform have threads of their own, so that the others never wait for it."""
+        """The threads in each worker. Streams with a transform have their own, so that others never wait for it."""
         return self.threads * (1 if self.transforms is None else 2)
 
     @classmethod
     def sized(cls, pool: tuple[int, int], cache: object, transforms: int | None = None, sharers: int = 1) -> Self:
-        """From a `pool_size` and the user's `cache`. `sharers` is how many daemons divide the default cache."""
+        """Builds a config from a `pool_size` and the user's `cache`. `sharers` daemons divide the default cache."""
         return cls(*pool, cache_budget(cache, sharers), cache is None, transforms)
 
 
 def pool_size(workers: object, threads: object, cpus: int | None = None, fewest: int = 0) -> tuple[int, int]:
-    """Checks what the user chose, and picks the rest so that there is a thread for each CPU."""
+    """Returns (workers, threads). It checks what the user chose, and picks the rest to give each CPU a thread."""
     cpus = cpus or machine.usable_cpus()
     processes = checks.checked("workers", workers, checks.optional(checks.whole(fewest, 1024)))
     each = checks.checked("threads", threads, checks.optional(checks.whole(1, 1024)))

@@ -18,13 +18,13 @@ _SPARE_DESCRIPTORS = 64
 
 
 class Slot:
-    """Shared memory if it is wanted and can be had, or else plain memory. It closes with its last reference."""
+    """A batch's buffer: shared memory if wanted and available, or else plain. It closes with its last reference."""
 
     def __init__(self, size: int, shared: bool) -> None:
         self.name = shm.new_name()
         self.fd: int | None = None
         self.obstacle = ""
-        """Why it is not shared although that was wanted. The client then fetches the pixels, and tells the user."""
+        """Why shared memory was wanted but not available. The client then fetches the pixels, and warns the user."""
         try:
             self.bytes = self._shared(size) if shared else np.empty(size, np.uint8)
         except OSError as error:
@@ -42,7 +42,7 @@ class Slot:
 
 
 def _size_class(size: int) -> int:
-    """There are four for each power of two, so that batches of varying size reuse their slots."""
+    """Rounds a size up to one of four classes per power of two, so that batches of varying size reuse slots."""
     step = max(mmap.PAGESIZE, 1 << max(0, size.bit_length() - 3))
     return -(-size // step) * step
 
@@ -61,7 +61,7 @@ class Slots:
 
     def take(self, size: int) -> Slot:
         with self._lock:
-            # The last one back is the likeliest to be in the processor's cache, and lets the others age.
+            # The most recently freed slot is the likeliest to be in the CPU's cache, and the others can expire.
             for at in reversed(range(len(self._free))):
                 if len(self._free[at][1].bytes) >= size:
                     return self._free.pop(at)[1]
@@ -72,7 +72,7 @@ class Slots:
         return slot
 
     def give_back(self, slot: Slot) -> None:
-        """Only once the client has let go of it, or was never told of it."""
+        """Frees a slot for reuse. Call it only once the client has released the slot, or if it was never told of it."""
         with self._lock:
             self._free.append((time.monotonic(), slot))
 

@@ -27,7 +27,7 @@ class StreamState:
         return Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
 
     def _open_caches(self, segments: Segments, assign: Assign) -> None:
-        """It tries before each batch, since room may have come free."""
+        """Opens the segments that are missing. It tries before each batch, since memory may have come free."""
         for at, cache in enumerate(self._caches):
             if cache:
                 cache.is_full = False
@@ -36,7 +36,7 @@ class StreamState:
                 self._caches[at], self._cache_obstacle = segments.open(key, assign.frame_count)
 
     def done(self, job: Job[Slot]) -> Done:
-        """The report on a job that has not failed."""
+        """Returns the report on a job that has succeeded."""
         slot = job.collator.buffer
         assert slot is not None
         return Done(

@@ -1,4 +1,4 @@
-"""All that decides a pixel besides the data and the spec. Workers that serve one daemon must agree in it."""
+"""The versions of everything besides the data and the spec that affects pixels. A daemon's workers must all agree."""
 
 import contextlib
 import hashlib
@@ -10,11 +10,11 @@ from pathlib import Path
 from feedline.transforms import user_function
 
 _NEVER_IN_A_WORKER = ("cli", "client", "formats", "loader", "rl", "sampling", "service")
-"""Every other package counts, so that code cannot leave the check by moving to a new one."""
+"""Every other package is hashed, so that code cannot escape the check by moving to a new package."""
 
 
 def of_sources(transforms_fd: int | None) -> dict[str, str]:
-    """Of the files as they are now, so a service takes these as it starts. `transforms_fd` has the transforms."""
+    """Hashes our code and the transforms in `transforms_fd` as they are on disk now, so call it at start-up."""
     code = hashlib.sha256()
     for file in _workers_files():
         with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ def _workers_files() -> list[Path]:
 
 
 def with_libraries(sources: dict[str, str]) -> dict[str, str]:
-    """This imports OpenCV, so it waits until a second host takes part."""
+    """Adds the libraries' versions. That imports OpenCV, so call it only once a second host takes part."""
     libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg"}
     if len(sources) > 1:
         libraries["NumPy"] = "numpy"  # A transform's random generator may change from one release to the next.

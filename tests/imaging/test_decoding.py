@@ -112,7 +112,7 @@ def test_only_a_file_with_a_complaint_is_doubted():
     decoder, doubted = Decoder(), set()
     for name, data in EVERY.items():
         decoder.decode(data)
-        doubted |= {name} if decoder.doubt else set()
+        doubted |= {name} if decoder.warning else set()
     assert doubted == {"junk in header", "progressive with junk"}
 
 
@@ -142,7 +142,7 @@ def test_a_jpeg_whose_tail_was_never_written_is_bad(name):
 def test_a_progressive_jpeg_that_ends_between_scans_is_doubted():
     data, decoder = JPEGS["progressive"], Decoder()
     decoder.decode(data[: data.rindex(b"\xff\xc4")] + b"\xff\xd9")
-    assert "last scans" in decoder.doubt
+    assert "last scans" in decoder.warning
 
 
 @pytest.mark.parametrize("name", ["baseline", "grey", "progressive"])
@@ -227,4 +227,4 @@ def test_stray_bytes_after_a_progressive_jpeg_say_nothing_against_its_flat_areas
 def test_what_others_print_meanwhile_is_no_complaint(monkeypatch):
     real, decoder = cv2.imdecode, Decoder()
     monkeypatch.setattr(cv2, "imdecode", lambda *given: os.write(2, b"W1227 a library's log\n") and real(*given))
-    assert decoder.decode(JPEGS["progressive"], 22).shape == (18, 22, 3) and decoder.doubt is None
+    assert decoder.decode(JPEGS["progressive"], 22).shape == (18, 22, 3) and decoder.warning is None

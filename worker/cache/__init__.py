@@ -1,6 +1,6 @@
 """The host's cache of decoded pixels.
 
-It has a segment for each dataset and each way of preparing it. A segment is some memfds: an index with one word for
+It has a segment for each dataset and each way of preparing it. A segment consists of memfds: an index with one word for
 each row, and stripes of records that are written once and never moved. The supervisor's `allocator` owns the segments
 and the budget, and grants regions of them to workers, so that readers and writers need no lock.
 """

@@ -20,11 +20,11 @@ _SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some,
 @dataclasses.dataclass
 class _Segment:
     fds: list[int]
-    """The stripes, and then the index."""
+    """The memfds of the stripes, followed by that of the index."""
     ends: list[int]
-    """How many bytes of each have been granted."""
+    """How many bytes of each memfd have been granted."""
     stale: int = 0
-    """How many of them are of files that have changed since."""
+    """How many of the granted bytes hold records whose files have since changed."""
     users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
 
 
@@ -35,14 +35,14 @@ class Allocator:
         self._stripes = max(1, min(pool_config.workers, MOST_STRIPES, pool_config.cache // _SMALLEST_STRIPE))
         self._stripe_bytes = (pool_config.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
         self._segments: dict[str, _Segment] = {}
-        """The one that has been out of use longest comes first."""
+        """The segments by key, with the least recently used first."""
         self.budget = self._ceiling
-        """How large the cache may grow as things stand."""
+        """How many bytes the cache may hold at the moment."""
         self.adjust_budget()
 
     def adjust_budget(self) -> None:
-        """Other caches, trainers and jobs take memory too, and know nothing of this one. So a default cache looks
-        at what is really free before each grant. Call it once a second too, to notice memory that has come free.
+        """Fits a default cache's budget to the memory that is really free, since other caches, trainers and jobs take
+        memory too. It runs before each grant. Call it once a second as well, to notice memory that has come free.
         """
         if self._keeps_reserve:
             self.budget = min(self._ceiling, self.used + max(0, machine.spare_memory()))
@@ -53,7 +53,7 @@ class Allocator:
 
     def answer(self, worker: socket.socket) -> None:
         """Handles one request from a worker's `Segments`."""
-        with contextlib.suppress(OSError):  # It has died, and `forget` follows.
+        with contextlib.suppress(OSError):  # The worker has died, and `forget` will be called.
             verb, key, *numbers = json.loads(worker.recv(4096))
             if verb == "open":
                 fds, obstacle = self._open(worker, key, *numbers)
@@ -73,14 +73,14 @@ class Allocator:
         self._tidy()
 
     def _tidy(self) -> None:
-        """Records are never moved, so the room of stale ones comes back only with their whole segment."""
+        """Closes unused segments that are old or stale. Records never move, so only that frees stale ones."""
         unused = [(key, segment) for key, segment in self._segments.items() if not segment.users]
         for age, (key, segment) in enumerate(reversed(unused)):
             if age >= _MOST_UNUSED or 4 * segment.stale > sum(segment.ends):
                 _close(self._segments.pop(key).fds)
 
     def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str]:
-        """The segment's files; or none, and the cause unless the user's own budget is used up."""
+        """Returns the segment's memfds, or else none and the cause. A full user-set budget gives an empty cause."""
         if key not in self._segments:
             if not self._make_room(8 * rows):
                 return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else ""
@@ -98,13 +98,13 @@ class Allocator:
         return self._segments[key].fds, ""
 
     def _grant(self, segment: _Segment, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
-        """The start and end of a region for up to this many records, in one stripe; it may be empty."""
-        if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, and need not look.
+        """Returns the start and end of a region for up to this many records, in one stripe. It may be empty."""
+        if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, so it skips this check.
             self.adjust_budget()
         for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
             room = self._stripe_bytes - segment.ends[stripe]
             if room >= record_bytes and self._make_room(record_bytes):
-                # Regions shrink as the budget runs out, so that little of it is left unused in any worker's hands.
+                # Regions shrink as the budget runs out, so that little of it is left unused in any worker's region.
                 length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
                 start = stripe * self._stripe_bytes + segment.ends[stripe]
                 if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
@@ -114,7 +114,7 @@ class Allocator:
         return 0, 0
 
     def _make_room(self, needed: int) -> bool:
-        """Gives up segments that nobody uses. Within a segment nothing is evicted: under shuffling, that only loses."""
+        """Evicts unused segments. Nothing is evicted within a segment, because under shuffling that only loses hits."""
         unused = [key for key, segment in self._segments.items() if not segment.users]
         if self.used - sum(sum(self._segments[key].ends) for key in unused) + needed > self.budget:
             return False

@@ -10,7 +10,7 @@ _SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgt])(i?))?
 
 
 def cache_budget(cache: object, sharers: int = 1) -> int:
-    """In bytes. By default, daemons that know of each other share a quarter of the memory that is free now."""
+    """Returns the budget in bytes. By default, `sharers` daemons divide a quarter of the memory that is free now."""
     if cache is None:
         return machine.available_memory() // 4 // sharers
     budget = checks.checked("cache", cache, byte_count)

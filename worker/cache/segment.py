@@ -26,7 +26,7 @@ _LARGEST_REGION = 16 << 20
 
 
 class Segments:
-    """The line to the allocator. A segment counts as in use for as long as anything refers to it."""
+    """A worker's connection to the allocator. A segment counts as in use for as long as anything refers to it."""
 
     def __init__(self, fd: int, worker_number: int) -> None:
         self._worker_number = worker_number
@@ -34,14 +34,14 @@ class Segments:
         self._open: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
 
     def open(self, key: str, rows: int) -> "tuple[Segment | None, str]":
-        """None if there is no room, no shared memory or no allocator, with the cause if the user should hear of it."""
+        """Returns the segment, or None if there is no room, shared memory or allocator, with any cause to warn of."""
         if segment := self._open.get(key):
             return segment, ""
         [sent, obstacle], fds = self._ask("open", key, rows) or ([0, ""], [])
         if not sent:
             return None, obstacle
         try:
-            if len(fds) < sent:  # Linux drops those that this process has no room for.
+            if len(fds) < sent:  # Linux drops the descriptors that exceed this process's limit.
                 raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
             segment = self._open[key] = Segment(self, key, fds)
         except OSError as error:
@@ -51,12 +51,12 @@ class Segments:
         return segment, ""
 
     def grant(self, key: str, record_bytes: int, records: int) -> tuple[int, int]:
-        """The start and end of a region for up to this many records; it may be empty."""
+        """Returns the start and end of a region for up to this many records. It may be empty."""
         (start, end), _ = self._ask("grant", key, self._worker_number, record_bytes, records) or ([0, 0], [])
         return start, end
 
     def _ask(self, *request: object) -> tuple[list[Any], list[int]] | None:
-        """None if the allocator is gone. A worker outlives its supervisor by a moment, and must fail no batch in it."""
+        """Returns the reply, or None if the supervisor has just died, which must not make a batch fail."""
         with self._lock, contextlib.suppress(ConnectionError):
             if self.tell(*request):
                 reply, fds, _, _ = socket.recv_fds(self._allocator, 4096, MOST_STRIPES + 1)
@@ -69,7 +69,7 @@ class Segments:
         self.tell("close", key)
 
     def tell(self, *news: object) -> bool:
-        """Whether it was sent."""
+        """Sends a message to the allocator, and returns whether that succeeded."""
         try:
             self._allocator.send(json.dumps(news).encode())
         except OSError:
@@ -78,27 +78,27 @@ class Segments:
 
 
 class Segment:
-    """Streams are numbered in the order that they were opened. A record notes the newest one for which its file
-    has been seen unchanged, so each stream checks each file once.
+    """The cached frames of one column. Streams are numbered in the order that they were opened, and each record holds
+    the newest stream that has found its file unchanged. So each stream checks each file once.
     """
 
     def __init__(self, segments: Segments, key: str, fds: list[int]) -> None:
         self._segments, self._key, self._stripes = segments, key, fds[:-1]
         self._stripe_bytes = os.fstat(fds[0]).st_size
         self._index = shm.Mapping(fds[-1:], populate=False).array().view(np.int64)
-        """Where each row's pixels start, in words; 0 for none."""
+        """The offset of each row's pixels, in 8-byte words; 0 if the row is not cached."""
         self._bytes = shm.Mapping(self._stripes, populate=False).array()
         self._array = self._bytes.view(np.int64)
         self._words = self._bytes.data.cast("q")
         self._lock = threading.Lock()
         self._next = self._end = self._written = 0
         self._gets_huge_pages = True
-        """Until the first refusal, since looking for them in fragmented memory takes time."""
+        """Cleared at the first failure, since searching fragmented memory for huge pages takes time."""
         self.is_full = False
-        """Set when the allocator refuses. Clear it to have `put` ask again."""
+        """Set when the allocator refuses a region. Clear it to have `put` ask again."""
 
     def entry_status(self, row: int, stream: int) -> tuple[bool, int | None]:
-        """Whether `get` would give it with no look at its file, and the stamp that it is stored with, if it is."""
+        """Returns whether `get` would hit without checking the file, and the row's stamp, or None if not cached."""
         at = self._index.item(row)
         return (self._words[at + _CHECKED] >= stream, self._words[at + _STAMP]) if at else (False, None)
 
@@ -118,7 +118,7 @@ class Segment:
         return self._pixels(at)
 
     def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None:
-        """The first row's pixels and every row's distance from them, if all are here, checked and of one shape."""
+        """Returns the first row's pixels and each row's byte offset from them, if all are cached, checked and alike."""
         at = self._index[rows]
         if not at.all():
             return None
@@ -133,7 +133,7 @@ class Segment:
         return self._bytes[start : start + height * width * channels].reshape(height, width, channels)
 
     def put(self, row: int, stream: int, stamp: int, pixels: Image) -> None:
-        """The index is written last, so a worker that dies on the way leaves only a gap."""
+        """Stores a row's pixels. The index is written last, so a worker that dies midway leaves only a gap."""
         length = _HEADER.size + pixels.size
         padded = (length + 63) & -64
         # Trainers with one seed ask for the same samples at the same time.

@@ -1,4 +1,4 @@
-"""One worker process as its supervisor sees it, and the judgement of its health."""
+"""One worker process as its supervisor sees it, and the checks of its health."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from feedline.protocol import addresses, sockets
 from feedline.protocol.messages import Activity, LossCause, Lost, TaskRow
 from feedline.system import children, compile_notice, shm
 from feedline.worker.endpoints import HostConfig
-from feedline.worker.heartbeat import Heartbeat, InHand
+from feedline.worker.heartbeat import CurrentSample, Heartbeat
 from feedline.worker.settings import Descriptors, WorkerSettings
 from feedline.worker.sizing import PoolConfig
 
@@ -38,7 +38,7 @@ class Child:
             """Becomes readable when the process ends."""
             os.set_blocking(reader, False)
             self.cache_socket, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-            """Where its requests to the cache's allocator arrive."""
+            """The socket on which the worker's requests to the cache's allocator arrive."""
             self.cache_socket.setblocking(False)
             cleanup.callback(theirs.close)
             key = None
@@ -55,7 +55,7 @@ class Child:
                 threads_in_all=pool_config.threads_in_all,
                 loader=host_config.loader,
                 host=host_config.host,
-                era=host_config.era,
+                generation=host_config.generation,
                 sources=host_config.sources,
                 checked_at=host_config.checked_at,
                 batch_server=batch_server,
@@ -65,23 +65,23 @@ class Child:
             )
             inherited = [fd for fd in dataclasses.astuple(fds) if fd is not None]
             self.process = children.spawn("feedline.worker", settings, inherited)
-        self._pulse = self._silent = self._stopped = 0
-        self.ages: dict[tuple[int, InHand], int] = {}
-        """For each thread and its sample, for how many checks that has been at its present step."""
+        self._beats = self._silent = self._stopped = 0
+        self.ages: dict[tuple[int, CurrentSample], int] = {}
+        """For each thread and its sample, the number of checks for which the sample has been at its present step."""
 
     @property
     def has_started(self) -> bool:
-        return self._heartbeat.pulse > 0
+        return self._heartbeat.beats > 0
 
     def check(self) -> Lost | None:
-        """Call once a second. Gives the report if the worker has to be replaced.
+        """Call once a second. Returns a report if the worker has to be replaced.
 
         Time is counted in these calls, so that a suspended host does not find every worker late when it wakes.
         """
         if self.process.poll() is not None:
             return self.exit_report()
-        pulse = self._heartbeat.pulse
-        self._pulse, self._silent = pulse, self._silent + 1 if pulse == self._pulse else 0
+        beats = self._heartbeat.beats
+        self._beats, self._silent = beats, self._silent + 1 if beats == self._beats else 0
         self._stopped = self._stopped + 1 if children.is_stopped(self.process) else 0
         if is_compiling := self._heartbeat.is_compiling:
             compile_notice.show_once()
@@ -92,19 +92,19 @@ class Child:
             first, age = next(iter(stuck.items()))
             what = "call of a transform" if first.activity in _IN_A_TRANSFORM else "sample"
             return self._lost("stuck", f"spent {age} s on one {what}, and was killed", stuck)
-        # A library may hold the GIL for a whole sample, and then the sample's own patience applies.
-        usual = time_limits.STARTING_WORKER if is_compiling or not pulse else time_limits.SILENT_WORKER
+        # A library may hold the GIL for a whole sample, and then the sample's own time limit applies.
+        usual = time_limits.STARTING_WORKER if is_compiling or not beats else time_limits.SILENT_WORKER
         if self._silent > (limit := max([usual, *(sample.time_limit for _, sample in self.ages)])):
             return self._lost("stopped", f"showed no sign of life for {limit} s", [])
         return None
 
     def _count_ages(self, is_compiling: bool) -> None:
-        """A thread is not charged for time that is not its own: compiling, or another's transform holding the GIL."""
-        in_hand = self._heartbeat.in_hand()
-        is_in_a_call = any(sample.activity in _IN_A_TRANSFORM for sample in in_hand.values())
+        """Updates `ages`. Time spent compiling, or behind another thread's transform with the GIL, is not counted."""
+        current_samples = self._heartbeat.current_samples()
+        is_in_a_call = any(sample.activity in _IN_A_TRANSFORM for sample in current_samples.values())
         is_held_up = is_compiling or (self._silent > 1 and is_in_a_call)
         before, self.ages = self.ages, {}
-        for thread, sample in in_hand.items():
+        for thread, sample in current_samples.items():
             if is_held_up and sample.activity == Activity.READING:
                 sample = sample._replace(activity=int(Activity.WAITING))
             is_timed = sample.activity != Activity.WAITING
@@ -116,27 +116,29 @@ class Child:
         )
 
     def exit_report(self) -> Lost:
-        """The report on a worker that has ended, or is about to."""
+        """Returns the report on a worker that has ended, or is about to."""
         error_text = (self.error_pipe.read(4096) or b"").decode(errors="replace").strip()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(0.5)
         status = self.process.returncode
         how = "closed its pipe to the supervisor" if status is None else children.how_it_ended(status)
         cause: LossCause = "killed" if status in _KILLED_FROM_OUTSIDE else "crashed"
-        suspects = [sample for sample in self._heartbeat.in_hand().values() if sample.activity != Activity.WAITING]
+        suspects = [
+            sample for sample in self._heartbeat.current_samples().values() if sample.activity != Activity.WAITING
+        ]
         return self._lost(cause, f"{how}:\n{error_text}\n" if error_text else how, suspects)
 
-    def _lost(self, cause: LossCause, how: str, samples: Iterable[InHand]) -> Lost:
+    def _lost(self, cause: LossCause, how: str, samples: Iterable[CurrentSample]) -> Lost:
         return Lost(self.name, cause, how, [TaskRow(sample.task, sample.row) for sample in samples])
 
     def kill(self) -> None:
-        """Workers keep nothing that is worth a gentler end."""
+        """Sends SIGKILL, since a worker has no state that would be worth a graceful shutdown."""
         self.process.kill()
         self.error_pipe.close()
         self.cache_socket.close()
 
     def reap(self, seconds: float = 0) -> bool:
-        """Whether the process is gone. One that waits on a dead disk can outlast SIGKILL."""
+        """Returns whether the process is gone. A process that waits on a dead disk can outlast SIGKILL."""
         try:
             self.process.wait(seconds)
         except subprocess.TimeoutExpired:

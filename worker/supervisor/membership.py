@@ -1,4 +1,4 @@
-"""A host that works for a daemon elsewhere: it joins, and joins again after a restart or a cut link."""
+"""A host that works for a remote daemon. It joins the daemon, and joins again after a restart or a lost link."""
 
 import dataclasses
 import logging
@@ -37,18 +37,18 @@ def work_for(
     on_joined: Callable[[], None],
     timeout: float | None = None,
 ) -> NoReturn:
-    """`endpoints` is asked once the daemon has answered, since it may need the route."""
+    """`endpoints` is called only once the daemon has answered, since it may need the route to the daemon."""
     allocator, sources = Allocator(pool_config), versions.of_sources(pool_config.transforms)
     own = list(versions.with_libraries(sources).items())
-    era = 0
+    generation = 0
     with sockets.Context() as context:
         while True:
             with sockets.dial(context, address, key, immediate=True) as loader:
                 join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own)
-                to_appear = timeout or (SECONDS_TO_RETURN if era else SECONDS_TO_FIND)
+                to_appear = timeout or (SECONDS_TO_RETURN if generation else SECONDS_TO_FIND)
                 checked_at = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:
-                    host_config = HostConfig(address, endpoints(), sources, key, join.host, era, checked_at)
+                    host_config = HostConfig(address, endpoints(), sources, key, join.host, generation, checked_at)
                     on_joined()
                     Supervisor(host_config, pool_config, allocator, loader).run(_RemoteLink(loader, address))
                 except BaseException as error:
@@ -56,12 +56,12 @@ def work_for(
                     sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
                     raise
             _log.warning("The daemon at %s no longer knows this host, or does not answer. Joining again.", address)
-            era += 1
+            generation += 1
 
 
 def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float) -> int:
-    """Gives `HostConfig.checked_at`."""
-    looked = 0
+    """Waits until the daemon accepts this host, and returns the value for `HostConfig.checked_at`."""
+    probed_at = 0
     started = dialled = time.monotonic()
     has_said_so = False
     while True:
@@ -71,11 +71,11 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
         elif loader.poll(1000):
             replies = [_decoded(address, data) for data in sockets.arrivals(loader)]
             if joined := [reply for reply in replies if isinstance(reply, Joined)]:
-                return looked if joined[0].accepts_copies else 0
-            for look in replies:
-                if isinstance(look, ProbeFiles) and look.instance_id != join.instance_id:
-                    join.instance_id, looked = look.instance_id, time.time_ns()
-                    join.probes = _probes(look, to_appear)
+                return probed_at if joined[0].accepts_copies else 0
+            for request in replies:
+                if isinstance(request, ProbeFiles) and request.instance_id != join.instance_id:
+                    join.instance_id, probed_at = request.instance_id, time.time_ns()
+                    join.probes = _probes(request, to_appear)
             continue
         now, timeout = time.monotonic(), to_answer if present else to_appear
         if now - started > timeout:
@@ -91,9 +91,9 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
             dialled = now
 
 
-def _probes(look: ProbeFiles, timeout: float) -> list[str]:
-    """It waits for a store that is down as it would for the daemon, which then judges whatever could be read."""
-    files, deadline = [file for listed in look.files for file in located(listed)], time.monotonic() + timeout
+def _probes(request: ProbeFiles, timeout: float) -> list[str]:
+    """Probes the requested files, and retries for `timeout` seconds while a store is down. The daemon judges them."""
+    files, deadline = [file for listed in request.files for file in located(listed)], time.monotonic() + timeout
     while True:
         troubles: list[BaseException] = []
         probes = probes_of(files, troubles)

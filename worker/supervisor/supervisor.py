@@ -1,4 +1,4 @@
-"""Keeps a host's workers running and its cache, and tells the loader of each one that is lost."""
+"""Keeps a host's workers running, owns its cache, and tells the loader of each worker that is lost."""
 
 import contextlib
 import dataclasses
@@ -32,7 +32,7 @@ class _Replica:
 
 @contextlib.contextmanager
 def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[None]:
-    """Runs the daemon's own supervisor in a thread, whose end is also that of every worker."""
+    """Runs the daemon's own supervisor in a thread. Every worker ends when that thread does."""
     stop_reader, stop_writer = os.pipe()
 
     def run() -> None:
@@ -56,10 +56,10 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[No
 
 
 class LoaderLink(Protocol):
-    """What ties a supervisor to its loader."""
+    """A supervisor's connection to its loader."""
 
     def exchange(self, pulse: Pulse) -> list[object] | None:
-        """Called once a second. Passes the pulse on, and gives the replies so far, or None if the loader is lost."""
+        """Called once a second. Sends the pulse, and returns the replies so far, or None if the loader is lost."""
 
     def cannot_start(self, reason: str) -> None: ...
 
@@ -92,7 +92,7 @@ class Supervisor:
         self._cannot_start = ""
 
     def run(self, link: LoaderLink, stop: int | None = None) -> None:
-        """Until the link breaks or `stop` is readable. No worker outlasts it."""
+        """Supervises until the link breaks or `stop` is readable, and then kills every worker."""
         next_check, reported = time.monotonic() + 1, None
         try:
             while True:
@@ -101,7 +101,7 @@ class Supervisor:
                     link.cannot_start(self._cannot_start)
                     self._cannot_start = ""
                 by_fd = {replica.child.error_pipe.fileno(): replica for replica in self._replicas if replica.child}
-                lines = {
+                cache_sockets = {
                     replica.child.cache_socket.fileno(): replica.child.cache_socket
                     for replica in self._replicas
                     if replica.child
@@ -111,13 +111,13 @@ class Supervisor:
                 ):
                     sockets.send(self._loader, reported := size)
                 poller = select.poll()
-                for fd in (*([] if stop is None else [stop]), *lines, *by_fd):
+                for fd in (*([] if stop is None else [stop]), *cache_sockets, *by_fd):
                     poller.register(fd, select.POLLIN)
                 for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
                     if fd == stop:
                         return
-                    if fd in lines:
-                        self._allocator.answer(lines[fd])
+                    if fd in cache_sockets:
+                        self._allocator.answer(cache_sockets[fd])
                     elif child := by_fd[fd].child:
                         self._replace(by_fd[fd], child, child.exit_report())
                 if time.monotonic() >= next_check:
@@ -177,7 +177,7 @@ class Supervisor:
         if replica.failed_starts >= _FAILED_STARTS:
             replica.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
             self._cannot_start = f"Feedline's workers cannot start. The last one {how.strip()}"
-            if "Traceback" in how or "\n" not in how:  # Or else it has named a remedy itself.
+            if "Traceback" in how or "\n" not in how:  # Otherwise the error already names a remedy.
                 self._cannot_start += (
                     '\nCheck the installation with "pip check", and the limits on memory and processes.'
                 )

@@ -35,7 +35,7 @@ class Decoder:
         self._last: tuple[bytes, headers.JpegHeader] | None = None
         self.applies_exif = True
         """Set it to False for pixels as they are stored."""
-        self.doubt: str | None = None
+        self.warning: str | None = None
         """A warning about the last file, if it was decoded despite a flaw."""
         self.full_size = 0, 0
         """The last image's upright height and width, had it not been reduced."""
@@ -46,7 +46,7 @@ class Decoder:
         A JPEG is decoded at a half, a quarter or an eighth if its longest side stays `reducible_to` or more.
         What is not `needed` may be left unwritten.
         """
-        self.doubt = None
+        self.warning = None
         if data.startswith(headers.JPEG_START):
             return self._jpeg(data, reducible_to, needed)
         return self._other(data)
@@ -131,10 +131,10 @@ class Decoder:
             if zero_runs.are_damage(data, header, _same_pixels, str(error)):
                 raise BadSample(_ZEROED) from None
             # A rare subsampling that simplejpeg does not support is no flaw in the file.
-            self.doubt = None if "subsampling" in str(error).lower() else str(error)
+            self.warning = None if "subsampling" in str(error).lower() else str(error)
             return _upright(image, header.orientation)
         if not headers.has_every_scan(data, header):
-            self.doubt = "it lacks its last scans, and so some detail"
+            self.warning = "it lacks its last scans, and so some detail"
         if header.components == 4:  # The file is intact, but simplejpeg's RGB from CMYK would differ from OpenCV's.
             image = _by_opencv_or_damaged(data + _END, "CMYK")
         return _upright(image, header.orientation)

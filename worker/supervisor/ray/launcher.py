@@ -1,4 +1,4 @@
-"""The daemon's side. Ray's driver brings threads, signal handlers and much memory, so it gets a process of its own."""
+"""Starts Ray's driver for the daemon, in a process of its own since it brings threads, signal handlers and memory."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,7 @@ _SECONDS_TO_START, _SECONDS_BETWEEN_TRIES = 120, 5
 
 @dataclasses.dataclass(frozen=True)
 class Cluster:
-    """The sizes are for each node, which chooses those that are None."""
+    """A Ray cluster's address, and the sizes for each node. A node chooses for itself those that are None."""
 
     address: str
     workers: int | None
@@ -71,7 +71,7 @@ class Launcher:
         self._process = children.spawn("feedline.worker.supervisor.ray.driver", settings, fds)
 
     def check(self, has_workers: bool) -> str:
-        """Call often. Gives the reason if the cluster has failed before it ever gave a worker."""
+        """Call often. Returns the reason if the cluster has failed before it provided any worker."""
         now, self._has_worked = time.monotonic(), self._has_worked or has_workers
         if now < self._next_check:
             return ""

@@ -17,7 +17,7 @@ def work(
     cache: int | None,
     cpus: int,
 ) -> str:
-    """Returns only if it cannot go on, with the reason."""
+    """Works for the daemon. It returns only on failure, with the reason."""
     children.prepare_for_workers()
     try:
         transforms_fd = None if transforms is None else shm.file_of("transforms", transforms)
