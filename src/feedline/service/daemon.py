@@ -43,9 +43,9 @@ def run(
     on_ready: Callable[[str], None] | None = None,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Serves until a signal or `until()`. It listens and starts its workers first, and indexes meanwhile.
+    """Serves until a signal or `until()`. It listens and starts its workers first, and indexes while they start.
 
-    With `on_ready` it is a shared daemon.
+    Passing `on_ready` makes it a shared daemon, as for `feedline serve`.
     """
     children.prepare_for_workers()
     with children.until_signalled(), sockets.Context() as context, contextlib.ExitStack() as stack:
@@ -99,13 +99,13 @@ class _Listeners:
         self.router = stack.enter_context(sockets.router(context))
         self.main = self._listen(network.address, network.key)
         self.own = self._listen(addresses.private_address(), None) if network.key else addresses.reachable(self.main)
-        """For this user's own processes, which then need no key."""
+        """The address for this user's own processes, which need no key there."""
 
     def _listen(self, address: str, key: Key | None) -> str:
         return self._stack.enter_context(sockets.listening(self.router, address, key.pair if key else None))
 
     def for_ray(self) -> tuple[str, Key | None]:
-        """Where nodes connect, and the key that is made for them."""
+        """Returns the address that Ray's nodes connect to, and a new key for them."""
         address = self._listen("tcp://0.0.0.0:0", self._key) if addresses.is_local(self.main) else self.main
         if not (self._key and self.access):
             return address, None
@@ -115,7 +115,7 @@ class _Listeners:
 
 
 def serve_parent() -> None:
-    """The daemon behind `load()`."""
+    """Runs the daemon behind `load()`."""
     settings = children.settings_from_parent(DaemonSettings)
     if settings.from_main_thread:  # Any other thread may end long before its process does.
         children.die_with_parent_thread()

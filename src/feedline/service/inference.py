@@ -1,4 +1,4 @@
-"""A stream's arithmetic for single frames and plain arrays, with no daemon."""
+"""A stream's preprocessing for single frames and plain arrays, with no daemon."""
 
 from typing import Any
 
@@ -22,29 +22,29 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     (3, 60, 80)
     """
     spec = spec_of(spec, options)
-    from feedline.pipeline.live import Live  # Brings in Numba, which the functions below do without.
+    from feedline.pipeline.live import Live  # Imports Numba, which the functions below do not need.
 
     return converter(spec.to)("image", Live(spec)(frame))
 
 
 def preprocess_input(x: ArrayLike, mode: Normalize = "rl", *, layout: str = "HWC") -> NDArray[np.float32]:
-    """A normalized float32 copy of one image or a batch, from levels 0 to 255 in RGB order.
+    """Returns a normalized float32 copy of one image or a batch, whose values are 0 to 255 in RGB order.
 
     >>> preprocess_input([0, 255], "tf").tolist()
     [-1.0, 1.0]
     """
-    mode, levels = _checked_mode(mode), _numbers(x)
+    mode, pixels = _checked_mode(mode), _numbers(x)
     if mode == "max":
-        frame_axes = tuple(range(levels.ndim))[-3:]
-        peak = levels.max(frame_axes, keepdims=True, initial=0)
+        frame_axes = tuple(range(pixels.ndim))[-3:]
+        peak = pixels.max(frame_axes, keepdims=True, initial=0)
         centre, spread = np.float32(0), np.where(peak > 0, peak, np.float32(1))
     else:
-        centre, spread = _scaling(mode, levels.shape, layout)
-    return np.asarray((levels - centre) / spread, np.float32)
+        centre, spread = _scaling(mode, pixels.shape, layout)
+    return np.asarray((pixels - centre) / spread, np.float32)
 
 
 def denormalize(x: ArrayLike, mode: Normalize = "rl", *, layout: str = "HWC") -> NDArray[np.uint8]:
-    """The uint8 levels behind normalized values, clipped and rounded.
+    """Converts normalized values back to uint8 pixels, clipped and rounded.
 
     >>> denormalize([-1.0, 1.0, 7.0], "tf").tolist()
     [0, 255, 255]
@@ -53,8 +53,8 @@ def denormalize(x: ArrayLike, mode: Normalize = "rl", *, layout: str = "HWC") ->
     if mode == "max":
         raise OptionError('"max" cannot be undone, since the frame\'s maximum is lost. To view it, use "rl".')
     centre, spread = _scaling(mode, values.shape, layout)
-    levels: NDArray[np.uint8] = np.rint(np.nan_to_num(values * spread + centre).clip(0, 255)).astype(np.uint8)
-    return levels
+    pixels: NDArray[np.uint8] = np.rint(np.nan_to_num(values * spread + centre).clip(0, 255)).astype(np.uint8)
+    return pixels
 
 
 def _checked_mode(mode: object) -> Normalize:
@@ -74,7 +74,7 @@ def _numbers(x: ArrayLike) -> NDArray[np.float32]:
 
 
 def _scaling(mode: Normalize, shape: tuple[int, ...], layout: str) -> NDArray[np.float32]:
-    """A centre and a spread that broadcast against this shape."""
+    """Returns a centre and a spread that broadcast against this shape."""
     axis = -3 if checks.checked("layout", layout, checks.one_of("HWC", "CHW")) == "CHW" else -1
     rows = centre_and_spread(mode)
     if (rows == rows[:, :1]).all():

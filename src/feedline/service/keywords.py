@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
-    """What may be passed for each field of `Spec`, which has its default, its meaning and its check."""
+    """The accepted type of each option. `Spec` declares its default, its meaning and its check."""
 
     batch_size: Required[int]
     shuffle: bool

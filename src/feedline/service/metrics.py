@@ -12,7 +12,7 @@ Report = dict[str, Any]
 
 @contextlib.contextmanager
 def exporting(address: str, fetch: Callable[[], Report]) -> Iterator[str]:
-    """Serves HTTP in a thread, and gives the URL. Each scrape asks the loader, which keeps nothing just for this."""
+    """Serves HTTP in a thread, and yields the URL. Each scrape fetches a status report, so no state is kept here."""
     try:
         import prometheus_client
     except ImportError as error:

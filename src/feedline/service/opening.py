@@ -1,4 +1,4 @@
-"""`load` and `connect`, two ways to find a daemon with one data path after that, and `index`."""
+"""The entry points `index`, `load` and `connect`. The last two differ only in how they find a daemon."""
 
 import os
 from typing import Unpack
@@ -57,11 +57,11 @@ def load(
     """
     ranks = Ranks(options)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
-        # These bring in Numba, which a trainer otherwise does without.
+        # These import Numba, which a trainer otherwise does not need.
         from feedline.client.in_process import InProcess
         from feedline.service.steering import check_flips
 
-        PoolConfig.sized(pool_size(0, threads), cache)  # They have no effect, but a mistake in them is still one.
+        PoolConfig.sized(pool_size(0, threads), cache)  # These options have no effect here, but are still validated.
         _own_functions(ranks.spec)
         in_process = InProcess(formats.name_of(source), _indexed(source, format), ranks.spec, check_flips)
         return Stream(in_process, ranks.refreshed)
@@ -131,7 +131,7 @@ def private_prefetcher(
 
 
 def _own_functions(spec: Spec) -> dict[str, Transform]:
-    """By option, which is also the name under which the daemon knows each: two lambdas have the same name."""
+    """Returns the transforms by option. The daemon knows them by option too, since two lambdas share a name."""
     functions = {}
     for option, function in functions_of(spec).items():
         if isinstance(function, str):

@@ -88,12 +88,12 @@ class PrivateDaemon:
         os.write(self._say_indexed, b"!")
 
     def revive(self, unanswered: int) -> bool:
-        """A stream can carry on with a restarted daemon, and nobody else would restart this one."""
+        """Restarts the daemon if it has died or hung, since nobody else would. Returns whether it did."""
         if (status := self._process.poll()) is not None:
             how = children.how_it_ended(status)
         else:
             self._seen_stopped = self._seen_stopped + 1 if children.is_stopped(self._process) else 0
-            # Time is counted in the stream's polls, so that a job that was suspended as a whole finds nothing amiss.
+            # Time is counted in the stream's polls, so that suspending the whole job causes no timeout.
             stopped, silent = self._seen_stopped * POLL_SECONDS, unanswered * POLL_SECONDS
             if stopped < time_limits.STOPPED_PROCESS and silent < time_limits.SILENT_DAEMON:
                 return False
@@ -108,7 +108,7 @@ class PrivateDaemon:
         return True
 
     def resize(self, pool_config: PoolConfig) -> None:
-        """Starts it again with other sizes. The stream notices that as it would any restart."""
+        """Restarts the daemon with other sizes. The stream handles that like any other restart."""
         pool_config = dataclasses.replace(pool_config, transforms=self._pool_config.transforms)
         if pool_config != self._pool_config:
             self._pool_config = pool_config

@@ -13,8 +13,8 @@ _REMEDY = 'Pass rank="auto" to give each its own share, or rank=0 for the whole 
 
 
 class Ranks:
-    """Lightning's own launcher makes a running script rank 0 only in `fit`, when its streams may be open already.
-    So a stream looks again before each pass, until it has seen a process group.
+    """Lightning's own launcher makes a running script rank 0 only in `fit`, when its streams may be open already. So a
+    stream checks its rank again before each pass, until it has seen a process group.
     """
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -36,7 +36,7 @@ class Ranks:
         self._adopt(self.launch)
 
     def refreshed(self) -> Spec:
-        """The spec for the next pass."""
+        """Checks the launcher again, and returns the spec for the next pass."""
         before = self.launch
         if not before.is_final and (launch := launchers.current()).launcher and launch != before:
             self._adopt(launch)
@@ -54,7 +54,7 @@ class Ranks:
             self.spec = dataclasses.replace(self.spec, rank=known_rank(launch), world_size=launch.world_size)
         self.launch = launch
         if self._is_left_out and launch.world_size > 1:
-            self._is_left_out = False  # It is said once.
+            self._is_left_out = False  # So that the warning comes only once.
             warn(
                 f"This is one of {launch.world_size} processes of {launch.launcher}, and without rank each gets the "
                 f"same batches. {_REMEDY}"

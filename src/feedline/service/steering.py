@@ -9,7 +9,7 @@ from feedline.transforms.flip import HorizontalFlip
 
 _STEERING = ("steering", "steering_angle", "steering angle", "steer", "user/angle", "user/steering")
 _ACTIONS = {"action": "remap", "action_values": "permute"}
-"""The argument of `HorizontalFlip` that fits each."""
+"""For each action column, the argument of `HorizontalFlip` that mirrors it."""
 
 
 def check_flips(stream_data: StreamData) -> list[str]:
