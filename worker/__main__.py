@@ -20,7 +20,7 @@ def main() -> None:
     if children.is_orphaned():
         return
     settings = children.settings_from_parent(WorkerSettings)
-    children.hush_decoders()
+    children.silence_decoders()
     opencv.prepare()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A transform may print, and a worker ends without flushing.
         sys.stdout.reconfigure(line_buffering=True)

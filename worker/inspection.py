@@ -83,7 +83,7 @@ def _in_processes(files: Files, chunks: Sequence[range], workers: int, timeout: 
 
 def _prepare_process() -> None:
     children.die_with_parent_thread()
-    children.hush_decoders()
+    children.silence_decoders()
     opencv.prepare()
 
 

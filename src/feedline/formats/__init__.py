@@ -29,7 +29,7 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     if isinstance(source, Catalog):
         return source
     # Readers make millions of objects and no cycles, and garbage collection would double their time.
-    with machine.no_collecting(), filesystem.caching_listings():
+    with machine.gc_paused(), filesystem.caching_listings():
         parts = _parts(source, format, on_found)
     kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
     if len(kinds) > 1:

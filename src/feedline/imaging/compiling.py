@@ -10,7 +10,7 @@ from numba.core import event
 
 from feedline.imaging import kernel_cache
 from feedline.system import compile_notice
-from feedline.system.machine import no_collecting
+from feedline.system.machine import gc_paused
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -33,7 +33,7 @@ def kernel(signature: Any) -> Callable[[_Function], _Function]:
 
     def compile_now(function: _Function) -> _Function:
         # Numba makes millions of objects, and garbage collection would take a fifth of its time.
-        with no_collecting(), event.install_listener("numba:compile", _CompileListener()):
+        with gc_paused(), event.install_listener("numba:compile", _CompileListener()):
             # If the cache is read-only, full or corrupt, the kernel is compiled without it below.
             with contextlib.suppress(Exception):
                 function.__qualname__ = name = kernel_cache.versioned_name(function.__module__, function.__name__)

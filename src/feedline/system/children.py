@@ -26,28 +26,28 @@ _Settings = TypeVar("_Settings")
 
 
 def spawn(module: str, settings: object, fds: Sequence[int]) -> subprocess.Popen[bytes]:
-    """Runs `module` in a fresh interpreter, where `settings_from_parent` returns `settings`, which is a dataclass.
+    """Runs `module` in a fresh interpreter, where `settings_from_parent` returns the dataclass `settings`.
 
-    Never a fork, so the user's script needs no main guard. `-P` keeps the user's own `random.py` out of the way.
-    A session of its own keeps Ctrl-C, which a trainer may well catch and survive, from reaching the child.
+    It never forks, so the user's script needs no main guard. `-P` keeps a user's `random.py` from shadowing Python's.
+    The child has its own session, so that Ctrl-C, which a trainer may catch and survive, does not reach it.
     """
     environment = os.environ | dict.fromkeys(_SINGLE_THREADED, "1")
-    environment.pop("NUMBA_DISABLE_JIT", None)  # It is meant for the user's own code; our kernels cannot do without.
+    environment.pop("NUMBA_DISABLE_JIT", None)  # It is meant for the user's own code, and our kernels need the JIT.
     home = str(Path(__file__).parents[2])
     if home not in (sysconfig.get_path("purelib"), *environment.get("PYTHONPATH", "").split(os.pathsep)):
-        # We may have been found through sys.path alone, which a child does not inherit.
+        # This package may have been found through sys.path alone, which a child does not inherit.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
     command = [sys.executable, "-P", "-m", module, str(os.getpid()), json.dumps(msgspec.to_builtins(settings))]
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
 
 
 class Stop(BaseException):
-    """Unwinds a service from wherever it is, a long indexing included."""
+    """Raised by a signal to unwind a service from wherever it is, even in the middle of indexing."""
 
 
 @contextlib.contextmanager
 def until_signalled() -> Iterator[None]:
-    """Ends quietly at SIGINT, SIGTERM or SIGHUP."""
+    """Ends the `with` block quietly at SIGINT, SIGTERM or SIGHUP."""
 
     def stop(*_: object) -> None:
         for number in _STOP_SIGNALS:
@@ -55,7 +55,7 @@ def until_signalled() -> Iterator[None]:
         raise Stop
 
     def stop_again(lost: "sys.UnraisableHookArgs") -> None:
-        """An exception cannot leave a destructor, and the signal may have come during one."""
+        """Sends the signal again if `Stop` was raised in a destructor, which swallows exceptions."""
         if lost.exc_type is not Stop:
             sys.__unraisablehook__(lost)
             return
@@ -63,23 +63,23 @@ def until_signalled() -> Iterator[None]:
         threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
 
     def show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        """pyzmq's destructors first print what they cannot raise."""
+        """Hides `Stop`, which pyzmq's destructors print because they cannot raise it."""
         if kind is not Stop:
             shown_before(kind, error, traceback)
 
     shown_before = sys.excepthook
     sys.unraisablehook, sys.excepthook = stop_again, show
     for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup has its way
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
             signal.signal(number, stop)
     with contextlib.suppress(Stop):
         yield
 
 
 def prepare_for_workers() -> None:
-    """Settings of this process that its workers inherit."""
-    # Our threads then wait for a running one's turn to end when they wake, and so handle several messages at once,
-    # and never interrupt the trainer. It does not lower anybody's share of the CPUs.
+    """Sets this process's scheduling policy and limit on open files, which its workers inherit."""
+    # With SCHED_BATCH, our threads do not preempt a running one when they wake. So they handle several messages at
+    # once, and never interrupt the trainer. It does not lower anybody's share of the CPUs.
     with contextlib.suppress(AttributeError, OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -89,7 +89,7 @@ def prepare_for_workers() -> None:
 
 
 def fill_standard_descriptors() -> None:
-    """Where 0, 1 or 2 is closed, a file meant for a child would get that number and be taken for a standard stream."""
+    """Opens /dev/null on a closed 0, 1 or 2. Otherwise a file for a child could become its standard stream."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
@@ -110,8 +110,8 @@ def die_with_parent_thread() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
 
 
-def hush_decoders() -> None:
-    """Keeps libjpeg's and libpng's remarks, which name no file and come every epoch, off the user's terminal.
+def silence_decoders() -> None:
+    """Keeps libjpeg's and libpng's warnings, which name no file and come every epoch, off the user's terminal.
 
     Python's own standard error stays as it was, and gets a traceback if the process crashes.
     """

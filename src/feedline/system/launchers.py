@@ -1,8 +1,8 @@
 """This process's place in a distributed job: its rank, the ranks on this host, and its share of the CPUs.
 
-Launchers nest, as torchrun does inside one Slurm task on each node, and the variables of the outer ones are inherited.
-So the innermost decides the rank. Those that agree with it on the world's size describe the same processes, and the
-outermost of them is the one that started and bound them.
+Launchers nest, as torchrun does inside one Slurm task on each node, and the outer ones' variables are inherited. So the
+innermost launcher decides the rank. Launchers that agree with it on the world size describe the same processes, and the
+outermost of those is the one that started them and bound them to CPUs.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ _VARIABLES = {
     "Open MPI": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_RANK"),
     "MPI": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_RANK"),
 }
-"""The names for the fields of `_Claim`."""
+"""For each launcher, the environment variables that give the fields of `_Claim`."""
 REMEDY_FOR_AN_UNKNOWN_RANK = (
     "Open the stream after torch.distributed is initialized (with Lightning, in train_dataloader), or pass rank and "
     "world_size as numbers."
@@ -32,31 +32,31 @@ REMEDY_FOR_AN_UNKNOWN_RANK = (
 @dataclasses.dataclass(frozen=True)
 class Launch:
     launcher: str = ""
-    """Who gave the rank and the world's size; empty for a process on its own."""
+    """The launcher that gave the rank and the world size; empty for a process on its own."""
     rank: int | None = 0
-    """None where the launcher does not say."""
+    """None if the launcher does not give the rank."""
     world_size: int = 1
     ranks_here: int = 1
-    """On this host, with this one."""
+    """The number of ranks on this host, including this one."""
     cpus: int = 1
-    """This rank's share."""
+    """This rank's share of the host's CPUs."""
 
     @property
     def is_final(self) -> bool:
-        """Until there is a process group, one may still come and say otherwise."""
+        """Whether this comes from a process group. If not, one may yet be initialized and give another rank."""
         return self.launcher == _PROCESS_GROUP
 
 
 @dataclasses.dataclass(frozen=True)
 class _Claim:
-    """What one launcher says. What it leaves out is None."""
+    """What one launcher says about this process. A field that it does not give is None."""
 
     launcher: str
     rank: int | None
     world_size: int | None
     ranks_here: int | None = None
     variable: str = ""
-    """One that the launcher sets for its ranks, and does not have itself."""
+    """An environment variable that the launcher sets for its ranks, and does not have itself."""
 
 
 def current() -> Launch:
@@ -82,7 +82,7 @@ def world_size_variable() -> int:
 
 
 def _claims() -> Iterator[_Claim]:
-    """From the innermost to the outermost."""
+    """Yields each launcher's claim, from the innermost to the outermost."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and getattr(distributed, "is_initialized", bool)():  # Some builds of torch have no such function.
         yield _Claim(_PROCESS_GROUP, distributed.get_rank(), distributed.get_world_size())
@@ -113,7 +113,7 @@ def _reads_a_terminal(pid: int) -> bool:
 
 
 def _slurm_tasks_here() -> int | None:
-    """Counts are written as "4(x2),3" for three nodes. Only the step's are sure to be up to date."""
+    """Slurm writes the counts of three nodes as "4(x2),3". Only the step's variable is sure to be up to date."""
     for variable in ("SLURM_STEP_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"):
         runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get(variable, ""))
         if counts := [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]:
@@ -137,11 +137,11 @@ def _rank_from_node(world_size: int, ranks_here: int | None) -> int | None:
 
 
 def _estimated_ranks_here(rank: int | None, world_size: int) -> int:
-    """For Lightning's own launcher and `torch.multiprocessing.spawn`, which do not say."""
+    """Estimates the ranks on this host for Lightning's launcher and `torch.multiprocessing.spawn`, which omit it."""
     node, local = _number("NODE_RANK"), _number("LOCAL_RANK")
     processes = sys.modules.get("multiprocessing")
     if local is None and not (processes and processes.parent_process()):
-        return 1  # Such as one container for each rank.
+        return 1  # For example, each rank has a container of its own.
     if _is_on_one_host():
         return world_size
     if node and local is not None and rank:
@@ -151,7 +151,7 @@ def _estimated_ranks_here(rank: int | None, world_size: int) -> int:
 
 
 def _cpus(starter: _Claim, ranks_here: int) -> int:
-    """A rank may be bound to CPUs of its own already. So what is divided is the whole job's, and not its own mask."""
+    """Returns this rank's share of the job's CPUs. Its own affinity mask may be a share already, so is only a cap."""
     own = machine.allowed_cpus()
     if starter.launcher == _SLURM:
         for_each = _number("SLURM_CPUS_PER_TASK") or len(own)
@@ -162,7 +162,7 @@ def _cpus(starter: _Claim, ranks_here: int) -> int:
 
 
 def _ancestry(variable: str) -> list[int]:
-    """This process and its parents, up to the launcher: the first that was not started with `variable`."""
+    """Returns this process's id and its ancestors', up to the launcher: the first one started without `variable`."""
     pids = [os.getpid()]
     with contextlib.suppress(OSError):
         while variable and f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{pids[-1]}/environ").read_bytes():

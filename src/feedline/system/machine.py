@@ -19,14 +19,14 @@ _LARGEST_RESERVE = 64 * 10**9
 
 class Memory(NamedTuple):
     machine: str
-    """Equal for all containers on one machine."""
+    """An id that is equal for all containers on one machine."""
     physical: int
     usable: int
-    """How much of it this container may use."""
+    """How much of the physical memory this container may use."""
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """This process's cgroup and all above it, in both versions. A limit on any of them binds."""
+    """Yields this process's cgroup and its ancestors, for cgroup v1 and v2. A limit on any of them applies."""
     try:
         lines = (_ROOT / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
     except OSError:
@@ -41,7 +41,7 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """The numbers in these files; none if a file is absent or says "max" or -1, for no limit."""
+    """Returns the numbers in these files, or none if a file is absent or says "max" or -1, for no limit."""
     with contextlib.suppress(OSError, ValueError):
         found = [int(word) for name in names for word in (folder / name).read_text().split()]
         if found and min(found) > 0:
@@ -50,7 +50,7 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 
 def allowed_cpus(pid: int = 0) -> set[int]:
-    """The affinity mask of this process or another; empty if that one is gone."""
+    """Returns the affinity mask of this process or another, or an empty set if that process is gone."""
     if not hasattr(os, "sched_getaffinity"):
         return set(range(os.cpu_count() or 1))
     with contextlib.suppress(OSError):
@@ -59,7 +59,7 @@ def allowed_cpus(pid: int = 0) -> set[int]:
 
 
 def cpu_quota() -> int | None:
-    """The CPUs' worth of time that cgroups allow, rounded up."""
+    """Returns the cgroups' CPU quota, rounded up to whole CPUs, or None if there is none."""
     quotas = (
         _numbers(folder, "cpu.max") or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         for folder in _cgroup_folders("cpu")
@@ -68,7 +68,7 @@ def cpu_quota() -> int | None:
 
 
 def usable_cpus() -> int:
-    """The CPUs that affinity and cgroup quotas leave."""
+    """Returns the number of CPUs that the affinity mask and cgroup quotas allow."""
     allowed = len(allowed_cpus())
     return min(allowed, cpu_quota() or allowed)
 
@@ -89,7 +89,7 @@ def _physical_memory() -> int:
 
 @functools.cache
 def place() -> str:
-    """Equal for processes that can share memory: those in one container, or outside any on one host."""
+    """Returns an id that is equal for processes that can share memory: in one container, or outside any on a host."""
     marks = [_boot()]
     with contextlib.suppress(OSError):
         marks += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net")]
@@ -102,13 +102,13 @@ def usable_memory() -> int:
 
 
 def _memory_limit(cgroup: Path) -> int | None:
-    """Beyond memory.high nothing is killed, but everything is slowed down until it might as well be."""
+    """memory.high counts as a limit: beyond it nothing is killed, but processes are throttled almost to a halt."""
     limits = [_numbers(cgroup, f"memory.{name}") for name in ("max", "high", "limit_in_bytes")]
     return min((limit[0] for limit in limits if limit), default=None)
 
 
 def _limits_and_free_memory() -> Iterator[tuple[int, int]]:
-    """For the host and each cgroup above this process: its limit, and how much of that is free or cached files."""
+    """Yields the limit of the host and of each enclosing cgroup, and how much of it is free or page cache."""
     physical = _physical_memory()
     for kilobytes in _entries(_ROOT / "proc/meminfo", "MemAvailable:"):
         yield physical, 1024 * kilobytes
@@ -121,7 +121,7 @@ def _limits_and_free_memory() -> Iterator[tuple[int, int]]:
 
 
 def available_memory() -> int:
-    """Bytes that can be had now without pushing anything out but cached files."""
+    """Returns the bytes that can be allocated now without evicting anything but page cache."""
     free = [usable_memory(), *(free for _, free in _limits_and_free_memory())]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         free.append(address_space)
@@ -129,7 +129,7 @@ def available_memory() -> int:
 
 
 def spare_memory() -> int:
-    """Bytes that can be taken now and still leave the host and every cgroup their reserve; negative if they lack it."""
+    """Returns the bytes that can be taken while the host and every cgroup keep their reserve. It can be negative."""
     spare = (free - min(limit // 5, _LARGEST_RESERVE) for limit, free in _limits_and_free_memory())
     return min(spare, default=_physical_memory())
 
@@ -141,8 +141,8 @@ def _entries(file: Path, *names: str) -> list[int]:
 
 
 @contextlib.contextmanager
-def no_collecting() -> Iterator[None]:
-    """Pauses the search for reference cycles."""
+def gc_paused() -> Iterator[None]:
+    """Pauses the cyclic garbage collector."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -154,22 +154,22 @@ def no_collecting() -> Iterator[None]:
 
 @contextlib.contextmanager
 def starting_up() -> Iterator[None]:
-    """For the imports of a command. Their objects last, so the search for cycles leaves them out for good."""
-    with no_collecting():
+    """Wraps a command's imports. Their objects are permanent, so they are excluded from garbage collection."""
+    with gc_paused():
         yield
         gc.freeze()
 
 
 def return_free_memory() -> None:
-    """glibc keeps much of what indexing has freed, and a trainer would carry that for its whole run."""
+    """Returns freed memory to the system. Otherwise glibc keeps much of what indexing used for the whole run."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """ZeroMQ allocates each frame anew, and glibc would hand the pages back between batches. Once it has freed one
-    large block, it keeps up to twice that.
+    """Raises glibc's trim threshold. ZeroMQ allocates each frame anew, and glibc would return the pages between
+    batches. Once it has freed one large block, it keeps up to twice that size.
     """
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
