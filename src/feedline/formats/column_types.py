@@ -1,4 +1,4 @@
-"""A column from its cells, with numbers as people and spreadsheets write them."""
+"""Infers a column's type from its text cells, and parses numbers as people and spreadsheets write them."""
 
 import contextlib
 import itertools
@@ -15,7 +15,7 @@ from feedline.core.files import can_be_a_name
 from feedline.core.texts import Texts
 
 Where = Callable[[int], str]
-"""The file and line of a row."""
+"""Returns a row's file and line, for messages."""
 
 _EXPONENT = r"(?:[eE][-+−]?\d+)?"
 _FORMS = (
@@ -30,11 +30,11 @@ _TIDY = str.maketrans("−–", "--", "\u00a0\u202f'\u2019 ")
 _NOTHING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 _TRUTH = {"true": True, "false": False}
 _IDENTIFIER = re.compile(r"(^|[ _/-])(id|name|key|code|note|notes|comment|caption|text)$", re.IGNORECASE)
-_FLOAT32_UP_TO = 1e5  # Beyond this, as with timestamps, float32 would lose what matters.
+_FLOAT32_UP_TO = 1e5  # Beyond this, as with timestamps, float32 would lose significant digits.
 
 
 def decimal_mark(cell: str) -> str:
-    """The mark that this cell proves to be the decimal one, if it is a number that proves any."""
+    """Returns the decimal mark, "." or ",", if the cell is a number that shows it unambiguously, and otherwise ""."""
     marks = [mark for mark in cell if mark in ".,"]
     if not marks or _EITHER_WAY.fullmatch(cell) or not NUMBER.fullmatch(cell):
         return ""
@@ -44,13 +44,13 @@ def decimal_mark(cell: str) -> str:
 def column(
     name: str, cells: Sequence[str], where: Where, commas: bool = False, kind: type | None = None
 ) -> NDArray[Any] | Texts:
-    """Numbers, truth values or texts, as most cells are. `commas` says that the file has decimal commas.
+    """Parses cells as numbers, booleans or texts, whichever most are. `commas` says the file has decimal commas.
 
     With `kind`, every cell must be a number.
     """
     with contextlib.suppress(ValueError, OverflowError):
         return _plain_numbers(cells, commas, kind)
-    with contextlib.suppress(ValueError, OverflowError):  # Or plain but for some gaps.
+    with contextlib.suppress(ValueError, OverflowError):  # Next, try plain numbers with some empty cells.
         is_filled = [len(cell) > 4 or cell.lower() not in _NOTHING for cell in cells]
         if not all(is_filled):
             plain = _plain_numbers(list(itertools.compress(cells, is_filled)), commas, kind)
@@ -79,14 +79,14 @@ def column(
         return texts(name, cells, where)
     values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
     if any(type(value) is int and abs(value) >= 2**63 for value in values.values()) and kind is None:
-        return texts(name, cells, where)  # A long serial number, which a float would spoil.
+        return texts(name, cells, where)  # A long serial number, which a float would round.
     if len(known) < len(distinct):
         _report_gaps(name, [row for row, cell in enumerate(cells) if cell not in known], where, bool(kind))
     return narrowed(np.array([values.get(cell, np.nan) for cell in cells], kind))
 
 
 def _plain_numbers(cells: Sequence[str], commas: bool, kind: type | None) -> NDArray[Any]:
-    """The usual column, at a tenth of the cost. Raises `ValueError` for any other."""
+    """Parses a column of plain numbers at a tenth of the general cost. Raises `ValueError` for any other column."""
     whole = "\n".join(cells)
     if commas and "." in whole:
         raise ValueError
@@ -124,13 +124,13 @@ def _report_gaps(name: str, rows: list[int], where: Where, is_required: bool) ->
 
 
 def narrowed(array: NDArray[Any]) -> NDArray[Any]:
-    """Floats as models take them."""
+    """Converts floats to float32, as models take them, unless they are too large for its precision."""
     is_small = array.dtype.kind == "f" and np.abs(array[np.isfinite(array)]).max(initial=0) < _FLOAT32_UP_TO
     return array.astype(np.float32) if is_small else array
 
 
 def texts(name: str, cells: Sequence[str], where: Where, allows_nul: bool = False) -> Texts:
-    """A raw zero byte in a file is a sign of damage, whereas JSON's escape for one is written on purpose."""
+    """Packs text cells. A raw zero byte is a sign of damage, so only JSON, which escapes it, passes `allows_nul`."""
     try:
         return Texts.of_any(cells) if allows_nul else Texts.of([cells])
     except ValueError:
@@ -139,14 +139,14 @@ def texts(name: str, cells: Sequence[str], where: Where, allows_nul: bool = Fals
 
 
 def as_text(values: list[Any]) -> list[str]:
-    """JSON's values as cells."""
+    """Converts JSON values to text cells."""
     with contextlib.suppress(TypeError):
         return list(map(str.strip, values))
     return [each.strip() if type(each) is str else "" if each is None else json.dumps(each) for each in values]
 
 
 def _with_gaps(values: list[Any], length: int) -> NDArray[Any] | None:
-    """Lists of numbers, in which or in whose place some are null."""
+    """Converts lists of numbers, where some numbers or lists are null, to an array with NaN. Others give None."""
     rows = [[None] * length if each is None else each for each in values]
     if length and all(type(row) is list and len(row) == length for row in rows):
         with contextlib.suppress(OverflowError):
@@ -157,7 +157,7 @@ def _with_gaps(values: list[Any], length: int) -> NDArray[Any] | None:
 
 
 def from_json(name: str, values: list[Any], where: Where, kind: type | None = None) -> NDArray[Any] | Texts:
-    """`column` for JSON's values, which can also be lists of numbers."""
+    """Like `column`, for JSON values, which can also be lists of numbers."""
     kinds = set(map(type, values))
     if kinds <= {int, float} or kinds in ({bool}, {list}):
         with contextlib.suppress(ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""A dict of columns, or a data frame."""
+"""The format of a source that is a dict of columns or a data frame."""
 
 from collections.abc import Mapping
 from typing import Any
