@@ -95,11 +95,11 @@ def _probes(request: ProbeFiles, timeout: float) -> list[str]:
     """Probes the requested files, and retries for `timeout` seconds while a store is down. The daemon judges them."""
     files, deadline = [file for listed in request.files for file in located(listed)], time.monotonic() + timeout
     while True:
-        troubles: list[BaseException] = []
-        probes = probes_of(files, troubles)
-        if troubles:
-            _log.warning("%s", troubles[0])
-        if time.monotonic() > deadline or not any(isinstance(each, Unavailable) for each in troubles):
+        errors: list[BaseException] = []
+        probes = probes_of(files, errors)
+        if errors:
+            _log.warning("%s", errors[0])
+        if time.monotonic() > deadline or not any(isinstance(each, Unavailable) for each in errors):
             return probes
         time.sleep(min(_REDIAL_SECONDS, timeout))
 

@@ -20,8 +20,8 @@ _NOTHING = b"", 0
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
-    """`digest` covers every relative name and column. Other data can have the very same names, so `probes` has a
-    short checksum of some files too. One that agrees is enough: mending or spoiling files leaves a state valid.
+    """`digest` covers every relative name and column. Other data can have the same names, so `probes` has short
+    checksums of some files. One matching probe is enough, so repairing or damaging files leaves a saved state valid.
     """
 
     digest: str
@@ -60,19 +60,19 @@ def probed_rows(samples: int) -> Rows:
     return (2 * np.arange(count) + 1) * samples // (2 * count)
 
 
-def probes_of(files: Sequence[Locator], troubles: list[BaseException] | None = None) -> list[str]:
-    """Equal on two hosts that see the same files. `troubles` gets the reasons why a store gave nothing."""
+def probes_of(files: Sequence[Locator], errors: list[BaseException] | None = None) -> list[str]:
+    """Returns checksums that are equal on hosts with the same files. A store's failures are appended to `errors`."""
     middles = dict.fromkeys(files, _NOTHING)
     if remote := [file for file in files if file.is_remote]:
         from feedline.storage.remote import probing
 
-        found = probing.middles(remote, _span, [] if troubles is None else troubles)
+        found = probing.middles(remote, _span, [] if errors is None else errors)
         middles |= {file: middle for file, middle in zip(remote, found, strict=True) if middle}
     return [_checksum(*(middles[file] if file.is_remote else _middle(file))) for file in files]
 
 
 def _checksum(middle: bytes, size: int) -> str:
-    """Nothing for a file that has no content to read."""
+    """Returns an empty string for a file that is empty or cannot be read."""
     return hashlib.sha256(middle + b"%d" % size).hexdigest()[:6] if size else ""
 
 

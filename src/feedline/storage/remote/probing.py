@@ -15,9 +15,9 @@ _MOST_SECONDS = 40
 
 
 def middles(
-    files: Sequence[Locator], span_of: Callable[[int], tuple[int, int]], troubles: list[BaseException]
+    files: Sequence[Locator], span_of: Callable[[int], tuple[int, int]], errors: list[BaseException]
 ) -> list[Middle | None]:
-    """Each file's middle, or None if it is empty or not read in time. `troubles` gets all errors but `BadSample`."""
+    """Each file's middle, or None if it is empty or not read in time. `errors` gets all errors but `BadSample`."""
 
     async def middle(file: Locator) -> Middle | None:
         url = os.fsdecode(file.path)
@@ -39,5 +39,5 @@ def middles(
         futures = [access.start(middle(file)) for file in files]
         # Stop at the first error: a store that is down fails requests a few at a time, which would take minutes.
         done = concurrent.futures.wait(futures, _MOST_SECONDS, concurrent.futures.FIRST_EXCEPTION).done
-        troubles += [*filter(None, (future.exception() for future in done)), *refusals]
+        errors += [*filter(None, (future.exception() for future in done)), *refusals]
         return [future.result() if future in done and not future.exception() else None for future in futures]
