@@ -19,7 +19,7 @@ _BRIGHTNESS, _TURN, _SCALE, _PIXELS = 0.1, math.radians(1), 0.01, 1.0
 
 @dataclasses.dataclass(frozen=True)
 class MirrorCopies(HorizontalFlip):
-    """Flips by no chance: every second time that a subset has a row, of a source with this many."""
+    """Flips every second occurrence of a row in the subset, not at random. `rows` is the source's length."""
 
     rows: int = checks.option(checks.whole(1), 1)
 
@@ -50,13 +50,13 @@ class Wobble(StackOp):
 
     @staticmethod
     def reach(height: int, width: int) -> int:
-        """No pixel is taken from further away than this."""
+        """Returns an upper bound on how far the warp moves any pixel."""
         return math.ceil((_TURN + _SCALE) * math.hypot(height, width) / 2 + 4 * _PIXELS)
 
     @staticmethod
     def warps(height: int, width: int, draws: NDArray[Any]) -> NDArray[np.float32]:
-        """For each row of draws: the first eight entries of the matrix from an output's x and y to the place that it
-        is taken from, and the brightness to add.
+        """Returns, for each row of draws, the first eight entries of the homography from an output's x and y to its
+        position in the input, followed by the brightness to add.
         """
         signed, sides = 2 * draws - 1, np.array([max(1, width - 1), max(1, height - 1)])
         centre, corners = complex(*sides) / 2, np.array([0, 1, 1, 0]) * sides[0] + np.array([0, 0, 1j, 1j]) * sides[1]
