@@ -19,7 +19,7 @@ MAX_REQUEST_BYTES = 1 << 20
 # Every version's messages start with a number and a text, so that a peer of another version can say what is wrong.
 _NAME = "feedline"
 _ANY_MESSAGE: Any = functools.reduce(operator.or_, Message.__subclasses__())
-_ENVELOPE: Any = tuple[Literal[2], Literal["feedline"], _ANY_MESSAGE]
+_ENVELOPE: Any = tuple[Literal[VERSION], Literal[_NAME], _ANY_MESSAGE]  # type: ignore[valid-type]
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_ENVELOPE).decode
 
 
