@@ -104,7 +104,10 @@ class Renderer:
         return _resized(image, size)
 
     def _sized(self, window: Image) -> Image:
-        return _resized(self._stepped(window), self._size(window), self._linear, self._early_color)
+        size = self._size(window)
+        if window.shape == (*size, 3) and self._early_color == render.RGB:
+            return window.copy()  # This is the usual case from the cache, and faster than a call of the kernel.
+        return _resized(self._stepped(window), size, self._linear, self._early_color)
 
     def _stepped(self, window: Image) -> Image:
         is_due = self.spec.interpolation == "two-step" and window.shape[:2] != self._size(window)

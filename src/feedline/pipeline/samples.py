@@ -41,6 +41,7 @@ class Samples:
         self._reading: dict[int, tuple[int, int]] = {}
         self.missed: set[int] = set()
         """The positions for which something had to be decoded."""
+        self._planar_masks = [view.key for view, _ in pipeline.views if view.mask and pipeline.spec.layout == "CHW"]
         repeats = 1 + max((view.repeat for view, _ in pipeline.views), default=0)
         self._draws = [self._draws_for(repeat) for repeat in range(repeats)]
 
@@ -105,10 +106,11 @@ class Samples:
         return form
 
     def _write(self, position: int, arrays: Arrays, to_normalize: Mapping[str, Renderer]) -> Form:
-        form = tuple(
+        shaped = [
             to_normalize[key].form_of_uint8(key, each) if key in to_normalize else (key, each.dtype.str, each.shape)
             for key, each in arrays.items()
-        )
+        ]
+        form = tuple(shaped)
         for rows, (key, array) in zip(self._collator.room_for(position, form), arrays.items(), strict=False):
             if key in to_normalize:
                 to_normalize[key].write_uint8(array, rows[position])
@@ -169,8 +171,8 @@ class Samples:
             result = self._calls.on_sample(position, images, functools.partial(self.path, position), watch)
             sample = user_function.applied(result, images, list(pipeline.pictures))
         arrays = {key: sample[key] for key in (*images, *sorted(sample))}
-        for key in images.keys() - pipeline.pictures.keys():
-            if arrays[key].ndim == 3 and pipeline.spec.layout == "CHW":
+        for key in self._planar_masks:
+            if arrays[key].ndim == 3:
                 arrays[key] = arrays[key].transpose(2, 0, 1)
         return arrays
 

@@ -112,15 +112,15 @@ def _generators_restored() -> Iterator[None]:
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_copied, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return list(map(_copied, value)) if isinstance(value, list) else value
 
 
 def _libraries() -> list[Any]:
     """Returns the modules torch and cv2, with None for one that is not fully imported."""
-    wanted = (("torch", "default_generator"), ("cv2", "setRNGSeed"))
-    return [module if hasattr(module := sys.modules.get(name), attribute) else None for name, attribute in wanted]
+    torch, cv2 = sys.modules.get("torch"), sys.modules.get("cv2")
+    return [torch if hasattr(torch, "default_generator") else None, cv2 if hasattr(cv2, "setRNGSeed") else None]
 
 
 def _pipelines_in(transform: Transform) -> list[Any]:

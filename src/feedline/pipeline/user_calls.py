@@ -30,6 +30,9 @@ class UserCalls:
         self.keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
         """For each sample, the number that its random draws are derived from."""
         self.cancelled = False
+        timeout = min(pipeline.spec.timeout, _LONGEST_TIME_LIMIT)
+        self._first_limit = max(assign.time_limit, math.ceil(timeout))
+        self._later_limit = max(assign.time_limit, math.ceil(timeout / 2))
 
     def on_sample(self, position: int, images: Mapping[str, Any], path: Callable[[], str], watch: Stopwatch) -> object:
         assert self._pipeline.transform is not None
@@ -69,12 +72,10 @@ class UserCalls:
         """
         if self.cancelled:
             raise InterruptedError  # The task was cancelled while this thread waited, so nobody sees this error.
-        timeout = min(self._pipeline.spec.timeout, _LONGEST_TIME_LIMIT)
         if last_seconds is None:
-            activity, seconds = Activity.FIRST_CALL, timeout
+            status.enter(Activity.FIRST_CALL, self._first_limit)
         else:
-            activity, seconds = Activity.TRANSFORMING, max(timeout / 2, 3 * last_seconds)
-        status.enter(activity, max(self._assign.time_limit, math.ceil(seconds)))
+            status.enter(Activity.TRANSFORMING, max(self._later_limit, math.ceil(3 * last_seconds)))
 
     @functools.cached_property
     def _columns(self) -> dict[str, Any]:

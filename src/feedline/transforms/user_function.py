@@ -24,6 +24,7 @@ from feedline.core.ops import Transform
 from feedline.protocol import batch_layout
 from feedline.system import shm
 
+_NUMPY_VALUES = np.ndarray, np.generic
 _MOST_LIKELY_CHANNELS = 15
 
 
@@ -151,7 +152,7 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
                 f'transform returned "{key}" with the shape {image.shape}, which looks like (channels, height, width). '
                 'Return (height, width, channels), and pass layout="CHW".'
             )
-        arrays[key] = np.ascontiguousarray(image.reshape(*image.shape[:2], -1))
+        arrays[key] = np.ascontiguousarray(image if image.ndim == 3 else image[:, :, None])
     return arrays
 
 
@@ -165,6 +166,8 @@ def batch_arrays(result: object) -> dict[str, NDArray[Any]]:
 def _array(option: str, key: object, value: Any, is_a_list: bool = False) -> NDArray[Any]:
     """Converts numbers to an array, and texts and ragged lists to a `PACKED` array."""
     if isinstance(key, str):
+        if isinstance(value, _NUMPY_VALUES) and value.dtype.kind in "biufc":
+            return np.asarray(value)
         if not (is_a_list or isinstance(value, str)):
             with contextlib.suppress(ValueError, TypeError, RuntimeError):
                 if (array := np.asarray(value)).dtype.kind in "biufc":
