@@ -136,3 +136,13 @@ def test_packed_names_come_back_whole(count):
     paths = [f"/{'é' * (i // 300)}d{i // 100}/{'a' * (i % 3)}" + (f"{i}.jpg" if i % 7 else "a") for i in range(count)]
     table = index(paths)
     assert [os.fsdecode(table.first.path(row)) for row in range(len(table))] == paths
+
+
+def test_an_iterable_of_something_else_is_refused_at_its_first_item(pets):
+    def samples():
+        yield np.zeros((8, 8, 3), np.uint8), 0
+        raise AssertionError("it was read on")
+
+    pytest.raises(feedline.DataError, feedline.index, samples()).match("Item 0 .* not a path")
+    assert len(feedline.index(iter(pets.paths))) == 50
+    assert len(feedline.index(iter([feedline.index(pets.folder)] * 2))) == 100

@@ -1,6 +1,7 @@
 """One module for each data format, each giving a `Catalog`."""
 
 import dataclasses
+import itertools
 import os
 import reprlib
 from collections.abc import Iterable, Mapping, Set
@@ -49,7 +50,7 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
         return [detection.Part("", "a dict of columns", columns.read(source))]
     # A set has another order in every process, and so would the samples.
     if isinstance(source, Iterable) and not isinstance(source, Set):
-        items = source if isinstance(source, list) else list(source)
+        items = source if isinstance(source, list) else _items_of(source)
         if _are_sources(items[:_ITEMS_INSPECTED]):
             if all(isinstance(item, _PATHS) for item in items):
                 return detection.parts_of(list(map(_text, items)), format, on_found)
@@ -59,6 +60,13 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
         "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table or a dict of columns; "
         f"got {reprlib.repr(source)}."
     )
+
+
+def _items_of(source: Iterable[Any]) -> list[Any]:
+    """Stops after the first item if that is neither a path nor a source, since a dataset may be slow or endless."""
+    rest = iter(source)
+    items = list(itertools.islice(rest, 1))
+    return [*items, *rest] if items and (isinstance(items[0], _PATHS) or _are_sources(items)) else items
 
 
 def _text(path: str | bytes | os.PathLike[Any]) -> str:
