@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find src client loader worker -name '*.py'))
 
-KERNELS := kernels.render kernels.color_jitter kernels.frame_stack kernels.warp jpeg.scan
+KERNELS := kernels.render kernels.antialias kernels.color_jitter kernels.frame_stack kernels.warp jpeg.scan
 
 .PHONY: demo test lint install install-test install-lint benchmark clean
 

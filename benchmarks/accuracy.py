@@ -1,4 +1,4 @@
-"""A pretrained ResNet-18's top-1 on Feedline's pixels, and on those of torchvision's usual evaluation transform."""
+"""A pretrained ResNet-18's top-1 on Feedline's pixels, and on those of torchvision's and timm's own transforms."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,13 +26,25 @@ def accuracy(scratch: Path, photos: str) -> Iterator[Figure]:
     model = timm.create_model(MODEL, pretrained=True).eval()
     table = feedline.index(photos)
     labels = torch.arange(len(table)) * 1000 // len(table)
+    config = timm.data.resolve_data_config(model=model)
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    usual = transforms.Compose(steps)
-    options = {"size": (224, 224), "augment": [feedline.CenterCrop(0.875)], "normalize": "imagenet", "layout": "CHW"}
-    with torch.no_grad(), feedline.load(table, batch_size=25, shuffle=False, to="torch", **options) as stream:
-        ours = torch.cat([model(batch["image"]).argmax(1) for batch in stream])
-        theirs = torch.cat([model(usual(Image.open(path).convert("RGB"))[None]).argmax(1) for path in table["image"]])
-    top_1 = [100 * (guesses == labels).double().mean().item() for guesses in (ours, theirs)]
-    yield Figure("top-1 with Feedline", top_1[0], "%", f"of {len(table):,} photos")
-    yield Figure("top-1 with torchvision", top_1[1], "%")
-    yield Figure("the same answer", 100 * (ours == theirs).double().mean().item(), "%")
+    recipes = {
+        "torchvision's recipe": (transforms.Compose(steps), 0.875, "bilinear"),
+        "timm's recipe": (timm.data.create_transform(**config), config["crop_pct"], config["interpolation"]),
+    }
+    options = {"batch_size": 25, "shuffle": False, "size": 224, "normalize": "imagenet", "layout": "CHW", "to": "torch"}
+    torch.set_grad_enabled(False)
+    for name, (recipe, fraction, own) in recipes.items():
+        inputs = torch.stack([recipe(Image.open(path).convert("RGB")) for path in table["image"]])
+        theirs = torch.cat([model(part).argmax(1) for part in inputs.split(25)])
+        yield Figure(f"top-1 with {name}", _percent(theirs == labels), "%", f"of {len(table):,} photos")
+        for interpolation in (own, "area"):
+            crop = feedline.CenterCrop(fraction)
+            with feedline.load(table, augment=[crop], interpolation=interpolation, **options) as stream:
+                ours = torch.cat([model(batch["image"]).argmax(1) for batch in stream])
+            note = f"top-1 {_percent(ours == labels):.1f}%"
+            yield Figure(f"the same answer as {name}, with {interpolation}", _percent(ours == theirs), "%", note)
+
+
+def _percent(flags: torch.Tensor) -> float:
+    return 100 * flags.double().mean().item()

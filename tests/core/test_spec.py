@@ -32,6 +32,7 @@ BAD = [
     ("max_side", [0, (5, 5), 2.5], "whole number"),
     ("augment", ["flip", [feedline.HorizontalFlip], [print], [{"kind": "Blur"}]], r"RandomResizedCrop\(\)"),
     ("transform", [3, ""], r"function of \(sample, rng\)"),
+    ("fit", ["cover", None], '"stretch"'),
     ("interpolation", ["cubic", 3], '"area", "linear"'),
     ("color", ["RGB", "grey", ["rgb"]], '"rgb", "bgr", "gray", "mean"'),
     ("normalize", ["zscore", True, (0.5,), ((1, 2), (1, 2)), (0.5, float("nan"))], '"rl", "tf", "imagenet", "max"'),

@@ -16,8 +16,10 @@ from feedline.core.ops import Augmentation, Transform
 from feedline.system import launchers
 
 FORMAT_VERSION = 2
-_SINCE_VERSION_2 = ("fields", "windows", "exif", "batch_transform", "pad_last")
+_SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last")
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
+ANTIALIASED = {"bilinear": 1, "bicubic": 2}
+"""The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 MAX_PREFETCH = 1024
 MAX_STACK = 1024
 MAX_BATCH_SIZE = 2**20
@@ -76,8 +78,11 @@ class Spec:
     size: tuple[int, int] | None = _option(
         optional(checks.size), "The output's height and width, or one number for a square.", None
     )
+    fit: str = _option(one_of("stretch", "crop"), "To fill size: stretch, or crop to keep the aspect ratio.", "stretch")
     interpolation: str = _option(
-        one_of("area", "linear", "two-step"), "How to resize: area, linear or two-step.", "area"
+        one_of("area", "linear", "two-step", *ANTIALIASED),
+        "How to resize: area, linear or two-step as OpenCV does, or bilinear or bicubic as Pillow does.",
+        "area",
     )
     augment: tuple[Augmentation, ...] = _option(ops.check, 'Such as "CenterCrop(0.875), HorizontalFlip".', ())
     color: str = _option(
@@ -146,7 +151,8 @@ class Spec:
         for name in _SINCE_VERSION_2:
             if options[name] == getattr(Spec, name):
                 del options[name]
-        return json.dumps(stored.stamped("spec", 2 if options.keys() & _SINCE_VERSION_2 else 1, options))
+        needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
+        return json.dumps(stored.stamped("spec", 2 if needs_version_2 else 1, options))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

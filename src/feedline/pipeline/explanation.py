@@ -48,7 +48,7 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     crops = [op for op in spec.augment if isinstance(op, ops.Crop)]
     sizing = [type(op).__name__ for op in crops]
     if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
-        sizing.append(f"resize to {listed(sizes)} ({spec.interpolation})")
+        sizing.append(f"resize to {listed(sizes)} ({spec.interpolation}{', fit=crop' * (spec.fit == 'crop')})")
     sizing += [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
     later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop)]
     later += ["convert to bgr"] * (spec.color == "bgr") + [_transform(spec)] * (spec.transform is not None)

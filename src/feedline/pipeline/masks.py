@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
-from feedline.core.ops import Draws, Image
+from feedline.core.ops import Draws, Image, Window
 from feedline.imaging import headers
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.rendering import Renderer
@@ -53,9 +53,13 @@ def _with_grey_palette(png: bytes) -> bytes:
 
 class MaskRenderer(Renderer):
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
+        return self._resized_and_cropped(image, (size[0], size[1]), (size[0], size[1], 0, 0))
+
+    def _resized_and_cropped(self, image: Image, size: tuple[int, int], region: Window) -> Image:
         """Each pixel takes the value under its centre, so the mask is not shifted against its picture."""
         rows, columns = (
-            (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size, image.shape, strict=False)
+            (2 * np.arange(start, start + length) + 1) * old // (2 * new)
+            for length, new, start, old in zip(size, region[:2], region[2:], image.shape, strict=False)
         )
         return np.asarray(image.take(rows, 0).take(columns, 1))
 

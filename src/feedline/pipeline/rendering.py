@@ -16,33 +16,18 @@ from numpy.typing import NDArray
 from feedline.core.errors import OptionError
 from feedline.core.ops import Crop, Draws, Image, PixelOp, Window
 from feedline.core.scaling import centre_and_spread, check_channels
-from feedline.core.spec import Spec, channels, pixel_type
+from feedline.core.spec import ANTIALIASED, Spec, channels, pixel_type
 from feedline.imaging.kernels import render
-from feedline.imaging.opencv import opencv
+from feedline.imaging.resizing import antialiased, in_two_steps, resized
+from feedline.transforms.crops import CenterCrop
 from feedline.transforms.draws import draw_slices
 from feedline.transforms.flip import HorizontalFlip
 
 _COLORS = {"rgb": render.RGB, "bgr": render.BGR, "gray": render.LUMA, "mean": render.MEAN}
 _AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
 _ROW_VALUES = 1024
-_UNSCALED = centre_and_spread(None).ravel()
 Shaped = tuple[str, str, tuple[int, ...]]
 """An array's name, type and shape."""
-
-
-def _resized(window: Image, size: Sequence[int], linear: bool = False, color: int = render.RGB) -> Image:
-    out = np.empty((*size, 1 if color >= render.LUMA else 3), np.uint8)
-    render.render(window, _AS_IT_IS, size[0], size[1], linear, color, False, _UNSCALED, out.ravel())
-    return out
-
-
-def _in_two_steps(window: Image, size: Sequence[int]) -> Image:
-    """Uses OpenCV's bilinear resize. Past a mean factor of 4 it skips most pixels, so this goes via 2× size."""
-    cv2, (height, width) = opencv(), size
-    if window.shape[0] / height + window.shape[1] / width > 8:
-        window = cv2.resize(window, (2 * width, 2 * height))
-    resized: Image = cv2.resize(window, (width, height))
-    return resized
 
 
 @functools.lru_cache(64)
@@ -73,6 +58,13 @@ class Renderer:
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
         steps = draw_slices(spec.augment)
         self._crops = [(each, own) for each, own in steps if isinstance(each, Crop)]
+        self._radius = ANTIALIASED.get(spec.interpolation, 0)
+        self._crop_after_resizing: CenterCrop | None = None
+        if spec.size and spec.fit == "crop" and not (self._crops and isinstance(self._crops[-1][0], CenterCrop)):
+            self._crops.append((CenterCrop(1.0), slice(0)))
+        if spec.size and self._radius and self._crops and isinstance(last := self._crops[-1][0], CenterCrop):
+            # Pillow's users resize first, so the filter also sees pixels outside the crop, and its edges are not whole.
+            self._crop_after_resizing, self._crops = last, self._crops[:-1]
         self._others = [(each, own) for each, own in steps if isinstance(each, PixelOp)]
         self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
         self._crops_at_random = any(each.DRAWS for each, _ in self._crops)
@@ -81,7 +73,13 @@ class Renderer:
         self.takes_a_part = bool(spec.roi or self._crops)
         self.reducible_to = None if spec.roi else spec.max_side
         """The longest side that the decoder must keep. `roi` is in stored pixels, so it rules out any reduction."""
-        later = [each for each, _ in self._crops], spec.size, spec.interpolation, self._early_color
+        later = (
+            [each for each, _ in self._crops],
+            self._crop_after_resizing,
+            spec.size,
+            spec.interpolation,
+            self._early_color,
+        )
         self.cached_stages = repr((spec.exif, spec.roi, spec.max_side, None if self._crops_at_random else later))
         """A key that is equal for two specs if `cached_form` gives the same pixels for both."""
 
@@ -101,17 +99,24 @@ class Renderer:
         return top, left, rows, columns
 
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
-        return _resized(image, size)
+        return resized(image, size)
 
     def _sized(self, window: Image) -> Image:
         size = self._size(window)
         if window.shape == (*size, 3) and self._early_color == render.RGB:
             return window.copy()  # This is the usual case from the cache, and faster than a call of the kernel.
-        return _resized(self._stepped(window), size, self._linear, self._early_color)
+        return resized(self._resized_ahead(window), size, self._linear, self._early_color)
 
-    def _stepped(self, window: Image) -> Image:
-        is_due = self.spec.interpolation == "two-step" and window.shape[:2] != self._size(window)
-        return _in_two_steps(window, self._size(window)) if is_due else window
+    def _resized_ahead(self, window: Image) -> Image:
+        """Resizes by the interpolations that the fused kernel lacks. For the others, it returns the window."""
+        if window.shape[:2] == (size := self._size(window)):
+            return window
+        if self._radius:
+            return antialiased(window, self._radius, size)
+        return in_two_steps(window, size) if self.spec.interpolation == "two-step" else window
+
+    def _resized_and_cropped(self, image: Image, size: tuple[int, int], region: Window) -> Image:
+        return antialiased(image, self._radius, size, region)
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
         """Applies `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
@@ -136,8 +141,15 @@ class Renderer:
 
     def crop(self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None) -> Image:
         """Applies the crops. A random window is chosen on `like`, so that views of other sizes show the same part."""
-        if not self._crops or (is_cached_form and not self._crops_at_random):
+        if is_cached_form and not self._crops_at_random:
             return image
+        window = self._cut(image, draws, like) if self._crops else image
+        if self._crop_after_resizing is None:
+            return window
+        (rows, columns, _), size = window.shape, self._size(window)
+        return self._resized_and_cropped(window, size, self._crop_after_resizing.after_resizing(rows, columns, size))
+
+    def _cut(self, image: Image, draws: Draws, like: Image | None) -> Image:
         rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
         top, left, height, width = self._window(rows, columns, draws)
         if (rows, columns) != image.shape[:2]:
@@ -164,7 +176,7 @@ class Renderer:
     def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
         """Fills `out`, the bytes of one sample."""
         items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
-        window = self._stepped(window)
+        window = self._resized_ahead(window)
         render.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
 
     def only_copies(self, cached_form: Image) -> bool:
@@ -189,7 +201,7 @@ class Renderer:
         pixels = self._sized(window)
         for augmentation, own in self._others:
             pixels = augmentation.apply(pixels, draws[own])
-        return _resized(pixels, pixels.shape[:2], color=render.BGR) if self._color == render.BGR else pixels
+        return resized(pixels, pixels.shape[:2], color=render.BGR) if self._color == render.BGR else pixels
 
     def write_uint8(self, pixels: Image, out: NDArray[np.uint8]) -> None:
         """Normalizes and lays out pixels of any size and any number of channels."""

@@ -53,3 +53,15 @@ class CenterCrop(Crop):
         height, width = size or (rows, columns)
         scale = self.fraction * min(rows / height, columns / width)
         return _centred(rows, columns, height * scale, width * scale)
+
+    def after_resizing(self, rows: int, columns: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The same crop in torchvision's and timm's order, where the whole image is resized first.
+
+        Returns the height and width that it is resized to, and the top and left of the output within that.
+        """
+        height, width = (math.floor(side / self.fraction + 1e-9) for side in size)
+        if height * columns >= width * rows:
+            width = height * columns // rows
+        else:
+            height = width * rows // columns
+        return height, width, round((height - size[0]) / 2), round((width - size[1]) / 2)

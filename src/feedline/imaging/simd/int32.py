@@ -67,6 +67,27 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
     return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
 
 
+def _add_two_pixels(_typing: Any, _total: Any, row: Any, first: Any, weights: Any) -> Any:
+    """`float32.add_two_taps` for a row of bytes and whole weights. It reads eight bytes for each pair of pixels."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        sums, row, first, weights = args
+        pairs = ir.Constant(ir.VectorType(_I64, 4), None)
+        for j in range(4):
+            start = builder.mul(builder.load(builder.gep(first, [_I32(j)])), _I32(3))
+            pairs = builder.insert_element(pairs, builder.load(address_of(builder, row, start, _I64), align=1), _I32(j))
+        octets = builder.bitcast(pairs, ir.VectorType(_I8, 32))
+        factors = builder.load(address_of(builder, weights, _I32(0), ir.VectorType(_I32, 8)), align=1)
+        lanes = [(j, channel) for j in range(4) for channel in range(3)] + [(3, 2)] * 4
+        for tap in range(2):
+            values = shuffled(builder, octets, octets, [8 * j + 3 * tap + channel for j, channel in lanes])
+            scales = shuffled(builder, factors, factors, [2 * j + tap for j, _ in lanes])
+            sums = builder.add(sums, builder.mul(builder.zext(values, _VECTOR), scales))
+        return sums
+
+    return _WORDS(_WORDS, row, first, weights), emit
+
+
 def _store_nontemporal(builder: Any, target: Any, at: Any, line: Any) -> None:
     stored = builder.store(line, address_of(builder, target, at, line.type), align=64)
     stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
@@ -155,6 +176,7 @@ load = intrinsic(_load)
 store = intrinsic(_store)
 store_pairs = intrinsic(_store_pairs)
 store_floats = intrinsic(_store_floats)
+add_two_pixels = intrinsic(_add_two_pixels)
 stream_line = intrinsic(_stream_line)
 stream_scaled = intrinsic(_stream_scaled)
 prefetch = intrinsic(_prefetch)
