@@ -168,3 +168,14 @@ def test_a_thin_image_with_a_few_channels_is_not_taken_for_channels_first(pets):
     thin = lambda sample, rng: {"image": np.tile(sample["image"][:1], 2)}
     with feedline.load(pets.folder, batch_size=2, size=32, workers=0, transform=thin) as stream:
         assert stream.peek()["image"].shape == (2, 1, 32, 6)
+
+
+def test_a_post_mortem_debugger_opens_in_the_transform_that_raised(pets):
+    def transform(sample, rng):
+        divisor = int(sample["index"]) - 3
+        return {**sample, "ratio": 1 / divisor}
+
+    with feedline.load(pets.folder, batch_size=10, shuffle=False, workers=0, transform=transform) as stream:
+        for call in (stream.peek, lambda: stream.sample(3)):
+            innermost = pytest.raises(feedline.DataError, call).traceback[-1]
+            assert (innermost.name, innermost.locals["divisor"]) == ("transform", 0)

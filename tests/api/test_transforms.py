@@ -146,7 +146,7 @@ def test_what_goes_wrong_arrives_with_the_samples_name_and_is_never_skipped(serv
     expected = {
         "divide": r'(?s)raised on .*cat/0006\.jpg.*edits\.py", line 4, in divide.*ZeroDivisionError',
         "leave": r"(?s)cat/0000\.jpg.*SystemExit: 3",
-        "bare": r'cat/0000\.jpg: transform must return a dict with an "image"',
+        "bare": r'cat/0000\.jpg: transform must return a dict with the key "image"',
         "floats": "as uint8 .*float64",
         "text": "'name' holds None",
         "ragged": r"boxes: float64 \(\).* for .*0000\.jpg.*boxes: float64 \(1,\)",

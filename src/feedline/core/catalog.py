@@ -129,6 +129,8 @@ class Catalog:
 
     @classmethod
     def of(cls, columns: dict[str, Column]) -> Self:
+        if len(set((lengths := {name: len(column) for name, column in columns.items()}).values())) > 1:
+            raise ValueError(f"A catalog's columns must have one length; got {lengths}.")
         catalog = cls(columns)
         for name in ("label", "episode"):
             if name in columns:

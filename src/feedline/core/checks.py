@@ -41,6 +41,8 @@ def option(check: Callable[[Any], Any], default: Any = dataclasses.MISSING, mean
 
 def standardize(options: Any, prefix: str = "") -> None:
     for each in dataclasses.fields(options):
+        if "check" not in each.metadata:
+            raise TypeError(f"Declare {prefix}{each.name} with checks.option, which says what values it takes.")
         value = checked(prefix + each.name, getattr(options, each.name), each.metadata["check"])
         object.__setattr__(options, each.name, value)
 

@@ -53,7 +53,7 @@ class PixelOp(Augmentation):
     """Works on the resized uint8 pixels, in RGB or grey."""
 
     def apply(self, image: Image, draws: Draws) -> Image:
-        """The result is contiguous and has the same shape. It may be `image`, changed in place."""
+        """Returns uint8 pixels of the same shape. The result may be `image`, changed in place, or a view of it."""
         raise NotImplementedError
 
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:

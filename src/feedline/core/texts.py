@@ -38,7 +38,7 @@ class Texts:
         Raises `ValueError` if a text has a zero byte, or cannot be encoded as a file name.
         """
         packed, ends, digest = bytearray(), bytearray(8), hashlib.sha256()
-        texts = itertools.chain.from_iterable(groups)
+        texts = itertools.chain.from_iterable(map(_as_a_group, groups))
         while block := list(itertools.islice(texts, _BLOCK)):
             whole = encoded("\0".join(block) + "\0")
             if whole.count(0) != len(block):
@@ -101,6 +101,12 @@ class Texts:
 
     def strings(self, rows: Rows) -> list[str]:
         return [text.replace(_STORED_NUL, "\0") for text in decoded(self.at(rows))]
+
+
+def _as_a_group(group: Sequence[str]) -> Sequence[str]:
+    if isinstance(group, str):  # It would pass for a group of its characters.
+        raise TypeError("Texts.of takes lists of texts. For one list, call Texts.of_any.")
+    return group
 
 
 def encoded(text: str) -> bytes:

@@ -49,11 +49,11 @@ class Job(Generic[AnyBuffer]):
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         count = len(self.rows)
         self.collator: Collator[AnyBuffer] = first_try.collator if first_try else Collator(count, buffers, pipeline)
-        self._calls: UserCalls = UserCalls(assign, pipeline)
-        self._samples = Samples(assign, pipeline, self._frames, self.collator, self._calls)
+        self.calls: UserCalls = UserCalls(assign, pipeline)
+        self._samples = Samples(assign, pipeline, self._frames, self.collator, self.calls)
         self._cached: Cached | None = None
         if first_try:
-            self.collator.rearrange(first_try._calls.keys.tolist(), self._calls.keys.tolist())
+            self.collator.rearrange(first_try.calls.keys.tolist(), self.calls.keys.tolist())
         elif pipeline.copies_in_bulk:
             self._cached = self._frames.all_cached()
         self._run, forms = -(-count // threads), self.collator.forms
@@ -70,15 +70,15 @@ class Job(Generic[AnyBuffer]):
 
     @property
     def cancelled(self) -> bool:
-        return self._calls.cancelled
+        return self.calls.cancelled
 
     def cancel(self) -> None:
-        self._calls.cancelled = True
+        self.calls.cancelled = True
 
     @property
     def abandoned(self) -> bool:
         """Whether making more samples is pointless. Samples start in order, so stopping hides no earlier error."""
-        return self._calls.cancelled or bool(self._errors)
+        return self.calls.cancelled or bool(self._errors)
 
     def row_at(self, position: int) -> int:
         """Returns the row to blame if this piece of work hangs or crashes."""
@@ -115,7 +115,7 @@ class Job(Generic[AnyBuffer]):
 
     def _finish(self, watch: Stopwatch) -> None:
         batch = self.collator.values()
-        result = self._calls.on_batch(batch, watch) if self._pipeline.batch_transform else batch
+        result = self.calls.on_batch(batch, watch) if self._pipeline.batch_transform else batch
         self.collator.replace(user_function.batch_arrays(result))
 
     def failure(self, with_probes: bool) -> BadSamples | TaskError | None:

@@ -58,7 +58,7 @@ class LocalPipeline:
                     f"The {option} {function!r} is only a name here, and its code is the daemon's. Open the source "
                     f"with load(..., {option}=function, workers=0) to run it in this process."
                 )
-            functions[option] = seeding.Seeded(function, option == "batch_transform", restores_generators=True)
+            functions[option] = seeding.Seeded(function, option == "batch_transform", is_in_trainer=True)
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)
@@ -98,7 +98,8 @@ class LocalPipeline:
             job.make(next(job.positions), self._decoder, watch)
         watch.stop()
         if isinstance(failure := job.failure(with_probes=False), TaskError):
-            raise error_named(failure.kind, failure.text)
+            # With the frames of a transform that has raised, a post-mortem debugger opens inside it.
+            raise error_named(failure.kind, failure.text).with_traceback(job.calls.traceback)
         return job, failure
 
 

@@ -200,7 +200,9 @@ class Renderer:
         """Resizes and augments a window, and returns new uint8 pixels in the output's size and colours."""
         pixels = self._sized(window)
         for augmentation, own in self._others:
-            pixels = augmentation.apply(pixels, draws[own])
+            shape, pixels = pixels.shape, np.ascontiguousarray(augmentation.apply(pixels, draws[own]))
+            if pixels.shape != shape or pixels.dtype != np.uint8:  # The kernels check nothing.
+                raise TypeError(f"{augmentation} must return uint8 {shape}, and not {pixels.dtype} {pixels.shape}.")
         return resized(pixels, pixels.shape[:2], color=render.BGR) if self._color == render.BGR else pixels
 
     def write_uint8(self, pixels: Image, out: NDArray[np.uint8]) -> None:

@@ -45,12 +45,13 @@ _GLOBAL_GENERATORS = _FairLock()
 
 
 class Seeded:
-    def __init__(self, transform: Transform, is_for_batches: bool = False, restores_generators: bool = False) -> None:
+    def __init__(self, transform: Transform, is_for_batches: bool = False, is_in_trainer: bool = False) -> None:
         """A transform gets copies of its arrays, but a batch transform does not, since nothing else uses them.
 
-        In a trainer's own process, `restores_generators` keeps seeding from disturbing the model's random numbers.
+        With `is_in_trainer`, the global generators are restored after each call, since the model draws from them too.
         """
-        self._around_a_call = _generators_restored if restores_generators else contextlib.nullcontext
+        self.is_in_trainer = is_in_trainer
+        self._around_a_call = _generators_restored if is_in_trainer else contextlib.nullcontext
         self._transform, self._is_for_batches = transform, is_for_batches
         self._pipelines = _pipelines_in(transform)
         self._last_seconds: float | None = None

@@ -5,6 +5,7 @@ import math
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class UserCalls:
         self.keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
         """For each sample, the number that its random draws are derived from."""
         self.cancelled = False
+        self.traceback: TracebackType | None = None
+        """Where the user's code has raised, if it runs in the trainer's process."""
         timeout = min(pipeline.spec.timeout, _LONGEST_TIME_LIMIT)
         self._first_limit = max(assign.time_limit, math.ceil(timeout))
         self._later_limit = max(assign.time_limit, math.ceil(timeout / 2))
@@ -59,7 +62,11 @@ class UserCalls:
             if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
                 raise  # The pipeline runs in the user's own process.
             ours = error.__traceback__ and error.__traceback__.tb_next
+            if function.is_in_trainer:  # In a worker, the frames would keep the batch's slot alive.
+                self.traceback = ours and ours.tb_next
             trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
+            if type(error).__name__ == "BdbQuit" and not function.is_in_trainer:
+                trace += "A worker has no terminal. Pass workers=0 to use a debugger."
             raise DataError(f"{blame()}:\n{trace[-20_000:]}") from None
         watch.status.enter(Activity.READING, self._assign.time_limit)
         watch.lap(None)  # Waiting for another thread's turn is not the transform's time.

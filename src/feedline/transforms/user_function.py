@@ -131,8 +131,8 @@ def applied(result: object, sample: Mapping[str, NDArray[Any]], pictures: list[s
     """Checks a transform's result and merges it into the sample as arrays. `pictures` become contiguous and 3-D."""
     first = next(iter(sample), "entry")
     if not isinstance(result, Mapping) or (sample and not sample.keys() & result.keys()):
-        got = f"the keys {list(result)!r:.200}" if isinstance(result, Mapping) else f"a {type(result).__name__}"
-        raise OptionError(f'transform must return a dict with an "{first}"; it returned {got}.')
+        got = f"the keys {list(result)!r:.200}" if isinstance(result, Mapping) else f"the type {type(result).__name__}"
+        raise OptionError(f'transform must return a dict with the key "{first}"; it returned {got}.')
     arrays = {key: _array("transform", key, value) for key, value in {**sample, **result}.items()}
     for key in pictures:
         image = arrays[key]
