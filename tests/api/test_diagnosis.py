@@ -19,7 +19,7 @@ SLOWED = """
     def slowed(function, seconds, applies=lambda *_: True):
         return lambda *given, **more: (applies(*given) and time.sleep(seconds)) or function(*given, **more)
     os.open = slowed(os.open, 0.01, lambda path, *_: isinstance(path, bytes))
-    simplejpeg.decode_jpeg = slowed(simplejpeg.decode_jpeg, 0.01)
+    simplejpeg.decode_jpeg = slowed(simplejpeg.decode_jpeg, 0.025)
     zmq.Socket.send_multipart = slowed(zmq.Socket.send_multipart, 0.1)
 """
 
@@ -53,7 +53,8 @@ def test_stats_and_status_count_each_delay_under_its_stage(serve, pets, in_child
         list(stream)
         stats, [client] = stream.stats(), daemon.status()["clients"]
     for report in (stats, client):
-        assert all(report["stage_seconds"][stage] >= 0.3 for stage in ("disk", "decode", "transport")), report
+        least = {"disk": 0.3, "decode": 1.2, "transport": 0.7}
+        assert all(report["stage_seconds"][stage] >= seconds for stage, seconds in least.items()), report
         assert report["diagnosis"].startswith(f"The {report['bottleneck']} ")
 
 

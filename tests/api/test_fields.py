@@ -392,3 +392,12 @@ def test_with_torch_texts_stay_texts_and_a_list_holds_tensors(table):
     assert [type(each) for each in batch_of(table, fields=fields, to="torch")["side"]] == [torch.Tensor] * 6
     split = batch_of(table, batch_transform=lambda batch, rng: {"parts": list(torch.arange(3).split([1, 2]))})
     assert [each.tolist() for each in split["parts"]] == [[0], [1, 2]]
+
+
+def test_nul_survives_json_and_the_table(table, tmp_path):
+    captions = ["ends in \0", "a\0b", "plain"]
+    records = [{"image": path, "caption": text} for path, text in zip(table["image"], captions, strict=False)]
+    (tmp_path / "captions.jsonl").write_text("\n".join(map(json.dumps, records)))
+    indexed = feedline.index(tmp_path / "captions.jsonl")
+    assert indexed["caption"].tolist() == captions == batch_of(indexed, fields=["caption"])["caption"]
+    pytest.raises(feedline.OptionError, indexed.__setitem__, "note", ["a\0", "\ud83d", ""]).match("row 1 has")

@@ -278,3 +278,9 @@ def test_a_log_need_fit_neither_in_memory_nor_in_the_cache(tmp_path):
                     image, np.dstack([frame(episode, max(0, at), 200, 200) for at in (step - 1, step)])
                 )
         assert stream.stats()["cache_hits"] < stream.stats()["samples"] / 2
+
+
+def test_the_next_states_keys_come_in_the_order_of_follow(daemon):
+    for follow in (["gaze", "values"], ["values", "gaze"]):
+        *_, first, second, last = whole(daemon, "logs", transitions=True, follow=follow)
+        assert [first, second, last] == [f"next_{each}" for each in (*follow, "image")]

@@ -2,6 +2,7 @@ import enum
 import typing
 
 import msgpack
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -113,3 +114,8 @@ def test_peers_of_version_1_and_of_this_version_can_each_tell_the_other_by_its_m
     pytest.raises(wire.WrongVersion, wire.decode, msgpack.packb([1, "Bye", 7])).match("version 1 .* Install the same")
     version, name, *_ = msgpack.unpackb(wire.encode(messages.Refused("", "")), max_map_len=0)  # As version 1 reads it.
     assert (version, type(name)) == (2, str)
+
+
+@pytest.mark.parametrize("name", ["plain", "caf\udce9"])
+def test_a_name_may_be_one_of_numpys_strings(name):
+    assert wire.decode(wire.encode(messages.AskTable(np.str_(name), 0))) == messages.AskTable(name, 0)

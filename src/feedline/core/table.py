@@ -76,9 +76,11 @@ class Table:
         if isinstance(column, np.ndarray):
             return column
         texts = column.tolist()
-        # A NumPy array of str pads every row to the longest text, which can waste a lot of memory.
+        # A NumPy array of str pads every row to the longest text, which can waste a lot of memory. The padding is NUL,
+        # so it also drops any at the end of a text.
         padded = max(map(len, texts), default=0) * len(texts)
-        array = np.array(texts, str if padded <= max(_ROOMY_CHARACTERS, 4 * sum(map(len, texts))) else object)
+        fits = padded <= max(_ROOMY_CHARACTERS, 4 * sum(map(len, texts))) and "\0" not in "".join(texts)
+        array = np.array(texts, str if fits else object)
         array.flags.writeable = False
         return array
 

@@ -59,13 +59,13 @@ def _of_texts(name: str, values: Any, holds_images: bool) -> Column:
         odd = [row for row, value in enumerate(values) if not isinstance(value, int | float | np.number)] or odd
     if not odd:
         texts = [str(os.fsdecode(value)) for value in values]
+        filled = [text for text in texts[:: len(texts) // 64 + 1] if text]
+        are_paths = holds_images or 2 * sum(map(has_image_extension, filled)) > len(filled)
         try:
-            filled = [text for text in texts[:: len(texts) // 64 + 1] if text]
-            if holds_images or 2 * sum(map(has_image_extension, filled)) > len(filled):
-                return Files.of_paths(texts)
-            return Texts.of_any(texts)
+            return Files.of_paths(texts) if are_paths else Texts.of_any(texts)
         except ValueError:
-            odd = [row for row, text in enumerate(texts) if text and not can_be_a_name(text)]
+            checked = texts if are_paths else [text.replace("\0", "") for text in texts]
+            odd = [row for row, text in enumerate(checked) if text and not can_be_a_name(text)]
     raise OptionError(
         f"The column {name!r} must hold {_RULE}, and row {odd[0]} has {reprlib.repr(values[odd[0]])}. "
         "Correct it, or leave that row out."

@@ -42,7 +42,12 @@ def decimal_mark(cell: str) -> str:
 
 
 def column(
-    name: str, cells: Sequence[str], where: Where, commas: bool = False, kind: type | None = None
+    name: str,
+    cells: Sequence[str],
+    where: Where,
+    commas: bool = False,
+    kind: type | None = None,
+    allows_nul: bool = False,
 ) -> NDArray[Any] | Texts:
     """Parses cells as numbers, booleans or texts, whichever most are. `commas` says the file has decimal commas.
 
@@ -63,7 +68,7 @@ def column(
     truths = {cell: _TRUTH[cell.lower()] for cell in filled if cell.lower() in _TRUTH}
     numbers = list(filter(NUMBER.fullmatch, filled))
     if not numbers and not truths and kind is None:
-        return texts(name, cells, where)
+        return texts(name, cells, where, allows_nul)
     known = {*numbers, *truths}
     if odd := [cell for cell in filled if cell not in known]:
         odd_set = set(odd)
@@ -76,10 +81,10 @@ def column(
             )
         if (1 if is_identifier else 9) * count >= others:
             warn(f"{where(cells.index(odd[0]))}: {name!r} is {quoted(odd[0])}, so its numbers are read as text too.")
-        return texts(name, cells, where)
+        return texts(name, cells, where, allows_nul)
     values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
     if any(type(value) is int and abs(value) >= 2**63 for value in values.values()) and kind is None:
-        return texts(name, cells, where)  # A long serial number, which a float would round.
+        return texts(name, cells, where, allows_nul)  # A long serial number, which a float would round.
     if len(known) < len(distinct):
         _report_gaps(name, [row for row, cell in enumerate(cells) if cell not in known], where, bool(kind))
     return narrowed(np.array([values.get(cell, np.nan) for cell in cells], kind))
@@ -175,7 +180,7 @@ def from_json(name: str, values: list[Any], where: Where, kind: type | None = No
         return texts(name, as_text(values), where, allows_nul=True)
     cells = as_text(values)
     if kind is None:
-        return column(name, cells, where)
+        return column(name, cells, where, allows_nul=True)
     filled = [row for row, cell in enumerate(cells) if cell.lower() not in _NOTHING]
     if len(filled) < len(cells):
         _report_gaps(name, sorted(set(range(len(cells))).difference(filled)), where, is_required=False)

@@ -31,7 +31,7 @@ class Columns:
         self.numbers = numbers_of(spec, catalog)
         """The name of the column behind each numeric key."""
         self.texts = {key: catalog.columns[name] for key, name in texts_of(spec).items()}
-        self._followed = {key: followed[name] for key, name in self.numbers.items() if name in followed}
+        self._followed = {key: followed[name] for name in followed for key, own in self.numbers.items() if own == name}
         self._flips = [
             (own.start, each.p, changes)
             for each, own in draws.draw_slices(spec.augment)

@@ -20,7 +20,14 @@ MAX_REQUEST_BYTES = 1 << 20
 _NAME = "feedline"
 _ANY_MESSAGE: Any = functools.reduce(operator.or_, Message.__subclasses__())
 _ENVELOPE: Any = tuple[Literal[VERSION], Literal[_NAME], _ANY_MESSAGE]  # type: ignore[valid-type]
-_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(_ENVELOPE).decode
+
+
+def _plain(value: object) -> str:
+    """msgspec takes no subclass of `str`, and a user's key or name may be NumPy's. Anything else is a `TypeError`."""
+    return str.__str__(value)
+
+
+_encode, _decode = msgspec.msgpack.Encoder(enc_hook=_plain).encode, msgspec.msgpack.Decoder(_ENVELOPE).decode
 
 
 class Malformed(Exception):
@@ -38,7 +45,7 @@ def encode(message: object) -> bytes:
     except UnicodeEncodeError:
         # A file name that is not UTF-8 has lone surrogates. msgspec refuses them, but the slower msgpack does not.
         data: bytes = msgpack.packb(
-            msgspec.to_builtins(envelope, builtin_types=[bytes]), unicode_errors="surrogatepass"
+            msgspec.to_builtins(envelope, builtin_types=[bytes], enc_hook=_plain), unicode_errors="surrogatepass"
         )
         return data
 
