@@ -12,7 +12,7 @@ from feedline.client.plan import Range
 from feedline.client.timer import TRAINER, WAIT, Timer
 from feedline.core.catalog import Catalog
 from feedline.core.spec import Spec
-from feedline.pipeline.datasets import Review
+from feedline.pipeline.datasets import StreamCheck
 from feedline.pipeline.local import LocalPipeline, Made
 from feedline.protocol import packing
 from feedline.protocol.messages import CacheBytes
@@ -21,11 +21,11 @@ from feedline.protocol.messages import CacheBytes
 class InProcess:
     """A `BatchSource` that runs the pipeline in the caller's thread."""
 
-    def __init__(self, name: str, catalog: Catalog, spec: Spec, review: Review) -> None:
+    def __init__(self, name: str, catalog: Catalog, spec: Spec, check_stream: StreamCheck) -> None:
         self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
         self.spec, self.timer, self.is_usable = spec, Timer(), True
         self.cache = CacheBytes()
-        self._pipeline.stream_data.warnings += review(self._pipeline.stream_data)
+        self._pipeline.stream_data.warnings += check_stream(self._pipeline.stream_data)
         self.about = self._pipeline.stream_data.opened(session=0, credit=1, cache=self.cache)
         self.last_transport: str | None = IN_PROCESS
         self._ranges: Iterator[Range] = iter(())

@@ -151,11 +151,11 @@ class Session:
             self._unanswered += 1
             self.send(Poll(self.token, late or []))
         else:
-            self.send(self._opening())
+            self.send(self._open_message())
             self._check_keys()
         self._polled = time.monotonic()
 
-    def _opening(self) -> Open:
+    def _open_message(self) -> Open:
         return Open(
             session=self.token,
             dataset=self._dataset,

@@ -10,7 +10,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.core.spec import MAX_BATCH_SIZE, Spec, functions_of
 from feedline.loader.budget import Budget
-from feedline.pipeline.datasets import Dataset, Review, StreamData
+from feedline.pipeline.datasets import Dataset, StreamCheck, StreamData
 from feedline.protocol import packing
 from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
 from feedline.sampling.selection import checked_rows
@@ -27,11 +27,16 @@ class _Upload:
 
 class Admission:
     def __init__(
-        self, catalogs: Mapping[str, Catalog], address: str, budget: Budget, transforms: Collection[str], review: Review
+        self,
+        catalogs: Mapping[str, Catalog],
+        address: str,
+        budget: Budget,
+        transforms: Collection[str],
+        check_stream: StreamCheck,
     ) -> None:
         self.datasets = {name: Dataset(name, catalog) for name, catalog in catalogs.items()}
         self._address, self._budget, self._transforms = address, budget, transforms
-        self._review = review
+        self._check_stream = check_stream
         self._uploads: dict[bytes, _Upload] = {}
         self._instance_id = secrets.randbits(63)
 
@@ -73,7 +78,7 @@ class Admission:
                 'Register one with "feedline serve --transform NAME=module:function".'
             )
         stream_data = StreamData(dataset, spec, rows)
-        stream_data.warnings += self._review(stream_data)
+        stream_data.warnings += self._check_stream(stream_data)
         if stream_data.batch_size > MAX_BATCH_SIZE:
             raise OptionError(f"A batch holds at most {MAX_BATCH_SIZE:,} samples. Lower batch_size.")
         return dataset, stream_data

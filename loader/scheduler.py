@@ -17,7 +17,7 @@ from feedline.loader.host_check import HostCheck, Versions
 from feedline.loader.hosts import Hosts
 from feedline.loader.sessions import Session, Task, Worker
 from feedline.loader.stalls import Stalls
-from feedline.pipeline.datasets import Review
+from feedline.pipeline.datasets import StreamCheck
 from feedline.protocol.messages import (
     AskRows,
     AskStatus,
@@ -51,10 +51,10 @@ class Scheduler:
         budget: Budget,
         transforms: Collection[str] = (),
         versions: Versions = dict,
-        review: Review = lambda _: [],
+        check_stream: StreamCheck = lambda _: [],
     ) -> None:
         """`workers` is the number of workers to expect. `versions` returns the versions that other hosts must match."""
-        self._admission = Admission(catalogs, address, budget, transforms, review)
+        self._admission = Admission(catalogs, address, budget, transforms, check_stream)
         self._address, self._budget = address, budget
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers, transforms if budget.is_shared else ())

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,15 @@ Window = tuple[int, int, int, int]
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 """A user's own function."""
 _MOST = 32
+
+
+class ResizeAndCrop(NamedTuple):
+    """The size that a whole image is resized to, and where the output starts within the result."""
+
+    height: int
+    width: int
+    top: int = 0
+    left: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ STOPPED_PROCESS = 3
 STARTING_WORKER = 120
 """For a worker that is starting or compiling a kernel."""
 SILENT_WORKER = 8
+"""For a worker whose heartbeat has stopped."""
 SILENT_HOST = 5
 """How long the loader waits to hear from another host's supervisor."""
 SILENT_LOADER = 8

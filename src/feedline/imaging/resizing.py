@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from feedline.core.ops import Image, Window
+from feedline.core.ops import Image, ResizeAndCrop
 from feedline.core.scaling import centre_and_spread
 from feedline.imaging.kernels import render
 from feedline.imaging.opencv import opencv
@@ -19,12 +19,12 @@ def resized(window: Image, size: Sequence[int], linear: bool = False, color: int
     return out
 
 
-def antialiased(image: Image, radius: int, size: Sequence[int], region: Window | None = None) -> Image:
-    """With a `region` from `CenterCrop.after_resizing`, the result is cut from a larger resized image."""
+def antialiased(image: Image, radius: int, size: Sequence[int], geometry: ResizeAndCrop) -> Image:
+    """Resizes as Pillow does, and returns the part of this `size` that `geometry` chooses."""
     from feedline.imaging.kernels.antialias import resize  # Imported here, so that only its users compile it.
 
     out = np.empty((*size, 3), np.uint8)
-    resize(image, radius, *(region or (size[0], size[1], 0, 0)), size[1], out.ravel())
+    resize(image, radius, *geometry, size[1], out.ravel())
     return out
 
 

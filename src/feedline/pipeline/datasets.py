@@ -102,7 +102,7 @@ class StreamData:
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 
 
-Review = Callable[[StreamData], list[str]]
+StreamCheck = Callable[[StreamData], list[str]]
 """A further check of a stream that is being opened. It raises `OptionError`, or returns warnings for the trainer."""
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
-from feedline.core.ops import Draws, Image, Window
+from feedline.core.ops import Draws, Image, ResizeAndCrop
 from feedline.imaging import headers
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.rendering import Renderer
@@ -53,13 +53,15 @@ def _with_grey_palette(png: bytes) -> bytes:
 
 class MaskRenderer(Renderer):
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
-        return self._resized_and_cropped(image, (size[0], size[1]), (size[0], size[1], 0, 0))
+        return self._resized_and_cropped(image, size, ResizeAndCrop(*size))
 
-    def _resized_and_cropped(self, image: Image, size: tuple[int, int], region: Window) -> Image:
+    def _resized_and_cropped(self, image: Image, size: Sequence[int], geometry: ResizeAndCrop) -> Image:
         """Each pixel takes the value under its centre, so the mask is not shifted against its picture."""
         rows, columns = (
             (2 * np.arange(start, start + length) + 1) * old // (2 * new)
-            for length, new, start, old in zip(size, region[:2], region[2:], image.shape, strict=False)
+            for length, new, start, old in zip(
+                size, (geometry.height, geometry.width), (geometry.top, geometry.left), image.shape, strict=False
+            )
         )
         return np.asarray(image.take(rows, 0).take(columns, 1))
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError
-from feedline.core.ops import Crop, Draws, Image, PixelOp, Window
+from feedline.core.ops import Crop, Draws, Image, PixelOp, ResizeAndCrop, Window
 from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import ANTIALIASED, Spec, channels, pixel_type
 from feedline.imaging.kernels import render
@@ -63,7 +63,7 @@ class Renderer:
         if spec.size and spec.fit == "crop" and not (self._crops and isinstance(self._crops[-1][0], CenterCrop)):
             self._crops.append((CenterCrop(1.0), slice(0)))
         if spec.size and self._radius and self._crops and isinstance(last := self._crops[-1][0], CenterCrop):
-            # Pillow's users resize first, so the filter also sees pixels outside the crop, and its edges are not whole.
+            # torchvision and timm resize before they crop. Cropping first would change the pixels at the crop's edges.
             self._crop_after_resizing, self._crops = last, self._crops[:-1]
         self._others = [(each, own) for each, own in steps if isinstance(each, PixelOp)]
         self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
@@ -105,18 +105,18 @@ class Renderer:
         size = self._size(window)
         if window.shape == (*size, 3) and self._early_color == render.RGB:
             return window.copy()  # This is the usual case from the cache, and faster than a call of the kernel.
-        return resized(self._resized_ahead(window), size, self._linear, self._early_color)
+        return resized(self._resized_outside_the_kernel(window), size, self._linear, self._early_color)
 
-    def _resized_ahead(self, window: Image) -> Image:
+    def _resized_outside_the_kernel(self, window: Image) -> Image:
         """Resizes by the interpolations that the fused kernel lacks. For the others, it returns the window."""
         if window.shape[:2] == (size := self._size(window)):
             return window
         if self._radius:
-            return antialiased(window, self._radius, size)
+            return self._resized_and_cropped(window, size, ResizeAndCrop(*size))
         return in_two_steps(window, size) if self.spec.interpolation == "two-step" else window
 
-    def _resized_and_cropped(self, image: Image, size: tuple[int, int], region: Window) -> Image:
-        return antialiased(image, self._radius, size, region)
+    def _resized_and_cropped(self, image: Image, size: Sequence[int], geometry: ResizeAndCrop) -> Image:
+        return antialiased(image, self._radius, size, geometry)
 
     def fitted(self, image: Image, full_size: Sequence[int]) -> Image:
         """Applies `roi` and `max_side`. `image` may have been decoded smaller than its `full_size`."""
@@ -143,13 +143,13 @@ class Renderer:
         """Applies the crops. A random window is chosen on `like`, so that views of other sizes show the same part."""
         if is_cached_form and not self._crops_at_random:
             return image
-        window = self._cut(image, draws, like) if self._crops else image
+        window = self._crop_window(image, draws, like) if self._crops else image
         if self._crop_after_resizing is None:
             return window
         (rows, columns, _), size = window.shape, self._size(window)
         return self._resized_and_cropped(window, size, self._crop_after_resizing.after_resizing(rows, columns, size))
 
-    def _cut(self, image: Image, draws: Draws, like: Image | None) -> Image:
+    def _crop_window(self, image: Image, draws: Draws, like: Image | None) -> Image:
         rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
         top, left, height, width = self._window(rows, columns, draws)
         if (rows, columns) != image.shape[:2]:
@@ -176,7 +176,7 @@ class Renderer:
     def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
         """Fills `out`, the bytes of one sample."""
         items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
-        window = self._resized_ahead(window)
+        window = self._resized_outside_the_kernel(window)
         render.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
 
     def only_copies(self, cached_form: Image) -> bool:

@@ -46,9 +46,9 @@ def _field(field: Field, catalog: Catalog) -> Field:
 def _check_keys(spec: Spec, keys: list[str]) -> None:
     if unknown := [key for key in spec.windows or () if key not in keys]:
         raise OptionError(f"windows names {unknown[0]!r}, which is no key of the batch. Those are {listed(keys)}.")
-    if spec.transitions and (summed := [key for key in spec.windows or () if key in TRANSITION_KEYS]):
+    if spec.transitions and (clashing := [key for key in spec.windows or () if key in TRANSITION_KEYS]):
         raise OptionError(
-            f"windows names {summed[0]!r}, which transitions=True sets. Give the column another key with fields=."
+            f"windows names {clashing[0]!r}, which transitions=True sets. Give the column another key with fields=."
         )
     added = {f"{prefix}{key}_is_pad": "windows" for key in spec.windows or () for prefix in state_prefixes(spec)}
     added |= {"valid": "pad_last"} if spec.pad_last else {}

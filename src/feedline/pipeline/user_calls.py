@@ -46,7 +46,7 @@ class UserCalls:
     def on_batch(self, made: dict[str, Any], watch: Stopwatch) -> object:
         """Calls the batch transform on the pipeline's arrays, `made`, together with the columns."""
         assert self._pipeline.batch_transform is not None
-        batch = dict(list(made.items())[:1]) | batch_layout.values_of(self._assign.columns) | made
+        batch = batch_layout.with_columns(made, self._assign.columns)
         seed = int(hashing.of_rows(self.keys, _BATCH_KEY, self._pipeline.spec.seed, self._assign.epoch).sum())
         first_rows = np.frombuffer(self._assign.rows, np.int64)[:8].tolist()
         blame = f"batch_transform raised on the batch that starts with the rows {first_rows}"

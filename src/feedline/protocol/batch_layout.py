@@ -78,9 +78,13 @@ def unpacked(array: NDArray[Any]) -> Any:
 
 
 def batch_of(made: dict[str, NDArray[Any]], columns: Sequence[ColumnValues]) -> dict[str, Any]:
-    """Merges the pipeline's arrays with the columns. The pipeline's first key leads, then come the columns.
+    """Unpacks the pipeline's arrays, and merges them with the columns."""
+    return with_columns({key: unpacked(array) for key, array in made.items()}, columns)
+
+
+def with_columns(values: dict[str, Any], columns: Sequence[ColumnValues]) -> dict[str, Any]:
+    """Merges the pipeline's values with the columns. The pipeline's first key leads, then come the columns.
 
     Where a key is in both, the pipeline's value wins.
     """
-    values = {key: unpacked(array) for key, array in made.items()}
     return dict(itertools.islice(values.items(), 1)) | values_of(columns) | values

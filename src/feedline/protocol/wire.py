@@ -22,12 +22,12 @@ _ANY_MESSAGE: Any = functools.reduce(operator.or_, Message.__subclasses__())
 _ENVELOPE: Any = tuple[Literal[VERSION], Literal[_NAME], _ANY_MESSAGE]  # type: ignore[valid-type]
 
 
-def _plain(value: object) -> str:
+def _as_builtin_str(value: object) -> str:
     """msgspec takes no subclass of `str`, and a user's key or name may be NumPy's. Anything else is a `TypeError`."""
     return str.__str__(value)
 
 
-_encode, _decode = msgspec.msgpack.Encoder(enc_hook=_plain).encode, msgspec.msgpack.Decoder(_ENVELOPE).decode
+_encode, _decode = msgspec.msgpack.Encoder(enc_hook=_as_builtin_str).encode, msgspec.msgpack.Decoder(_ENVELOPE).decode
 
 
 class Malformed(Exception):
@@ -45,7 +45,8 @@ def encode(message: object) -> bytes:
     except UnicodeEncodeError:
         # A file name that is not UTF-8 has lone surrogates. msgspec refuses them, but the slower msgpack does not.
         data: bytes = msgpack.packb(
-            msgspec.to_builtins(envelope, builtin_types=[bytes], enc_hook=_plain), unicode_errors="surrogatepass"
+            msgspec.to_builtins(envelope, builtin_types=[bytes], enc_hook=_as_builtin_str),
+            unicode_errors="surrogatepass",
         )
         return data
 

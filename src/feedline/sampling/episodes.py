@@ -86,10 +86,9 @@ class Episodes:
         """
         frames, most = batch_size * frames_per_sample(spec), _MOST_UNSIZED_FRAMES if is_size_unknown else _MOST_FRAMES
         if frames > most:
-            is_stack = spec.stack >= max(map(len, (spec.windows or {}).values()), default=0) and spec.stack > 1
-            cause, option = (
-                (f"stack={spec.stack}", "stack") if is_stack or not spec.windows else ("these windows", "their length")
-            )
+            cause, option = f"stack={spec.stack}", "stack"
+            if spec.windows and (spec.stack == 1 or spec.stack < max(map(len, spec.windows.values()))):
+                cause, option = "these windows", "their length"
             raise OptionError(
                 f"With {cause}, a batch of {batch_size:,} samples has {frames:,} frames, and the limit is "
                 f"{most:,}{' without size' * is_size_unknown}. Lower {option} or batch_size."
@@ -111,12 +110,11 @@ class Episodes:
         """`states` has the place of each sample's states. The place just after a stretch means its final state."""
         own = states[:, :1, None]
         wanted, lasts = states[:, :, None] + np.asarray(offsets), self._lasts[own]
-        within = np.maximum(wanted, self._firsts[own])
+        ends = np.maximum(lasts, states[:, :, None])  # Only a final state's own window reaches the final state.
+        within = np.minimum(np.maximum(wanted, self._firsts[own]), ends)
         frames = self._order[np.minimum(within, lasts)]
         for at in (at for at, offset in enumerate(offsets) if offset == 0):
             frames[:, 0, at] = rows  # Of rows that share a place, `_order` has only the first.
-        ends = np.maximum(lasts, states[:, :, None])
-        within = np.minimum(within, ends)
         if states.shape[1] > 1:
             frames = np.where(within > lasts, self._finals[frames], frames)
         return Window(frames, within != wanted)

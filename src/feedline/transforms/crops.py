@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from feedline.core import checks
 from feedline.core.checks import option
 from feedline.core.errors import OptionError
-from feedline.core.ops import Crop, Draws, Span, Window, log_within, within
+from feedline.core.ops import Crop, Draws, ResizeAndCrop, Span, Window, log_within, within
 from feedline.core.views import views_of
 
 _TRIES = 10
@@ -54,14 +54,11 @@ class CenterCrop(Crop):
         scale = self.fraction * min(rows / height, columns / width)
         return _centred(rows, columns, height * scale, width * scale)
 
-    def after_resizing(self, rows: int, columns: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """The same crop in torchvision's and timm's order, where the whole image is resized first.
-
-        Returns the height and width that it is resized to, and the top and left of the output within that.
-        """
+    def after_resizing(self, rows: int, columns: int, size: tuple[int, int]) -> ResizeAndCrop:
+        """Returns the same crop in torchvision's and timm's order, in which the whole image is resized first."""
         height, width = (math.floor(side / self.fraction + 1e-9) for side in size)
         if height * columns >= width * rows:
             width = height * columns // rows
         else:
             height = width * rows // columns
-        return height, width, round((height - size[0]) / 2), round((width - size[1]) / 2)
+        return ResizeAndCrop(height, width, round((height - size[0]) / 2), round((width - size[1]) / 2))

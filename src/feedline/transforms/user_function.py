@@ -24,7 +24,6 @@ from feedline.core.ops import Transform
 from feedline.protocol import batch_layout
 from feedline.system import shm
 
-_NUMPY_VALUES = np.ndarray, np.generic
 _MOST_LIKELY_CHANNELS = 15
 
 
@@ -166,12 +165,12 @@ def batch_arrays(result: object) -> dict[str, NDArray[Any]]:
 def _array(option: str, key: object, value: Any, is_a_list: bool = False) -> NDArray[Any]:
     """Converts numbers to an array, and texts and ragged lists to a `PACKED` array."""
     if isinstance(key, str):
-        if isinstance(value, _NUMPY_VALUES) and value.dtype.kind in "biufc":
-            return np.asarray(value)
         if not (is_a_list or isinstance(value, str)):
-            with contextlib.suppress(ValueError, TypeError, RuntimeError):
+            try:  # This runs for every value of every sample, where `contextlib.suppress` would cost a microsecond.
                 if (array := np.asarray(value)).dtype.kind in "biufc":
                     return array
+            except (ValueError, TypeError, RuntimeError):
+                pass
         with contextlib.suppress(ValueError, TypeError, OverflowError, RuntimeError):
             plain = value.tolist() if isinstance(value, np.ndarray) else value
             if isinstance(plain, str | list | tuple):
