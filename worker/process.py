@@ -3,14 +3,13 @@
 import json
 import os
 import time
-from collections.abc import Mapping
 
 import zmq
 
 from feedline.core.errors import ServiceError
-from feedline.core.spec import Spec, functions_of
+from feedline.core.spec import Spec
 from feedline.pipeline.job import Job
-from feedline.pipeline.seeding import Seeded
+from feedline.pipeline.user_functions import UserFunctions
 from feedline.protocol import sockets, wire
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import OWN_HOST, Assign, Drop, Forget, Hello, Ping, Refused, TaskError, Unknown
@@ -27,6 +26,11 @@ from feedline.worker.slots import Slot
 from feedline.worker.stream_state import StreamState
 
 _SESSIONS_PER_GENERATION = 1 << 44
+
+
+def preload(transforms_fd: int) -> None:
+    """Loads the user's code, so that workers that are forked from this process find it loaded."""
+    user_function.unpacked(transforms_fd)
 
 
 def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
@@ -47,12 +51,7 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
         sockets.dial(context, settings.loader, key) as loader,
     ):
         pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
-        seeded = {
-            (option, name): Seeded(each, is_for_batches=option == "batch_transform")
-            for name, each in functions.items()
-            for option in ("transform", "batch_transform")
-        }
-        tasks = _Tasks(pool, loader, batch_server, segments, seeded, settings.generation, is_remote)
+        tasks = _Tasks(pool, loader, batch_server, segments, UserFunctions(functions), settings.generation, is_remote)
         poller = zmq.Poller()
         for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
@@ -93,7 +92,7 @@ class _Tasks:
         loader: sockets.Socket,
         batch_server: BatchServer,
         segments: Segments | None,
-        functions: Mapping[tuple[str, str], Seeded],
+        functions: UserFunctions,
         generation: int,
         is_remote: bool,
     ) -> None:
@@ -130,7 +129,7 @@ class _Tasks:
     def _stream_of(self, assign: Assign) -> StreamState:
         if assign.session not in self._streams:
             spec = Spec.from_json(assign.spec)
-            functions = {option: self._functions[option, str(name)] for option, name in functions_of(spec).items()}
+            functions = self._functions.of(spec)
             self._streams[assign.session] = StreamState(spec, functions, assign.over_socket, self._segments)
             self._batch_server.clients[assign.session] = assign.key
         return self._streams[assign.session]

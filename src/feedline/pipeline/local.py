@@ -10,12 +10,12 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, error_named
 from feedline.core.spec import Spec, functions_of
 from feedline.imaging.decoding import Decoder
-from feedline.pipeline import seeding
 from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
 from feedline.pipeline.compiled import compile_pipeline
 from feedline.pipeline.datasets import Dataset, StreamData
 from feedline.pipeline.job import Job
 from feedline.pipeline.request import BatchRequest, assignment_of
+from feedline.pipeline.user_functions import UserFunctions
 from feedline.protocol import batch_layout
 from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError
 from feedline.sampling.selection import checked_rows
@@ -51,14 +51,15 @@ class LocalPipeline:
     """Not thread-safe. The constructor raises `OptionError` if the spec does not fit the data."""
 
     def __init__(self, name: str, catalog: Catalog, spec: Spec, may_fuse: bool = True) -> None:
-        functions = {}
+        named = {}
         for option, function in functions_of(spec).items():
             if isinstance(function, str):
                 raise OptionError(
                     f"The {option} {function!r} is only a name here, and its code is the daemon's. Open the source "
                     f"with load(..., {option}=function, workers=0) to run it in this process."
                 )
-            functions[option] = seeding.Seeded(function, option == "batch_transform", is_in_trainer=True)
+            named[option] = function
+        functions = UserFunctions(named, is_in_trainer=True).of(spec)
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)

@@ -38,6 +38,7 @@ def packed(transforms: Mapping[str, Transform | str]) -> int:
     return shm.file_of("transforms", json.dumps([paths, entries]).encode() + b"\n" + b"".join(pickles.values()))
 
 
+@functools.cache
 def unpacked(fd: int) -> dict[str, Transform]:
     import cloudpickle
 
