@@ -16,6 +16,7 @@ import pytest
 import feedline
 from feedline.client.status import fetch_status
 from feedline.protocol.keys import given
+from feedline.worker import template
 
 COMMAND = [sys.executable, "-P", "-m", "feedline"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and memfd")
@@ -59,12 +60,12 @@ def is_running(process):
     return False
 
 
-def running(module, under=None):
-    """The live descendants of a process that run this module."""
+def running(module, under=None, templates=False):
+    """The live descendants of a process that run this module: either the workers' templates, or all others."""
     found = []
     for child in psutil.Process(under).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if module in child.cmdline():
+            if module in child.cmdline() and (child.name() == template.NAME) == templates:
                 found.append(child)
     return found
 

@@ -1,4 +1,4 @@
-"""What a supervisor tells a worker process as it starts it."""
+"""What a supervisor tells a worker process, or the workers' template, as it starts it."""
 
 import dataclasses
 
@@ -14,12 +14,18 @@ class Descriptors:
     transforms: int | None
     key: int | None
 
+    def by_name(self) -> dict[str, int]:
+        return {name: fd for name, fd in dataclasses.asdict(self).items() if fd is not None}
+
 
 @dataclasses.dataclass(frozen=True)
 class WorkerSettings:
     name: str
     number: int
     """The worker's index on its host, from 0."""
+    workers: int
+    """How many workers its host has."""
+    has_images: bool
     replica: str
     threads: int
     threads_in_all: int
@@ -33,3 +39,29 @@ class WorkerSettings:
     advertised: str | None
     encrypts: bool
     fds: Descriptors
+
+
+@dataclasses.dataclass(frozen=True)
+class TemplateSettings:
+    socket: int
+    """The descriptor on which the template gets each worker's settings, and sends a `TemplateReport`."""
+    transforms: int
+    has_images: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Role:
+    """What a new interpreter is to be. One field is set."""
+
+    worker: WorkerSettings | None = None
+    template: TemplateSettings | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TemplateReport:
+    is_compiling: bool = False
+    is_ready: bool = False
+    obstacle: str = ""
+    """What the user's code has left that rules out forking."""
+    worker_pid: int = 0
+    """Sent by a new worker, once it is the supervisor's child."""

@@ -20,6 +20,10 @@ class PoolConfig:
     """Whether the cache stops short of its budget when the host runs low on memory, as a default one does."""
     transforms: int | None = None
     """The descriptor of the file in which `user_function.packed` has stored the transforms."""
+    forks: bool = True
+    """Whether workers with user code may be forked from a template. Otherwise each is a fresh interpreter."""
+    has_images: bool = True
+    """Whether workers import the image kernels as they start."""
 
     @property
     def threads_in_all(self) -> int:

@@ -1,7 +1,6 @@
 """One worker process as its supervisor sees it, and the checks of its health."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import secrets
@@ -16,15 +15,19 @@ from feedline.protocol.messages import Activity, LossCause, Lost, TaskRow
 from feedline.system import children, compile_notice, shm
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.heartbeat import CurrentSample, Heartbeat
-from feedline.worker.settings import Descriptors, WorkerSettings
+from feedline.worker.settings import Descriptors, Role, WorkerSettings
 from feedline.worker.sizing import PoolConfig
+from feedline.worker.supervisor.template import Template
 
 _IN_A_TRANSFORM = (Activity.TRANSFORMING, Activity.FIRST_CALL)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
 class Child:
-    def __init__(self, host_config: HostConfig, replica: str, number: int, pool_config: PoolConfig) -> None:
+    def __init__(
+        self, host_config: HostConfig, replica: str, number: int, pool_config: PoolConfig, template: Template | None
+    ) -> None:
+        """Forks the worker from `template`, or without one starts a fresh interpreter."""
         self.name = secrets.token_hex(4)
         batch_server, advertised = host_config.endpoints.of(number, self.name)
         self._socket_file = addresses.socket_file(batch_server)
@@ -50,6 +53,8 @@ class Child:
             settings = WorkerSettings(
                 name=self.name,
                 number=number,
+                workers=pool_config.workers,
+                has_images=pool_config.has_images,
                 replica=replica,
                 threads=pool_config.threads,
                 threads_in_all=pool_config.threads_in_all,
@@ -63,8 +68,11 @@ class Child:
                 encrypts=host_config.endpoints.encrypt,
                 fds=fds,
             )
-            inherited = [fd for fd in dataclasses.astuple(fds) if fd is not None]
-            self.process = children.spawn("feedline.worker", settings, inherited)
+            self.process: children.Process = (
+                template.fork(settings)
+                if template
+                else children.spawn("feedline.worker", Role(worker=settings), list(fds.by_name().values()))
+            )
         self._beats = self._silent = self._stopped = 0
         self.ages: dict[tuple[int, CurrentSample], int] = {}
         """For each thread and its sample, the number of checks for which the sample has been at its present step."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import secrets
 import select
@@ -13,10 +14,12 @@ from typing import Protocol
 
 from feedline.protocol import sockets, wire
 from feedline.protocol.messages import Abandoned, Activity, CacheSize, CannotStart, Lost, Pulse, SampleInProgress
+from feedline.system import adoption
 from feedline.worker.cache.allocator import Allocator
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.child import Child
+from feedline.worker.supervisor.template import Template
 
 _FAILED_STARTS = 3
 _SECONDS_BETWEEN_FAILED_STARTS = 10
@@ -88,7 +91,9 @@ class Supervisor:
             loader,
         )
         self._replicas = [_Replica() for _ in range(pool_config.workers)]
-        self._dying: list[Child] = []
+        self._dying: list[Child | Template] = []
+        self._forks = pool_config.forks and pool_config.transforms is not None and adoption.is_possible()
+        self._template: Template | None = None
         self._cannot_start = ""
 
     def run(self, link: LoaderLink, stop: int | None = None) -> None:
@@ -111,12 +116,17 @@ class Supervisor:
                 ):
                     sockets.send(self._loader, reported := size)
                 poller = select.poll()
-                for fd in (*([] if stop is None else [stop]), *cache_sockets, *by_fd):
-                    poller.register(fd, select.POLLIN)
+                template_fd = self._template.socket.fileno() if self._template else None
+                for fd in (stop, template_fd, *cache_sockets, *by_fd):
+                    if fd is not None:
+                        poller.register(fd, select.POLLIN)
                 for fd, _ in poller.poll(max(0.0, next_check - time.monotonic()) * 1000):
                     if fd == stop:
                         return
-                    if fd in cache_sockets:
+                    if fd == template_fd:
+                        if self._template and not self._template.receive():
+                            self._drop_template()
+                    elif fd in cache_sockets:
                         self._allocator.answer(cache_sockets[fd])
                     elif child := by_fd[fd].child:
                         self._replace(by_fd[fd], child, child.exit_report())
@@ -129,24 +139,51 @@ class Supervisor:
                             self._replace(replica, replica.child, replica.child.abandoned())
                     next_check = time.monotonic() + 1
         finally:
+            self._drop_template()
             children = [replica.child for replica in self._replicas if replica.child]
             for child in children:
                 child.kill()
                 self._allocator.forget(child.cache_socket)
             deadline = time.monotonic() + 2
-            for child in children + self._dying:
-                child.reap(max(0.0, deadline - time.monotonic()))
+            for dying in (*children, *self._dying):
+                dying.reap(max(0.0, deadline - time.monotonic()))
 
     def _start_missing_workers(self) -> None:
         for number, replica in enumerate(self._replicas):
             if replica.child is None and time.monotonic() >= replica.not_before:
                 try:
-                    replica.child = Child(self._host_config, replica.name, number, self._pool_config)
+                    # A retry is always a fresh interpreter, in case the fork was the cause of the failure.
+                    template = self._live_template() if self._forks and not replica.failed_starts else None
+                    if template is None or template.is_idle:
+                        replica.child = Child(self._host_config, replica.name, number, self._pool_config, template)
                 except OSError as error:
                     self._failed_to_start(replica, f"could not be started: {error}")
 
+    def _live_template(self) -> Template:
+        if self._template and self._template.is_idle and not self._template.is_running:
+            self._drop_template()
+        self._template = self._template or Template(self._pool_config)
+        return self._template
+
+    def _drop_template(self) -> None:
+        """Kills the template. If it was at work, that counts as the first failed start of each worker that waited."""
+        template, self._template = self._template, None
+        if template is None:
+            return
+        if template.obstacle:
+            self._forks = False
+            logging.getLogger("feedline").info("Workers are not forked, since your code has %s.", template.obstacle)
+        elif not template.is_idle:
+            for replica in self._replicas:
+                if replica.child is None:
+                    replica.failed_starts = max(replica.failed_starts, 1)
+        template.kill()
+        self._dying.append(template)
+
     def _check(self) -> Pulse:
         self._dying = [child for child in self._dying if not child.reap()]
+        if self._template and not self._template.check():
+            self._drop_template()
         samples = []
         for replica in self._replicas:
             if child := replica.child:
@@ -174,6 +211,8 @@ class Supervisor:
 
     def _failed_to_start(self, replica: _Replica, how: str) -> None:
         replica.failed_starts += 1
+        if replica.failed_starts == 1:  # The template may have loaded code that has been mended since.
+            self._drop_template()
         if replica.failed_starts >= _FAILED_STARTS:
             replica.not_before = time.monotonic() + _SECONDS_BETWEEN_FAILED_STARTS
             self._cannot_start = f"Feedline's workers cannot start. The last one {how.strip()}"

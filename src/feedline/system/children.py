@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -23,6 +23,19 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Our children parallelize by sample, so the libraries' own pools would only take memory and spin.
 _SINGLE_THREADED = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _Settings = TypeVar("_Settings")
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that it takes to supervise a child."""
+
+    pid: int
+    returncode: int | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> int: ...
+
+    def kill(self) -> None: ...
 
 
 def spawn(module: str, settings: object, fds: Sequence[int]) -> subprocess.Popen[bytes]:
@@ -96,12 +109,12 @@ def fill_standard_descriptors() -> None:
 
 
 def settings_from_parent(kind: type[_Settings]) -> _Settings:
-    return msgspec.convert(json.loads(sys.argv[2]), kind)
+    return msgspec.convert(json.loads(sys.orig_argv[-1]), kind)  # User code may see another `sys.argv`.
 
 
 def is_orphaned() -> bool:
     """Whether the process that spawned this one has ended."""
-    return os.getppid() != int(sys.argv[1])
+    return os.getppid() != int(sys.orig_argv[-2])
 
 
 def die_with_parent_thread() -> None:
@@ -122,8 +135,8 @@ def silence_decoders() -> None:
             os.dup2(nowhere.fileno(), 2)
 
 
-def is_stopped(child: subprocess.Popen[bytes]) -> bool:
-    with contextlib.suppress(AttributeError, ChildProcessError):
+def is_stopped(child: Process) -> bool:
+    with contextlib.suppress(AttributeError, OSError):
         return os.waitid(os.P_PID, child.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
     return False
 
