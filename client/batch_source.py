@@ -11,7 +11,8 @@ from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.protocol.messages import BadRow, CacheBytes, Opened
 
-Batch = dict[str, Any]
+Batch = Any
+"""A dict, unless it has the structure of a dataset object's samples."""
 IN_PROCESS = "in process"
 
 

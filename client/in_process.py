@@ -21,8 +21,8 @@ from feedline.protocol.messages import CacheBytes
 class InProcess:
     """A `BatchSource` that runs the pipeline in the caller's thread."""
 
-    def __init__(self, name: str, catalog: Catalog, spec: Spec, check_stream: StreamCheck) -> None:
-        self._pipeline, self._lock = LocalPipeline(name, catalog, spec), threading.RLock()
+    def __init__(self, pipeline: LocalPipeline, spec: Spec, check_stream: StreamCheck) -> None:
+        self._pipeline, self._lock = pipeline, threading.RLock()
         self.spec, self.timer, self.is_usable = spec, Timer(), True
         self.cache = CacheBytes()
         self._pipeline.stream_data.warnings += check_stream(self._pipeline.stream_data)
@@ -44,7 +44,7 @@ class InProcess:
         if not self.is_usable:
             raise closed()
         self.timer.lap(TRAINER)
-        self._next = self._next or self._pipeline.batch(*next(self._ranges))
+        self._next = self._next or self._pipeline.batch(*next(self._ranges)[:3])
         self.timer.lap(WAIT)
         request = self._next.request
         return Summary(0, request.bad_rows(), request.bad_drawn, len(request.rows))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
+from feedline.protocol.messages import Chosen
 
 
 class Range(NamedTuple):
@@ -18,6 +19,8 @@ class Range(NamedTuple):
     epoch: int
     start: int
     stop: int
+    chosen: Chosen | None = None
+    """The samples at those positions, if a sampler in this process decides the order."""
 
 
 @dataclasses.dataclass(frozen=True)

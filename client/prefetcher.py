@@ -27,13 +27,12 @@ from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, error_named
 from feedline.core.spec import MAX_PREFETCH, Spec
-from feedline.protocol import addresses, batch_layout
+from feedline.protocol import addresses, batch_layout, plain_data
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want, WantedRange
 from feedline.system import shm
 
 _Result = TypeVar("_Result")
-_SMALL_BYTES = 1 << 16
 _REMAKES = 3
 _MOST_COALESCED, _COALESCE_SECONDS = 8, 0.01
 
@@ -61,6 +60,10 @@ class Prefetcher:
     ) -> None:
         self.address, self.spec = address, spec
         self.last_transport: str | None = None
+        self.unpickle: Callable[[batch_layout.Parts], Batch] | None = None
+        """Set only if all the workers are this process's own descendants. Otherwise no pickle is accepted."""
+        self.on_timeout: Callable[[ServiceError], None] | None = None
+        """If set, it gets the error for each timeout, and the wait goes on."""
         self._resources = resources = Resources(address, key, dataset, spec, daemon)
         self._session, self._poller, self._transport = resources.session, resources.poller, resources.transport
         weakref.finalize(self, resources.close)
@@ -175,9 +178,15 @@ class Prefetcher:
                 self._asked.pop(request.number, None)  # Now the lease frees the slot, and `_withdraw` does not.
             for each in ready.arrays:
                 # Trainers collect labels and the like, which must not keep the images alive.
-                is_small = each is not ready.arrays[0] and each.nbytes < _SMALL_BYTES
+                is_small = each is not ready.arrays[0] and each.nbytes < batch_layout.SMALL_BYTES
                 made[each.key] = each.view(root).copy() if copying or is_small else each.view(root)
-        return batch_layout.batch_of(made, ready.columns)
+        if ready.encoding == "arrays":
+            return batch_layout.batch_of(made, ready.columns)
+        if ready.encoding == "plain":
+            return plain_data.decoded(list(made.values()))
+        if self.unpickle is None:
+            raise ServiceError(f"What answers at {self.address} has sent a pickle, which no Feedline daemon does.")
+        return self.unpickle(list(made.values()))
 
     def close(self) -> None:
         self._resources.close()
@@ -206,7 +215,10 @@ class Prefetcher:
             if (self._transport.heard_from(blamed) if blamed else self._session.progress) >= before:
                 waited = 0.0
             if waited > self.spec.timeout + POLL_SECONDS:
-                raise self._timed_out(blamed)
+                if self.on_timeout is None:
+                    raise self._timed_out(blamed)
+                self.on_timeout(self._timed_out(blamed))
+                waited = 0.0
             self._ask()
             if not self._session.is_open or now - started >= POLL_SECONDS:
                 self._session.poll(late=self._transport.late())

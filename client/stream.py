@@ -12,9 +12,10 @@ from feedline.client.batch_source import IN_PROCESS, BatchSource
 from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
 from feedline.client.plan import Plan
-from feedline.core.errors import FeedlineError, FeedlineWarning, too_many_errors, warn
+from feedline.core.errors import FeedlineError, FeedlineWarning, OptionError, too_many_errors, warn
 from feedline.core.spec import Spec, errors_allowed
 from feedline.core.table import Table
+from feedline.protocol.batch_layout import like
 from feedline.protocol.messages import BadRow
 from feedline.storage.fingerprint import Fingerprint
 
@@ -28,9 +29,14 @@ class Stream:
     batch_sampler = None
     """Training frameworks look for this wherever there is a `sampler`."""
 
-    def __init__(self, source: BatchSource, latest_spec: Callable[[], Spec] | None = None) -> None:
-        """`latest_spec` is called between passes, and may return a spec with another rank and world size."""
-        self._source, self._latest_spec = source, latest_spec
+    def __init__(
+        self, source: BatchSource, latest_spec: Callable[[], Spec] | None = None, objects: object = None
+    ) -> None:
+        """`latest_spec` is called between passes, and may return a spec with another rank and world size.
+
+        `objects` is the source if that is a dataset object in this process.
+        """
+        self._source, self._latest_spec, self._objects = source, latest_spec, objects
         try:
             about = source.about
             self._convert = converter(source.spec.to, about.wide_columns)
@@ -115,19 +121,33 @@ class Stream:
             self._seek(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
             self._source_is_at = None
             self._source.head()
-            return self._converted(self._source.take(peek=True))
+            batch: dict[str, Any] = self._converted(self._source.take(peek=True))
+            return batch
 
     def sample(self, row: int) -> dict[str, Any]:
         """This row of the source as the present epoch gives it, before any `batch_transform`, and with no batch axis.
 
         It is made in this process and thread, so `breakpoint()` works in a transform.
         """
-        from feedline.pipeline.local import LocalPipeline  # It imports Numba, which a trainer otherwise does not need.
-
         with self._source.locked():
-            spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)
-            self._local = self._local or LocalPipeline(self._source.about.dataset, self._source.catalog(), spec)
-            return self._converted(self._local.sample(row, self.epoch))
+            self._local = self._local or self._local_pipeline()
+            sample: dict[str, Any] = self._converted(self._local.sample(row, self.epoch))
+            return sample
+
+    def _local_pipeline(self) -> "LocalPipeline":
+        # These import Numba, which a trainer otherwise does not need.
+        from feedline.pipeline.local import LocalPipeline
+        from feedline.pipeline.local_objects import LocalObjects
+
+        name, catalog = self._source.about.dataset, self._source.catalog()
+        spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)
+        if not catalog.is_of_objects:
+            return LocalPipeline(name, catalog, spec)
+        if self._objects is None:
+            raise OptionError(
+                "The dataset object is in the daemon. Make it here, and pass it to load(), to use sample()."
+            )
+        return LocalObjects(name, catalog, spec, self._objects)
 
     def explain(self) -> str:
         """A line for each stage of a batch: where it runs, what it does, and whether its result is cached."""
@@ -188,13 +208,14 @@ class Stream:
             self._source.follow(self._cursor.plan.ranges(epoch, position))
             self._source_is_at = epoch, position
 
-    def _converted(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {key: self._converted_value(key, value) for key, value in batch.items()}
-
-    def _converted_value(self, key: str, value: Any) -> Any:
+    def _converted(self, value: Any, key: str = "") -> Any:
         if isinstance(value, np.ndarray):
-            return self._convert(key, value)
-        return [self._converted_value(key, each) for each in value] if isinstance(value, list) else value
+            return self._convert(key, value) if value.dtype.kind in "biufc" else value
+        if type(value) is dict:
+            return {own: self._converted(each, f"{key}.{own}" if key else own) for own, each in value.items()}
+        if isinstance(value, tuple):
+            return like(value, [self._converted(each, f"{key}.{at}") for at, each in enumerate(value)])
+        return [self._converted(each, key) for each in value] if isinstance(value, list) else value
 
     def _next(self, current: "_Pass") -> dict[str, Any] | None:
         cursor = self._cursor
@@ -211,7 +232,7 @@ class Stream:
         self._source_is_at = None  # If anything below fails, the next call seeks again.
         summary = self._source.head()
         self._count_bad(summary.bad)
-        batch = self._converted(self._source.take())
+        batch: dict[str, Any] = self._converted(self._source.take())
         self._counts["batches"] += 1
         self._counts["samples"] += summary.samples
         self._counts["cache_hits"] += summary.cache_hits

@@ -216,6 +216,7 @@ class Dispatcher:
             credit=session.credit.ahead,
             holdable=session.credit.holdable,
             cache=self.registry.cache,
+            encoding=done.encoding,
         )
         self._outbox.append((session.peer, ready))
 
@@ -236,9 +237,10 @@ class Dispatcher:
                 task.session.deferred.append(task)
             elif WHOLE_BATCH in rows and task.alone and task.crashes + 1 >= _CRASHES_WHILE_ALONE:
                 what = "batch_transform" if task.session.spec.batch_transform else "Joining the samples"
+                what, option = ("collate_fn or __getitems__", "num_workers") if task.chosen else (what, "workers")
                 how = lost.how.partition(":\n")[0]
                 text = f"{what} crashed each worker that tried it on {task.path(WHOLE_BATCH)}: the last {how}."
-                self._fail(task, DataError.__name__, f"{text} Pass workers=0 to debug it in your own process.")
+                self._fail(task, DataError.__name__, f"{text} Pass {option}=0 to debug it in your own process.")
             elif rows and self._may_crash_again(task, rows, lost):
                 # Trying it on the dead worker's replacement spares the healthy ones.
                 self._parked[task] = worker.hello.replica, now + _SECONDS_FOR_A_REPLACEMENT

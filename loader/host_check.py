@@ -12,7 +12,7 @@ from feedline.core.errors import shown
 from feedline.core.files import Locator, edition
 from feedline.loader.sessions import Task
 from feedline.pipeline.datasets import Dataset
-from feedline.protocol.messages import FileProbe, Join, ProbeFiles
+from feedline.protocol.messages import Factory, FileProbe, Join, Joined, ProbeFiles
 from feedline.storage.fingerprint import probed_rows, probes_of
 
 Versions = Callable[[], Mapping[str, str]]
@@ -20,7 +20,8 @@ _REMEMBERED = 1 << 16
 
 
 class HostCheck:
-    def __init__(self, datasets: Mapping[str, Dataset], versions: Versions) -> None:
+    def __init__(self, datasets: Mapping[str, Dataset], versions: Versions, factories: Sequence[Factory]) -> None:
+        self._factories = list(factories)
         self._datasets = [dataset for dataset in datasets.values() if dataset.catalog.images]
         self._versions = functools.cache(versions)
         self._probes: dict[Locator, str] = {}
@@ -31,7 +32,10 @@ class HostCheck:
             self.instance_id, [each.catalog.first.listed(probed_rows(len(each.catalog))) for each in self._datasets]
         )
 
-    def are_archives_as_indexed(self) -> bool:
+    def welcome(self) -> Joined:
+        return Joined(self._are_archives_as_indexed(), self._factories)
+
+    def _are_archives_as_indexed(self) -> bool:
         """Whether no archive has been rewritten. A host on shared storage would mistake a rewritten one for a copy."""
         columns = [column for each in self._datasets for column in each.catalog.images.values()]
         for home in {home for column in columns for home in column.homes if home.edition}:

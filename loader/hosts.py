@@ -19,7 +19,6 @@ from feedline.protocol.messages import (
     Done,
     Hello,
     Join,
-    Joined,
     Leave,
     Lost,
     Ping,
@@ -86,7 +85,7 @@ class Hosts:
     def _join(self, peer: bytes, join: Join) -> None:
         name, has_probed = shown(join.name[:100]), join.instance_id == self._host_check.instance_id
         if join.host in self._registry.hosts:
-            self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
+            self._outbox.append((peer, self._host_check.welcome()))
         elif reason := self._host_check.against_versions(join) or (has_probed and self._host_check.against_data(join)):
             self._reject(peer, name, reason)
         elif not has_probed:
@@ -96,7 +95,7 @@ class Hosts:
             for refusal in [each for each in self._registry.rejected if each[0] == name]:
                 self._registry.rejected.remove(refusal)
             self._count_memory()
-            self._outbox.append((peer, Joined(self._host_check.are_archives_as_indexed())))
+            self._outbox.append((peer, self._host_check.welcome()))
             _log.info("The host %s has joined.", name)
 
     def _count_memory(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from feedline.core import time_limits
 from feedline.core.catalog import Catalog
@@ -24,6 +24,7 @@ from feedline.protocol.messages import (
     AskTable,
     Bye,
     Done,
+    Factory,
     Gone,
     LateFetch,
     Open,
@@ -52,6 +53,7 @@ class Scheduler:
         transforms: Collection[str] = (),
         versions: Versions = dict,
         check_stream: StreamCheck = lambda _: [],
+        factories: Sequence[Factory] = (),
     ) -> None:
         """`workers` is the number of workers to expect. `versions` returns the versions that other hosts must match."""
         self._admission = Admission(catalogs, address, budget, transforms, check_stream)
@@ -59,7 +61,7 @@ class Scheduler:
         self._outbox: Outbox = []
         self._dispatcher = Dispatcher(self._outbox, workers, transforms if budget.is_shared else ())
         self.registry = self._dispatcher.registry
-        self._stalls, host_check = Stalls(self._dispatcher), HostCheck(self._admission.datasets, versions)
+        self._stalls, host_check = Stalls(self._dispatcher), HostCheck(self._admission.datasets, versions, factories)
         self._hosts = Hosts(self._outbox, self._dispatcher, self._stalls, host_check, budget, self._say_gone)
         self._numbers = itertools.count(1)
         self._sessions: dict[bytes, Session] = {}
@@ -202,11 +204,14 @@ class Scheduler:
             request, start, stop = wanted.request, wanted.start, wanted.stop
             if request in session.tasks:
                 continue
-            if not start - session.spec.pad_last < stop <= min(samples, start + session.spec.batch_size):
+            if wanted.chosen:
+                if not (session.is_private and session.objects):
+                    raise ServiceError("A shared daemon chooses the samples itself.")
+            elif not start - session.spec.pad_last < stop <= min(samples, start + session.spec.batch_size):
                 raise ServiceError(f"Samples {start} to {stop} are no batch of this stream.")
             if len(session.tasks) >= (most := session.credit.most_tasks):
                 raise ServiceError(f"This stream has asked for more than its credit of {most} batches.")
-            session.tasks[request] = Task(self._dispatcher.new_number(), session, request, wanted.epoch, start, stop)
+            session.tasks[request] = Task(self._dispatcher.new_number(), session, wanted)
             self._dispatcher.enqueue(session.tasks[request])
 
     def _forget(self, session: Session) -> None:

@@ -4,6 +4,7 @@ import collections
 
 from feedline.core import time_limits
 from feedline.core.diagnosis import StageTimes
+from feedline.core.spec import functions_of
 from feedline.loader.budget import Budget
 from feedline.loader.credit import Credit
 from feedline.loader.links import Links
@@ -11,10 +12,10 @@ from feedline.loader.members import Host, WorkerOf
 from feedline.pipeline.batch_plan import BatchPlanner
 from feedline.pipeline.datasets import Dataset, StreamData
 from feedline.pipeline.request import BatchRequest
-from feedline.protocol.messages import WHOLE_BATCH, Assign, Done, Open
+from feedline.protocol.messages import WHOLE_BATCH, Assign, Done, Open, WantedRange
 
 Worker = WorkerOf["Task"]
-_LIGHT_BYTES = 16 << 20
+_LIGHT_BYTES, _LIGHT_SECONDS = 16 << 20, 0.003
 
 
 class Session:
@@ -36,8 +37,9 @@ class Session:
         self.pace: dict[Host, float] = {}
         """A moving average of the seconds that each host takes for a batch."""
         self.links: Links[Host] = Links()
-        self.transform = spec.transform or spec.batch_transform
-        """The name of the stream's transform or batch transform, if it has one."""
+        self.objects, self.is_private = dataset.name * dataset.catalog.is_of_objects, not budget.is_shared
+        self.transform = f"dataset {dataset.name}" if self.objects else next(iter(functions_of(spec).values()), None)
+        """The name of the user's code that the stream runs, if it has any."""
         self.spec_json = spec.to_json()
         self.planner = BatchPlanner(stream_data)
         self.tasks: dict[int, Task] = {}
@@ -58,7 +60,7 @@ class Session:
         self.history = collections.deque([(now, 0)], maxlen=6)
         self.stage_times = StageTimes()
         self.is_light = False
-        """Whether the session's batches are small and come straight from the cache."""
+        """Whether the session's batches are small, and come straight from the cache or a quick dataset object."""
 
     def note(self, done: Done, samples: int, now: float) -> None:
         self.batches += 1
@@ -66,15 +68,16 @@ class Session:
         self.hits += done.hits
         self.stage_times.add(0, done.seconds, now)
         self.credit.measure(done.arrays)
-        self.is_light = done.hits == samples and self.credit.batch_bytes <= _LIGHT_BYTES and self.transform is None
+        is_quick = sum(done.seconds) < _LIGHT_SECONDS if self.objects else done.hits == samples and not self.transform
+        self.is_light = is_quick and self.credit.batch_bytes <= _LIGHT_BYTES
 
 
 class Task(BatchRequest):
     """A client's request for one batch, and the state of the work on it."""
 
-    def __init__(self, number: int, session: Session, request: int, epoch: int, start: int, stop: int) -> None:
-        super().__init__(session.planner, session.crashers, epoch, start, stop)
-        self.number, self.session, self.request = number, session, request
+    def __init__(self, number: int, session: Session, wanted: WantedRange) -> None:
+        super().__init__(session.planner, session.crashers, wanted.epoch, wanted.start, wanted.stop, wanted.chosen)
+        self.number, self.session, self.request = number, session, wanted.request
         self.worker: Worker | None = None
         self.weight, self.since, self.was_moved = 0, 0.0, False
         """`weight` is the task's share of its worker's load, and `since` is when it was assigned."""
@@ -112,5 +115,6 @@ class Task(BatchRequest):
         assign.spec, assign.key = session.spec_json, session.pixel_key
         assign.over_socket = place != session.place or session.spec.transport == "frames"
         assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
+        assign.objects, assign.is_private = session.objects, session.is_private
         assign.alone, assign.time_limit = self.alone, self.time_limit
         return assign

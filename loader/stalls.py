@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from feedline.core import time_limits, urls
 from feedline.loader.dispatch import Dispatcher
-from feedline.loader.sessions import Session, Worker
+from feedline.loader.sessions import Session, Task, Worker
 from feedline.protocol.messages import OWN_HOST, Abandoned, Activity, Pulse, SampleInProgress
 
 _SECONDS_STALLED = 1.5  # Until just after the next pulse, which renews it.
@@ -59,7 +59,7 @@ class Stalls:
             task.stall_seconds *= bool(task.own_time_limit)  # Once it has been stuck, that stays the likeliest cause.
         elif sample.seconds > task.stall_seconds:
             task.stall_reason, task.stall_seconds = (
-                _stall_reason(worker, task.path(sample.row), sample.activity),
+                _stall_reason(worker, task, sample),
                 sample.seconds,
             )
         if sample.activity != Activity.FIRST_CALL:
@@ -96,8 +96,11 @@ class Stalls:
             self._dispatcher.requeue(task, worker)
 
 
-def _stall_reason(worker: Worker, path: str, activity: int) -> str:
+def _stall_reason(worker: Worker, task: Task, sample: SampleInProgress) -> str:
+    path, activity = task.path(sample.row), sample.activity
     who = "A worker" if worker.host.id == OWN_HOST else worker.name
+    if task.session.objects:
+        return f"{who} is stuck on {path}. Check the dataset, or raise timeout."
     if activity == Activity.FIRST_CALL:
         return f"{who} is stuck in its first call of the transform, on {path}. If that loads a model, raise timeout."
     if activity == Activity.TRANSFORMING:

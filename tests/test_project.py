@@ -26,7 +26,7 @@ from tests.processes import output_of, python
 ROOT = Path(__file__).parents[1]
 PROCESSES = ("client", "loader", "worker")
 LAYERS = [
-    ("cli", "compat", "rl", "service"),
+    ("cli", "compat", "rl", "service", "torch"),
     PROCESSES,
     *((name,) for name in ("pipeline", "sampling", "formats", "transforms", "imaging", "storage", "protocol", "core")),
     ("system",),
@@ -73,16 +73,16 @@ def test_no_modules_of_the_loader_import_each_other_in_a_circle():
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_our_own_modules_are_imported_through_the_package_and_nothing_is_pickled(package):
-    names = {
-        name.partition(".")[0] for file, name in imports(package) if (file.name, name) != ("unpickling.py", "pickle")
-    }
-    assert not names & {*PACKAGES, "src", "pickle"}
+def test_our_own_modules_are_imported_through_the_package_and_only_two_files_unpickle(package):
+    allowed = [("unpickling.py", "pickle"), ("pickling.py", "pickle")]
+    names = {name.partition(".")[0] for file, name in imports(package) if (file.name, name) not in allowed}
+    assert not names & {*PACKAGES, "src", "pickle"} - {"torch"}
 
 
 def test_hosts_compare_all_the_code_that_a_worker_imports():
     code = """
-        import json, sys, feedline, feedline.worker.process, feedline.pipeline.remote_frames
+        import json, sys, feedline, feedline.worker.process, feedline.worker.file_stream
+        import feedline.pipeline.remote_frames
         from feedline.worker import versions
         feedline.RandomAffine, feedline.ColorJitter, feedline.CenterCrop
         files = {module.__file__ for name, module in sys.modules.items() if name.partition(".")[0] == "feedline"}

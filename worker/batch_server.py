@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator
 
 import zmq
 
-from feedline.pipeline.job import Job
 from feedline.protocol import addresses, batch_layout, handshake, sockets, wire
 from feedline.protocol.keys import Pair
 from feedline.protocol.messages import FRAME_BYTES, Fetch, Pixels
-from feedline.worker.slots import Slot
+from feedline.worker.stream_state import AnyJob
 
 _MOST_FETCHES = 8
 """The limit on fetches of one batch, so that a client's credit bounds the replies that it can have queued."""
@@ -21,14 +20,14 @@ class BatchServer:
         self.clients = clients
         """Each session's public key, as the loader has sent it. No other key is admitted."""
 
-    def answer_fetches(self, jobs: Collection[Job[Slot]]) -> None:
+    def answer_fetches(self, jobs: Collection[AnyJob]) -> None:
         """Answers pending fetches. A client must know the slot's secret name and, with keys, hold the stream's key."""
         for peer, key, data in sockets.requests(self.socket, with_keys=bool(self.key)):
             with contextlib.suppress(wire.Malformed, zmq.ZMQError):
                 if isinstance(fetch := wire.decode(data), Fetch):
                     self._answer(peer, fetch, next((job for job in jobs if self._may_have(key, fetch, job)), None))
 
-    def _answer(self, peer: bytes, fetch: Fetch, job: Job[Slot] | None) -> None:
+    def _answer(self, peer: bytes, fetch: Fetch, job: AnyJob | None) -> None:
         if job is None or job.collator.buffer is None:
             sockets.send_to(self.socket, peer, wire.encode(Pixels(fetch.request, 0)))
             return
@@ -42,7 +41,7 @@ class BatchServer:
             ]
             self.socket.send_multipart(frames, zmq.DONTWAIT, copy=False)
 
-    def _may_have(self, key: str, fetch: Fetch, job: Job[Slot]) -> bool:
+    def _may_have(self, key: str, fetch: Fetch, job: AnyJob) -> bool:
         is_it = job.collator.buffer is not None and job.collator.buffer.name == fetch.slot
         return is_it and job.fetches < _MOST_FETCHES and (not self.key or key == job.assign.key)
 

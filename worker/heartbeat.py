@@ -5,6 +5,7 @@ They can be read even when the worker cannot send messages: stopped, holding the
 
 import mmap
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from feedline.protocol.messages import Activity
@@ -35,14 +36,14 @@ class ThreadStatus:
     def __init__(self, words: memoryview) -> None:
         self._words = words
 
-    def begin(self, task: int, row: int, time_limit: int) -> None:
+    def begin(self, task: int, row: int, time_limit: int, activity: int = _READING) -> None:
         words = self._words
         words[_SERIAL] += 1
         words[_TASK], words[_ROW], words[_STEP], words[_ACTIVITY], words[_TIME_LIMIT] = (
             task,
             row,
             0,
-            _READING,
+            activity,
             time_limit,
         )
 
@@ -54,6 +55,18 @@ class ThreadStatus:
 
     def set_idle(self) -> None:
         self._words[_TIME_LIMIT] = 0
+
+
+class _MainThreadStatus(ThreadStatus):
+    """While the main thread makes a batch, each sample counts as a turn of its loop."""
+
+    def __init__(self, words: memoryview, beat: Callable[[], None]) -> None:
+        super().__init__(words)
+        self._beat = beat
+
+    def begin(self, task: int, row: int, time_limit: int, activity: int = _READING) -> None:
+        self._beat()
+        super().begin(task, row, time_limit, activity)
 
 
 class Heartbeat:
@@ -81,6 +94,10 @@ class Heartbeat:
 
     def status_of(self, thread: int) -> ThreadStatus:
         return ThreadStatus(self._by_thread[thread])
+
+    def main_thread_status(self) -> ThreadStatus:
+        """It is the first thread's too, so use it only while the other threads are idle."""
+        return _MainThreadStatus(self._by_thread[0], self.beat)
 
     def current_samples(self) -> dict[int, CurrentSample]:
         """Returns the sample that each busy thread is working on, by thread number."""

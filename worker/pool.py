@@ -6,11 +6,11 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import Any
 
-from feedline.imaging.decoding import Decoder
-from feedline.pipeline.job import Job
 from feedline.worker.heartbeat import Heartbeat, ThreadStatus
-from feedline.worker.slots import Slot
+from feedline.worker.stream_state import AnyJob
 
 _FIRST_TURN, _LATER_TURNS = 0.25, 0.01
 # A thread releases the GIL several times for each sample, and beside a transform in pure Python it waits this long to
@@ -24,31 +24,39 @@ class Pool:
     Jobs with a transform have a queue and threads of their own, so that the others never wait for a user's code.
     """
 
-    def __init__(self, threads: int, heartbeat: Heartbeat, runs_transforms: bool) -> None:
-        self.threads, self._heartbeat = threads, heartbeat
-        self._waiting: collections.deque[Job[Slot]] = collections.deque()
-        self._shares_out: dict[Job[Slot], int] = {}
-        self._shares = [queue.SimpleQueue[Job[Slot]]() for _ in range(1 + runs_transforms)]
+    def __init__(
+        self, threads: int, heartbeat: Heartbeat, runs_transforms: bool, new_decoder: Callable[[], Any]
+    ) -> None:
+        self.threads, self._heartbeat, self._new_decoder = threads, heartbeat, new_decoder
+        self._waiting: collections.deque[AnyJob] = collections.deque()
+        self._shares_out: dict[AnyJob, int] = {}
+        self._shares = [queue.SimpleQueue[AnyJob]() for _ in range(1 + runs_transforms)]
         """The queue for jobs without a transform, and the queue for jobs with one."""
-        self._shares_back: collections.deque[Job[Slot]] = collections.deque()
-        self._cached_jobs: list[Job[Slot]] = []
-        self._decoder, self._status = Decoder(), heartbeat.status_of(0)
+        self._shares_back: collections.deque[AnyJob] = collections.deque()
+        self._cached_jobs: list[AnyJob] = []
+        self.main_threads_jobs: collections.deque[AnyJob] = collections.deque()
+        """The jobs of a worker's only dataset object. In the main thread, its code can use signals as it can in
+        torch's workers, and no report waits for the GIL.
+        """
+        self._decoder, self._status = new_decoder(), heartbeat.main_thread_status()
         self._usual_gil_seconds = sys.getswitchinterval()
         self._is_contested = False
-        self._long: set[Job[Slot]] = set()
+        self._long: set[AnyJob] = set()
         self.fd, self._wake = os.pipe()
         """Becomes readable when `finished` may have a job to return."""
         for thread in range(threads * len(self._shares)):
             threading.Thread(target=self._work, args=(thread,), name=f"decode-{thread}", daemon=True).start()
 
-    def submit(self, job: Job[Slot]) -> None:
+    def submit(self, job: AnyJob) -> None:
         """Queues a job. Call `finished` soon afterwards, which starts it."""
-        if self.threads == 1 and job.is_fully_cached and not self._shares_out:
+        if job.assign.objects and job.assign.is_private and not job.assign.over_socket:
+            self.main_threads_jobs.append(job)
+        elif self.threads == 1 and job.is_fully_cached and not self._shares_out:
             self._cached_jobs.append(job)
         else:
             self._waiting.append(job)
 
-    def finished(self, is_woken: bool) -> list[Job[Slot]]:
+    def finished(self, is_woken: bool) -> list[AnyJob]:
         """Starts waiting jobs, and returns the jobs that no thread will touch again.
 
         This thread makes fully cached batches itself, since handing one to another thread would take longer.
@@ -56,6 +64,8 @@ class Pool:
         if is_woken:
             os.read(self.fd, 4096)
         jobs, self._cached_jobs = self._cached_jobs, []
+        if self.main_threads_jobs:  # One at a time, so that each is reported at once.
+            jobs.append(self.main_threads_jobs.popleft())
         for job in jobs:
             self._do_share(job, self._status, self._decoder)
         while self._shares_back:
@@ -85,12 +95,13 @@ class Pool:
                 self._shares[job.has_transform].put(job)
 
     def _work(self, thread: int) -> None:
-        shares, status, decoder = self._shares[thread // self.threads], self._heartbeat.status_of(thread), Decoder()
+        shares, status = self._shares[thread // self.threads], self._heartbeat.status_of(thread)
+        decoder = self._new_decoder()
         while True:
             # No variable refers to the job between turns, so an idle thread keeps no slot alive.
             self._take_a_turn(shares, status, decoder)
 
-    def _take_a_turn(self, shares: queue.SimpleQueue[Job[Slot]], status: ThreadStatus, decoder: Decoder) -> None:
+    def _take_a_turn(self, shares: queue.SimpleQueue[AnyJob], status: ThreadStatus, decoder: Any) -> None:
         job = shares.get()
         if self._do_share(job, status, decoder, may_yield=True):
             self._shares_back.append(job)
@@ -98,7 +109,7 @@ class Pool:
         else:
             shares.put(job)
 
-    def _do_share(self, job: Job[Slot], status: ThreadStatus, decoder: Decoder, may_yield: bool = False) -> bool:
+    def _do_share(self, job: AnyJob, status: ThreadStatus, decoder: Any, may_yield: bool = False) -> bool:
         """Makes the job's samples. Returns False if it yields to another stream, so that a huge batch blocks nobody."""
         assign, watch, is_done = job.assign, job.start_watch(status), True
         turn_ends = time.perf_counter() + (_LATER_TURNS if job in self._long else _FIRST_TURN)

@@ -3,41 +3,41 @@
 import json
 import os
 import time
+from collections.abc import Callable
 
 import zmq
 
 from feedline.core.errors import ServiceError
 from feedline.core.spec import Spec
-from feedline.pipeline.job import Job
 from feedline.pipeline.user_functions import UserFunctions
 from feedline.protocol import sockets, wire
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import OWN_HOST, Assign, Drop, Forget, Hello, Ping, Refused, TaskError, Unknown
 from feedline.storage import reading
 from feedline.system import children, shm
-from feedline.transforms import user_function
+from feedline.transforms import handover
 from feedline.worker import versions
 from feedline.worker.batch_server import BatchServer, serving
 from feedline.worker.cache.segment import Segments
 from feedline.worker.heartbeat import Heartbeat
+from feedline.worker.object_stream import ObjectStream
 from feedline.worker.pool import Pool
 from feedline.worker.settings import WorkerSettings
-from feedline.worker.slots import Slot
-from feedline.worker.stream_state import StreamState
+from feedline.worker.stream_state import AnyJob, StreamState
 
 _SESSIONS_PER_GENERATION = 1 << 44
 
 
 def preload(transforms_fd: int) -> None:
     """Loads the user's code, so that workers that are forked from this process find it loaded."""
-    user_function.unpacked(transforms_fd)
+    handover.loaded(transforms_fd)
 
 
 def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings.threads, settings.host != OWN_HOST
     segments = None if settings.fds.allocator is None else Segments(settings.fds.allocator, settings.number)
-    functions = {} if settings.fds.transforms is None else user_function.unpacked(settings.fds.transforms)
+    handover.loaded(settings.fds.transforms)
     key = None if settings.fds.key is None else Key.from_list(json.loads(shm.content(settings.fds.key)))
     reading.accept_copies(settings.checked_at)
     if changed := sorted(settings.sources.items() - versions.of_sources(settings.fds.transforms).items()):
@@ -50,8 +50,8 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
         serving(context, settings.batch_server, settings.advertised, settings.encrypts) as batch_server,
         sockets.dial(context, settings.loader, key) as loader,
     ):
-        pool = Pool(threads, heartbeat, runs_transforms=bool(functions))
-        tasks = _Tasks(pool, loader, batch_server, segments, UserFunctions(functions), settings.generation, is_remote)
+        pool = Pool(threads, heartbeat, settings.fds.transforms is not None, _decoder_class(settings.has_images))
+        tasks = _Tasks(pool, loader, batch_server, segments, settings)
         poller = zmq.Poller()
         for source in (loader, batch_server.socket, pool.fd):
             poller.register(source, zmq.POLLIN)
@@ -68,7 +68,7 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
         sockets.send(loader, hello)
         next_tick = time.monotonic() + 1
         while not children.is_orphaned() and not tasks.dismissed:
-            ready = dict(poller.poll(1000))
+            ready = dict(poller.poll(0 if pool.main_threads_jobs else 1000))
             heartbeat.beat()
             if loader in ready:
                 for data in sockets.arrivals(loader):
@@ -83,6 +83,14 @@ def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
                 next_tick = time.monotonic() + 1
 
 
+def _decoder_class(has_images: bool) -> Callable[[], object]:
+    if not has_images:
+        return object
+    from feedline.imaging.decoding import Decoder
+
+    return Decoder
+
+
 class _Tasks:
     """Tracks each task from its assignment until the loader drops it, which is when its slot may be reused."""
 
@@ -92,17 +100,16 @@ class _Tasks:
         loader: sockets.Socket,
         batch_server: BatchServer,
         segments: Segments | None,
-        functions: UserFunctions,
-        generation: int,
-        is_remote: bool,
+        settings: WorkerSettings,
     ) -> None:
         self._pool, self._loader, self._batch_server, self._segments = pool, loader, batch_server, segments
-        self._functions, self._is_remote = functions, is_remote
-        self._first_session = generation * _SESSIONS_PER_GENERATION
+        functions, self._datasets = handover.loaded(settings.fds.transforms)
+        self._functions, self._settings, self._is_remote = UserFunctions(functions), settings, settings.host != OWN_HOST
+        self._first_session = settings.generation * _SESSIONS_PER_GENERATION
         """Added to session numbers. The cache needs them to increase, and a restarted daemon counts from 1 again."""
         self._streams: dict[int, StreamState] = {}
-        self._running: dict[int, Job[Slot]] = {}
-        self.reported: dict[int, Job[Slot]] = {}
+        self._running: dict[int, AnyJob] = {}
+        self.reported: dict[int, AnyJob] = {}
         self.dismissed = False
 
     def handle(self, message: object) -> None:
@@ -128,11 +135,18 @@ class _Tasks:
 
     def _stream_of(self, assign: Assign) -> StreamState:
         if assign.session not in self._streams:
-            spec = Spec.from_json(assign.spec)
-            functions = self._functions.of(spec)
-            self._streams[assign.session] = StreamState(spec, functions, assign.over_socket, self._segments)
+            self._streams[assign.session] = self._new_stream(assign)
             self._batch_server.clients[assign.session] = assign.key
         return self._streams[assign.session]
+
+    def _new_stream(self, assign: Assign) -> StreamState:
+        spec = Spec.from_json(assign.spec)
+        functions = self._functions.of(spec)
+        if assign.objects:
+            return ObjectStream(assign, spec, self._datasets[assign.objects], functions, self._segments, self._settings)
+        from feedline.worker.file_stream import FileStream
+
+        return FileStream(spec, functions, assign.over_socket, self._segments)
 
     def _drop(self, tasks: list[int]) -> None:
         for task in tasks:
@@ -141,14 +155,14 @@ class _Tasks:
             elif reported := self.reported.pop(task, None):
                 self._free(reported)
 
-    def report(self, finished: list[Job[Slot]]) -> None:
+    def report(self, finished: list[AnyJob]) -> None:
         for job in finished:
             if job.cancelled:
                 self._free(job)
             else:
                 self._report(job)
 
-    def _report(self, job: Job[Slot]) -> None:
+    def _report(self, job: AnyJob) -> None:
         del self._running[job.assign.task]
         outcome = job.failure(with_probes=self._is_remote) or self._streams[job.assign.session].done(job)
         if isinstance(outcome, TaskError):
@@ -161,7 +175,7 @@ class _Tasks:
         for stream in self._streams.values():
             stream.slots.close_unused()
 
-    def _free(self, job: Job[Slot]) -> None:
+    def _free(self, job: AnyJob) -> None:
         """Returns the job's slot for reuse. If its stream has ended, the slot is closed instead."""
         if job.collator.buffer is not None and (stream := self._streams.get(job.assign.session)):
             stream.slots.give_back(job.collator.buffer)

@@ -1,41 +1,31 @@
-"""What a worker keeps for one stream: its pipeline, its slots and its segments of the cache."""
+"""What a worker keeps for any stream."""
 
-import hashlib
-from collections.abc import Mapping
+import abc
+from typing import TYPE_CHECKING, Union
 
-from feedline.core.spec import Spec
-from feedline.pipeline.compiled import compile_pipeline
-from feedline.pipeline.job import Job
-from feedline.pipeline.seeding import Seeded
-from feedline.protocol.messages import Assign, Done, Obstacles
-from feedline.worker.cache.segment import Segment, Segments
+from feedline.protocol.messages import Assign, Done, Encoding, Obstacles
+from feedline.worker.cache.segment import Segments
 from feedline.worker.slots import Slot, Slots
 
+if TYPE_CHECKING:  # `Job` imports Numba, which a worker for dataset objects does not need.
+    from feedline.pipeline.job import Job
+    from feedline.pipeline.object_job import ObjectJob
 
-class StreamState:
-    def __init__(
-        self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Segments | None
-    ) -> None:
-        self._pipeline = compile_pipeline(spec, functions, over_socket=over_socket)
+AnyJob = Union["Job[Slot]", "ObjectJob[Slot]"]
+
+
+class StreamState(abc.ABC):
+    def __init__(self, over_socket: bool, segments: Segments | None) -> None:
         self.slots, self._segments = Slots(shared=not over_socket), segments
-        self._caches: list[Segment | None] = [None] * len(self._pipeline.sources)
         self._cache_obstacle = ""
+        self._unscaled: list[str] = []
+        self._encoding: Encoding = "arrays"
 
-    def job_for(self, assign: Assign, threads: int, first_try: Job[Slot] | None) -> Job[Slot]:
-        if self._segments:
-            self._open_caches(self._segments, assign)
-        return Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
+    @abc.abstractmethod
+    def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
+        """`first_try` is the job for the same task before its bad samples were removed."""
 
-    def _open_caches(self, segments: Segments, assign: Assign) -> None:
-        """Opens the segments that are missing. It tries before each batch, since memory may have come free."""
-        for at, cache in enumerate(self._caches):
-            if cache:
-                cache.is_full = False
-            else:
-                key = hashlib.sha256(ascii((assign.dataset, self._pipeline.sources[at].cache_key)).encode()).hexdigest()
-                self._caches[at], self._cache_obstacle = segments.open(key, assign.frame_count)
-
-    def done(self, job: Job[Slot]) -> Done:
+    def done(self, job: AnyJob) -> Done:
         """Returns the report on a job that has succeeded."""
         slot = job.collator.buffer
         assert slot is not None
@@ -45,8 +35,9 @@ class StreamState:
             fd=slot.fd,
             slots=self.slots.names(),
             arrays=job.collator.layout(),
-            unscaled=self._pipeline.unscaled,
+            unscaled=self._unscaled,
             seconds=job.seconds(),
             hits=job.hits,
             obstacles=Obstacles(slot.obstacle, self._cache_obstacle),
+            encoding=self._encoding,
         )

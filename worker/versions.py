@@ -7,7 +7,7 @@ import importlib.util
 import platform
 from pathlib import Path
 
-from feedline.transforms import user_function
+from feedline.transforms import handover
 
 _NEVER_IN_A_WORKER = ("cli", "client", "formats", "loader", "rl", "sampling", "service")
 """Every other package is hashed, so that code cannot escape the check by moving to a new package."""
@@ -19,7 +19,7 @@ def of_sources(transforms_fd: int | None) -> dict[str, str]:
     for file in _workers_files():
         with contextlib.suppress(OSError):
             code.update(file.read_bytes())
-    origins = {} if transforms_fd is None else user_function.origins(transforms_fd)
+    origins = handover.origins(transforms_fd)
     return {"Feedline's code": code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
 
 

@@ -4,7 +4,7 @@
         for batch in stream:
             step(batch["image"], batch["label"])
 
-The names in `__all__`, here and in `feedline.compat` and `feedline.rl`, are public.
+The names in `__all__`, here and in `feedline.torch`, `feedline.compat` and `feedline.rl`, are public.
 Every other module is private, and may change.
 """
 

@@ -1,23 +1,27 @@
 """A host that works for a remote daemon. It joins the daemon, and joins again after a restart or a lost link."""
 
+import contextlib
 import dataclasses
 import logging
+import os
 import platform
 import secrets
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 import zmq
 
 from feedline.core import time_limits
-from feedline.core.errors import ServiceError, Unavailable, error_named
+from feedline.core.errors import ServiceError, Unavailable, error_named, shown
 from feedline.core.files import located
 from feedline.protocol import handshake, sockets, wire
 from feedline.protocol.keys import Key
-from feedline.protocol.messages import Join, Joined, Leave, ProbeFiles, Pulse, Refused, Unknown
+from feedline.protocol.messages import Factory, Join, Joined, Leave, ProbeFiles, Pulse, Refused, Unknown
 from feedline.storage.fingerprint import probes_of
 from feedline.system import machine
+from feedline.transforms import handover
 from feedline.worker import versions
 from feedline.worker.cache.allocator import Allocator
 from feedline.worker.endpoints import Endpoints, HostConfig
@@ -46,11 +50,12 @@ def work_for(
             with sockets.dial(context, address, key, immediate=True) as loader:
                 join = Join(secrets.token_hex(8), platform.node(), machine.place(), machine.memory(), own)
                 to_appear = timeout or (SECONDS_TO_RETURN if generation else SECONDS_TO_FIND)
-                checked_at = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
+                checked_at, factories = _join(loader, address, key, join, to_appear, timeout or SECONDS_TO_RETURN)
                 try:
                     host_config = HostConfig(address, endpoints(), sources, key, join.host, generation, checked_at)
-                    on_joined()
-                    Supervisor(host_config, pool_config, allocator, loader).run(_RemoteLink(loader, address))
+                    with _with_datasets(pool_config, factories) as completed:
+                        on_joined()
+                        Supervisor(host_config, completed, allocator, loader).run(_RemoteLink(loader, address))
                 except BaseException as error:
                     loader.linger = 500
                     sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))
@@ -59,8 +64,31 @@ def work_for(
             generation += 1
 
 
-def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float) -> int:
-    """Waits until the daemon accepts this host, and returns the value for `HostConfig.checked_at`."""
+@contextlib.contextmanager
+def _with_datasets(pool_config: PoolConfig, factories: list[Factory]) -> Iterator[PoolConfig]:
+    """Adds the daemon's dataset objects to this host's code. Only their names arrive, and the code must be here."""
+    own = handover.contents(pool_config.transforms)
+    if all(each.name in own.datasets for each in factories):
+        yield pool_config
+        return
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    for each in factories:
+        if (origin := handover.origin(each.path, sys.path)) != each.origin:
+            raise ServiceError(
+                f"The daemon serves {shown(each.name)} from {shown(each.origin)}, and this host has {shown(origin)}. "
+                "Start the worker in a folder that has the same module, or install it."
+            )
+    fd = handover.written(own.transforms, {each.name: each.path for each in factories})
+    assert fd is not None
+    with open(fd, "rb"):  # This closes it afterwards.
+        yield dataclasses.replace(pool_config, transforms=fd)
+
+
+def _join(
+    loader: sockets.Socket, address: str, key: Key | None, join: Join, to_appear: float, to_answer: float
+) -> tuple[int, list[Factory]]:
+    """Waits until the daemon accepts this host. Returns `HostConfig.checked_at`, and the datasets to make."""
     probed_at = 0
     started = dialled = time.monotonic()
     has_said_so = False
@@ -71,7 +99,7 @@ def _join(loader: sockets.Socket, address: str, key: Key | None, join: Join, to_
         elif loader.poll(1000):
             replies = [_decoded(address, data) for data in sockets.arrivals(loader)]
             if joined := [reply for reply in replies if isinstance(reply, Joined)]:
-                return probed_at if joined[0].accepts_copies else 0
+                return probed_at if joined[0].accepts_copies else 0, joined[0].factories
             for request in replies:
                 if isinstance(request, ProbeFiles) and request.instance_id != join.instance_id:
                     join.instance_id, probed_at = request.instance_id, time.time_ns()

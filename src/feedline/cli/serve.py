@@ -11,6 +11,7 @@ from feedline.cli import display, service
 from feedline.cli.flags import format_flag, key_flag, pool_flags
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
+from feedline.formats import objects
 from feedline.protocol import addresses, keys
 from feedline.system import children
 from feedline.worker.endpoints import Endpoints
@@ -47,7 +48,10 @@ def serve(
     ray: str | None,
     metrics: str | None,
 ) -> None:
-    """Serve folders, manifests, recordings or shards to any number of trainers."""
+    """Serve folders, manifests, recordings or shards to any number of trainers.
+
+    A SOURCE may also be module:function, where the function returns an object with __len__ and __getitem__.
+    """
     from feedline.service import daemon
 
     children.fill_standard_descriptors()
@@ -55,7 +59,9 @@ def serve(
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
     pool = (0, 1) if cluster else pool_size(workers, threads)
-    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.transforms_file(named_transforms))
+    by_name = _by_name(named_sources)
+    factories = {name: source for name, source in by_name.items() if objects.is_a_factory(source)}
+    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.transforms_file(named_transforms, factories))
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     own = keys.given(key, address, keys.LOADER)
     endpoints = Endpoints.beside(address, own is not None).changed(
@@ -71,11 +77,13 @@ def serve(
     for each, what in ((address, "the data"), (endpoints.bind, "pixels")):
         addresses.check_guarded(each, insecure or own is not None, what)
     endpoints.check_ports("--worker-bind", pool_config.workers if worker_bind else 0)
-    by_name = _by_name(named_sources)
     served: list[str] = []
 
     def index() -> dict[str, Catalog]:
-        tables = {name: display.indexed(source, format) for name, source in by_name.items()}
+        tables = {
+            name: objects.read(objects.made_by(source)) if name in factories else display.indexed(source, format)
+            for name, source in by_name.items()
+        }
         served.extend(f"{shown(name)} ({len(table):,} samples)" for name, table in tables.items())
         return tables
 
@@ -93,7 +101,7 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
     for argument in arguments:
         # A path may hold "=" itself, as in year=2024/.
         named = None if os.path.exists(argument) else re.fullmatch(r"([^/=]+)=(.+)", argument, re.DOTALL)
-        name, source = named.groups() if named else (formats.name_of(argument), argument)
+        name, source = named.groups() if named else (_default_name(argument), argument)
         if name in by_name:
             raise OptionError(
                 f'Both {shown(by_name[name])} and {shown(source)} would be named "{shown(name)}". '
@@ -101,3 +109,7 @@ def _by_name(arguments: tuple[str, ...]) -> dict[str, str]:
             )
         by_name[name] = source
     return by_name
+
+
+def _default_name(source: str) -> str:
+    return source.rpartition(":")[2] if objects.is_a_factory(source) else formats.name_of(source)

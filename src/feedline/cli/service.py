@@ -1,14 +1,14 @@
 """What `feedline serve` and `feedline worker` share."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
 from feedline.cli.flags import import_path
 from feedline.core.errors import OptionError, shown_bytes
-from feedline.transforms import user_function
+from feedline.transforms import handover
 from feedline.worker.sizing import PoolConfig
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -33,7 +33,7 @@ def flags(command: _Command) -> _Command:
     return command
 
 
-def transforms_file(named_transforms: tuple[str, ...]) -> int | None:
+def transforms_file(named_transforms: tuple[str, ...], factories: Mapping[str, str]) -> int | None:
     functions = {}
     for argument in named_transforms:
         name, equals, path = argument.partition("=")
@@ -42,7 +42,7 @@ def transforms_file(named_transforms: tuple[str, ...]) -> int | None:
         if name in functions:
             raise OptionError("Two transforms have the same name. Give each its own.")
         functions[name] = import_path(path)
-    return user_function.packed(functions) if functions else None
+    return handover.written(functions, {name: import_path(path) for name, path in factories.items()})
 
 
 def described(pool_config: PoolConfig) -> str:

@@ -43,7 +43,7 @@ def worker(
     loader = addresses.checked_address(address)
     own = keys.given(key, loader, keys.WORKER)
     pool_config = PoolConfig.sized(
-        pool_size(workers, threads, fewest=1), cache, service.transforms_file(named_transforms)
+        pool_size(workers, threads, fewest=1), cache, service.transforms_file(named_transforms, {})
     )
     timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
 

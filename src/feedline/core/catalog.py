@@ -14,7 +14,8 @@ from feedline.core.texts import Rows, Texts
 
 Column = NDArray[Any] | Texts | Files
 
-
+OBJECTS = "__getitem__"
+"""The only column of a dataset that is a Python object. It holds the indices."""
 LAST = "the last row's "
 """Prefixes a column in `TerminalStates` that copies each episode's last value, so that later edits can be detected."""
 
@@ -47,6 +48,10 @@ class Catalog:
     @functools.cached_property
     def numbers(self) -> dict[str, NDArray[Any]]:
         return {name: column for name, column in self.columns.items() if isinstance(column, np.ndarray)}
+
+    @property
+    def is_of_objects(self) -> bool:
+        return list(self.columns) == [OBJECTS]
 
     @property
     def first(self) -> Files:

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from feedline.core import urls
 
@@ -44,6 +44,27 @@ class NoRoom(OptionError):
     """There is too little memory for the stream's batches."""
 
 
+class CannotUnpickle(DataError):
+    """The workers cannot rebuild a dataset that the trainer has pickled."""
+
+
+class RaisedByDataset(DataError):
+    """A user's dataset has raised an exception in a worker."""
+
+    PREFIX = "raised "
+    classes: Sequence[str] = ()
+    """The full names of that exception's class and of its bases."""
+
+    @classmethod
+    def kind_for(cls, error: BaseException) -> str:
+        """Returns the kind for `error_named`."""
+        return cls.PREFIX + " ".join(map(full_name, type(error).__mro__))
+
+
+def full_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 class NoSuchColumn(OptionError, KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # A KeyError would put it in quotes.
@@ -69,8 +90,12 @@ def missing(feature: str, package: str, cause: object = "it is not installed") -
 
 def error_named(kind: str, text: str) -> FeedlineError:
     """Rebuilds an error that another process reported by its class name."""
-    known = {error.__name__: error for error in (OptionError, MixedSizes, NoRoom, NoSuchColumn, DataError)}
-    return known.get(kind, ServiceError)(text)
+    if kind.startswith(RaisedByDataset.PREFIX):
+        raised = RaisedByDataset(text)
+        raised.classes = kind.split()[1:]
+        return raised
+    known = (OptionError, MixedSizes, NoRoom, NoSuchColumn, DataError, CannotUnpickle)
+    return next((error for error in known if error.__name__ == kind), ServiceError)(text)
 
 
 def too_many_errors(allowed: int, example: str) -> DataError:

@@ -14,7 +14,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table, catalog_of
-from feedline.formats import columns, detection, joining, paths, pattern
+from feedline.formats import columns, detection, joining, objects, paths, pattern
 from feedline.formats.detection import FORMATS, OnFound
 from feedline.storage import filesystem
 from feedline.system import machine
@@ -39,6 +39,32 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     return joining.joined([part.catalog for part in parts], [part.name for part in parts])
 
 
+def is_a_dataset_object(source: object) -> bool:
+    """Whether the source is to be read through its own `__getitem__`, rather than as paths, columns or sources."""
+    is_ours = isinstance(source, (*_PATHS, Table, Catalog)) or columns.recognizes(source)
+    if is_ours or not objects.has_the_methods(source):
+        return False
+    if not isinstance(source, Iterable):
+        return True
+    try:
+        first = next(iter(source))
+    except Exception:  # It is empty, or its first sample is bad, which `on_error` may pass over.
+        return not isinstance(source, list | tuple | np.ndarray)
+    if isinstance(first, Mapping):  # In a list, a dict that names images is a source, or else a mistake.
+        named = first.get("image")
+        return not any(isinstance(each, _PATHS) for each in (named, *itertools.islice(_as_iterable(named), 1)))
+    is_a_path_with_a_label = isinstance(first, tuple | list) and any(map(_is_an_image_path, first[:2]))
+    return not (isinstance(first, (*_PATHS, Table)) or is_a_path_with_a_label or first is None)
+
+
+def _as_iterable(value: object) -> Iterable[object]:
+    return value if isinstance(value, Iterable) and getattr(value, "shape", None) != () else ()
+
+
+def _is_an_image_path(value: object) -> bool:
+    return isinstance(value, _PATHS) and has_image_extension(os.fsdecode(value))
+
+
 def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:
     if isinstance(source, _PATHS):
         return detection.parts_at(_text(source), format, on_found)
@@ -48,6 +74,8 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
         return [detection.Part("", "a table", dataclasses.replace(whole, columns=whole.columns | numbers))]
     if columns.recognizes(source):
         return [detection.Part("", "a dict of columns", columns.read(source))]
+    if objects.has_the_methods(source) and not isinstance(source, Iterable):
+        raise DataError(f"A {type(source).__name__} has no columns to index. Pass it to load() on its own.")
     # A set has another order in every process, and so would the samples.
     if isinstance(source, Iterable) and not isinstance(source, Set):
         items = source if isinstance(source, list) else _items_of(source)
@@ -57,8 +85,8 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
             return [part for item in items for part in _parts(item, format, on_found)]
         return [detection.Part("", "a list of paths", paths.read(items))]
     raise DataError(
-        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table or a dict of columns; "
-        f"got {reprlib.repr(source)}."
+        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table, a dict of columns or a "
+        f"dataset; got {reprlib.repr(source)}."
     )
 
 

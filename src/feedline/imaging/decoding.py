@@ -39,6 +39,8 @@ class Decoder:
         """A warning about the last file, if it was decoded despite a flaw."""
         self.full_size = 0, 0
         """The last image's upright height and width, had it not been reduced."""
+        self.components = 0
+        """How many colour components the last JPEG has."""
 
     def decode(self, data: bytes, reducible_to: int | None = None, needed: Needed | None = None) -> Image:
         """Detects the format from the content, and decodes it. Raises `BadSample`.
@@ -75,6 +77,7 @@ class Decoder:
 
     def _jpeg(self, data: bytes, reducible_to: int | None, needed: Needed | None) -> Image:
         header = self._header(data)
+        self.components = header.components
         if header.orientation != 1 and not self.applies_exif:
             header = header._replace(orientation=1)
         self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)

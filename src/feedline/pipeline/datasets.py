@@ -15,9 +15,10 @@ from feedline.core.spec import Spec, image_offsets, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import sources_of, views_of
 from feedline.pipeline.columns import Columns
+from feedline.pipeline.object_samples import checked_for_objects
 from feedline.pipeline.resolving import resolved
 from feedline.protocol import packing
-from feedline.protocol.messages import BadFile, CacheBytes, Opened
+from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, Opened
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
@@ -56,7 +57,7 @@ class StreamData:
         self.dataset, catalog = dataset, dataset.catalog
         if isinstance(spec.subset, tuple):
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
-        self.spec = resolved(spec, catalog)
+        self.spec = resolved(checked_for_objects(spec) if catalog.is_of_objects else spec, catalog)
         self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
         self.image_offsets = image_offsets(self.spec)
         self.selection = selection.Selection(catalog, spec, rows)
@@ -98,6 +99,8 @@ class StreamData:
 
     def path(self, frame: int, source: int = 0) -> str:
         """Returns the frame's path for use in a message, or its row if it has no file."""
+        if self.dataset.catalog.is_of_objects:
+            return "a sample" if frame >= UNNAMED_ROW else f"dataset[{frame}]"
         files = self.files[source : source + 1]
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 

@@ -33,6 +33,11 @@ class Status(Protocol):
     def enter(self, activity: Activity, time_limit: int) -> None: ...
 
 
+class Unwatched:
+    def enter(self, activity: Activity, time_limit: int) -> None:
+        """Nobody times the trainer's own thread, which may well stop at a breakpoint."""
+
+
 class FrameCache(Protocol):
     """The frames of one column, after the stages that are not random. `worker/cache/segment.py` has the contracts."""
 

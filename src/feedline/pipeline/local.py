@@ -13,11 +13,12 @@ from feedline.imaging.decoding import Decoder
 from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
 from feedline.pipeline.compiled import compile_pipeline
 from feedline.pipeline.datasets import Dataset, StreamData
+from feedline.pipeline.interfaces import Unwatched
 from feedline.pipeline.job import Job
 from feedline.pipeline.request import BatchRequest, assignment_of
 from feedline.pipeline.user_functions import UserFunctions
 from feedline.protocol import batch_layout
-from feedline.protocol.messages import Activity, Assign, BadSamples, TaskError
+from feedline.protocol.messages import Assign, BadSamples, TaskError
 from feedline.sampling.selection import checked_rows
 
 Arrays = dict[str, Any]
@@ -33,11 +34,6 @@ class _Heap:
 
     def give_back(self, buffer: _Memory) -> None:
         """Does nothing, since the buffer is freed with its last reference."""
-
-
-class _Unwatched:
-    def enter(self, activity: Activity, time_limit: int) -> None:
-        """Nobody times the caller's own thread, which may well stop at a breakpoint."""
 
 
 class Made(NamedTuple):
@@ -59,13 +55,13 @@ class LocalPipeline:
                     f"with load(..., {option}=function, workers=0) to run it in this process."
                 )
             named[option] = function
-        functions = UserFunctions(named, is_in_trainer=True).of(spec)
+        self._functions = UserFunctions(named, is_in_trainer=True).of(spec)
         data, mask_length = subsets.for_upload(spec.subset)
         rows = checked_rows(np.frombuffer(data, "<i8"), mask_length, len(catalog)) if data else None
         self.dataset = Dataset(name, catalog)
         self.stream_data = StreamData(self.dataset, spec, rows)
         self._planner, self._decoder = BatchPlanner(self.stream_data), Decoder()
-        self._pipeline = compile_pipeline(self.stream_data.spec, functions, may_fuse=may_fuse)
+        self._pipeline = compile_pipeline(self.stream_data.spec, self._functions, may_fuse=may_fuse)
 
     def batch(self, epoch: int, start: int, stop: int) -> Made:
         """Makes the batch for these positions in the epoch."""
@@ -82,7 +78,7 @@ class LocalPipeline:
         if self.stream_data.episodes and not self.stream_data.episodes.has(row):
             raise OptionError(f"Row {row} is not in this stream's subset, so it has no stack. Choose one that is.")
         plan = plan_batch(self.stream_data, epoch, rows, rows)
-        job, bad = self._run(assignment_of(plan, epoch, self.stream_data.spec), None)
+        job, bad = self._run(assignment_of(plan, epoch, self.stream_data), None)
         if bad is not None:
             raise DataError(self.stream_data.sentence(bad.bad[0]))
         return {
@@ -92,7 +88,7 @@ class LocalPipeline:
     def _run(self, assign: Assign, first_try: Job[_Memory] | None) -> tuple[Job[_Memory], BadSamples | None]:
         no_caches = [None] * len(self._pipeline.sources)
         job = Job(assign, self._pipeline, _Heap(), no_caches, 1, first_try)
-        watch = job.start_watch(_Unwatched())
+        watch = job.start_watch(Unwatched())
         while not job.abandoned and (position := next(job.positions, None)) is not None:
             job.make(position, self._decoder, watch)
         if job.start_finishing():

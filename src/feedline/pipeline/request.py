@@ -5,22 +5,31 @@ from collections.abc import Mapping
 import numpy as np
 
 from feedline.core.errors import DataError, too_many_errors
-from feedline.core.spec import Spec, errors_allowed
+from feedline.core.spec import errors_allowed
 from feedline.pipeline.batch_plan import BatchPlan, BatchPlanner, plan_batch
+from feedline.pipeline.datasets import StreamData
 from feedline.protocol.batch_layout import ColumnValues
-from feedline.protocol.messages import Assign, BadFile, BadRow, BadSamples
+from feedline.protocol.messages import Assign, BadFile, BadRow, BadSamples, Chosen
 
 _NO_ROWS = np.empty(0, np.int64)
 
 
 class BatchRequest:
-    def __init__(self, planner: BatchPlanner, crashers: Mapping[int, str], epoch: int, start: int, stop: int) -> None:
+    def __init__(
+        self,
+        planner: BatchPlanner,
+        crashers: Mapping[int, str],
+        epoch: int,
+        start: int,
+        stop: int,
+        chosen: Chosen | None = None,
+    ) -> None:
         """`crashers` has the rows that must not be tried at all, each with the reason."""
         self._planner, self._stream_data, self._crashers = planner, planner.stream_data, crashers
         self._epoch, self.start, self._stop = epoch, start, stop
-        self.rows = _NO_ROWS
+        self.rows, self.chosen = _NO_ROWS, chosen
         self.columns: list[ColumnValues] = []
-        """The columns that go straight to the client. Empty with a batch transform, whose result replaces them."""
+        """The columns that go straight to the client. Empty if the user's code makes the whole batch."""
         self.bad: dict[int, BadFile] = {}
         self.bad_drawn = 0
         """How many of the rows that the sampler drew were bad. `bad` also has bad substitutes."""
@@ -28,6 +37,8 @@ class BatchRequest:
     def assignment(self) -> Assign:
         """Returns the work to do next. Raises `DataError` if the bad samples known so far end the request."""
         stream_data, epoch = self._stream_data, self._epoch
+        if self.chosen:
+            return self._as_chosen(self.chosen)
         if self.bad or self._crashers or self.start == self._stop:
             # With pad_last, a rank's last range can be empty. Its batch then only repeats the epoch's first sample.
             is_empty = self.start == self._stop
@@ -39,8 +50,16 @@ class BatchRequest:
             plan = plan_batch(stream_data, epoch, rows, keys, 0 if is_all_padding else None)
         else:
             plan = self._planner.take(epoch, self.start, self._stop)
-        self.rows, self.columns = plan.rows, plan.columns if stream_data.spec.batch_transform is None else []
-        return assignment_of(plan, epoch, stream_data.spec)
+        assign = assignment_of(plan, epoch, stream_data)
+        is_replaced = stream_data.spec.batch_transform is not None or stream_data.dataset.catalog.is_of_objects
+        self.rows, self.columns = plan.rows, [] if is_replaced else plan.columns
+        return assign
+
+    def _as_chosen(self, chosen: Chosen) -> Assign:
+        self.rows = np.frombuffer(chosen.rows, np.int64)
+        if self._crashers and (bad := [row for row in self.rows.tolist() if self._is_bad(row)]):
+            raise DataError(f"{self.sentence(bad[0])} Pass num_workers=0 to debug it in your own process.")
+        return Assign(epoch=self._epoch, frames=b"", places=b"", files=[], columns=[], **chosen._asdict())
 
     def note_bad(self, report: BadSamples) -> None:
         rows = set(self.rows.tolist())
@@ -55,10 +74,10 @@ class BatchRequest:
         bad = [row for row, _ in drawn if self._is_bad(row)]
         self.bad_drawn = len(bad)
         if bad and spec.on_error == "raise":
-            raise DataError(
-                f'{self.sentence(bad[0])} Pass on_error="skip", or run "feedline check" on the source to list '
-                "every bad file."
-            )
+            remedy = 'run "feedline check" on the source to list every bad file'
+            if self._stream_data.dataset.catalog.is_of_objects:
+                remedy = "workers=0 to debug it in your own process"
+            raise DataError(f'{self.sentence(bad[0])} Pass on_error="skip", or {remedy}.')
         if len(self.bad) > (allowed := errors_allowed(spec, self._stream_data.selection.samples)):
             raise too_many_errors(allowed, self.sentence(bad[0]))
         if spec.on_error == "replace":
@@ -84,7 +103,9 @@ class BatchRequest:
         return self._stream_data.sentence(self.bad[row])
 
 
-def assignment_of(plan: BatchPlan, epoch: int, spec: Spec) -> Assign:
+def assignment_of(plan: BatchPlan, epoch: int, stream_data: StreamData) -> Assign:
+    spec = stream_data.spec
+    has_code = (spec.transform, spec.batch_transform) != (None, None) or stream_data.dataset.catalog.is_of_objects
     return Assign(
         epoch=epoch,
         rows=plan.rows.tobytes(),
@@ -92,5 +113,5 @@ def assignment_of(plan: BatchPlan, epoch: int, spec: Spec) -> Assign:
         frames=plan.frames,
         places=plan.places,
         files=plan.files,
-        columns=[] if spec.transform is None and spec.batch_transform is None else plan.columns,
+        columns=plan.columns if has_code else [],
     )

@@ -1,4 +1,4 @@
-"""Calling a user's transform so that whatever randomness it uses is a function of the sample."""
+"""Calling a user's code so that whatever randomness it uses is a function of the sample."""
 
 import collections
 import contextlib
@@ -9,14 +9,16 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.core import hashing
 from feedline.core.ops import Transform
 
 _MOST_SEARCHED, _MOST_PARTS = 20_000, 512
+_ALL_BUT_THE_SIGN = 2**63 - 1
 
 
 class _FairLock:
@@ -25,16 +27,25 @@ class _FairLock:
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._queue: collections.deque[threading.Lock] = collections.deque()
+        self._owner = self._depth = 0
 
     def __enter__(self) -> None:
+        if self._owner == threading.get_ident():  # A dataset may itself use a loader.
+            self._depth += 1
+            return
         turn = threading.Lock()
         with self._guard:
             if self._queue:
                 turn.acquire()
             self._queue.append(turn)
         turn.acquire()
+        self._owner = threading.get_ident()
 
     def __exit__(self, *_: object) -> None:
+        if self._depth:
+            self._depth -= 1
+            return
+        self._owner = 0
         with self._guard:
             self._queue.popleft()
             if self._queue:
@@ -102,14 +113,69 @@ class Seeded:
         return libraries
 
 
+class Generators:
+    """Seeds all that a dataset may draw from. It takes a third of `Seeded`'s time, which counts for tiny samples."""
+
+    def __init__(self, users_objects: Sequence[object] = ()) -> None:
+        self._roots, self._is_searched = users_objects, False
+        self._found: tuple[Any, Any, list[Any]] | None = None
+
+    def seed(self, seed: int) -> None:
+        torch, cv2, pipelines = self._found = self._found or self._search()
+        random.seed(seed)
+        np.random.seed(seed >> 32)
+        if torch:
+            torch.default_generator.manual_seed(seed & _ALL_BUT_THE_SIGN)  # It uses the half that NumPy does not.
+        if cv2:
+            cv2.setRNGSeed(seed >> 16 & 0x7FFFFFFF)
+        for number, pipeline in enumerate(pipelines):
+            pipeline.set_random_seed(int(hashing.key(seed, number)) >> 32)
+
+    def found_late(self) -> bool:
+        """Call after a batch. Returns whether it imported or built a generator too late for seeding."""
+        if self._found is None or (self._is_searched and _libraries() == list(self._found[:2])):
+            return False
+        before, self._found, self._is_searched = self._found, self._search(), True
+        return self._found[:2] != before[:2] or len(self._found[2]) != len(before[2])
+
+    def _search(self) -> tuple[Any, Any, list[Any]]:
+        torch, cv2 = _libraries()
+        return torch, cv2, _pipelines_in(self._roots) if "albumentations" in sys.modules else []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generators, (self._roots,)
+
+
+@contextlib.contextmanager
+def exclusively(restoring: bool) -> Iterator[None]:
+    """Reserves the global generators for this thread."""
+    with _GLOBAL_GENERATORS, _generators_restored() if restoring else contextlib.nullcontext():
+        yield
+
+
+def saved_generators() -> Callable[[], None]:
+    """Returns a function that puts the global generators back to their present states."""
+    python, numpy, torch = random.getstate(), np.random.get_state(legacy=False), _libraries()[0]
+    torchs = torch and torch.default_generator.get_state()
+    if "key" in numpy["state"]:  # NumPy reads these words one by one, which is ten times as fast from a list.
+        numpy["state"]["key"] = numpy["state"]["key"].tolist()
+
+    def restore() -> None:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if torch:
+            torch.default_generator.set_state(torchs)
+
+    return restore
+
+
 @contextlib.contextmanager
 def _generators_restored() -> Iterator[None]:
-    with contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
-        if torch := _libraries()[0]:
-            restore.callback(torch.default_generator.set_state, torch.default_generator.get_state())
+    restore = saved_generators()
+    try:
         yield
+    finally:
+        restore()
 
 
 def _copied(value: Any) -> Any:
@@ -124,7 +190,7 @@ def _libraries() -> list[Any]:
     return [torch if hasattr(torch, "default_generator") else None, cv2 if hasattr(cv2, "setRNGSeed") else None]
 
 
-def _pipelines_in(transform: Transform) -> list[Any]:
+def _pipelines_in(transform: object) -> list[Any]:
     """Finds the Albumentations pipelines that a callable refers to, in an order that is the same in every worker.
 
     They have generators of their own, whose state would otherwise carry over from sample to sample.
@@ -144,6 +210,8 @@ def _pipelines_in(transform: Transform) -> list[Any]:
 
 def _parts(thing: object) -> list[Any]:
     """Returns the objects that `thing` refers to. A module's members count only if a function names them."""
+    if type(thing) is list:  # The same as below, without touching each item of a long list in a forked worker.
+        return thing[: -_MOST_PARTS - 1 : -1]
     if not isinstance(thing, types.FunctionType):
         return [] if isinstance(thing, types.ModuleType) else gc.get_referents(thing)
     names = _names(thing.__code__)

@@ -13,6 +13,10 @@ from feedline.protocol.record import Record, Whole
 
 PACKED = "|V1"
 """The NumPy type that marks an array as a list or a text that `packed` has serialized."""
+SMALL_BYTES = 1 << 16
+"""Arrays below this size are copied out of a slot. Trainers collect labels and the like, which must not hold it."""
+Parts = list[NDArray[np.uint8]]
+"""A serialized value: its structure, followed by the bytes of its large arrays."""
 
 
 class Placed(Record):
@@ -88,3 +92,10 @@ def with_columns(values: dict[str, Any], columns: Sequence[ColumnValues]) -> dic
     Where a key is in both, the pipeline's value wins.
     """
     return dict(itertools.islice(values.items(), 1)) | values_of(columns) | values
+
+
+def like(model: Sequence[Any], items: list[Any]) -> Any:
+    """Returns the items as a list, a tuple or a named tuple, whichever `model` is."""
+    if not isinstance(model, tuple):
+        return items
+    return model._make(items) if hasattr(model, "_make") else tuple(items)

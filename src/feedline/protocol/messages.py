@@ -4,7 +4,7 @@ A client numbers its requests. The loader turns each into a task, which it numbe
 """
 
 import enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -26,6 +26,10 @@ OWN_HOST = ""
 ADDRESS = "<the daemon's address>"
 """A placeholder in `Waiting.reason`. The client fills in the address that it used, since 0.0.0.0 would not help."""
 LossCause = Literal["crashed", "killed", "stopped", "stuck"]
+Encoding = Literal["arrays", "plain", "pickle"]
+"""What a slot holds: a batch's named arrays, or a dataset object's batch as the parts of `plain_data` or a pickle."""
+UNNAMED_ROW = 2**62
+"""Rows from here on stand for a sampler's indices that are not whole numbers, such as strings."""
 
 
 class Activity(enum.IntEnum):
@@ -43,6 +47,14 @@ class Activity(enum.IntEnum):
 # The parts of messages.
 
 
+class Chosen(NamedTuple):
+    """The samples that a sampler in the trainer has chosen for a batch. `Assign` documents the fields."""
+
+    rows: bytes
+    keys: bytes
+    indices: bytes
+
+
 class WantedRange(Record):
     """One batch that a client asks for: the positions from `start` up to `stop` in an epoch's order."""
 
@@ -50,6 +62,18 @@ class WantedRange(Record):
     epoch: Whole
     start: Whole
     stop: Whole
+    chosen: Chosen | None = None
+    """If set, it replaces the loader's own order. Only a private daemon accepts it."""
+
+
+class Factory(Record):
+    """A served dataset that each host makes by calling a function."""
+
+    name: str
+    path: str
+    """The function, as "module:function"."""
+    origin: str
+    """Equal on hosts that have the same source for its module."""
 
 
 class LateFetch(Record):
@@ -230,6 +254,7 @@ class Ready(Message, kw_only=True):
     holdable: Whole
     """How many batches the trainer may hold in shared memory: up to `HELD_BATCHES`, as memory allows."""
     cache: CacheBytes
+    encoding: Encoding = "arrays"
 
 
 class Failed(Message):
@@ -300,6 +325,7 @@ class Done(Message):
     hits: Whole
     """How many of the samples came from the cache."""
     obstacles: Obstacles = msgspec.field(default_factory=Obstacles)
+    encoding: Encoding = "arrays"
 
 
 class BadSamples(Message):
@@ -319,7 +345,7 @@ class TaskError(Message):
 
 
 class Assign(Message, kw_only=True):
-    """The fields up to `columns` say what to make. The rest are for the worker, and the pipeline needs none."""
+    """The fields up to `indices` say what to make. The rest are for the worker, and the pipeline needs none."""
 
     epoch: Whole
     rows: bytes
@@ -333,7 +359,13 @@ class Assign(Message, kw_only=True):
     files: list[FileList]
     """The frames' files, for each column that is read."""
     columns: list[ColumnValues]
-    """The batch's columns if a transform needs them, and otherwise empty."""
+    """The batch's columns if the user's code needs them, and otherwise empty."""
+    indices: bytes = b""
+    """A pickle of what a sampler in the trainer gave, unless that is the same as the rows."""
+    objects: str = ""
+    """The dataset's name, if it is a user's object."""
+    is_private: bool = False
+    """Whether the client has started the daemon itself, and so is its only one."""
     dropped: list[Whole] = msgspec.field(default_factory=list)
     """Tasks to drop, as in `Drop`. Sending them here saves a message."""
     task: Whole = 0
@@ -384,6 +416,7 @@ class ProbeFiles(Message):
 class Joined(Message):
     accepts_copies: bool
     """Whether the host may use copies of archives. False if one of the daemon's own has changed since indexing."""
+    factories: list[Factory] = msgspec.field(default_factory=list)
 
 
 class Leave(Message):

@@ -13,13 +13,13 @@ from feedline.loader.access import Access
 from feedline.loader.budget import Budget
 from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import Server
-from feedline.protocol import addresses, handshake, keys, packing, sockets
+from feedline.protocol import addresses, handshake, keys, packing, sockets, wire
 from feedline.protocol.keys import Key, Pair
 from feedline.protocol.messages import CacheSize
 from feedline.service.private_daemon import DaemonSettings
 from feedline.service.steering import check_flips
 from feedline.system import children, machine, shm
-from feedline.transforms import user_function
+from feedline.transforms import handover
 from feedline.worker import versions
 from feedline.worker.endpoints import Endpoints, HostConfig
 from feedline.worker.sizing import PoolConfig
@@ -34,6 +34,7 @@ class Network:
     key: Key | None = None
     cluster: Cluster | None = None
     metrics: str | None = None
+    is_private: bool = False
 
 
 def run(
@@ -62,9 +63,16 @@ def run(
         if launcher:
             stack.callback(launcher.close)
         expected, budget = 1 if launcher else pool_config.workers, Budget(machine.usable_memory(), on_ready is not None)
-        names = user_function.names_in(pool_config.transforms)
+        names = list(handover.contents(pool_config.transforms).transforms)
         scheduler = Scheduler(
-            index(), listeners.main, expected, budget, names, lambda: versions.with_libraries(sources), check_flips
+            index(),
+            listeners.main,
+            expected,
+            budget,
+            names,
+            lambda: versions.with_libraries(sources),
+            check_flips,
+            handover.factories(pool_config.transforms),
         )
         server, registry = Server(listeners.router, scheduler, listeners.access), scheduler.registry
         registry.take_cache_size(CacheSize(0, pool_config.cache))  # A stream may open before the supervisor reports.
@@ -97,7 +105,10 @@ class _Listeners:
         if self.access:
             stack.enter_context(handshake.admitting(context, self.access.is_listed))
         self.router = stack.enter_context(sockets.router(context))
+        if network.is_private:  # A trainer's own sampler sends its indices, and a batch may hold a whole dataset.
+            self.router.maxmsgsize = -1
         self.main = self._listen(network.address, network.key)
+        self.router.maxmsgsize = wire.MAX_REQUEST_BYTES
         self.own = self._listen(addresses.private_address(), None) if network.key else addresses.reachable(self.main)
         """The address for this user's own processes, which need no key there."""
 
@@ -130,5 +141,5 @@ def serve_parent() -> None:
         return {settings.name: packing.unpacked(shm.Mapping([settings.table_fd], populate=False).array())}
 
     logging.basicConfig(format="feedline: %(message)s")
-    network = Network(settings.address, Endpoints.beside(settings.address), cluster=settings.cluster)
+    network = Network(settings.address, Endpoints.beside(settings.address), cluster=settings.cluster, is_private=True)
     run(network, table_from_parent, settings.pool_config, until=children.is_orphaned)

@@ -1,28 +1,29 @@
 """The entry points `index`, `load` and `connect`. The last two differ only in how they find a daemon."""
 
 import os
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from feedline import formats
+from feedline.client.batch_source import BatchSource
 from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.client.stream import Stream
 from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
-from feedline.core.ops import Transform
 from feedline.core.spec import Spec, functions_of
 from feedline.core.table import Table
+from feedline.formats import objects
 from feedline.protocol import addresses, keys
 from feedline.service.keywords import Options, with_options
-from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
-from feedline.system import launchers, machine
+from feedline.service.starting import Pool, own_functions, started
 from feedline.worker.sizing import PoolConfig, pool_size
-from feedline.worker.supervisor.ray.launcher import Cluster
+
+if TYPE_CHECKING:
+    from feedline.transforms.by_value import PickledDataset
 
 _SECONDS_TO_FIND_A_DAEMON = 5.0
-_SECONDS_TO_START_A_DAEMON = 60.0
 
 
 def index(source: formats.Source, *, format: str | None = None) -> Table:
@@ -32,7 +33,7 @@ def index(source: formats.Source, *, format: str | None = None) -> Table:
 
 @with_options
 def load(
-    source: formats.Source,
+    source: formats.Source | objects.Dataset,
     *,
     format: str | None = None,
     workers: int | None = None,
@@ -44,7 +45,8 @@ def load(
     """Streams a source through a daemon of the stream's own.
 
     A source is a folder, a manifest, a recording, tar shards, a glob, a list of paths or of sources, a `Table` or a
-    dict of columns. Its format is detected, unless `format` names it.
+    dict of columns. Its format is detected, unless `format` names it. It may also be any object with `__len__` and
+    `__getitem__`, whose batches then have the structure of its samples.
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
@@ -56,16 +58,54 @@ def load(
     With `workers=0`, each batch is made in the caller's own thread, with no cache: the same bytes, for debugging.
     """
     ranks = Ranks(options)
+    dataset = source if formats.is_a_dataset_object(source) else None
+    if dataset is not None:
+        checks.checked("format", format, _no_format)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
-        # These import Numba, which a trainer otherwise does not need.
-        from feedline.client.in_process import InProcess
-        from feedline.service.steering import check_flips
-
         PoolConfig.sized(pool_size(0, threads), cache)  # These options have no effect here, but are still validated.
-        _own_functions(ranks.spec)
-        in_process = InProcess(formats.name_of(source), _indexed(source, format), ranks.spec, check_flips)
-        return Stream(in_process, ranks.refreshed)
-    return Stream(private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed)
+        return Stream(_in_process(source, dataset, format, ranks.spec), ranks.refreshed, dataset)
+    if dataset is None:
+        return Stream(
+            private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed
+        )
+    catalog = objects.read(dataset)
+    pool = Pool(workers, 1 if threads is None else threads, cache, ray, has_images=False)
+    prefetcher, _ = started(_name_of(dataset), lambda: catalog, ranks.spec, pool, ranks, _pickled(dataset))
+    return Stream(prefetcher, ranks.refreshed, dataset)
+
+
+def _no_format(value: object) -> None:
+    if value is not None:
+        raise checks.Invalid("left out for a dataset object")
+
+
+def _name_of(dataset: object) -> str:
+    return type(dataset).__name__
+
+
+def _pickled(dataset: object) -> "PickledDataset":
+    from feedline.transforms import by_value
+
+    try:
+        return by_value.pickled_dataset(dataset, [dataset])
+    except Exception as error:
+        raise OptionError(
+            f"The dataset cannot be handed to the workers: {error}. Have it open files, locks and connections itself, "
+            "in its first __getitem__, or pass workers=0."
+        ) from None
+
+
+def _in_process(source: Any, dataset: object, format: str | None, spec: Spec) -> BatchSource:
+    # These import Numba, which a trainer otherwise does not need.
+    from feedline.client.in_process import InProcess
+    from feedline.pipeline.local import LocalPipeline
+    from feedline.pipeline.local_objects import LocalObjects
+    from feedline.service.steering import check_flips
+
+    own_functions(spec)
+    if dataset is None:
+        return InProcess(LocalPipeline(formats.name_of(source), _indexed(source, format), spec), spec, check_flips)
+    return InProcess(LocalObjects(_name_of(dataset), objects.read(dataset), spec, dataset), spec, check_flips)
 
 
 @with_options
@@ -99,7 +139,7 @@ def connect(
 
 
 def private_prefetcher(
-    source: formats.Source | Catalog,
+    source: Any,
     spec: Spec,
     workers: int | None,
     threads: int | None,
@@ -108,36 +148,8 @@ def private_prefetcher(
     ray: object = None,
     ranks: Ranks | None = None,
 ) -> Prefetcher:
-    functions = _own_functions(spec)
-    check_size(spec)
-
-    def pool_config_for(launch: launchers.Launch) -> PoolConfig:
-        return PoolConfig.sized(pool_size(workers, threads, launch.cpus, fewest=1), cache, sharers=launch.ranks_here)
-
-    if ray is None or ray is False:
-        pool_config, cluster = pool_config_for(ranks.launch if ranks else launchers.current()), None
-    else:
-        pool_config, cluster = PoolConfig.sized((0, 1), 0), Cluster.checked(ray, workers, threads, cache)
-    daemon = PrivateDaemon(formats.name_of(source), pool_config, functions, cluster)
-    if ranks and not cluster:
-        ranks.on_new_share = lambda launch: daemon.resize(pool_config_for(launch))
-    try:
-        daemon.hand_over(_indexed(source, format))  # The daemon maps its own copy.
-        machine.return_free_memory()
-        return Prefetcher(daemon.address, None, spec, _SECONDS_TO_START_A_DAEMON, daemon)
-    except BaseException:
-        daemon.close()
-        raise
-
-
-def _own_functions(spec: Spec) -> dict[str, Transform]:
-    """Returns the transforms by option. The daemon knows them by option too, since two lambdas share a name."""
-    functions = {}
-    for option, function in functions_of(spec).items():
-        if isinstance(function, str):
-            raise OptionError(f"load() takes the {option} itself, and names are for connect(); got {function!r}.")
-        functions[option] = function
-    return functions
+    pool = Pool(workers, threads, cache, ray)
+    return started(formats.name_of(source), lambda: _indexed(source, format), spec, pool, ranks)[0]
 
 
 def _indexed(source: formats.Source | Catalog, format: str | None) -> Catalog:

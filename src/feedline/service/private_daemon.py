@@ -7,16 +7,15 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
 
 from feedline.client.session import POLL_SECONDS
 from feedline.core import time_limits
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, warn
-from feedline.core.ops import Transform
 from feedline.protocol import addresses, packing, sockets
+from feedline.protocol.batch_layout import Parts
 from feedline.system import children, shm
-from feedline.transforms import user_function
+from feedline.transforms import handover
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.ray.launcher import Cluster
 
@@ -42,7 +41,12 @@ class PrivateDaemon:
     """Starts at once, so that its workers warm up while the caller indexes, and serves after `hand_over`."""
 
     def __init__(
-        self, name: str, pool_config: PoolConfig, named: Mapping[str, Transform], cluster: Cluster | None
+        self,
+        name: str,
+        pool_config: PoolConfig,
+        transforms: handover.Code,
+        datasets: handover.Code,
+        cluster: Cluster | None,
     ) -> None:
         self.address = addresses.private_address()
         self._name, self._cluster = name, cluster
@@ -50,9 +54,7 @@ class PrivateDaemon:
         self._quick_deaths = 0
         try:
             children.fill_standard_descriptors()
-            self._pool_config = (
-                dataclasses.replace(pool_config, transforms=user_function.packed(named)) if named else pool_config
-            )
+            self._pool_config = dataclasses.replace(pool_config, transforms=handover.written(transforms, datasets))
             self._transform_fds = [] if self._pool_config.transforms is None else [self._pool_config.transforms]
             for fd in self._transform_fds:
                 self._files.callback(os.close, fd)
@@ -78,6 +80,11 @@ class PrivateDaemon:
         )
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._transform_fds])
         self._started, self._seen_stopped = time.monotonic(), 0
+
+    def has_dataset(self, parts: Parts) -> bool:
+        """Whether its workers have got exactly this pickle."""
+        held = handover.contents(self._pool_config.transforms).datasets[self._name]
+        return not isinstance(held, str) and handover.are_equal(held, parts)
 
     def hand_over(self, catalog: Catalog) -> None:
         try:

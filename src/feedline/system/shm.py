@@ -74,14 +74,17 @@ class Mapping:
     Python's own `mmap` keeps a descriptor open for each mapping, and a trainer may hold any number of batches.
     """
 
-    def __init__(self, fds: Sequence[int], populate: bool = True) -> None:
-        """The files are mapped end to end, so all but the last must be whole pages long."""
+    def __init__(self, fds: Sequence[int], populate: bool = True, is_private: bool = False) -> None:
+        """The files are mapped end to end, so all but the last must be whole pages long. `is_private` maps them
+        copy-on-write.
+        """
         sizes = [os.fstat(fd).st_size for fd in fds]
         size = sum(sizes)
         reserved = _map(None, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
         weakref.finalize(self, _libc.munmap, reserved, size + HUGE_PAGE).atexit = False
         address = reserved + -reserved % HUGE_PAGE
-        flags = mmap.MAP_SHARED | _MAP_FIXED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+        flags = (mmap.MAP_PRIVATE if is_private else mmap.MAP_SHARED) | _MAP_FIXED
+        flags |= getattr(mmap, "MAP_POPULATE", 0) if populate else 0
         for at, fd, length in zip(itertools.accumulate(sizes, initial=address), fds, sizes, strict=False):
             _map(at, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd)
         self.size = size

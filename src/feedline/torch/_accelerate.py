@@ -1,0 +1,155 @@
+"""Keeping a `DataLoader` ours under Accelerate.
+
+Accelerate's `prepare` and `skip_first_batches` rebuild a loader as torch's own class, and offer no way to prevent that.
+So two names in its modules are replaced, by stand-ins that pass every other loader on to the originals. Accelerate
+still decides how the batches are sharded, so they are the same as with torch's loader.
+"""
+
+import copy
+import dataclasses
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import BatchSampler, DistributedSampler
+
+from feedline.core.errors import warn
+
+if TYPE_CHECKING:
+    from feedline.torch._loader import DataLoader
+
+
+@dataclasses.dataclass(eq=False)
+class Accelerated:
+    """A prepared loader's duties. Accelerate's `GradientState` reads the last two fields while a pass runs."""
+
+    device: Any
+    non_blocking: bool
+    batch_size: int | None
+    world_size: int
+    generator: Any
+    """The user's own generator in the sampler, which Accelerate keeps equal on all ranks."""
+    remainder: int
+    """How many of the samples in all ranks' last batches are no repeats; 0 for all."""
+    end_of_dataloader: bool = False
+
+    def begin(self, loader: "DataLoader[Any]", iterator: object) -> Callable[[], object]:
+        """Returns the function that ends the pass, which is also called when `iterator` is dropped."""
+        from accelerate.state import GradientState
+        from accelerate.utils import synchronize_rng_states
+
+        if self.generator is not None:
+            synchronize_rng_states(["generator"], self.generator)
+        loader._progress.tell_samplers()
+        if hasattr(loader.dataset, "set_epoch"):
+            loader.dataset.set_epoch(loader._progress.next_epoch)
+        self.end_of_dataloader, state = False, GradientState()
+        state._add_dataloader(self)
+        end = weakref.finalize(iterator, _leave, state, self)
+        end.atexit = False
+        return end
+
+    def delivered(self, batch: Any, is_last: bool) -> Any:
+        from accelerate.utils import send_to_device
+
+        self.end_of_dataloader = is_last
+        return batch if self.device is None else send_to_device(batch, self.device, non_blocking=self.non_blocking)
+
+
+def _leave(state: Any, accelerated: Accelerated) -> None:
+    if accelerated in state.dataloader_references:  # A new `Accelerator` may have reset them.
+        state._remove_dataloader(accelerated)
+
+
+def hook_in() -> None:
+    """Does nothing unless Accelerate has been imported."""
+    accelerator, data_loader = (sys.modules.get(f"accelerate.{name}") for name in ("accelerator", "data_loader"))
+    if hasattr(accelerator, "prepare_data_loader") and getattr(data_loader, "DataLoader", _Rebuilt) is not _Rebuilt:
+        vars(accelerator)["prepare_data_loader"] = functools.partial(
+            _prepared, vars(accelerator)["prepare_data_loader"]
+        )
+        vars(data_loader)["DataLoader"] = _Rebuilt
+
+
+def _is_ours(loader: object) -> bool:
+    from feedline.torch._loader import DataLoader
+
+    return isinstance(loader, DataLoader)
+
+
+def _unsharded(loader: Any) -> Any:
+    """Returns a copy that gives all the indices, since Accelerate is about to shard them."""
+    whole = copy.copy(loader)
+    whole.rank = whole.world_size = None
+    if type(loader.sampler) is DistributedSampler and loader.batch_size is not None:
+        old = loader.sampler
+        sampler = DistributedSampler(old.dataset, 1, 0, old.shuffle, old.seed)
+        vars(whole).update(sampler=sampler, batch_sampler=BatchSampler(sampler, loader.batch_size, loader.drop_last))
+    return whole
+
+
+def _prepared(original: Callable[..., Any], loader: Any, *arguments: Any, **options: Any) -> Any:
+    if not _is_ours(loader) or loader._is_iterable:
+        return original(loader, *arguments, **options)
+    from accelerate.data_loader import DataLoaderShard, get_sampler
+    from accelerate.utils import broadcast_object_list
+
+    sampler = get_sampler(ours := _unsharded(loader))
+    has_no_generator = getattr(sampler, "generator", "none at all") is None
+    theirs = original(ours, *arguments, **options | {"use_stateful_dataloader": False})
+    if type(theirs) is not DataLoaderShard:
+        warn("With dispatch_batches or XLA, Accelerate loads the batches itself, with torch's own DataLoader.")
+        return theirs
+    if has_no_generator:  # Accelerate adds one to make the ranks shuffle alike. A shared seed does that, and resumes.
+        sampler.generator = None
+    vars(ours).update({name: getattr(theirs, name) for name in ("sampler", "batch_sampler", "batch_size", "drop_last")})
+    ours._start_over()
+    ours._progress.share_seed(broadcast_object_list([loader._progress.seed])[0])
+    shard = ours._index_sampler
+    try:
+        total, remainder = theirs.total_batch_size, theirs.total_dataset_length % theirs.total_batch_size
+    except (AttributeError, TypeError):  # The batch sampler has no fixed size.
+        total, remainder = None, -1
+    ours._accelerated = Accelerated(
+        device=theirs.device,
+        non_blocking=theirs._non_blocking,
+        batch_size=total,
+        world_size=getattr(shard, "num_processes", 1),
+        generator=None if has_no_generator else theirs.synchronized_generator,
+        remainder=-1 if loader.drop_last else remainder,
+    )
+    # With these, `save_state` saves our state dict, and training scripts find what they look for.
+    ours.use_stateful_dataloader, ours.total_batch_size = True, total
+    ours.total_dataset_length = theirs.total_dataset_length if total else None
+    return ours
+
+
+class _IsTorchs(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return (
+            isinstance(instance, torch.utils.data.DataLoader)
+            if cls is _Rebuilt
+            else super().__instancecheck__(instance)
+        )
+
+
+class _Rebuilt(torch.utils.data.DataLoader, metaclass=_IsTorchs):  # type: ignore[misc]
+    """torch's `DataLoader`, except that it gives one of ours for `skip_first_batches` of one of ours."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if cls is not _Rebuilt:
+            return super().__new__(cls)
+        caller = sys._getframe(1)  # The arguments do not say which loader they were taken from.
+        if caller.f_code.co_name == "skip_first_batches" and _is_ours(loader := caller.f_locals.get("dataloader")):
+            return _skipping(loader, options["batch_sampler"].skip_batches)
+        return torch.utils.data.DataLoader(*arguments, **options)
+
+
+def _skipping(loader: Any, batches: int) -> Any:
+    """The result shares the loader's epoch and workers, so the loader goes on from where that ends."""
+    view = copy.copy(loader)
+    view._workers, view._skipping = loader._workers, (loader._skipping or 0) + batches
+    return view

@@ -1,0 +1,194 @@
+"""The three places where a `DataLoader`'s batches can be made. All give the same ones."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from feedline.client.batch_source import IN_PROCESS
+from feedline.client.plan import Range
+from feedline.client.timer import TRAINER, WAIT, Timer
+from feedline.core.catalog import OBJECTS, Catalog
+from feedline.core.diagnosis import TRANSFORM
+from feedline.core.errors import CannotUnpickle, DataError, RaisedByDataset, ServiceError, warn
+from feedline.core.spec import Spec
+from feedline.pipeline.interfaces import Unwatched
+from feedline.pipeline.object_calls import Calls
+from feedline.pipeline.stopwatch import Stopwatch
+from feedline.protocol import pickling
+from feedline.protocol.messages import CacheBytes, Chosen
+from feedline.service.starting import Pool, started
+from feedline.torch import _errors
+from feedline.torch._batches import TorchBatches
+from feedline.torch._order import Indices, Order
+from feedline.transforms.by_value import PickledDataset
+
+_NAME = "dataset"
+_WITHOUT_A_TIMEOUT = 30
+"""With `timeout=0` no wait ends in an error, but this still decides when a worker counts as stuck."""
+
+
+class Engine(Protocol):
+    timer: Timer
+    cache_hits: int
+
+    @property
+    def cache(self) -> CacheBytes: ...
+
+    @property
+    def transport(self) -> str | None: ...
+
+    def next_of(self, order: Order, indices: Indices) -> Any:
+        """Returns the batch of `indices`, which is the one that is due in `order`."""
+
+    def close(self) -> None: ...
+
+
+def _made_here(maker: TorchBatches, indices: Indices, epoch: int) -> tuple[Any, list[float]]:
+    calls = Calls(indices.keys, 0, epoch, watch := Stopwatch(Unwatched(), may_read=False))
+    try:
+        batch = calls.run(maker, indices.given)
+    except StopIteration as error:  # It would end the training loop without a word.
+        raise RuntimeError(f"StopIteration was raised on {calls.blame(indices.given)}.") from error
+    except Exception as error:
+        error.add_note(f"This was raised on {calls.blame(indices.given)}.")
+        raise
+    watch.lap(TRANSFORM)
+    return batch, watch.seconds
+
+
+class InTrainer:
+    cache, cache_hits = CacheBytes(), 0
+
+    def __init__(self, maker: TorchBatches) -> None:
+        self.maker, self.timer = maker, Timer()
+        self.transport: str | None = IN_PROCESS
+
+    def next_of(self, order: Order, indices: Indices) -> Any:
+        self.timer.lap(TRAINER)
+        batch, seconds = _made_here(self.maker, indices, order.epoch)
+        self.timer.lap(WAIT)
+        self.timer.delivered(seconds)
+        self.timer.unreported()
+        return batch
+
+    def close(self) -> None:
+        """There is nothing to end."""
+
+
+class InWorkers:
+    """A private daemon. The trainer's sampler decides the order, so each request carries its indices."""
+
+    def __init__(self, dataset: PickledDataset, pool: Pool, prefetch: int | None, timeout: float) -> None:
+        spec = Spec(batch_size=1, prefetch=prefetch, timeout=timeout or _WITHOUT_A_TIMEOUT)
+        catalog = Catalog({OBJECTS: np.arange(1)})
+        self._prefetcher, self._daemon = started(_NAME, lambda: catalog, spec, pool, None, dataset)
+        self._classes, self.has_shared_memory = dataset.classes, dataset.has_shared_memory
+        self.timer, self.cache_hits = self._prefetcher.timer, 0
+        self._following: tuple[Order, int] | None = None
+        if not timeout:
+            self._prefetcher.on_timeout = _warn_and_wait
+
+    @property
+    def cache(self) -> CacheBytes:
+        return self._prefetcher.cache
+
+    @property
+    def transport(self) -> str | None:
+        return self._prefetcher.last_transport
+
+    def has(self, dataset: PickledDataset) -> bool:
+        return list(dataset.classes) == list(self._classes) and self._daemon.has_dataset(dataset.parts)
+
+    def next_of(self, order: Order, indices: Indices) -> Any:
+        prefetcher = self._prefetcher
+        with prefetcher.locked():
+            if self._following != (order, order.delivered):
+                prefetcher.follow(_ranges(order, self._classes))
+            self._following = None
+            try:
+                summary = prefetcher.head()
+            except CannotUnpickle:
+                raise
+            except RaisedByDataset as error:
+                raise _errors.rebuilt(error) from None
+            except (DataError, ServiceError) as error:
+                raise _errors.as_a_runtime_error(error, indices.given) from None
+            batch = prefetcher.take()
+            self._following = order, order.delivered + 1
+            self.cache_hits += summary.cache_hits
+            return batch
+
+    def close(self) -> None:
+        self._prefetcher.close()
+
+
+def _ranges(order: Order, classes: pickling.Classes) -> Iterator[Range]:
+    for number, indices in order.remaining():
+        given = b"" if indices.are_rows else pickling.in_one_part(indices.given, classes)
+        yield Range(order.epoch, number, number + 1, Chosen(indices.rows.tobytes(), indices.keys.tobytes(), given))
+
+
+def _warn_and_wait(error: ServiceError) -> None:
+    reason = str(error).partition(". ")[2].replace(", or raise timeout", "")
+    warn(f"No batch has come for {_WITHOUT_A_TIMEOUT} s. {reason} Pass timeout= to get an error instead of waiting.")
+
+
+class InTorchsWorkers:
+    """For a dataset that cannot be pickled, which torch's workers get by forking the trainer."""
+
+    cache, cache_hits = CacheBytes(), 0
+
+    def __init__(self, maker: TorchBatches, options: dict[str, Any]) -> None:
+        self.timer, self._tasks = Timer(), _Tasks(maker, options["num_workers"])
+        self.transport: str | None = "torch's workers"
+        self._loader = torch.utils.data.DataLoader(
+            self._tasks,
+            None,
+            sampler=self._tasks,
+            collate_fn=_as_it_is,
+            worker_init_fn=self._tasks.start_worker,
+            generator=torch.Generator(),
+            **options,
+        )
+        self._batches: Any = None
+        self._following: tuple[Order, int] | None = None
+
+    def next_of(self, order: Order, indices: Indices) -> Any:
+        self.timer.lap(TRAINER)
+        if self._following != (order, order.delivered):
+            self._tasks.order = order
+            self._batches = iter(self._loader)
+        self._following = order, order.delivered + 1
+        batch, seconds = next(self._batches)
+        self.timer.lap(WAIT)
+        self.timer.delivered(seconds)
+        self.timer.unreported()
+        return batch
+
+    def close(self) -> None:
+        self._batches = self._following = self._loader._iterator = None
+
+
+class _Tasks:
+    """Both the sampler and the dataset of torch's loader. Each of its samples is one of our batches."""
+
+    def __init__(self, maker: TorchBatches, workers: int) -> None:
+        self._maker, self._workers = maker, workers
+        self.order: Order | None = None
+
+    def __iter__(self) -> Iterator[tuple[Indices, int]]:
+        order = self.order
+        assert order is not None
+        return ((indices, order.epoch) for _, indices in order.remaining())
+
+    def start_worker(self, number: int) -> None:
+        self._maker.start_worker(number, self._workers)
+
+    def __getitem__(self, task: tuple[Indices, int]) -> tuple[Any, list[float]]:
+        return _made_here(self._maker, *task)
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch

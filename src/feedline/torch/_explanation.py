@@ -1,0 +1,45 @@
+"""A `DataLoader`'s work in words, for its `explain`."""
+
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.ops import transform_name
+from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
+from feedline.worker.cache.budget import cache_budget
+
+if TYPE_CHECKING:
+    from feedline.torch._loader import DataLoader
+
+_HERE = "this process"
+
+
+def explained(loader: "DataLoader[Any]") -> str:
+    is_torchs = loader._is_iterable or loader._workers.cannot_pickle
+    workers = _HERE if not loader.num_workers else "torch's workers" if is_torchs else "workers"
+    has_cache = workers == "workers" and cache_budget(loader.cache) > 0
+    lines = [] if loader._is_iterable else [(_HERE, _sampling(loader))]
+    for part in leaves(with_native_folders(loader.dataset) if loader.native else loader.dataset):
+        stages = _of_a_folder(part, has_cache) if isinstance(part, NativeFolder) else [_as_written(part, loader)]
+        lines += [(workers, stage) for stage in stages]
+    lines.append((workers, f"collate with {transform_name(loader.collate_fn)}"))
+    width = max(len(place) for place, _ in lines)
+    return "\n".join(f"{place:{width}}  {stage}" for place, stage in dict.fromkeys(lines))
+
+
+def _sampling(loader: "DataLoader[Any]") -> str:
+    names = [type(each).__name__ for each in loader._progress.sampler.samplers()]
+    spec = loader._ranks_spec()
+    share = f", for rank {spec.rank} of {spec.world_size}" if spec else ""
+    return f"draw indices from {' over '.join(names)}{share}"
+
+
+def _as_written(dataset: Any, loader: "DataLoader[Any]") -> str:
+    method = (
+        "__iter__" if loader._is_iterable else "__getitems__" if hasattr(dataset, "__getitems__") else "__getitem__"
+    )
+    return f"{type(dataset).__name__}.{method}, as written"
+
+
+def _of_a_folder(folder: NativeFolder, has_cache: bool) -> list[str]:
+    cached, native, rest = folder.recipe.described()
+    lines = [", ".join(["read and decode the ImageFolder's files", *cached]) + "; native" + "; cached" * has_cache]
+    return lines + [f"{', '.join(names)}; {how}" for names, how in ((native, "native"), (rest, "as written")) if names]

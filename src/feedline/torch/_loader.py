@@ -1,0 +1,276 @@
+"""The class that users see."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
+
+import torch
+from torch.utils.data import DistributedSampler, IterableDataset
+from torch.utils.data._utils.pin_memory import pin_memory as pinned
+
+from feedline.client.timer import Timer
+from feedline.core import checks
+from feedline.core.errors import OptionError, ServiceError, warn
+from feedline.core.spec import Spec
+from feedline.protocol.messages import CacheBytes
+from feedline.system import launchers
+from feedline.torch import _accelerate
+from feedline.torch._explanation import explained
+from feedline.torch._order import RankShare
+from feedline.torch._progress import Layout, Pass, Progress
+from feedline.torch._workers import Workers
+from feedline.worker.cache.budget import cache_budget
+from feedline.worker.supervisor.ray.launcher import Cluster
+
+_Sample = TypeVar("_Sample", covariant=True)
+if TYPE_CHECKING:
+
+    class _Base(Any, Generic[_Sample]):  # type: ignore[misc]
+        pass
+
+else:
+    _Base = torch.utils.data.DataLoader
+
+
+class DataLoader(_Base[_Sample]):
+    """torch's `DataLoader`, with the same arguments and the same batches, on Feedline's workers.
+
+    The number of workers changes no batch, dead and stuck workers are replaced, and `state_dict()` resumes at any step.
+
+    seed: With the epoch, it decides the order and every sample's random numbers. By default, it is drawn from
+        `generator` or from torch's global generator when the loader is first used.
+    cache: The memory for an `ImageFolder`'s decoded images, as for `feedline.load`.
+    native: Lets an `ImageFolder`, and the leading stages of its transform, run on Feedline's decoder and kernels.
+    rank, world_size: Give each rank its share of the sampler's indices, with none repeated. `rank` may be "auto".
+    ray: The address of a Ray cluster, or "auto". Each of its nodes then runs `num_workers` workers.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        cache: int | str | None = None,
+        native: bool = True,
+        rank: int | Literal["auto"] | None = None,
+        world_size: int | None = None,
+        ray: str | bool | None = None,
+    ) -> None:
+        super().__init__(
+            *(dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory, drop_last),
+            *(timeout, worker_init_fn, multiprocessing_context, generator),
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            **({} if in_order else {"in_order": False}),  # torch has had it since 2.6.
+        )
+        # Lightning makes a copy from the public attributes that are named like arguments.
+        self.seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
+        self.native, self.cache, self.ray = checks.checked("native", native, checks.flag), cache, ray
+        self.rank, self.world_size = rank, world_size
+        self._has_default_prefetch = prefetch_factor is None
+        self._check_own_options()
+        self._start_over()
+        _accelerate.hook_in()
+
+    def _check_own_options(self) -> None:
+        cache_budget(self.cache)
+        if self.ray not in (None, False):
+            if not self.num_workers:
+                raise OptionError("ray needs num_workers, the number of workers on each node, to be 1 or more.")
+            Cluster.checked(self.ray, self.num_workers, 1, self.cache)
+        if self.rank is None and self.world_size not in (None, 1):
+            raise OptionError(
+                f'world_size={self.world_size} needs rank too: this process\'s number, from 0, or "auto".'
+            )
+        if self.rank is not None and (self._is_iterable or self.batch_size is None):
+            raise OptionError(
+                "rank needs a dataset with indices and a batch_size. With an IterableDataset, a batch_sampler or "
+                "batch_size=None, leave rank out, and have that give each rank its share."
+            )
+        self._ranks_spec()
+
+    def _start_over(self) -> None:
+        # All ranks must shuffle alike, whatever they have seeded torch with.
+        seed = 0 if self.seed is None and self.rank is not None else self.seed
+        self._progress = Progress(super()._index_sampler, self.generator, self.dataset, seed)
+        self._workers = Workers()
+        self._accelerated: _accelerate.Accelerated | None = None
+        self._skipping: int | None = None
+        self._has_warned = False
+
+    @property
+    def _is_iterable(self) -> bool:
+        return isinstance(self.dataset, IterableDataset)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate reads this first in `prepare`, which is the last moment to hook into it."""
+        _accelerate.hook_in()
+        return self._accelerated is not None
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        """Some versions of Accelerate set it on what they have prepared."""
+
+    def _ranks_spec(self) -> Spec | None:
+        """Returns None unless this loader divides the indices among the ranks itself."""
+        if self.rank is None or isinstance(self.sampler, DistributedSampler):  # Lightning adds one.
+            return None
+        options: Any = {"rank": self.rank, "world_size": 1 if self.world_size is None else self.world_size}
+        return Spec(batch_size=self.batch_size, drop_last=self.drop_last, **options)
+
+    @property
+    def _index_sampler(self) -> Any:
+        spec = self._ranks_spec()
+        return super()._index_sampler if spec is None else RankShare(self.sampler, spec)
+
+    def __len__(self) -> int:
+        return max(0, int(super().__len__()) - (self._skipping or 0))
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._is_iterable:
+            return _Iterator(self)
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                "An IterableDataset has no indices to hand out, so it runs on torch's own machinery. Its batches "
+                "depend on num_workers, it cannot be resumed, and its workers are not replaced. To have those, give "
+                "the dataset __len__ and __getitem__ instead."
+            )
+        return super().__iter__()  # type: ignore[no-any-return]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next pass, and tells the sampler. Naming a restored epoch keeps its position."""
+        self._progress.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch delivered, as plain JSON values."""
+        latest = self._progress.latest
+        # Lightning counts an epoch's batches and never asks for one more, so it must not be given an empty pass.
+        is_lightning = "lightning" in sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        if is_lightning and latest and not latest.order.ahead(0):
+            latest.has_ended = True
+        return self._progress.state(*self._layout_and_rank())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass continue from `state`. The sampler runs again up to there, and no sample is loaded."""
+        self._progress.restore(state, *self._layout_and_rank())
+        if self._is_iterable:
+            warn("An IterableDataset cannot be resumed, so it starts from its beginning.")
+
+    def _layout_and_rank(self) -> tuple[Layout, int | None]:
+        if accelerated := self._accelerated:
+            return Layout(_length(self.dataset), accelerated.batch_size, accelerated.world_size), None
+        if spec := self._ranks_spec():
+            return Layout(_length(self.dataset), self.batch_size, spec.world_size), None
+        if isinstance(self.sampler, DistributedSampler):
+            rank, world_size = self.sampler.rank, self.sampler.num_replicas
+        else:
+            launch = launchers.current()
+            rank, world_size = launch.rank or 0, launch.world_size
+        return Layout(_length(self.dataset), self.batch_size, world_size), rank
+
+    def stats(self) -> dict[str, Any]:
+        """Counts since the loader was made; and the cache's size, the seconds by stage and what limits it now."""
+        workers, engine = self._workers, self._workers.engine
+        cache, timer = (engine.cache, engine.timer) if engine else (CacheBytes(), Timer())
+        return {
+            "batches": workers.batches,
+            "samples": workers.samples,
+            "cache_hits": workers.cache_hits,
+            "cache_bytes": cache.used,
+            "cache_budget": cache.budget,
+            "transport": engine and engine.transport,
+            **timer.stage_times.report(),
+        }
+
+    def explain(self) -> str:
+        """A line for each stage of a batch: where it runs, what it does, and whether its result is cached."""
+        return explained(self)
+
+    def close(self) -> None:
+        """Ends the workers, and frees the cache. Batches stay valid, and using the loader again starts new workers."""
+        self._workers.close()
+        self._iterator = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same seed and epoch, and workers of its own."""
+        return vars(self) | {"_workers": Workers(), "_iterator": None}
+
+
+def _length(dataset: Any) -> int:
+    try:
+        return 0 if isinstance(dataset, IterableDataset) else len(dataset)
+    except (TypeError, NotImplementedError):  # With a sampler, a dataset needs no length.
+        return 0
+
+
+class _Iterator:
+    """A pass begins with its first batch, so one that is never read uses up no epoch."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._loader, self._accelerated = loader, loader._accelerated
+        self._pass: Pass | None = None
+        self._pins = (
+            loader.pin_memory
+            and getattr(torch, "accelerator", torch.cuda).is_available()
+            and not torch.backends.mps.is_available()
+        )
+        self._leave_accelerate: Callable[[], object] = lambda: None
+        if loader.pin_memory and not self._pins:
+            warnings.warn("pin_memory is set, but there is no accelerator to pin memory for.", stacklevel=3)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def _begin(self) -> Pass:
+        loader, progress = self._loader, self._loader._progress
+        if self._accelerated:
+            self._leave_accelerate = self._accelerated.begin(loader, self)
+        loader._workers.prepare(loader, progress.seed)
+        return progress.begin(loader._index_sampler, loader._auto_collation, _length(loader.dataset), loader._skipping)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        current = self._pass = self._pass or self._begin()
+        if current.has_ended or (indices := current.order.ahead(0)) is None:
+            current.has_ended = True
+            self._leave_accelerate()
+            raise StopIteration
+        loader._progress.latest = current
+        try:
+            batch = loader._workers.next_of(loader, current.order, indices)
+        except Exception as error:
+            if not isinstance(error, (ServiceError, Warning)):  # As with torch, the next call gives the next batch.
+                current.order.advance()
+            raise
+        current.order.advance()
+        batch = pinned(batch) if self._pins else batch
+        return self._accelerated.delivered(batch, not current.order.ahead(0)) if self._accelerated else batch

@@ -1,0 +1,111 @@
+"""Choosing a `DataLoader`'s engine for each pass, and keeping it for as long as the dataset stays the same."""
+
+import dataclasses
+import os
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.errors import CannotUnpickle, warn
+from feedline.core.spec import MAX_PREFETCH
+from feedline.service.starting import Pool
+from feedline.torch._batches import TorchBatches
+from feedline.torch._engines import Engine, InTorchsWorkers, InTrainer, InWorkers
+from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
+from feedline.torch._order import Indices, Order
+from feedline.transforms import by_value
+
+if TYPE_CHECKING:
+    from feedline.torch._loader import DataLoader
+
+
+class Workers:
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self.cannot_pickle = ""
+        """Why the dataset runs on torch's own workers, if it does."""
+        self.batches = self.samples = self._earlier_hits = 0
+        self._settings: object = None
+        self._init_seed: int | None = None
+
+    @property
+    def cache_hits(self) -> int:
+        return self._earlier_hits + (self.engine.cache_hits if self.engine else 0)
+
+    def prepare(self, loader: "DataLoader[Any]", seed: int) -> Engine:
+        """Call before each pass. As with torch, workers see changes to the dataset unless they are persistent."""
+        self._init_seed = seed if self._init_seed is None else self._init_seed
+        engine, settings = self.engine, (os.getpid(), loader.num_workers, loader.timeout, loader.prefetch_factor)
+        if settings != self._settings:
+            self.close()
+            engine, self._settings = None, settings
+        if not loader.num_workers:
+            maker = TorchBatches(loader.dataset, loader.collate_fn, loader._auto_collation, loader.native)
+            self.engine = engine = engine if isinstance(engine, InTrainer) else InTrainer(maker)
+            engine.maker = maker
+            return engine
+        if engine and loader.persistent_workers and not getattr(engine, "has_shared_memory", False):
+            return engine
+        maker = self._maker(loader)
+        if not self.cannot_pickle:
+            try:
+                dataset = by_value.pickled_dataset(
+                    maker, [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
+                )
+            except Exception as error:
+                self._give_up_pickling(f"{type(error).__name__}: {error}")
+            else:
+                if not (isinstance(engine, InWorkers) and engine.has(dataset)):
+                    self.close()
+                    self.engine = InWorkers(dataset, _pool(loader), _prefetch(loader), loader.timeout)
+                assert self.engine is not None
+                return self.engine
+        self.close()
+        names = ("num_workers", "timeout", "prefetch_factor", "persistent_workers", "multiprocessing_context")
+        self.engine = InTorchsWorkers(maker, {name: getattr(loader, name) for name in names})
+        return self.engine
+
+    def next_of(self, loader: "DataLoader[Any]", order: Order, indices: Indices) -> Any:
+        engine = self.engine or self.prepare(loader, self._init_seed or 0)
+        try:
+            batch = engine.next_of(order, indices)
+        except CannotUnpickle as error:
+            self._give_up_pickling(str(error).strip().rpartition("\n")[2])
+            self.close()
+            return self.next_of(loader, order, indices)
+        self.batches, self.samples = self.batches + 1, self.samples + len(indices.rows)
+        return batch
+
+    def close(self) -> None:
+        if engine := self.engine:
+            self._earlier_hits, self.engine = self.cache_hits, None
+            engine.close()
+
+    def _maker(self, loader: "DataLoader[Any]") -> TorchBatches:
+        arguments = loader.dataset, loader.collate_fn, loader._auto_collation, loader.native, loader.worker_init_fn
+        return TorchBatches(*arguments, self._init_seed or 0)
+
+    def _give_up_pickling(self, reason: str) -> None:
+        self.cannot_pickle = reason.rstrip(".")
+        warn(
+            f"The dataset or its functions cannot be pickled ({self.cannot_pickle}), so they run on torch's own "
+            "workers. The batches are the same, and can be resumed. But those workers are forked from this process, "
+            "use /dev/shm, have no cache, and are not replaced when they die or hang. To use Feedline's, have the "
+            "dataset open files, locks and connections in its first __getitem__ or in worker_init_fn."
+        )
+
+
+def native_folders(loader: "DataLoader[Any]") -> list[NativeFolder]:
+    parts = leaves(with_native_folders(loader.dataset)) if loader.native else ()
+    return [each for each in dict.fromkeys(each for each in parts if isinstance(each, NativeFolder))]
+
+
+def _pool(loader: "DataLoader[Any]") -> Pool:
+    context = loader.multiprocessing_context
+    pool = Pool(loader.num_workers, 1, loader.cache, loader.ray, has_images=bool(native_folders(loader)))
+    return dataclasses.replace(pool, forks=context is None or context.get_start_method() != "spawn")
+
+
+def _prefetch(loader: "DataLoader[Any]") -> int | None:
+    """Unless the user has chosen a factor, the daemon makes more batches ahead while they are small and quick."""
+    if loader._has_default_prefetch and loader.prefetch_factor == 2:
+        return None
+    return min(MAX_PREFETCH, max(1, (loader.prefetch_factor or 2) * loader.num_workers))

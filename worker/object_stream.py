@@ -1,0 +1,62 @@
+"""What a worker keeps for a stream of a user's dataset object."""
+
+import hashlib
+from collections.abc import Mapping
+
+from feedline.core.errors import DataError
+from feedline.core.spec import Spec
+from feedline.pipeline.object_calls import BatchMaker
+from feedline.pipeline.object_job import ObjectJob, ObjectWork
+from feedline.pipeline.object_samples import PlainBatches
+from feedline.pipeline.seeding import Seeded
+from feedline.protocol.messages import OWN_HOST, Assign
+from feedline.transforms.handover import LoadedDataset
+from feedline.worker.cache.segment import Segment, Segments
+from feedline.worker.settings import WorkerSettings
+from feedline.worker.stream_state import AnyJob, StreamState
+
+
+class ObjectStream(StreamState):
+    def __init__(
+        self,
+        assign: Assign,
+        spec: Spec,
+        loaded: LoadedDataset,
+        functions: Mapping[str, Seeded],
+        segments: Segments | None,
+        settings: WorkerSettings,
+    ) -> None:
+        super().__init__(assign.over_socket, segments)
+        self._loaded, self._settings, self._length = loaded, settings, assign.frame_count
+        self._encoding = "pickle" if assign.is_private and settings.host == OWN_HOST else "plain"
+        self._caches: dict[str, Segment] = {}
+        dataset = loaded.dataset
+        self._maker = dataset if isinstance(dataset, BatchMaker) else PlainBatches(dataset, spec, functions)
+        self._work = ObjectWork(spec, loaded, self._maker, self.slots, self._encoding)
+
+    def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
+        if first_try and first_try.collator.buffer:
+            self.slots.give_back(first_try.collator.buffer)
+        for cache in self._caches.values():
+            cache.is_full = False  # Memory may have come free.
+        return ObjectJob(assign, self._work, self._start_worker, self._cache)
+
+    def _start_worker(self) -> bool:
+        loaded = self._loaded
+        if loaded.is_started:
+            return False
+        if self._maker is not loaded.dataset and len(loaded.dataset) != self._length:
+            raise DataError(
+                f"The dataset has {len(loaded.dataset):,} samples in a worker, and {self._length:,} in the daemon. "
+                "Give every host the same data, and restart the daemon if the data has changed."
+            )
+        self._maker.start_worker(self._settings.number, self._settings.workers)
+        loaded.is_started = True
+        return True
+
+    def _cache(self, key: str, rows: int) -> Segment | None:
+        if self._segments and key not in self._caches:
+            segment, self._cache_obstacle = self._segments.open(hashlib.sha256(key.encode()).hexdigest(), rows)
+            if segment:
+                self._caches[key] = segment
+        return self._caches.get(key)
