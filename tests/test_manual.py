@@ -1,6 +1,7 @@
 """The Python examples of the README and the guide, run in order as a reader would, on small data."""
 
 import doctest
+import importlib.util
 import re
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from tests import pictures
 from tests.recordings import write_udacity
 
 torch = pytest.importorskip("torch")
+HAS_TORCHVISION = importlib.util.find_spec("torchvision") is not None
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("error::feedline.FeedlineWarning")]
 ROOT = Path(__file__).parents[1]
 # One needs a GPU, and the other's output depends on the machine.
-CANNOT_RUN_HERE = ('.to("cuda"', '["diagnosis"]')
+CANNOT_RUN_HERE = ('.to("cuda"', '["diagnosis"]', *["torchvision"] * (not HAS_TORCHVISION))
 
 
 def tokenizer(texts, padding, return_tensors):

@@ -143,6 +143,15 @@ def test_explain_gives_each_stage_its_place_and_says_what_is_cached(served, pets
         ]
 
 
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "two-step"])
+def test_explain_lists_a_resize_that_the_fused_kernel_lacks_as_a_step_of_its_own(pets, interpolation):
+    with feedline.load(pets.folder, batch_size=8, workers=0, interpolation=interpolation, **RANDOM) as stream:
+        assert stream.explain().splitlines()[2:4] == [
+            f"this process  RandomResizedCrop, resize to 9×9 ({interpolation})",
+            "this process  HorizontalFlip, normalize (rl), write as float32 HWC; in one kernel",
+        ]
+
+
 @pytest.mark.parametrize("channels", [slice(None), slice(1)])
 def test_a_transform_that_returns_channels_first_is_refused(pets, channels):
     transform = lambda sample, rng: {"image": sample["image"].transpose(2, 0, 1)[channels]}

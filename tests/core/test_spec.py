@@ -29,6 +29,8 @@ BAD = [
     ("exif", [None, "no"], "True or False"),
     ("pad_last", [1], "True or False"),
     ("batch_transform", [3], r"\(batch, rng\)"),
+    ("image_transform", [3, [abs]], "a function of one PIL image"),
+    ("native", [None, "no"], "True or False"),
     ("max_side", [0, (5, 5), 2.5], "whole number"),
     ("augment", ["flip", [feedline.HorizontalFlip], [print], [{"kind": "Blur"}]], r"RandomResizedCrop\(\)"),
     ("transform", [3, ""], r"function of \(sample, rng\)"),

@@ -16,7 +16,7 @@ import click
 from feedline.core import checks, ops
 from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation
-from feedline.core.spec import Spec
+from feedline.core.spec import FUNCTION_OPTIONS, Spec
 from feedline.core.views import Mask
 from feedline.formats.detection import FORMATS
 from feedline.protocol import keys
@@ -50,7 +50,8 @@ def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
                 if option.type is bool:
                     command = click.option(f"--{flag}/--no-{flag}", default=None, help=meaning)(command)
                 else:
-                    example = {"size": "HxW", "transform": "MODULE:FUNCTION", "roi": "X,Y,W,H"}.get(flag, "VALUE")
+                    example = {"size": "HxW", "roi": "X,Y,W,H"}.get(flag, "VALUE")
+                    example = "MODULE:FUNCTION" if option.name in FUNCTION_OPTIONS else example
                     command = click.option(f"--{flag}", metavar=example, help=meaning)(command)
         return command
 
@@ -65,7 +66,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
             options[name] = checks.checked(name, text, _augmentations)
         elif str(text).strip().lower() == "none":
             options[name] = None
-        elif name in ("transform", "batch_transform"):
+        elif name in FUNCTION_OPTIONS:
             options[name] = _imported(import_path(text))
         elif name == "images":
             options[name] = _images(text)

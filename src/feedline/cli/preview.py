@@ -21,6 +21,7 @@ from feedline.core.views import View, views_of
 from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
+from feedline.transforms import recipes
 
 _DEFAULT_SAMPLES, _MAX_FROM_A_SPEC, _MAX_SAMPLES = 16, 64, 1024
 _MAX_LABELS = 6
@@ -45,11 +46,12 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
         raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
     options = vars(_saved_spec(saved)).copy() if saved else {"batch_size": _DEFAULT_SAMPLES}
     spec = spec_from(options | (chosen := given(flags)))
-    if isinstance(spec.transform, str):
-        raise OptionError(
-            f"The spec only names its transform, {spec.transform!r}. Pass --transform MODULE:FUNCTION, or "
-            "--transform none to do without."
-        )
+    for option, flag in (("transform", "--transform"), ("image_transform", "--image-transform")):
+        if isinstance(name := getattr(spec, option), str):
+            raise OptionError(
+                f"The spec only names its {option}, {name!r}. Pass {flag} MODULE:FUNCTION, or "
+                f"{flag} none to do without."
+            )
     count = min(spec.batch_size, _MAX_SAMPLES if "batch_size" in chosen else _MAX_FROM_A_SPEC)
     catalog = display.indexed(source, format)
     if spec.fields is not None:
@@ -78,7 +80,9 @@ def _saved_spec(path: str) -> Spec:
 
 def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
     """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
-    plain: dict[str, Any] = {"normalize": None, "dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
+    plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
+    if spec.image_transform is None:
+        plain["normalize"] = None
     single = dataclasses.replace(
         spec, batch_size=1, pad_last=False, batch_transform=None, rank=0, world_size=1, **plain
     )
@@ -98,8 +102,11 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
 
     for key, view in _drawn(spec).items():
         is_window = view.key in (spec.windows or ())
+        frames = list(sample[key]) if is_window else [sample[key]]
+        if spec.image_transform is not None:
+            frames = [_as_pixels(frame, spec) for frame in frames]
         for frame in (
-            map(np.atleast_3d, sample[key]) if is_window else np.split(np.atleast_3d(sample[key]), spec.stack, 2)
+            part for whole in frames for part in np.split(np.atleast_3d(whole), 1 if is_window else spec.stack, 2)
         ):
             if view.mask:
                 yield coloured(frame)
@@ -108,6 +115,24 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
             if spec.normalize == "max":
                 array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
             yield array[:, :, ::-1] if spec.color == "bgr" else array
+
+
+def _as_pixels(result: NDArray[Any], spec: Spec) -> NDArray[np.uint8]:
+    """Makes an image transform's result drawable. Values of an unknown scale are stretched over all levels."""
+    if result.ndim not in (2, 3):
+        raise OptionError(f"The result of --image-transform has the shape {result.shape}, and cannot be drawn.")
+    if result.ndim == 3 and len(result) <= 4 < result.shape[2]:
+        result = result.transpose(1, 2, 0)
+    if result.dtype == np.uint8:
+        return result
+    recipe = recipes.recognized(spec.image_transform)
+    if recipe.dtype and not recipe.rest and result.shape[2] == 3:
+        mean, std = recipe.mean_and_std or (0, 1)
+        levels = result * np.array(std) + mean
+    else:
+        levels = np.nan_to_num(result.real.astype(float), posinf=0, neginf=0)
+        levels = (levels - levels.min()) / (np.ptp(levels) or 1)
+    return np.asarray(np.rint(levels.clip(0, 1) * 255), np.uint8)
 
 
 def _drawn(spec: Spec) -> dict[str, View]:

@@ -19,6 +19,8 @@ Window = tuple[int, int, int, int]
 """Top, left, height, width."""
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 """A user's own function."""
+ImageTransform = Callable[..., Any]
+"""A user's function of one PIL image, an Albumentations pipeline, or a Hugging Face processor."""
 _MOST = 32
 
 

@@ -41,6 +41,8 @@ def can_defer_normalizing(spec: Spec) -> bool:
     """Whether normalizing the finished uint8 batch gives the same bytes as normalizing each frame."""
     if spec.normalize in (None, "max") or any(isinstance(each, StackOp) for each in spec.augment):
         return False
+    if spec.image_transform is not None:
+        return False  # The client may know it only by name.
     if spec.windows or spec.batch_transform or (spec.fields is not None and (spec.transform or not spec.size)):
         return False  # The client can normalize only a single array of images of one size.
     # A padding frame must be 0 after normalizing, and only some normalizations map a pixel of 0 to 0.

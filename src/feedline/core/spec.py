@@ -12,14 +12,15 @@ from feedline.core import checks, ops, stored, subsets, views
 from feedline.core import fields as field_kinds
 from feedline.core.checks import one_of, optional, whole
 from feedline.core.errors import OptionError
-from feedline.core.ops import Augmentation, Transform
+from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.system import launchers
 
 FORMAT_VERSION = 2
-_SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last")
+_SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last", "image_transform", "native")
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
+FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
 MAX_PREFETCH = 1024
 MAX_STACK = 1024
 MAX_BATCH_SIZE = 2**20
@@ -35,6 +36,15 @@ def _rank(value: Any) -> int:
         return whole(0)(value)
     except checks.Invalid as rule:
         raise checks.Invalid(f'{rule}, or "auto"') from None
+
+
+def _image_transform(value: Any) -> Any:
+    try:
+        return checks.function_or_name(value)
+    except checks.Invalid:
+        raise checks.Invalid(
+            'a function of one PIL image, such as a Compose, or for connect() a name from "feedline serve --transform"'
+        ) from None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,6 +101,10 @@ class Spec:
     transform: Transform | str | None = _option(
         optional(checks.function_or_name), "A function of (sample, rng); in a flag, module:function.", None
     )
+    image_transform: ImageTransform | str | None = _option(
+        optional(_image_transform), "A function of a PIL image, such as a Compose; in a flag, module:name.", None
+    )
+    native: bool = _option(checks.flag, "Run the stages of image_transform that Feedline knows on its kernels.", True)
     normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
     layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
     dtype: str = _option(checks.float_type, "The type of normalized pixels: float32 or float16.", "float32")
@@ -120,6 +134,8 @@ class Spec:
             object.__setattr__(self, "rank", known_rank(launch))
             object.__setattr__(self, "world_size", launch.world_size)
         checks.standardize(self)
+        if self.image_transform is not None:
+            _check_with_image_transform(self)
         for op in self.augment:
             op.check_spec(self)
         if self.fields is not None and self.images is not None:
@@ -166,6 +182,32 @@ class Spec:
         return cls(**options)
 
 
+def _check_with_image_transform(spec: Spec) -> None:
+    for name in ("normalize", "layout", "dtype"):
+        if (value := getattr(spec, name)) != getattr(Spec, name):
+            raise OptionError(
+                "image_transform takes the place of normalize, layout and dtype, since its result is delivered as it "
+                f"is. Leave {name}={value!r} out, and have the transform do that."
+            )
+    if channels(spec) != 3:
+        raise OptionError(f'image_transform takes RGB images. Leave color="{spec.color}" out, and convert them in it.')
+    if spec.stack > 1:
+        raise OptionError(
+            f"stack={spec.stack} joins channels, and the result of image_transform may have any axes. "
+            f'Pass windows={{"image": range({1 - spec.stack}, 1)}} instead.'
+        )
+    if masks := [view.key for view in views.views_of(spec) if view.mask]:
+        raise OptionError(
+            f"image_transform sees only images, so the mask {masks[0]!r} would not follow its crops and flips. "
+            "Use augment= or transform= instead."
+        )
+
+
+def before_image_transform(spec: Spec) -> Spec:
+    """Returns the spec of the uint8 pixels that the image transform gets, or `spec` itself if it has none."""
+    return spec if spec.image_transform is None else dataclasses.replace(spec, image_transform=None, normalize=None)
+
+
 def known_rank(launch: launchers.Launch) -> int:
     if launch.rank is None or launch.rank >= launch.world_size:
         raise OptionError(
@@ -207,9 +249,9 @@ def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
     return spec if spec and not options else spec_from({**(vars(spec) if spec else {"batch_size": 1}), **options})
 
 
-def functions_of(spec: Spec) -> dict[str, Transform | str]:
+def functions_of(spec: Spec) -> dict[str, Callable[..., Any] | str]:
     """Returns the user's transforms, or their names, keyed by the option that holds each."""
-    named = {"transform": spec.transform, "batch_transform": spec.batch_transform}
+    named = {option: getattr(spec, option) for option in FUNCTION_OPTIONS}
     return {option: function for option, function in named.items() if function is not None}
 
 
@@ -238,6 +280,8 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 def known_sample_bytes(spec: Spec) -> int:
     """Returns the bytes of one sample's images if `size` or `roi` determines them, and otherwise 0."""
+    if spec.image_transform is not None:
+        return 0
     pixels = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))

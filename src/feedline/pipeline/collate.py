@@ -146,8 +146,11 @@ class Collator(Generic[AnyBuffer]):
         return tuple(filled.get(entry[0], entry) for entry in forms[0])
 
     def _invariants(self, form: Form, typical: Form) -> object:
-        """Returns what all samples must agree in. Shapes may differ, except for pictures if `fields` is not set."""
-        fixed = {output.key for output in self._outputs} if self._spec.fields is None else ()
+        """Returns what all samples must agree in. Shapes may differ, except for pictures, which may do so only with
+        `fields` and no image transform.
+        """
+        may_differ = self._spec.fields is not None and self._spec.image_transform is None
+        fixed = () if may_differ else {output.key for output in self._outputs}
         lists = {entry[0]: entry for entry in typical if entry[2]}
         entries = (lists.get(entry[0], entry) if entry[1:] == _EMPTY_LIST else entry for entry in form)
         return tuple((key, kind, shape if key in fixed else len(shape)) for key, kind, shape in entries)
@@ -163,6 +166,12 @@ class Collator(Generic[AnyBuffer]):
         if len(distinct := list(by_invariants.values())[:2]) < 2:
             return None
         paths = [path_at(self.forms.index(form)) for form in distinct]
+        pictures = [form[: len(self._outputs)] for form in distinct]
+        if self._spec.image_transform is not None and pictures[0] != pictures[1]:
+            return MixedSizes(
+                f"image_transform must give every image one shape and type, but it gave {_listed(pictures[0])} for "
+                f"{paths[0]}, and {_listed(pictures[1])} for {paths[1]}. Add a crop or a resize to a fixed size."
+            )
         if self._spec.transform is not None or len(distinct[0]) != 1 or len(distinct[0][0][2]) < 3:
             one, other = (f"{_listed(form)} for {path}" for form, path in zip(distinct, paths, strict=True))
             remedy = "have the transform return the same for every sample"

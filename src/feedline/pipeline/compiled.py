@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from feedline.core import scaling
-from feedline.core.spec import Spec, image_offsets, offsets_of, state_prefixes
+from feedline.core.spec import Spec, before_image_transform, image_offsets, offsets_of, state_prefixes
 from feedline.core.views import View, sources_of, views_of
+from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.masks import MaskRenderer
+from feedline.pipeline.recipe_rendering import RecipeRenderer
 from feedline.pipeline.rendering import Renderer
 from feedline.pipeline.seeding import Seeded
 from feedline.pipeline.stacking import Stacker
+from feedline.transforms.recipes import Recipe
 
 
 class Route(enum.Enum):
@@ -58,6 +61,10 @@ class Pipeline:
     spec: Spec
     """The stream's spec, without its normalization if that is left to the client."""
     transform: Seeded | None
+    recipe: Recipe | None
+    """The image transform, if the spec has one."""
+    image_transform: Seeded | None
+    """The call that finishes each picture, if any stage of the image transform runs as written."""
     batch_transform: Seeded | None
     route: Route
     copies_in_bulk: bool
@@ -84,12 +91,15 @@ def compile_pipeline(
         spec = dataclasses.replace(spec, normalize=None, dtype="float32")
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]
-    with_size = functools.cache(lambda size: dataclasses.replace(spec, size=size))
+    with_size = functools.cache(lambda size: dataclasses.replace(before_image_transform(spec), size=size))
     sized = functools.cache(lambda size: Stacker(with_size(size)))
     sources = [
         Source(column, is_mask, MaskRenderer(with_size(size)) if is_mask else sized(size).renderer, sized(size))
         for column, is_mask, size in read
     ]
+    seeded = functions.get("image_transform")
+    if recipe := seeded.recipe if isinstance(seeded, SeededRecipe) else None:
+        sources = [dataclasses.replace(each, renderer=RecipeRenderer(each.renderer.spec, recipe)) for each in sources]
     pictures = {view.key: sources[source].renderer for view, source in views if view.mask is None}
     outputs = _outputs(spec, views)
     fuses = may_fuse and bool(views) and len(pictures) == len(views) and sources[0].renderer.is_fused
@@ -98,6 +108,8 @@ def compile_pipeline(
     return Pipeline(
         spec=spec,
         transform=functions.get("transform"),
+        recipe=recipe,
+        image_transform=seeded if recipe and recipe.rest else None,
         batch_transform=functions.get("batch_transform"),
         route=Route.SEVERAL_FRAMES if has_several else Route.FUSED if fuses else Route.STAGED,
         copies_in_bulk=(fuses and sources[0].renderer.can_write_many) or not (views or "transform" in functions),

@@ -3,15 +3,20 @@
 from feedline.core import ops
 from feedline.core.catalog import Catalog
 from feedline.core.errors import listed
-from feedline.core.spec import Spec, functions_of, pixel_type
+from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
 from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
+from feedline.pipeline.image_transform import SeededRecipe
+from feedline.pipeline.recipe_rendering import RecipeRenderer
 from feedline.pipeline.resolving import resolved
 from feedline.pipeline.seeding import Seeded
+from feedline.transforms import recipes
 
 
 def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> str:
     """Returns a line for each stage: where it runs, and what it does."""
     never_called = {option: Seeded(lambda sample, _: sample) for option in functions_of(spec)}
+    if spec.image_transform is not None:
+        never_called["image_transform"] = SeededRecipe(recipes.recognized(spec.image_transform, spec.native))
     pipeline = compile_pipeline(resolved(spec, catalog), never_called)
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
     cached, later = _image_stages(pipeline) if pipeline.sources else ([], [])
@@ -49,17 +54,37 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     sizing = [type(op).__name__ for op in crops]
     if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
         sizing.append(f"resize to {listed(sizes)} ({spec.interpolation}{', fit=crop' * (spec.fit == 'crop')})")
-    sizing += [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
+    color = [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
     later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop)]
     later += ["convert to bgr"] * (spec.color == "bgr") + [_transform(spec)] * (spec.transform is not None)
-    later += [f"normalize ({spec.normalize})"] * (spec.normalize is not None)
-    later += [f"write as {pixel_type(spec)} {spec.layout}"]
-    if any(op.DRAWS for op in crops):
-        later = sizing + later
+    if pipeline.recipe:
+        fixed, others = _image_transform_stages(pipeline, pipeline.recipe)
+        cached, later = cached + fixed, later + others
     else:
-        cached += sizing
+        later += [f"normalize ({spec.normalize})"] * (spec.normalize is not None)
+        later += [f"write as {pixel_type(spec)} {spec.layout}"]
+    apart = []
+    if not any(op.DRAWS for op in crops):
+        cached += sizing + color
+    elif spec.interpolation in (*ANTIALIASED, "two-step"):  # The fused kernel lacks these.
+        apart, later = [", ".join(sizing)], color + later
+    else:
+        later = sizing + color + later
     if pipeline.route is Route.FUSED:
         later = [", ".join(later) + "; in one kernel" * (len(later) > 1)]
     if spec.stack > 1 or spec.transitions:
         later.append(f"join stacks of {spec.stack}" + " for each state and its next one" * spec.transitions)
-    return cached, later
+    return cached, apart + later
+
+
+def _image_transform_stages(pipeline: Pipeline, recipe: recipes.Recipe) -> tuple[list[str], list[str]]:
+    """Returns at most one line for the stages whose result the cache holds, and the lines for the others."""
+    spec = pipeline.spec
+    if isinstance(spec.image_transform, str):  # Only the workers have its code.
+        how = "known leading stages on Feedline's kernels, and the rest as written" if spec.native else "as written"
+        return [], [f"image transform {spec.image_transform}: {how}"]
+    fixed, native, rest = recipe.described()
+    if not all(isinstance(each, RecipeRenderer) and each.recipe_is_first for each in pipeline.pictures.values()):
+        fixed, native = [], fixed + native
+    cached, later = ([f"{', '.join(names)}: on Feedline's kernels"] * bool(names) for names in (fixed, native))
+    return cached, later + [f"{', '.join(rest)}: as written, one call at a time"] * bool(rest)

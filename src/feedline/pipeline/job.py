@@ -41,7 +41,7 @@ class Job(Generic[AnyBuffer]):
         removed; its good samples are kept.
         """
         self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
-        self.has_transform = bool(pipeline.transform or pipeline.batch_transform)
+        self.has_transform = bool(pipeline.transform or pipeline.image_transform or pipeline.batch_transform)
         self.fetches = 0
         self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
         self._bad: dict[int, str] = {}

@@ -9,29 +9,36 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.core.errors import OptionError
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, before_image_transform, functions_of
 from feedline.core.views import Image, views_of
+from feedline.pipeline import image_transform
+from feedline.pipeline.recipe_rendering import RecipeRenderer
 from feedline.pipeline.rendering import Renderer
-from feedline.transforms import user_function
+from feedline.transforms import recipes, user_function
 
 
 class Live:
     """Processes one frame like the spec's first image, without random ops, stacks, windows or the batch transform."""
 
     def __init__(self, spec: Spec) -> None:
-        if isinstance(spec.transform, str):
-            raise OptionError(
-                f"This spec only names its transform, {spec.transform!r}. Pass the function as transform=, or "
-                "transform=None to do without."
-            )
-        self._spec, self._transform = spec, spec.transform
-        fixed = tuple(each for each in spec.augment if not each.DRAWS)
-        size = _size_of_first_image(spec)
-        self._renderer = _renderer(
-            dataclasses.replace(
-                spec, augment=fixed, size=size, subset=None, transform=spec.transform and "any", batch_transform=None
-            )
+        for option, function in functions_of(spec).items():
+            if isinstance(function, str) and option != "batch_transform":
+                raise OptionError(
+                    f"This spec only names its {option}, {function!r}. Pass the function as {option}=, or "
+                    f"{option}=None to do without."
+                )
+        self._spec, self._transform = spec, spec.transform if callable(spec.transform) else None
+        self._recipe = None if spec.image_transform is None else recipes.recognized(spec.image_transform, spec.native)
+        plain = dataclasses.replace(
+            before_image_transform(spec),
+            augment=tuple(each for each in spec.augment if not each.DRAWS),
+            size=_size_of_first_image(spec),
+            subset=None,
+            transform=spec.transform and "any",
+            batch_transform=None,
         )
+        self._renderer = RecipeRenderer(plain, self._recipe) if self._recipe else _renderer(plain)
+        self._draws = np.random.default_rng(spec.seed).random(self._recipe.draws).tolist() if self._recipe else ()
 
     def __call__(self, frame: ArrayLike) -> NDArray[Any]:
         """Returns the processed frame, always as a new array."""
@@ -46,11 +53,14 @@ class Live:
         # Grey is repeated and alpha dropped, as when a file is decoded.
         rgb = image.repeat(3, 2) if image.shape[2] == 1 else np.ascontiguousarray(image[:, :, :3])
         renderer = self._renderer
-        pixels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, ()), ())
+        pixels = renderer.augmented(renderer.crop(renderer.fitted(rgb, rgb.shape[:2]), False, self._draws), ())
         if self._transform is not None:
             key = key_of_first_image(self._spec)
             result = self._transform({key: pixels, "index": np.int64(0)}, np.random.default_rng(self._spec.seed))
             pixels = user_function.applied(result, {key: pixels}, [key])[key]
+        pixels = renderer.after_transform(pixels, self._draws)
+        if self._recipe and self._recipe.rest:
+            return image_transform.checked(image_transform.result_of(self._recipe, pixels))
         return renderer.array_of(pixels)
 
 

@@ -205,6 +205,10 @@ class Renderer:
                 raise TypeError(f"{augmentation} must return uint8 {shape}, and not {pixels.dtype} {pixels.shape}.")
         return resized(pixels, pixels.shape[:2], color=render.BGR) if self._color == render.BGR else pixels
 
+    def after_transform(self, pixels: Image, draws: Draws) -> Image:
+        """Applies the geometry that comes after the user's `transform`. Only an image transform has any."""
+        return pixels
+
     def write_uint8(self, pixels: Image, out: NDArray[np.uint8]) -> None:
         """Normalizes and lays out pixels of any size and any number of channels."""
         height, width, depth = pixels.shape
@@ -219,6 +223,7 @@ class Renderer:
         render.render(pixels, _AS_IT_IS, height, width, False, color, self._planar, scaling, out)
 
     def array_of(self, pixels: Image) -> NDArray[Any]:
-        out = np.empty(self.form_of_uint8("", pixels)[2], self._dtype)
+        _, kind, shape = self.form_of_uint8("", pixels)
+        out = np.empty(shape, kind)
         self.write_uint8(pixels, out.ravel().view(np.uint8))
         return out

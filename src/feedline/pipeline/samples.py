@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline.core.diagnosis import AUGMENT, RESIZE
 from feedline.core.errors import MixedSizes, shown
 from feedline.core.ops import Draws, Image
+from feedline.core.views import View
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.collate import Collator, Form
 from feedline.pipeline.compiled import Output, Pipeline, Route
@@ -20,7 +21,7 @@ from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
 from feedline.protocol.messages import Assign
 from feedline.transforms import user_function
-from feedline.transforms.draws import drawn
+from feedline.transforms.draws import drawn, drawn_for_image_transform
 
 Arrays = dict[str, NDArray[Any]]
 Crops = list[tuple[Image, Draws]]
@@ -44,6 +45,11 @@ class Samples:
         self._planar_masks = [view.key for view, _ in pipeline.views if view.mask and pipeline.spec.layout == "CHW"]
         repeats = 1 + max((view.repeat for view, _ in pipeline.views), default=0)
         self._draws = [self._draws_for(repeat) for repeat in range(repeats)]
+        self._seeds: list[list[int]] = []
+        """For each `View.repeat`, each sample's seed for the image transform."""
+        for repeat in range(repeats if pipeline.recipe else 0):
+            self._draw_for_image_transform(repeat)
+        self._to_normalize = {} if pipeline.image_transform else pipeline.pictures
 
     def _draws_for(self, repeat: int) -> Sequence[Draws]:
         """Returns each sample's random numbers, for the views with this `View.repeat`."""
@@ -52,6 +58,13 @@ class Samples:
             return [()] * len(keys)
         draws: list[list[float]] = drawn(spec.augment, spec.seed, self._assign.epoch, keys, repeat).tolist()
         return draws
+
+    def _draw_for_image_transform(self, repeat: int) -> None:
+        recipe, seed = self._pipeline.recipe, self._pipeline.spec.seed
+        assert recipe is not None
+        draws, seeds = drawn_for_image_transform(recipe.draws, seed, self._assign.epoch, self._calls.keys, repeat)
+        self._draws[repeat] = np.hstack([self._draws[repeat], draws]).tolist()
+        self._seeds.append(seeds.tolist())
 
     def file_of(self, position: int) -> tuple[int, int]:
         """Returns the source and the frame that a sample was reading when it failed, or else its own first ones."""
@@ -70,7 +83,7 @@ class Samples:
         crops = self._cropped(position, self._places.item(position, 0), decoder, watch)
         if pipeline.route is Route.FUSED:
             return self._write_fused(position, crops)
-        return self._write(position, self._uint8_images(position, crops, watch), pipeline.pictures)
+        return self._write(position, self._uint8_images(position, crops, watch), self._to_normalize)
 
     def copy_cached(self, run: slice, cached: Cached) -> Form:
         """Writes many cached samples in one call. Each takes microseconds, so a Python loop would double the cost."""
@@ -124,7 +137,7 @@ class Samples:
         frames: dict[int, Arrays] = {}
         for at in dict.fromkeys(at for at in places if at >= 0):
             images = self._uint8_images(position, self._cropped(position, at, decoder, watch), watch)
-            frames[at] = images | {key: renderer.array_of(images[key]) for key, renderer in pipeline.pictures.items()}
+            frames[at] = images | {key: each.array_of(images[key]) for key, each in self._to_normalize.items()}
             if self._collator.buffer is None:  # One frame shows whether the batch can fit, and a stack may have 1,024.
                 sample_bytes = sum(frames[at][each.view.key].nbytes * len(each.frames) for each in pipeline.outputs)
                 self._collator.check_room(sample_bytes * len(self._places))
@@ -157,7 +170,9 @@ class Samples:
         return crops
 
     def _uint8_images(self, position: int, crops: Crops, watch: Stopwatch) -> Arrays:
-        """Returns one frame of each view, and any keys that a transform adds. The pictures are not yet normalized."""
+        """Returns one frame of each view, and any keys that a transform adds. The pictures are not yet normalized,
+        unless a call of the image transform has finished them.
+        """
         pipeline, images = self._pipeline, {}
         for (view, source), own in zip(pipeline.views, crops, strict=True):
             renderer = pipeline.sources[source].renderer
@@ -171,10 +186,20 @@ class Samples:
             result = self._calls.on_sample(position, images, functools.partial(self.path, position), watch)
             sample = user_function.applied(result, images, list(pipeline.pictures))
         arrays = {key: sample[key] for key in (*images, *sorted(sample))}
+        for view, _ in pipeline.views if pipeline.recipe else ():
+            arrays[view.key] = self._image_transformed(position, view, arrays[view.key], watch)
         for key in self._planar_masks:
             if arrays[key].ndim == 3:
                 arrays[key] = arrays[key].transpose(2, 0, 1)
         return arrays
+
+    def _image_transformed(self, position: int, view: View, pixels: Image, watch: Stopwatch) -> NDArray[Any]:
+        pixels = self._pipeline.pictures[view.key].after_transform(pixels, self._draws[view.repeat][position])
+        if not self._pipeline.image_transform:
+            return pixels
+        watch.lap(AUGMENT)
+        seed = self._seeds[view.repeat][position]
+        return self._calls.on_image(pixels, seed, functools.partial(self.path, position), watch)
 
 
 def _window(frames: Sequence[NDArray[Any] | None], like: NDArray[Any]) -> NDArray[Any]:

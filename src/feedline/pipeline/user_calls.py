@@ -1,4 +1,4 @@
-"""Calling a stream's `transform` and `batch_transform` for one task: their arguments, seeds, time limits and errors."""
+"""Calling a stream's transforms for one task: their arguments, seeds, time limits and errors."""
 
 import functools
 import math
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from feedline.core import hashing
 from feedline.core.diagnosis import TRANSFORM
 from feedline.core.errors import DataError
+from feedline.core.ops import Image
+from feedline.pipeline import image_transform
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import Status
 from feedline.pipeline.seeding import Seeded
@@ -42,6 +44,13 @@ class UserCalls:
         given = {name: column[position] for name, column in self._columns.items()}
         sample, seed = {**images, **given}, self._seeds[position]
         return self._call(self._pipeline.transform, sample, seed, lambda: f"transform raised on {path()}", watch)
+
+    def on_image(self, pixels: Image, seed: int, path: Callable[[], str], watch: Stopwatch) -> NDArray[Any]:
+        """Runs the stages of the image transform that are not native."""
+        function, given = self._pipeline.image_transform, {"image": pixels}
+        assert function is not None
+        result = self._call(function, given, seed, lambda: f"image_transform raised on {path()}", watch)
+        return image_transform.checked(result)
 
     def on_batch(self, made: dict[str, Any], watch: Stopwatch) -> object:
         """Calls the batch transform on the pipeline's arrays, `made`, together with the columns."""

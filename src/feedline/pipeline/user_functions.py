@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from feedline.core.ops import Transform
 from feedline.core.spec import Spec, functions_of
+from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.seeding import Seeded
+from feedline.transforms import recipes
 
 
 class UserFunctions:
@@ -12,14 +14,19 @@ class UserFunctions:
 
     def __init__(self, named: Mapping[str, Transform], is_in_trainer: bool = False) -> None:
         self._named, self._is_in_trainer = named, is_in_trainer
-        self._wrapped: dict[tuple[str, str], Seeded] = {}
+        self._wrapped: dict[tuple[str, str, bool], Seeded] = {}
 
     def of(self, spec: Spec) -> dict[str, Seeded]:
         """Returns the spec's functions by option. One that the spec holds itself goes by its option's name."""
-        keys = [(option, each if isinstance(each, str) else option) for option, each in functions_of(spec).items()]
-        for option, name in keys:
-            if (option, name) not in self._wrapped:
-                self._wrapped[option, name] = Seeded(
-                    self._named[name], option == "batch_transform", self._is_in_trainer
-                )
-        return {option: self._wrapped[option, name] for option, name in keys}
+        functions = {}
+        for option, each in functions_of(spec).items():
+            key = option, each if isinstance(each, str) else option, spec.native and option == "image_transform"
+            if key not in self._wrapped:
+                self._wrapped[key] = self._wrap(*key)
+            functions[option] = self._wrapped[key]
+        return functions
+
+    def _wrap(self, option: str, name: str, native: bool) -> Seeded:
+        if option == "image_transform":
+            return SeededRecipe(recipes.recognized(self._named[name], native), self._is_in_trainer)
+        return Seeded(self._named[name], option == "batch_transform", self._is_in_trainer)

@@ -53,6 +53,8 @@ class Observer:
 
     def bounds(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
         """The lowest and highest value that an observation can have, computed with the stream's own arithmetic."""
+        if self._spec.image_transform is not None:  # Its result may have any scale.
+            return (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
         if self._spec.normalize is None:
             return 0, 255
         centre, spread = centre_and_spread(self._spec.normalize)

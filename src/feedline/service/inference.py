@@ -16,7 +16,8 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     """The bytes that a stream gives for one uint8 RGB frame of shape (height, width, 3).
 
     Pass the stream's `spec`, or options as keywords; keywords override a spec. Random augmentations and
-    stacking are left out. A transform is applied, so pass `transform=None` if it augments.
+    stacking are left out. A transform is applied, so pass `transform=None` if it augments. So is an image transform,
+    with any random stages that it has.
 
     >>> preprocess(np.zeros((120, 160, 3), np.uint8), size=(60, 80), layout="CHW").shape
     (3, 60, 80)

@@ -9,7 +9,7 @@ from typing import Any, Literal, Required, TypedDict, TypeVar
 from numpy.typing import NDArray
 
 from feedline.core.fields import Field
-from feedline.core.ops import Augmentation, Transform
+from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.core.spec import Spec
 from feedline.core.views import Mask
 
@@ -40,6 +40,8 @@ class Options(TypedDict, total=False):
     augment: Augmentation | Sequence[Augmentation] | None
     color: str
     transform: Transform | str | None
+    image_transform: ImageTransform | str | None
+    native: bool
     normalize: str | Sequence[float | Sequence[float]] | None
     layout: str
     dtype: Any

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from feedline.core import hashing
 from feedline.core.ops import Augmentation
 
-_AUGMENT_KEY = 3
+_AUGMENT_KEY, _IMAGE_TRANSFORM_KEY = 3, 7
 
 
 def draw_slices(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
@@ -28,3 +28,11 @@ def drawn(
     for each, own in draw_slices(augment):
         each.adjust_draws(numbers[:, own], keys)
     return numbers
+
+
+def drawn_for_image_transform(
+    count: int, seed: int, epoch: int, keys: NDArray[np.int64], repeat: int
+) -> tuple[NDArray[np.float64], hashing.Words]:
+    """Returns for each key a row of `count` numbers for the native stages, and a seed for the other stages."""
+    words = hashing.of_rows(keys, _IMAGE_TRANSFORM_KEY, seed, epoch, repeat)
+    return hashing.fractions(hashing.mix(words[:, None] ^ np.arange(count, dtype=np.uint64))), words
