@@ -17,7 +17,7 @@ v2 = pytest.importorskip("torchvision.transforms.v2")
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BICUBIC = v1.InterpolationMode.BICUBIC
-SHAPES = [(75, 100), (101, 67), (32, 32), (9, 50), (33, 20), (120, 31), (1, 1)]
+SHAPES = [(75, 100), (101, 67), (32, 32), (9, 50), (33, 20), (120, 31), (305, 3), (1, 1)]
 both_versions = pytest.mark.parametrize("T", [v1, v2], ids=["v1", "v2"])
 
 
@@ -60,7 +60,7 @@ def agree(transform, tolerance, rest=0):
     [
         lambda T: [T.Resize(37), T.CenterCrop(32)],
         lambda T: [T.Resize((21, 40), BICUBIC), T.CenterCrop((24, 35)), T.PILToTensor()],
-        lambda T: [T.Resize([30], 3, max_size=41), T.RandomHorizontalFlip(1), T.ToTensor(), T.Normalize(MEAN, STD)],
+        lambda T: [T.Resize([30], 3, max_size=110), T.RandomHorizontalFlip(1), T.ToTensor(), T.Normalize(MEAN, STD)],
         lambda T: [T.CenterCrop((40, 25)), T.CenterCrop((37, 22)), T.Resize(50), T.Resize(17, antialias=False)],
         lambda T: [T.RandomHorizontalFlip(1), T.CenterCrop(29), T.RandomHorizontalFlip(0), T.ToTensor()],
         lambda T: [T.RandomResizedCrop((20, 24), (1, 1), (1.1, 1.1), BICUBIC), T.CenterCrop(15)],
@@ -74,7 +74,7 @@ def test_fixed_stages_give_torchvisions_values(T, stages):
 
 
 def test_v2_can_resize_the_longer_side():
-    agree(v2.Resize(None, max_size=45), 0)
+    agree(v2.Resize(None, max_size=145), 0)
 
 
 @pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="torch then resizes as floats")

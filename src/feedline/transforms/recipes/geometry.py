@@ -1,6 +1,7 @@
 """The steps of a recipe that move pixels, with torchvision's rounding."""
 
 import dataclasses
+import enum
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -37,6 +38,17 @@ class Flip:
     p: float
 
 
+class FirstAxis(enum.Enum):
+    """Which axis a library resizes first. The result is rounded and clipped in between, so the order shows."""
+
+    CHEAPER = enum.auto()
+    """As Pillow 13 and our kernel choose."""
+    WIDTH = enum.auto()
+    """As torch, and Pillow before 12.2."""
+    WIDTH_UNLESS_TALL = enum.auto()
+    """As Pillow 12.2 and 12.3, which start with the height if it shrinks and is over 100 times the width."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Resize:
     DRAWS: ClassVar[int] = 0
@@ -44,8 +56,7 @@ class Resize:
     """The height and the width; or the shorter side alone; or nothing, if `max_size` is the longer side."""
     max_size: int | None
     radius: int
-    is_width_first: bool
-    """Whether the width is always resized first, as by torch, and by Pillow before version 13."""
+    first_axis: FirstAxis
 
     def output_size(self, rows: int, columns: int) -> tuple[int, int]:
         if len(self.size) == 2:
@@ -66,8 +77,10 @@ class Resize:
         rows, columns, _ = image.shape
         height, width = self.output_size(rows, columns)
         top, left, *kept = crop.window(height, width, None, ()) if crop else (0, 0, height, width)
-        # This is when the kernel would start with the height, which rounds and clips differently.
-        if self.is_width_first and rows - height > max(0, 2 * (columns - width)) and columns != width:
+        kernel_starts_with_height = rows - height > max(0, 2 * (columns - width))
+        if self.first_axis is FirstAxis.WIDTH_UNLESS_TALL and rows > max(height, 100 * columns):
+            image = antialiased(image, self.radius, (height, columns), ResizeAndCrop(height, columns))
+        elif self.first_axis is not FirstAxis.CHEAPER and kernel_starts_with_height and columns != width:
             image = antialiased(image, self.radius, (rows, kept[1]), ResizeAndCrop(rows, width, 0, left))
             width, left = kept[1], 0
         image = antialiased(image, self.radius, kept, ResizeAndCrop(height, width, top, left))

@@ -16,7 +16,7 @@ from feedline.core.checks import MAX_SIDE
 from feedline.core.errors import OptionError
 from feedline.core.spec import ANTIALIASED
 from feedline.transforms.crops import RandomResizedCrop
-from feedline.transforms.recipes.geometry import CenterCrop, Flip, Resize, Step
+from feedline.transforms.recipes.geometry import CenterCrop, FirstAxis, Flip, Resize, Step
 from feedline.transforms.recipes.recipe import Recipe
 
 _V1, _V2 = "torchvision.transforms.transforms.", "torchvision.transforms.v2."
@@ -116,13 +116,19 @@ def _resizing(recipe: Recipe, stage: Any, size: tuple[int, ...], max_size: int |
         _require(_is_v2(stage))
     _require(type(mode) is str and mode in ANTIALIASED and type(stage.antialias) in (bool, type(None)))
     if recipe.dtype is None:  # Pillow always antialiases.
-        is_width_first = int(sys.modules["PIL"].__version__.partition(".")[0]) < 13
-        return Resize(size, max_size, ANTIALIASED[mode], is_width_first)
+        return Resize(size, max_size, ANTIALIASED[mode], _pillows_first_axis())
     # Of torch's filters, only v2's bilinear one for uint8 is within 1 level of Pillow's. Two such errors could add up.
     _require(_is_v2(stage) and recipe.dtype == "uint8" and mode == "bilinear" and stage.antialias)
     _require(sys.modules["torch"].backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"))
     _require(not any(isinstance(step, Resize) for step in recipe.steps))
-    return Resize(size, max_size, ANTIALIASED[mode], is_width_first=True)
+    return Resize(size, max_size, ANTIALIASED[mode], FirstAxis.WIDTH)
+
+
+def _pillows_first_axis() -> FirstAxis:
+    version = tuple(map(int, sys.modules["PIL"].__version__.split(".")[:2]))
+    if version >= (13, 0):
+        return FirstAxis.CHEAPER
+    return FirstAxis.WIDTH_UNLESS_TALL if version >= (12, 2) else FirstAxis.WIDTH
 
 
 def _resize(recipe: Recipe, stage: Any) -> Recipe:
