@@ -137,7 +137,7 @@ class Stream:
     def _local_pipeline(self) -> "LocalPipeline":
         # These import Numba, which a trainer otherwise does not need.
         from feedline.pipeline.local import LocalPipeline
-        from feedline.pipeline.local_objects import LocalObjects
+        from feedline.pipeline.objects.local import LocalObjects
 
         name, catalog = self._source.about.dataset, self._source.catalog()
         spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)

@@ -73,8 +73,8 @@ def test_no_modules_of_the_loader_import_each_other_in_a_circle():
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-def test_our_own_modules_are_imported_through_the_package_and_only_two_files_unpickle(package):
-    allowed = [("unpickling.py", "pickle"), ("pickling.py", "pickle")]
+def test_our_own_modules_are_imported_through_the_package_and_only_three_files_unpickle(package):
+    allowed = [(name, "pickle") for name in ("unpickling.py", "pickling.py", "long_lists.py")]
     names = {name.partition(".")[0] for file, name in imports(package) if (file.name, name) not in allowed}
     assert not names & {*PACKAGES, "src", "pickle"} - {"torch"}
 

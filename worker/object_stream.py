@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from feedline.core.errors import DataError
 from feedline.core.spec import Spec
-from feedline.pipeline.object_calls import BatchMaker
-from feedline.pipeline.object_job import ObjectJob, ObjectWork
-from feedline.pipeline.object_samples import PlainBatches
+from feedline.pipeline.objects.calls import BatchMaker
+from feedline.pipeline.objects.job import ObjectJob, ObjectWork
+from feedline.pipeline.objects.plain_batches import PlainBatches
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.messages import OWN_HOST, Assign
 from feedline.transforms.handover import LoadedDataset

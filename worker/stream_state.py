@@ -9,7 +9,7 @@ from feedline.worker.slots import Slot, Slots
 
 if TYPE_CHECKING:  # `Job` imports Numba, which a worker for dataset objects does not need.
     from feedline.pipeline.job import Job
-    from feedline.pipeline.object_job import ObjectJob
+    from feedline.pipeline.objects.job import ObjectJob
 
 AnyJob = Union["Job[Slot]", "ObjectJob[Slot]"]
 

@@ -130,6 +130,11 @@ def listed(things: Collection[object], most: int = 20) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def as_a_table(lines: Collection[tuple[str, str]]) -> str:
+    width = max(len(first) for first, _ in lines)
+    return "\n".join(f"{first:{width}}  {second}" for first, second in lines)
+
+
 def shown_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:

@@ -39,32 +39,6 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     return joining.joined([part.catalog for part in parts], [part.name for part in parts])
 
 
-def is_a_dataset_object(source: object) -> bool:
-    """Whether the source is to be read through its own `__getitem__`, rather than as paths, columns or sources."""
-    is_ours = isinstance(source, (*_PATHS, Table, Catalog)) or columns.recognizes(source)
-    if is_ours or not objects.has_the_methods(source):
-        return False
-    if not isinstance(source, Iterable):
-        return True
-    try:
-        first = next(iter(source))
-    except Exception:  # It is empty, or its first sample is bad, which `on_error` may pass over.
-        return not isinstance(source, list | tuple | np.ndarray)
-    if isinstance(first, Mapping):  # In a list, a dict that names images is a source, or else a mistake.
-        named = first.get("image")
-        return not any(isinstance(each, _PATHS) for each in (named, *itertools.islice(_as_iterable(named), 1)))
-    is_a_path_with_a_label = isinstance(first, tuple | list) and any(map(_is_an_image_path, first[:2]))
-    return not (isinstance(first, (*_PATHS, Table)) or is_a_path_with_a_label or first is None)
-
-
-def _as_iterable(value: object) -> Iterable[object]:
-    return value if isinstance(value, Iterable) and getattr(value, "shape", None) != () else ()
-
-
-def _is_an_image_path(value: object) -> bool:
-    return isinstance(value, _PATHS) and has_image_extension(os.fsdecode(value))
-
-
 def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:
     if isinstance(source, _PATHS):
         return detection.parts_at(_text(source), format, on_found)

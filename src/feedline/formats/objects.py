@@ -4,12 +4,18 @@ import os
 import pkgutil
 import re
 import traceback
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from feedline.core.catalog import OBJECTS, Catalog
 from feedline.core.errors import DataError
+from feedline.core.files import has_image_extension
+from feedline.core.table import Table
+from feedline.formats import columns
+
+_PATHS = (str, bytes, os.PathLike)
 
 
 class Dataset(Protocol):
@@ -20,6 +26,37 @@ class Dataset(Protocol):
 
 def has_the_methods(source: object) -> bool:
     return hasattr(type(source), "__len__") and hasattr(type(source), "__getitem__")
+
+
+def recognizes(source: Any) -> bool:
+    """Whether the source is to be read through its own `__getitem__`, rather than as paths, columns or sources."""
+    if isinstance(source, (*_PATHS, Table, Mapping)) or not has_the_methods(source):
+        return False
+    if not isinstance(source, Iterable):
+        return not (
+            columns.recognizes(source) and isinstance(source.columns, list | tuple) and "image" in source.columns
+        )
+    if columns.recognizes(source):
+        return False
+    try:
+        first = next(iter(source))
+    except Exception:  # It is empty, or its first sample is bad, which `on_error` may pass over.
+        return not isinstance(source, list | tuple | np.ndarray)
+    # An item that names image files is a source, or else a mistake that indexing explains.
+    if isinstance(first, Mapping):
+        return not (isinstance(_first_of(first.get("image")), _PATHS) or any(map(_names_an_image, first.values())))
+    is_a_source = isinstance(first, (*_PATHS, Table)) or columns.recognizes(first)
+    return not (is_a_source or first is None or _names_an_image(first))
+
+
+def _first_of(value: Any) -> object:
+    """Returns a column's first value, or else the value itself."""
+    is_a_column = isinstance(value, Collection) and not isinstance(value, _PATHS) and getattr(value, "shape", 1) != ()
+    return next(iter(value), None) if is_a_column else value
+
+
+def _names_an_image(value: object) -> bool:
+    return isinstance(first := _first_of(value), _PATHS) and has_image_extension(os.fsdecode(first))
 
 
 def read(dataset: Any) -> Catalog:

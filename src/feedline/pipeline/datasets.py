@@ -15,7 +15,7 @@ from feedline.core.spec import Spec, image_offsets, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import sources_of, views_of
 from feedline.pipeline.columns import Columns
-from feedline.pipeline.object_samples import checked_for_objects
+from feedline.pipeline.objects.plain_batches import checked_for_objects
 from feedline.pipeline.resolving import resolved
 from feedline.protocol import packing
 from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, Opened

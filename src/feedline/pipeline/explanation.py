@@ -2,7 +2,7 @@
 
 from feedline.core import ops
 from feedline.core.catalog import Catalog
-from feedline.core.errors import listed
+from feedline.core.errors import as_a_table, listed
 from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
 from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
 from feedline.pipeline.image_transform import SeededRecipe
@@ -14,6 +14,8 @@ from feedline.transforms import recipes
 
 def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> str:
     """Returns a line for each stage: where it runs, and what it does."""
+    if catalog.is_of_objects:
+        return _of_objects(spec, is_local)
     never_called = {option: Seeded(lambda sample, _: sample) for option in functions_of(spec)}
     if spec.image_transform is not None:
         never_called["image_transform"] = SeededRecipe(recipes.recognized(spec.image_transform, spec.native))
@@ -30,8 +32,16 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
     if spec.batch_transform is not None:
         lines.append((workers, f"batch transform {ops.transform_name(spec.batch_transform)}"))
     lines.append(("this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"))
-    width = max(len(place) for place, _ in lines)
-    return "\n".join(f"{place:{width}}  {stage}" for place, stage in lines)
+    return as_a_table(lines)
+
+
+def _of_objects(spec: Spec, is_local: bool) -> str:
+    loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
+    stages = ["the dataset's __getitem__, as written", *[_transform(spec)] * (spec.transform is not None), "collate"]
+    if spec.batch_transform is not None:
+        stages.append(f"batch transform {ops.transform_name(spec.batch_transform)}")
+    delivery = "this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"
+    return as_a_table([(loader, _sampling(spec)), *((workers, stage) for stage in stages), delivery])
 
 
 def _sampling(spec: Spec) -> str:

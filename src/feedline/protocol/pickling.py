@@ -40,7 +40,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, thing: Any) -> Any:
         if id(thing) in self._known:
-            return _known_class, (self._known[id(thing)],)
+            return known_class, (self._known[id(thing)],)
         if isinstance(thing, types.CodeType):
             # cloudpickle would drop the file's name, which tracebacks need. Version 2 gives the same bytes each time.
             return marshal.loads, (marshal.dumps(thing, 2),)
@@ -56,7 +56,7 @@ class Unpickler(pickle.Unpickler):
         self._known = known
 
     def find_class(self, module: str, name: str) -> Any:
-        is_known = (module, name) == (__name__, _known_class.__name__)
+        is_known = (module, name) == (__name__, known_class.__name__)
         return self._known.__getitem__ if is_known else super().find_class(module, name)
 
 
@@ -76,7 +76,7 @@ def unpickled(parts: Sequence[Any], known: Classes = ()) -> Any:
     return Unpickler(parts, known).load()
 
 
-def _known_class(position: int) -> type:
+def known_class(position: int) -> type:
     """A name that `Unpickler` resolves to a lookup in its own classes."""
     raise pickle.UnpicklingError(f"Class {position} is known only to Feedline's unpickler.")
 

@@ -58,7 +58,7 @@ def load(
     With `workers=0`, each batch is made in the caller's own thread, with no cache: the same bytes, for debugging.
     """
     ranks = Ranks(options)
-    dataset = source if formats.is_a_dataset_object(source) else None
+    dataset = source if objects.recognizes(source) else None
     if dataset is not None:
         checks.checked("format", format, _no_format)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
@@ -99,7 +99,7 @@ def _in_process(source: Any, dataset: object, format: str | None, spec: Spec) ->
     # These import Numba, which a trainer otherwise does not need.
     from feedline.client.in_process import InProcess
     from feedline.pipeline.local import LocalPipeline
-    from feedline.pipeline.local_objects import LocalObjects
+    from feedline.pipeline.objects.local import LocalObjects
     from feedline.service.steering import check_flips
 
     own_functions(spec)

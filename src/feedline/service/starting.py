@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError
-from feedline.core.ops import Transform
 from feedline.core.spec import Spec, functions_of
 from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
@@ -78,7 +77,7 @@ def started(
     return prefetcher, daemon
 
 
-def own_functions(spec: Spec) -> dict[str, Transform]:
+def own_functions(spec: Spec) -> dict[str, Any]:
     """Returns the transforms by option. The daemon knows them by option too, since two lambdas share a name."""
     functions = {}
     for option, function in functions_of(spec).items():
@@ -91,6 +90,8 @@ def own_functions(spec: Spec) -> dict[str, Transform]:
 def _pickled_functions(spec: Spec) -> handover.Code:
     if not (functions := own_functions(spec)):
         return {}
-    from feedline.transforms import by_value
+    from feedline.transforms import by_value, recipes
 
+    if "image_transform" in functions and not (recipe := recipes.recognized(spec.image_transform, spec.native)).rest:
+        functions["image_transform"] = recipe  # The workers then have no need to import torch.
     return {option: by_value.pickled_transform(function) for option, function in functions.items()}

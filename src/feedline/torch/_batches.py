@@ -11,7 +11,7 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 from torch.utils.data._utils import collate, worker
 
 from feedline.core.diagnosis import RESIZE
-from feedline.pipeline.object_calls import BatchMaker, Calls
+from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.protocol import tensors
 from feedline.torch._image_folder import FolderRow, NativeFolder, leaves, with_native_folders
 

@@ -14,7 +14,7 @@ from feedline.core.diagnosis import TRANSFORM
 from feedline.core.errors import CannotUnpickle, DataError, RaisedByDataset, ServiceError, warn
 from feedline.core.spec import Spec
 from feedline.pipeline.interfaces import Unwatched
-from feedline.pipeline.object_calls import Calls
+from feedline.pipeline.objects.calls import Calls
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import pickling
 from feedline.protocol.messages import CacheBytes, Chosen

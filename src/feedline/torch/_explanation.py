@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from feedline.core.errors import as_a_table
 from feedline.core.ops import transform_name
 from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
 from feedline.worker.cache.budget import cache_budget
@@ -9,7 +10,7 @@ from feedline.worker.cache.budget import cache_budget
 if TYPE_CHECKING:
     from feedline.torch._loader import DataLoader
 
-_HERE = "this process"
+_HERE, _NATIVE = "this process", "native, on Feedline's kernels"
 
 
 def explained(loader: "DataLoader[Any]") -> str:
@@ -21,8 +22,7 @@ def explained(loader: "DataLoader[Any]") -> str:
         stages = _of_a_folder(part, has_cache) if isinstance(part, NativeFolder) else [_as_written(part, loader)]
         lines += [(workers, stage) for stage in stages]
     lines.append((workers, f"collate with {transform_name(loader.collate_fn)}"))
-    width = max(len(place) for place, _ in lines)
-    return "\n".join(f"{place:{width}}  {stage}" for place, stage in dict.fromkeys(lines))
+    return as_a_table(dict.fromkeys(lines))
 
 
 def _sampling(loader: "DataLoader[Any]") -> str:
@@ -36,10 +36,10 @@ def _as_written(dataset: Any, loader: "DataLoader[Any]") -> str:
     method = (
         "__iter__" if loader._is_iterable else "__getitems__" if hasattr(dataset, "__getitems__") else "__getitem__"
     )
-    return f"{type(dataset).__name__}.{method}, as written"
+    return f"{type(dataset).__name__}.{method}: as written"
 
 
 def _of_a_folder(folder: NativeFolder, has_cache: bool) -> list[str]:
     cached, native, rest = folder.recipe.described()
-    lines = [", ".join(["read and decode the ImageFolder's files", *cached]) + "; native" + "; cached" * has_cache]
-    return lines + [f"{', '.join(names)}; {how}" for names, how in ((native, "native"), (rest, "as written")) if names]
+    lines = [", ".join(["read and decode the ImageFolder's files", *cached]) + f": {_NATIVE}" + "; cached" * has_cache]
+    return lines + [f"{', '.join(names)}: {how}" for names, how in ((native, _NATIVE), (rest, "as written")) if names]

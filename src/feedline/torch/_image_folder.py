@@ -17,7 +17,7 @@ from feedline.core.errors import BadSample, DataError, full_name
 from feedline.core.files import Locator
 from feedline.core.ops import Draws, Image
 from feedline.imaging import headers
-from feedline.pipeline.object_calls import Calls
+from feedline.pipeline.objects.calls import Calls
 from feedline.storage import reading
 from feedline.transforms import recipes
 

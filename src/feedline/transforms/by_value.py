@@ -21,6 +21,7 @@ from feedline.core.ops import Transform
 from feedline.protocol import pickling, tensors
 from feedline.protocol.batch_layout import Parts
 from feedline.system import machine
+from feedline.transforms import long_lists
 
 _Result = TypeVar("_Result")
 _SETTINGS = (
@@ -84,16 +85,43 @@ class _DatasetPickler(pickling.Pickler):
         super().__init__()
         self.classes: list[type] = []
         self.has_shared_memory = False
+        self._packed: dict[int, object] = {}
+        """What stands in for each long list, by its id. Several attributes may name one list."""
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, np.ndarray) and (place := _place_in_a_file(thing)):
             return _mapped_again, place
         if tensors.is_ordinary(thing):
             self.has_shared_memory |= thing.is_shared()
+        if _is_a_dataset_with_long_lists(thing):
+            return _new, (type(thing),), {name: self._compact(each) for name, each in vars(thing).items()}
         reduced = super().reducer_override(thing)
         if isinstance(thing, type) and reduced is not NotImplemented:
             self.classes.append(thing)
         return reduced
+
+    def _compact(self, value: Any) -> object:
+        if _is_long(value) and id(value) not in self._packed:
+            self._packed[id(value)] = long_lists.packed(value)
+        return self._packed.get(id(value), value)
+
+
+def _is_long(value: object) -> bool:
+    return type(value) is list and len(value) >= long_lists.SHORTEST
+
+
+def _is_a_dataset_with_long_lists(thing: Any) -> bool:
+    """A class that pickles in its own way, or has state outside its `__dict__`, is left to do that."""
+    kind = type(thing)
+    if not (hasattr(kind, "__getitem__") and kind.__new__ is object.__new__ and hasattr(thing, "__dict__")):
+        return False
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__")
+    is_plain = all(getattr(kind, name, None) is getattr(object, name, None) for name in hooks)
+    return is_plain and any(map(_is_long, vars(thing).values())) and type(thing.__getstate__()) is dict
+
+
+def _new(kind: type) -> object:
+    return object.__new__(kind)
 
 
 def _place_in_a_file(array: Any) -> tuple[Any, ...] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.errors import DataError, OptionError
 from feedline.core.spec import Spec
-from feedline.pipeline.object_calls import BatchMaker, Calls
+from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.batch_layout import like
 from feedline.protocol.messages import BadFile, BadSamples

@@ -13,8 +13,8 @@ from feedline.core.spec import Spec
 from feedline.pipeline.batch_plan import plan_batch
 from feedline.pipeline.interfaces import Unwatched
 from feedline.pipeline.local import LocalPipeline, Made
-from feedline.pipeline.object_calls import Calls
-from feedline.pipeline.object_samples import BadSamplesFound, PlainBatches
+from feedline.pipeline.objects.calls import Calls
+from feedline.pipeline.objects.plain_batches import BadSamplesFound, PlainBatches
 from feedline.pipeline.request import BatchRequest, assignment_of
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import batch_layout

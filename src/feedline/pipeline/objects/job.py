@@ -12,13 +12,14 @@ from feedline.core.diagnosis import TRANSFORM
 from feedline.core.errors import CannotUnpickle, DataError, OptionError, RaisedByDataset
 from feedline.core.spec import Spec
 from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
-from feedline.pipeline.object_calls import BatchMaker, Calls
-from feedline.pipeline.object_samples import BadSamplesFound, PlainBatches
-from feedline.pipeline.object_slot import ObjectSlot
+from feedline.pipeline.objects.calls import BatchMaker, Calls
+from feedline.pipeline.objects.plain_batches import BadSamplesFound, PlainBatches
+from feedline.pipeline.objects.slot import ObjectSlot
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import batch_layout, pickling, plain_data
 from feedline.protocol.messages import WHOLE_BATCH, Activity, Assign, BadSamples, Encoding, TaskError
 from feedline.system import machine
+from feedline.transforms import long_lists
 from feedline.transforms.handover import LoadedDataset
 
 _LONGEST_TIME_LIMIT = 1 << 40
@@ -103,6 +104,7 @@ class ObjectJob(Generic[AnyBuffer]):
             blame = blame or calls.blame(indices)
             self._failure = TaskError(assign.task, *_reported(error, blame, stream.maker), [])
         self.hits = calls.cache_hits
+        long_lists.after_a_batch()
         watch.lap(TRANSFORM)
 
     def _store(self, batch: object) -> None:

@@ -1,0 +1,1 @@
+"""Batches from a dataset that is a Python object with `__getitem__`. They need neither Numba nor torch."""

@@ -1,0 +1,152 @@
+"""A dataset's long lists, kept as bytes in the workers.
+
+Reading a Python object writes to its reference count. So each forked worker ends up with its own copy of every page
+that holds an item of a list, and a list of a million dicts costs half a gigabyte in each. Bytes stay shared.
+"""
+
+import collections
+import enum
+import io
+import operator
+import pickle
+import sys
+import types
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.protocol import pickling
+
+SHORTEST = 100_000
+_MOST_BYTES_AN_ITEM, _ITEMS_AT_ONCE = 1024, 256
+_IMMUTABLE = (str, bytes, int, float)
+_in_use: list["PackedList"] = []
+
+
+class _ItemPickler(pickle.Pickler):
+    """Pickles items one by one, so they share nothing afterwards. It refuses an object whose identity could matter."""
+
+    def __init__(self, classes: list[type]) -> None:
+        self.file, self.classes = io.BytesIO(), classes
+        self.item: object = None
+        super().__init__(self.file, 4)
+        self.fast = True  # With no memo, equal items have equal bytes.
+
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, type):
+            if thing not in self.classes:
+                self.classes.append(thing)
+            return pickling.known_class, (self.classes.index(thing),)
+        if isinstance(thing, types.FunctionType):  # Only those by which libraries rebuild their objects are known.
+            is_allowed = thing.__module__.partition(".")[0] in ("feedline", "numpy", "copyreg")
+        else:
+            is_allowed = thing is self.item or type(thing).__eq__ is not object.__eq__ or isinstance(thing, enum.Enum)
+        if not is_allowed:
+            raise pickle.PicklingError
+        return NotImplemented
+
+    def add(self, item: object) -> int:
+        self.item = item
+        self.dump(item)
+        return self.file.tell()
+
+
+def packed(items: list[Any]) -> "list[Any] | PackedList":
+    """Returns the list itself if its items are large, or refer to objects that are more than their values."""
+    pickler, ends = _ItemPickler([]), [0]
+    if any(_is_referred_to_elsewhere(items, at) for at in range(0, len(items), len(items) // 64)):
+        return items
+    for start in range(0, len(items), _ITEMS_AT_ONCE):
+        try:
+            ends += map(pickler.add, items[start : start + _ITEMS_AT_ONCE])
+        except Exception:
+            return items
+        if ends[-1] > _MOST_BYTES_AN_ITEM * len(ends):
+            return items
+    return PackedList(np.frombuffer(pickler.file.getvalue(), np.uint8), np.array(ends), pickler.classes)
+
+
+def _is_referred_to_elsewhere(items: list[Any], at: int) -> bool:
+    """Whether the item has an identity that something else may rely on, as a key in a dict does."""
+    return type(items[at]).__eq__ is object.__eq__ and sys.getrefcount(items[at]) > sys.getrefcount([object()][0]) + 1
+
+
+class PackedList(collections.UserList[Any]):
+    """Reading single items unpacks only those. Any other use turns it into an ordinary list inside."""
+
+    def __init__(self, pickles: NDArray[np.uint8], ends: NDArray[np.int64], classes: list[type]) -> None:
+        self._pickles, self._ends, self._classes = pickles, ends, classes
+        self._whole: list[Any] | None = None
+        self._lent: dict[int, Any] = {}
+        """The items that the user's code may yet change, or has changed."""
+        self._to_check: list[int] = []
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return list
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return (_rebuilt, (self._pickles, self._ends, self._classes)) if self._is_pristine else (list, (self.data,))
+
+    @property
+    def _is_pristine(self) -> bool:
+        return self._whole is None and not self._lent
+
+    @property
+    def data(self) -> list[Any]:
+        if self._whole is None:
+            self._whole = [self._lent[at] if at in self._lent else self._unpacked(at) for at in range(len(self))]
+        return self._whole
+
+    @data.setter
+    def data(self, items: list[Any]) -> None:
+        self._whole = items
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1 if self._whole is None else len(self._whole)
+
+    def __iter__(self) -> Any:
+        return iter(self.data)
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._whole is not None:
+            return self._whole[index]
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        if not -len(self) <= (at := operator.index(index)) < len(self):
+            raise IndexError("list index out of range")
+        if (at := at % len(self)) in self._lent:
+            return self._lent[at]
+        if not isinstance(item := self._unpacked(at), _IMMUTABLE):
+            _in_use.extend([self] * (not self._to_check))
+            self._lent[at] = item
+            self._to_check.append(at)
+        return item
+
+    def _bytes(self, at: int) -> memoryview:
+        return self._pickles.data[self._ends.item(at) : self._ends.item(at + 1)]
+
+    def _unpacked(self, at: int) -> Any:
+        return pickling.unpickled([self._bytes(at)], self._classes) if self._classes else pickle.loads(self._bytes(at))
+
+    def forget_unchanged(self) -> None:
+        pickler = _ItemPickler(list(self._classes))
+        while self._to_check:
+            at, start = self._to_check.pop(), pickler.file.tell()
+            try:
+                pickler.add(self._lent[at])
+            except Exception:  # It has been given something that it did not have.
+                continue
+            if pickler.file.getbuffer()[start:] == self._bytes(at):
+                del self._lent[at]
+
+
+def _rebuilt(pickles: NDArray[np.uint8], ends: NDArray[np.int64], classes: list[type]) -> PackedList:
+    return PackedList(pickles, ends, classes)
+
+
+def after_a_batch() -> None:
+    """Frees the items that the batch has read. Those that it has changed are kept, as a list would keep them."""
+    while _in_use:
+        _in_use.pop().forget_unchanged()
