@@ -40,6 +40,7 @@ def reader(tmp_path, monkeypatch, serve):
     steps = []
     names = {"np": np, "torch": torch, "Path": Path, "feedline": feedline, "tokenizer": tokenizer, "steps": steps}
     names |= {"step": lambda *given: steps.append(given), "loss_fn": lambda *given: steps.append(given)}
+    names |= {"dataset": torch.utils.data.TensorDataset(torch.zeros(70, 3), torch.arange(70))}
     return names | {"model": torch.nn.Identity(), "rgb_frame": pictures.picture(0)}
 
 
@@ -58,4 +59,4 @@ def test_every_example_runs_and_its_streams_give_batches(reader, page):
             assert "with feedline" in example or len(stream.peek()["index"])
     for stream in opened:
         stream.close()
-    assert opened and len(reader["steps"]) == 10
+    assert opened and len(reader["steps"]) == 10 + 2 * (page == "README.md")

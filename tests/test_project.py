@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import feedline
+import feedline.torch
 from feedline.cli import main
 from feedline.protocol.messages import Message
 from feedline.service.keywords import Options
@@ -102,7 +103,15 @@ def test_every_public_name_exists_and_is_in_the_reference():
     options = [option.name for option in dataclasses.fields(feedline.Spec)]
     methods = [name for name in (*vars(feedline.Stream), *vars(feedline.Table)) if not name.startswith("_")]
     commands = [f"feedline {name}" for name in main.list_commands(None)]
-    names = [*feedline.__all__, *feedline.compat.__all__, *feedline.rl.__all__, *options, *methods, *commands]
+    names = [
+        *feedline.__all__,
+        *feedline.compat.__all__,
+        *feedline.rl.__all__,
+        *feedline.torch.__all__,
+        *options,
+        *methods,
+        *commands,
+    ]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
 
 

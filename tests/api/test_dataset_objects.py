@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import os
 import random
 import threading
@@ -200,3 +201,20 @@ def test_a_factory_that_fails_is_named(tmp_path):
     for factory, message in (("made:make", "must return an object"), ("made:other", "has no attribute 'other'")):
         done = cli("serve", factory, "--bind", "tcp://127.0.0.1:0", "--workers", 0, cwd=tmp_path)
         assert done.returncode == 2 and message in done.stderr
+
+
+def test_check_lists_the_samples_that_raise_and_bench_gives_a_rate(tmp_path):
+    (tmp_path / "made.py").write_text(FACTORY.replace("index**2", "1 // (index % 20 - 7)"))
+    done = cli("check", "made:make", "--workers", 1, "--json", cwd=tmp_path)
+    assert done.returncode == 1 and [each["index"] for each in json.loads(done.stdout)["bad"]] == [7, 27]
+    done = cli("bench", "made:make", "--workers", 1, "--seconds", 0.05, "--on-error", "skip", "--json", cwd=tmp_path)
+    assert json.loads(done.stdout)["best"]["samples_per_second"] > 0
+
+
+def test_an_image_transform_gets_the_samples_image():
+    samples = [(PIL.Image.new("L", (4, 2), row), row) for row in range(2)]
+    turned = lambda image: image.rotate(90, expand=True)
+    [(images, _)] = feedline.load(samples, batch_size=2, shuffle=False, workers=0, image_transform=turned)
+    assert images.shape == (2, 4, 2, 3) and images[:, 0, 0, 0].tolist() == [0, 1]
+    stream = feedline.load(Failing(), batch_size=2, shuffle=False, workers=0, image_transform=turned)
+    pytest.raises(feedline.OptionError, stream.peek).match('under the key "image"')

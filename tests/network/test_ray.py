@@ -1,5 +1,6 @@
 """A real Ray cluster. Ray contacts outside addresses, so it only ever starts where there is no route out."""
 
+import json
 import secrets
 import subprocess
 import sys
@@ -11,12 +12,33 @@ import feedline
 from tests import pictures
 from tests.network.lan import Trainer, inner
 from tests.network.tap import free_port
-from tests.processes import COMMAND, cli, wait_until
+from tests.processes import COMMAND, cli, python, wait_until
 
 RAY = Path(sys.executable).with_name("ray")
 needs_ray = pytest.mark.skipif(not RAY.exists(), reason="Ray is not installed")
 OPTIONS = "batch_size=8, size=(32, 32), augment=[feedline.RandomResizedCrop()], timeout=150"
 NOISY = "transform=lambda sample, rng: sample | {'noise': rng.random()}"
+
+DATASET_OBJECTS = """
+    import json, platform, random, feedline, torch
+    from feedline.torch import DataLoader
+
+    class Noise:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            return {"noise": random.random(), "big": torch.rand(20_000).bfloat16(), "host": platform.node()}
+
+    here, there = (list(feedline.load(Noise(), batch_size=4, **pool)) for pool in ({"workers": 0}, {"ray": "auto"}))
+    same = [all(a["noise"].tolist() == b["noise"].tolist() for a, b in zip(here, there, strict=True))]
+    local, loader = DataLoader(Noise(), 2, seed=0), DataLoader(Noise(), 2, seed=0, num_workers=1, ray="auto")
+    same.append(all(torch.equal(a["big"], b["big"]) for a, b in zip(local, loader, strict=True)))
+    hosts = set()
+    while len(hosts) < 2:
+        hosts |= {host for batch in loader for host in batch["host"]}
+    print(json.dumps([*same, sorted(hosts)]))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +105,8 @@ def test_each_node_gets_a_supervisor_and_losses_change_no_byte(lan, tmp_path):
         alone = Trainer(f"feedline.load({folder!r}, workers=1, {OPTIONS}, {more})")
         alone.take(len(digests))
         assert digests == alone.finish()
+
+    assert json.loads(head.run(*python(DATASET_OBJECTS)).stdout) == [True, True, ["a", "c"]]
 
     for node in (a, c):
         node.run("mount", "-t", "tmpfs", "none", folder)

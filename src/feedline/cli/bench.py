@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from feedline.cli import display, timing
+from feedline.cli import dataset_objects, display, timing
 from feedline.cli.flags import format_flag, given, json_flag, pool_flags, spec_flags
 from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import MixedSizes, shown_bytes
 from feedline.core.spec import Spec, spec_from
+from feedline.formats import objects
 from feedline.system import machine
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import pool_size
@@ -43,6 +44,9 @@ def bench(
     budget, seconds = cache_budget(cache), checks.checked("--seconds", seconds, checks.seconds)
     spec = spec_from({"batch_size": 64} | given(flags))
     pools = [pool_size(workers, threads, fewest=1)]
+    if objects.is_a_factory(source):
+        dataset_objects.bench(source, spec, pool_size(workers, 1, fewest=1)[0], seconds, as_json)
+        return
     if workers is None and threads is None:
         # Fewer processes take less memory, and more threads than CPUs hide a slow disk.
         others = pool_size(None, min(machine.usable_cpus(), 4)), (pools[0][0], 4 * pools[0][1])

@@ -6,10 +6,11 @@ import os
 
 import click
 
-from feedline.cli import display, summary
+from feedline.cli import dataset_objects, display, summary
 from feedline.cli.flags import format_flag, json_flag
 from feedline.core import checks
 from feedline.core.errors import shown
+from feedline.formats import objects
 from feedline.system import machine
 
 
@@ -25,6 +26,9 @@ def check(source: str, format: str | None, workers: int | None, timeout: float, 
 
     workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
     timeout = checks.checked("--timeout", timeout, checks.seconds)
+    if objects.is_a_factory(source):
+        dataset_objects.check(source, workers, timeout, as_json)
+        return
     catalog = display.indexed(source, format)
     # Terminal states are not rows, so they are numbered on from the last row.
     columns = {column: catalog.of_frames(column) for column in catalog.images}

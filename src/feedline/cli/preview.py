@@ -18,6 +18,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.core.spec import Spec, spec_from, state_prefixes
 from feedline.core.views import View, views_of
+from feedline.formats import objects
 from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
@@ -53,6 +54,8 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
                 f"{flag} none to do without."
             )
     count = min(spec.batch_size, _MAX_SAMPLES if "batch_size" in chosen else _MAX_FROM_A_SPEC)
+    if objects.is_a_factory(source):
+        raise OptionError(f'Feedline cannot tell which values of {source} are images. To try it, run "feedline check".')
     catalog = display.indexed(source, format)
     if spec.fields is not None:
         spec = resolved(spec, catalog)

@@ -43,7 +43,7 @@ def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: flo
 
             with Stream(opening.private_prefetcher(table, spec, *pool, cache=0)) as stream:
                 stream.set_epoch(int(time.time() * 1000))
-                runs[pool].append(_timed(stream, pool, seconds * len(pools) / len(turns), show))
+                runs[pool].append(timed(stream, pool, seconds * len(pools) / len(turns), show))
     return [max(each, key=lambda run: run.samples_per_second) for each in runs.values()]
 
 
@@ -61,19 +61,20 @@ def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget
             bars.advance(bar)
         filled = stream.stats()
         bar = bars.add_task("Timing a cached epoch", total=1, note="")
-        run = _timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
+        run = timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
         hits, samples = (stream.stats()[name] - filled[name] for name in ("cache_hits", "samples"))
         used = fetch_status(prefetcher.address, 30)["cache"]["bytes"]
     return (run, int(used * samples / hits * len(table) / len(sample))) if hits else (None, None)
 
 
-def _timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:
+def timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:
     batches, workers = (batch for _ in itertools.count() for batch in stream), pool[0]
     for _ in range(3 * workers):  # Warm up until every worker is running and has its buffers.
         next(batches)
     started, samples = time.perf_counter(), 0
     for count in itertools.count(1):
-        samples += len(next(batches).get("index", range(stream.batch_size)))  # A batch transform may drop "index".
+        batch = next(batches)  # A batch transform may drop "index", and a dataset object's tuples have none.
+        samples += len(batch["index"]) if isinstance(batch, dict) and "index" in batch else stream.batch_size
         elapsed = time.perf_counter() - started
         # Workers tend to finish together, so only a whole number of rounds gives a fair rate.
         if count % workers == 0:

@@ -37,7 +37,8 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
 
 def _of_objects(spec: Spec, is_local: bool) -> str:
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
-    stages = ["the dataset's __getitem__, as written", *[_transform(spec)] * (spec.transform is not None), "collate"]
+    stages = ["the dataset's __getitem__, as written", *[_transform(spec)] * (spec.transform is not None)]
+    stages += ["image transform"] * (spec.image_transform is not None) + ["collate"]
     if spec.batch_transform is not None:
         stages.append(f"batch transform {ops.transform_name(spec.batch_transform)}")
     delivery = "this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"

@@ -17,7 +17,7 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
         spec = dataclasses.replace(spec, images=_images(spec, catalog))
     else:
         spec = dataclasses.replace(spec, fields={key: _field(each, catalog) for key, each in spec.fields.items()})
-    if spec.image_transform is not None and not views_of(spec):
+    if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
     spec = dataclasses.replace(spec, follow=_followed(spec, catalog))
     _check_keys(spec, [*(view.key for view in views_of(spec)), *numbers_of(spec, catalog), *texts_of(spec)])

@@ -64,13 +64,9 @@ def load(
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
         PoolConfig.sized(pool_size(0, threads), cache)  # These options have no effect here, but are still validated.
         return Stream(_in_process(source, dataset, format, ranks.spec), ranks.refreshed, dataset)
-    if dataset is None:
-        return Stream(
-            private_prefetcher(source, ranks.spec, workers, threads, cache, format, ray, ranks), ranks.refreshed
-        )
-    catalog = objects.read(dataset)
-    pool = Pool(workers, 1 if threads is None else threads, cache, ray, has_images=False)
-    prefetcher, _ = started(_name_of(dataset), lambda: catalog, ranks.spec, pool, ranks, _pickled(dataset))
+    prefetcher = private_prefetcher(
+        source, ranks.spec, workers, threads, cache, format, ray, ranks, dataset is not None
+    )
     return Stream(prefetcher, ranks.refreshed, dataset)
 
 
@@ -147,7 +143,14 @@ def private_prefetcher(
     format: str | None = None,
     ray: object = None,
     ranks: Ranks | None = None,
+    is_an_object: bool = False,
 ) -> Prefetcher:
+    if is_an_object:  # Its code runs in one thread at a time, so only more processes would help.
+        catalog, pool = (
+            objects.read(source),
+            Pool(workers, 1 if threads is None else threads, cache, ray, has_images=False),
+        )
+        return started(_name_of(source), lambda: catalog, spec, pool, ranks, _pickled(source))[0]
     pool = Pool(workers, threads, cache, ray)
     return started(formats.name_of(source), lambda: _indexed(source, format), spec, pool, ranks)[0]
 

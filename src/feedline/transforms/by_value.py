@@ -112,7 +112,7 @@ def _is_long(value: object) -> bool:
 
 def _is_a_dataset_with_long_lists(thing: Any) -> bool:
     """A class that pickles in its own way, or has state outside its `__dict__`, is left to do that."""
-    kind = type(thing)
+    kind: Any = type(thing)
     if not (hasattr(kind, "__getitem__") and kind.__new__ is object.__new__ and hasattr(thing, "__dict__")):
         return False
     hooks = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__")

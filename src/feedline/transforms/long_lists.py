@@ -41,7 +41,7 @@ class _ItemPickler(pickle.Pickler):
         if isinstance(thing, types.FunctionType):  # Only those by which libraries rebuild their objects are known.
             is_allowed = thing.__module__.partition(".")[0] in ("feedline", "numpy", "copyreg")
         else:
-            is_allowed = thing is self.item or type(thing).__eq__ is not object.__eq__ or isinstance(thing, enum.Enum)
+            is_allowed = thing is self.item or _is_a_value(thing) or isinstance(thing, enum.Enum)
         if not is_allowed:
             raise pickle.PicklingError
         return NotImplemented
@@ -67,9 +67,13 @@ def packed(items: list[Any]) -> "list[Any] | PackedList":
     return PackedList(np.frombuffer(pickler.file.getvalue(), np.uint8), np.array(ends), pickler.classes)
 
 
+def _is_a_value(thing: object) -> bool:
+    return any("__eq__" in vars(kind) for kind in type(thing).__mro__[:-1])
+
+
 def _is_referred_to_elsewhere(items: list[Any], at: int) -> bool:
     """Whether the item has an identity that something else may rely on, as a key in a dict does."""
-    return type(items[at]).__eq__ is object.__eq__ and sys.getrefcount(items[at]) > sys.getrefcount([object()][0]) + 1
+    return not _is_a_value(items[at]) and sys.getrefcount(items[at]) > sys.getrefcount([object()][0]) + 1
 
 
 class PackedList(collections.UserList[Any]):

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import DataError, OptionError
-from feedline.core.spec import Spec
+from feedline.core.spec import FUNCTION_OPTIONS, Spec
+from feedline.pipeline import image_transform
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.batch_layout import like
 from feedline.protocol.messages import BadFile, BadSamples
+from feedline.transforms.recipes import Recipe
 
 _BAD_PER_MESSAGE = 1024
 _OPTIONS = (
     *("batch_size", "shuffle", "seed", "drop_last", "pad_last", "rank", "world_size", "subset"),
-    *("transform", "batch_transform", "on_error", "max_errors", "transport", "to", "prefetch", "timeout"),
+    *FUNCTION_OPTIONS,
+    *("native", "on_error", "max_errors", "transport", "to", "prefetch", "timeout"),
 )
 """The options that apply to a dataset object. The others need images or columns that Feedline reads itself."""
 
@@ -61,6 +64,8 @@ class PlainBatches(BatchMaker):
             if transform := self._functions.get("transform"):
                 sample = {"index": np.int64(index), **_as_dict(sample, "transform")}
                 sample |= _as_dict(transform(sample, calls.seed)[0], "transform's result")
+            if isinstance(seeded := self._functions.get("image_transform"), image_transform.SeededRecipe):
+                sample = _with_image_transformed(sample, seeded.recipe, calls)
             samples.append(_detached(sample))
         if bad:
             raise BadSamplesFound(bad)
@@ -78,6 +83,21 @@ class PlainBatches(BatchMaker):
                 batch_transform(_as_dict(batch, "batch_transform"), calls.seed)[0], "batch_transform's result"
             )
         return batch
+
+
+def _with_image_transformed(sample: Any, recipe: Recipe, calls: Calls) -> Any:
+    if isinstance(sample, Mapping) and "image" in sample:
+        return {**sample, "image": _with_image_transformed(sample["image"], recipe, calls)}
+    if isinstance(sample, tuple) and sample:
+        return like(sample, [_with_image_transformed(sample[0], recipe, calls), *sample[1:]])
+    image = np.array(sample.convert("RGB")) if _is_a(sample, "PIL.Image", "Image") else sample
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
+        raise OptionError(
+            "image_transform needs a PIL image or a uint8 array of height × width × 3, as the sample, as its first "
+            f'entry or under the key "image"; got {sample!r:.60}.'
+        )
+    pixels = recipe.augmented(np.ascontiguousarray(image), False, calls.draws(recipe.draws))
+    return image_transform.checked(image_transform.result_of(recipe, pixels))
 
 
 def _on_the_heap(size: int) -> Any:
