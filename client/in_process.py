@@ -44,7 +44,7 @@ class InProcess:
         if not self.is_usable:
             raise closed()
         self.timer.lap(TRAINER)
-        self._next = self._next or self._pipeline.batch(*next(self._ranges)[:3])
+        self._next = self._next or self._pipeline.batch(*next(self._ranges))
         self.timer.lap(WAIT)
         request = self._next.request
         return Summary(0, request.bad_rows(), request.bad_drawn, len(request.rows))

@@ -19,8 +19,15 @@ class Range(NamedTuple):
     epoch: int
     start: int
     stop: int
-    chosen: Chosen | None = None
-    """The samples at those positions, if a sampler in this process decides the order."""
+
+
+class ChosenRange(NamedTuple):
+    """A `Range` whose samples a sampler in this process has chosen."""
+
+    epoch: int
+    start: int
+    stop: int
+    chosen: Chosen
 
 
 @dataclasses.dataclass(frozen=True)

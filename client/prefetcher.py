@@ -18,7 +18,7 @@ from feedline.client.batch_source import Batch, Summary, closed
 from feedline.client.finishing import Finisher
 from feedline.client.leases import Leases
 from feedline.client.pieces import Pieces
-from feedline.client.plan import Range
+from feedline.client.plan import ChosenRange, Range
 from feedline.client.resources import Resources
 from feedline.client.session import POLL_SECONDS, Daemon, as_sent
 from feedline.client.slowdowns import Slowdowns
@@ -39,7 +39,7 @@ _MOST_COALESCED, _COALESCE_SECONDS = 8, 0.01
 
 @dataclasses.dataclass(eq=False)
 class _Request:
-    range: Range
+    range: Range | ChosenRange
     number: int = 0
     """The request's number on the wire; 0 until the loader has been asked."""
     ready: Ready | None = None
@@ -67,7 +67,7 @@ class Prefetcher:
         self._resources = resources = Resources(address, key, dataset, spec, daemon)
         self._session, self._poller, self._transport = resources.session, resources.poller, resources.transport
         weakref.finalize(self, resources.close)
-        self._ranges: Iterator[Range] = iter(())
+        self._ranges: Iterator[Range | ChosenRange] = iter(())
         self._window: collections.deque[_Request] = collections.deque()
         self._asked: dict[int, _Request] = {}
         self._numbers = itertools.count(1)
@@ -91,7 +91,7 @@ class Prefetcher:
             raise ServiceError("This stream was opened before the process forked. Open one in each process.")
         return self._resources.lock
 
-    def follow(self, ranges: Iterator[Range]) -> None:
+    def follow(self, ranges: Iterator[Range | ChosenRange]) -> None:
         """Sets the sequence of ranges to come, and keeps the requests that are already under way for them."""
         under_way = {request.range: request for request in reversed(self._window)}
         coming = list(itertools.islice(ranges, len(self._window)))

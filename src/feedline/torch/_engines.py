@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from feedline.client.batch_source import IN_PROCESS
-from feedline.client.plan import Range
+from feedline.client.plan import ChosenRange
 from feedline.client.timer import TRAINER, WAIT, Timer
 from feedline.core.catalog import OBJECTS, Catalog
 from feedline.core.diagnosis import TRANSFORM
@@ -124,10 +124,12 @@ class InWorkers:
         self._prefetcher.close()
 
 
-def _ranges(order: Order, classes: pickling.Classes) -> Iterator[Range]:
+def _ranges(order: Order, classes: pickling.Classes) -> Iterator[ChosenRange]:
     for number, indices in order.remaining():
         given = b"" if indices.are_rows else pickling.in_one_part(indices.given, classes)
-        yield Range(order.epoch, number, number + 1, Chosen(indices.rows.tobytes(), indices.keys.tobytes(), given))
+        yield ChosenRange(
+            order.epoch, number, number + 1, Chosen(indices.rows.tobytes(), indices.keys.tobytes(), given)
+        )
 
 
 def _warn_and_wait(error: ServiceError) -> None:

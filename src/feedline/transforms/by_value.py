@@ -151,7 +151,7 @@ def _with_code_of(names: Iterable[str], dump: Callable[[], _Result]) -> _Result:
     """Calls `dump` with the user's own among these modules pickled by value, or if that fails, by reference."""
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
     with contextlib.ExitStack() as registered:
-        for name in set(names) - cloudpickle.list_registry_pickle_by_value():
+        for name in set(filter(None, names)) - cloudpickle.list_registry_pickle_by_value():
             file = _file_of(name)
             is_library = file.startswith(libraries) or "-packages" in file or name.partition(".")[0] == "feedline"
             if file.endswith(".py") and not is_library and sys.modules[name].__name__ == name:
