@@ -1,9 +1,11 @@
 """The class that users see."""
 
+import contextlib
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import torch
 from torch.utils.data import DistributedSampler, IterableDataset
@@ -19,6 +21,7 @@ from feedline.torch import _accelerate
 from feedline.torch._explanation import explained
 from feedline.torch._order import RankShare
 from feedline.torch._progress import Layout, Pass, Progress
+from feedline.torch._sampler_state import nested
 from feedline.torch._workers import Workers
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.supervisor.ray.launcher import Cluster
@@ -100,7 +103,7 @@ class DataLoader(_Base[_Sample]):
             raise OptionError(
                 f'world_size={self.world_size} needs rank too: this process\'s number, from 0, or "auto".'
             )
-        if self.rank is not None and (self._is_iterable or self.batch_size is None):
+        if self.rank is not None and (self._is_iterable or (self.batch_size is None and self._sharder is None)):
             raise OptionError(
                 "rank needs a dataset with indices and a batch_size. With an IterableDataset, a batch_sampler or "
                 "batch_size=None, leave rank out, and have that give each rank its share."
@@ -121,6 +124,11 @@ class DataLoader(_Base[_Sample]):
         return isinstance(self.dataset, IterableDataset)
 
     @property
+    def _sharder(self) -> Any:
+        """The `DistributedSampler` among the samplers, if there is one. Lightning adds one."""
+        return next((each for each in nested(super()._index_sampler) if isinstance(each, DistributedSampler)), None)
+
+    @property
     def _is_accelerate_prepared(self) -> bool:
         """Accelerate reads this first in `prepare`, which is the last moment to hook into it."""
         _accelerate.hook_in()
@@ -132,7 +140,7 @@ class DataLoader(_Base[_Sample]):
 
     def _ranks_spec(self) -> Spec | None:
         """Returns None unless this loader divides the indices among the ranks itself."""
-        if self.rank is None or isinstance(self.sampler, DistributedSampler):  # Lightning adds one.
+        if self.rank is None or self._sharder is not None:
             return None
         options: Any = {"rank": self.rank, "world_size": 1 if self.world_size is None else self.world_size}
         return Spec(batch_size=self.batch_size, drop_last=self.drop_last, **options)
@@ -164,7 +172,7 @@ class DataLoader(_Base[_Sample]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered, as plain JSON values."""
         latest = self._progress.latest
-        # Lightning counts an epoch's batches and never asks for one more, so it must not be given an empty pass.
+        # Lightning counts an epoch's batches and never asks for one more, so its passes do not end by themselves.
         is_lightning = "lightning" in sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         if is_lightning and latest and not latest.order.ahead(0):
             latest.has_ended = True
@@ -181,8 +189,8 @@ class DataLoader(_Base[_Sample]):
             return Layout(_length(self.dataset), accelerated.batch_size, accelerated.world_size), None
         if spec := self._ranks_spec():
             return Layout(_length(self.dataset), self.batch_size, spec.world_size), None
-        if isinstance(self.sampler, DistributedSampler):
-            rank, world_size = self.sampler.rank, self.sampler.num_replicas
+        if (sharder := self._sharder) is not None:
+            rank, world_size = sharder.rank, sharder.num_replicas
         else:
             launch = launchers.current()
             rank, world_size = launch.rank or 0, launch.world_size
@@ -229,6 +237,40 @@ def _length(dataset: Any) -> int:
         return 0
 
 
+class _Fit(NamedTuple):
+    """Where Lightning's training loop is."""
+
+    epoch: int
+    batches: int
+    is_epoch_over: bool
+    seed: int | None
+    """A default seed that a resumed run finds again, where the checkpoint cannot hold it."""
+
+
+def _lightning_fit(loader: DataLoader[Any]) -> _Fit | None:
+    """Lightning tells a loader neither its epoch nor its position, so they are read from the loop that calls it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__") or ""
+        if frame.f_code.co_name == "advance" and module.endswith(".loops.training_epoch_loop"):
+            trainer, fetcher = frame.f_locals["self"].trainer, frame.f_locals["data_fetcher"]
+            break
+    else:
+        return None
+    stateful = [each for each in fetcher.combined_loader.flattened if hasattr(each, "load_state_dict")]
+    if loader not in stateful:
+        return None
+    number, reloads = stateful.index(loader), trainer.reload_dataloaders_every_n_epochs
+    # Lightning leaves the states unloaded if the checkpoint is from the end of an epoch.
+    unloaded = getattr(trainer.fit_loop, "_combined_loader_states_to_load", ())
+    if len(unloaded) == len(stateful) and not reloads and not loader._progress.next_epoch:
+        with contextlib.suppress(OptionError):  # A new epoch may have another batch size, or another kind of loader.
+            loader.load_state_dict(unloaded[number])
+    # A checkpoint has only the first rank's state, and only that of the present loaders.
+    seed = torch.initial_seed() ^ (number << 32) if trainer.world_size > 1 or reloads else None
+    epoch = trainer.fit_loop.epoch_progress.current.processed
+    return _Fit(epoch, fetcher.fetched, fetcher.fetched >= trainer.num_training_batches, seed)
+
+
 class _Iterator:
     """A pass begins with its first batch, so one that is never read uses up no epoch."""
 
@@ -251,11 +293,29 @@ class _Iterator:
         return len(self._loader)
 
     def _begin(self) -> Pass:
-        loader, progress = self._loader, self._loader._progress
+        loader, fit = self._loader, _lightning_fit(self._loader)
+        if fit and fit.is_epoch_over:  # It asks for one batch too many if `max_steps` fell on an epoch's last.
+            raise StopIteration
         if self._accelerated:
-            self._leave_accelerate = self._accelerated.begin(loader, self)
+            self._accelerated, self._leave_accelerate = self._accelerated.begin(self)
+        is_new_epoch = loader._skipping == 0 or (fit is not None and not fit.batches)
+        if loader._progress.may_move_on and (is_new_epoch or (self._accelerated and loader._skipping is None)):
+            # After a checkpoint on an epoch's last batch, scripts for Accelerate expect the next epoch.
+            restored = self._new_pass(fit, None)
+            if restored.order.ahead(0) and not is_new_epoch:
+                return restored
+        return self._new_pass(fit, loader._skipping)
+
+    def _new_pass(self, fit: _Fit | None, skipping: int | None) -> Pass:
+        loader, progress = self._loader, self._loader._progress
+        if fit:
+            progress.follow_lightning(fit.epoch, fit.seed)
+        if self._accelerated:
+            progress.tell_samplers(progress.next_epoch)
+            if hasattr(loader.dataset, "set_epoch"):
+                loader.dataset.set_epoch(progress.next_epoch)
         loader._workers.prepare(loader, progress.seed)
-        return progress.begin(loader._index_sampler, loader._auto_collation, _length(loader.dataset), loader._skipping)
+        return progress.begin(loader._index_sampler, loader._auto_collation, _length(loader.dataset), skipping)
 
     def __next__(self) -> Any:
         loader = self._loader

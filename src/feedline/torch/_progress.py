@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -54,7 +55,7 @@ class Progress:
         self.next_epoch = 0
         self.latest: Pass | None = None
         self._restored: State | None = None
-        self._is_restored_own = True
+        self._is_restored_own, self._is_epoch_named = True, False
         self._samplers_epoch = self.sampler.epoch()
 
     @property
@@ -69,21 +70,44 @@ class Progress:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"latest": None}  # A sampler's iterator cannot be pickled.
 
+    @property
+    def is_restored(self) -> bool:
+        """Whether a state has been loaded since the last pass began."""
+        return self._restored is not None
+
+    @property
+    def may_move_on(self) -> bool:
+        """Whether there is a restored position in an epoch that the script has not asked for by `set_epoch`."""
+        return bool(self._restored and self._restored.batches) and not self._is_epoch_named
+
     def share_seed(self, seed: int) -> None:
         self._seed, self.is_seed_shared = seed, True
 
     def set_epoch(self, epoch: int) -> None:
         self.next_epoch = checks.checked("epoch", epoch, checks.whole(0, 2**62))
-        self.latest = None
+        self.latest, self._is_epoch_named = None, True
         if self._restored and self._restored.epoch != self.next_epoch:
             self._restored = None
-        self.tell_samplers()
+        self.tell_samplers(self.next_epoch)
 
-    def tell_samplers(self) -> None:
+    def tell_samplers(self, epoch: int) -> None:
         for sampler in self.sampler.samplers():
             if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(self.next_epoch)
+                sampler.set_epoch(epoch)
         self._samplers_epoch = self.sampler.epoch()
+
+    def follow_lightning(self, epoch: int, seed: int | None) -> None:
+        """Call before each pass of Lightning's training loop, which is in `epoch`. `seed` replaces a default seed."""
+        if self.latest:  # A sampler may change its state when it ends, and Lightning stops just before that.
+            self.latest.order.ahead(0)
+        is_new = self.next_epoch == 0 and not (self._restored and self._restored.batches)
+        if is_new:  # Lightning may make a new loader for any epoch.
+            self.next_epoch = epoch
+        is_default = not self.is_seed_shared and self._generator is None
+        if seed is not None and is_default and (is_new or (self._restored and not self._is_restored_own)):
+            self._seed = seed
+        # Lightning counts an epoch twice if `max_steps` has split it. We count more if it cycles a short loader.
+        self.tell_samplers(min(epoch, self.next_epoch))
 
     def begin(self, sampler: Any, is_batched: bool, length: int, skipping: int | None) -> Pass:
         """Starts the next pass. `skipping` replaces a restored position, so that no batch is skipped twice."""
@@ -95,7 +119,8 @@ class Progress:
             self.next_epoch = told
         self._samplers_epoch = self.sampler.epoch()
         epoch, self.next_epoch = self.next_epoch, self.next_epoch + 1
-        self.latest = Pass(order := Order(sampler, is_batched, length, seed, epoch), self.sampler.saved())
+        indices = _iterated_once(sampler) if hasattr(sampler, "__next__") else sampler
+        self.latest = Pass(order := Order(indices, is_batched, length, seed, epoch), self.sampler.saved())
         if self._generator is not None:
             _draw(self._generator)  # torch draws its workers' seed here, so the order stays the same as with torch.
         order.skip_to(restored.batches if restored and skipping is None else skipping or 0)
@@ -132,7 +157,7 @@ class Progress:
                 f"This state was saved in mid-epoch with {_described(state.layout)}, and this loader has "
                 f"{_described(layout)}. Use the same, or start an epoch afresh with set_epoch()."
             )
-        self._is_restored_own = state.rank in (None, rank)
+        self._is_restored_own, self._is_epoch_named = state.rank in (None, rank), False
         if self._is_restored_own or self.is_seed_shared:
             self._seed = state.seed
         else:  # Ranks may have different seeds on purpose, and a framework may give all of them the first one's state.
@@ -144,6 +169,11 @@ class Progress:
             )
         self._restored, self.next_epoch, self.latest = state, state.epoch, None
         self._samplers_epoch = self.sampler.epoch()
+
+
+def _iterated_once(sampler: Any) -> Iterator[Any]:
+    """A sampler that is its own iterator, as Lightning's is for `predict`, starts over at each call of `iter`."""
+    yield from sampler
 
 
 def _draw(generator: Any) -> int:

@@ -19,6 +19,8 @@ Saved = dict[str, tuple[int, str]]
 """For an attribute's path, a checksum of its first value, and its value as plain data in Base64."""
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
 _DEEPEST = 8
+_NOT_STATE = ("dataset", "data_source", "_sampler_list")
+"""Lightning's wrapper of a user's sampler fills the last one anew in each epoch."""
 
 
 class SamplerState:
@@ -65,7 +67,7 @@ class SamplerState:
                     continue
                 if _is_a_sampler(name, value) and not _has_a_state_dict(value):
                     owners += [(f"{prefix}{name}.", vars(value))] * (prefix.count(".") < _DEEPEST)
-                elif name not in ("dataset", "data_source"):
+                elif name not in _NOT_STATE:
                     with contextlib.suppress(TypeError, ValueError, NotImplementedError, RecursionError):
                         data = plain_data.encoded(_state_of(name, value), in_one_part=True)[0].tobytes()
                         yield prefix + name, owner, name, data
@@ -76,19 +78,16 @@ class SamplerState:
         return next((int(each) for each in numbers if isinstance(each, int | np.integer) and each >= 0), None)
 
     def samplers(self) -> Iterator[Any]:
-        """Yields the sampler, and those that it wraps."""
-        sampler = self._roots["sampler"]
-        for _ in range(_DEEPEST):
-            if sampler is not None:
-                yield sampler
-                sampler = next(
-                    (
-                        vars(sampler)[name]
-                        for name in ("sampler", "batch_sampler")
-                        if name in getattr(sampler, "__dict__", ())
-                    ),
-                    None,
-                )
+        return nested(self._roots["sampler"])
+
+
+def nested(sampler: Any) -> Iterator[Any]:
+    """Yields the sampler, and those that it wraps."""
+    for _ in range(_DEEPEST):
+        if sampler is not None:
+            yield sampler
+            attributes = getattr(sampler, "__dict__", {})
+            sampler = attributes.get("sampler", attributes.get("batch_sampler"))
 
 
 def _is_a_sampler(name: str, value: object) -> bool:
