@@ -150,10 +150,11 @@ class Hosts:
                 self._on_gone(worker)
 
     def _lose(self, worker: Worker, lost: Lost, now: float) -> None:
-        self._registry.lost += 1
-        tasks = [(worker.tasks.get(each.task), each.row) for each in lost.samples if lost.cause == "stuck"]
-        where = next((f" It was working on {task.path(row)}." for task, row in tasks if task), "")
-        self._registry.last_loss = f"{worker.name} {lost.how}.{where}"
-        _log.warning("%s Its work has been moved.", self._registry.last_loss)
+        if lost.cause != "renewed":
+            self._registry.lost += 1
+            tasks = [(worker.tasks.get(each.task), each.row) for each in lost.samples if lost.cause == "stuck"]
+            where = next((f" It was working on {task.path(row)}." for task, row in tasks if task), "")
+            self._registry.last_loss = f"{worker.name} {lost.how}.{where}"
+            _log.warning("%s Its work has been moved.", self._registry.last_loss)
         self._dispatcher.lose(worker, lost, now)
         self._on_gone(worker)

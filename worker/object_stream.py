@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 
-from feedline.core.errors import DataError
+from feedline.core.errors import CannotUnpickle, DataError
 from feedline.core.spec import Spec
 from feedline.pipeline.objects.calls import BatchMaker
 from feedline.pipeline.objects.job import ObjectJob, ObjectWork
 from feedline.pipeline.objects.plain_batches import PlainBatches
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.messages import OWN_HOST, Assign
+from feedline.transforms import handover
 from feedline.transforms.handover import LoadedDataset
 from feedline.worker.cache.segment import Segment, Segments
 from feedline.worker.settings import WorkerSettings
@@ -27,12 +28,13 @@ class ObjectStream(StreamState):
         settings: WorkerSettings,
     ) -> None:
         super().__init__(assign.over_socket, segments)
-        self._loaded, self._settings, self._length = loaded, settings, assign.frame_count
+        self._settings, self._first = settings, assign
         self._encoding = "pickle" if assign.is_private and settings.host == OWN_HOST else "plain"
+        self._replaced: object = None
         self._caches: dict[str, Segment] = {}
         dataset = loaded.dataset
-        self._maker = dataset if isinstance(dataset, BatchMaker) else PlainBatches(dataset, spec, functions)
-        self._work = ObjectWork(spec, loaded, self._maker, self.slots, self._encoding)
+        maker = dataset if isinstance(dataset, BatchMaker) else PlainBatches(dataset, spec, functions)
+        self._work = ObjectWork(spec, loaded, maker, self.slots, self._encoding)
 
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         if first_try and first_try.collator.buffer:
@@ -42,21 +44,30 @@ class ObjectStream(StreamState):
         return ObjectJob(assign, self._work, self._start_worker, self._cache)
 
     def _start_worker(self) -> bool:
-        loaded = self._loaded
-        if loaded.is_started:
+        work, first, fd = self._work, self._first, self._settings.fds.transforms
+        if (loaded := work.loaded).is_started:
             return False
-        if self._maker is not loaded.dataset and len(loaded.dataset) != self._length:
+        if first.revision.size and fd is not None:
+            revised = handover.revised(fd, first.objects, first.revision.offset, first.revision.size)
+            self._replaced = loaded.dataset  # Freeing it would copy the pages that it shares with the template.
+            loaded.dataset, loaded.classes, loaded.error = revised.dataset, revised.classes, revised.error
+            work.maker = loaded.dataset or work.maker
+        if loaded.error:
+            raise CannotUnpickle(f"The workers cannot unpickle the dataset:\n{loaded.error}")
+        if work.maker is not loaded.dataset and len(loaded.dataset) != first.frame_count:
             raise DataError(
-                f"The dataset has {len(loaded.dataset):,} samples in a worker, and {self._length:,} in the daemon. "
-                "Give every host the same data, and restart the daemon if the data has changed."
+                f"The dataset has {len(loaded.dataset):,} samples in a worker, and {first.frame_count:,} in the "
+                "daemon. Give every host the same data, and restart the daemon if the data has changed."
             )
-        self._maker.start_worker(self._settings.number, self._settings.workers)
+        work.maker.start_worker(self._settings.number, self._settings.workers, first.epoch)
         loaded.is_started = True
         return True
 
     def _cache(self, key: str, rows: int) -> Segment | None:
         if self._segments and key not in self._caches:
-            segment, self._cache_obstacle = self._segments.open(hashlib.sha256(key.encode()).hexdigest(), rows)
+            segment, self._cache_obstacle = self._segments.open(
+                hashlib.sha256(f"{key} {rows}".encode()).hexdigest(), rows
+            )
             if segment:
                 self._caches[key] = segment
         return self._caches.get(key)

@@ -14,7 +14,7 @@ from feedline.protocol import sockets, wire
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import OWN_HOST, Assign, Drop, Forget, Hello, Ping, Refused, TaskError, Unknown
 from feedline.storage import reading
-from feedline.system import children, shm
+from feedline.system import children, fork_safety, shm
 from feedline.transforms import handover
 from feedline.worker import versions
 from feedline.worker.batch_server import BatchServer, serving
@@ -22,7 +22,7 @@ from feedline.worker.cache.segment import Segments
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.object_stream import ObjectStream
 from feedline.worker.pool import Pool
-from feedline.worker.settings import WorkerSettings
+from feedline.worker.settings import RENEW, WorkerSettings
 from feedline.worker.stream_state import AnyJob, StreamState
 
 _SESSIONS_PER_GENERATION = 1 << 44
@@ -111,10 +111,12 @@ class _Tasks:
         self._running: dict[int, AnyJob] = {}
         self.reported: dict[int, AnyJob] = {}
         self.dismissed = False
+        self._revision: int | None = None
 
     def handle(self, message: object) -> None:
         match message:
             case Assign(task=task):
+                self._renew_unless_current(message.revision.number)
                 self._drop(message.dropped)
                 message.session += self._first_session
                 stream, first_try = self._stream_of(message), self.reported.pop(task, None)
@@ -132,6 +134,14 @@ class _Tasks:
                         jobs.pop(task).cancel()
             case Unknown() | Refused():
                 self.dismissed = True
+
+    def _renew_unless_current(self, revision: int) -> None:
+        """As with torch, each epoch gets workers that have kept nothing from the last one, unless they persist."""
+        self._revision = revision if self._revision is None else self._revision
+        if revision > self._revision:
+            fork_safety.flush_output()
+            os.write(self._settings.fds.error_pipe, RENEW.encode())
+            os._exit(0)
 
     def _stream_of(self, assign: Assign) -> StreamState:
         if assign.session not in self._streams:

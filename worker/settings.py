@@ -2,6 +2,9 @@
 
 import dataclasses
 
+RENEW = "renew"
+"""What a worker writes to its error pipe when nothing is wrong, but it is to be replaced."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Descriptors:
@@ -47,6 +50,7 @@ class TemplateSettings:
     """The descriptor on which the template gets each worker's settings, and sends a `TemplateReport`."""
     transforms: int
     has_images: bool
+    forks_always: bool
 
 
 @dataclasses.dataclass(frozen=True)

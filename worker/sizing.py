@@ -1,7 +1,7 @@
 """What a host runs: how many workers and threads, with how much cache."""
 
 import dataclasses
-from typing import Self
+from typing import Literal, Self
 
 from feedline.core import checks
 from feedline.system import machine
@@ -9,6 +9,7 @@ from feedline.worker.cache.budget import cache_budget
 
 # Processes are faster than threads, which contend for the GIL several times a sample, but each takes its own memory.
 _PROCESSES_BEFORE_THREADS = 16
+Forks = Literal["always", "if safe", "never"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +20,9 @@ class PoolConfig:
     keeps_reserve: bool
     """Whether the cache stops short of its budget when the host runs low on memory, as a default one does."""
     transforms: int | None = None
-    """The descriptor of the file in which `user_function.packed` has stored the transforms."""
-    forks: bool = True
-    """Whether workers with user code may be forked from a template. Otherwise each is a fresh interpreter."""
+    """The descriptor of the file in which `handover.written` has stored the user's transforms and datasets."""
+    forks: Forks = "if safe"
+    """Whether workers that run the user's code are forked from a template that has loaded it."""
     has_images: bool = True
     """Whether workers import the image kernels as they start."""
 

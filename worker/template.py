@@ -31,7 +31,7 @@ def serve(settings: TemplateSettings, load: Callable[[], None]) -> WorkerSetting
         load()
         fork_safety.flush_output()
         users = fork_safety.open_descriptors() - ours
-        if obstacle := next(fork_safety.obstacles(users), None):
+        if not settings.forks_always and (obstacle := next(fork_safety.obstacles(users), None)):
             send(TemplateReport(obstacle=obstacle))
             return None
         send(TemplateReport(is_ready=True))

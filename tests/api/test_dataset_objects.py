@@ -1,6 +1,7 @@
 """`load` and `serve` of any object with `__len__` and `__getitem__`, with no torch."""
 
 import collections
+import copy
 import dataclasses
 import json
 import os
@@ -127,6 +128,7 @@ class Listed:
     def __init__(self, count):
         self.records = self.alias = [{"id": row, "tags": ["a"]} for row in range(count)]
         self.points, self.nodes = [Point(row) for row in range(count)], [Node() for _ in range(count)]
+        self.tokens, self.mixed = list(range(count)), [2**63] + [-1] * count
         self.place_of = {node: row for row, node in enumerate(self.nodes)}
 
     def __len__(self):
@@ -137,8 +139,9 @@ class Listed:
         self.alias[-1]["id"] += 1
         if index == 2:
             self.records.append({"id": -5})
-        lists = self.records, self.points, self.nodes
+        lists = self.records, self.points, self.nodes, self.tokens
         seen = self.records[7], self.records[-2:], self.points[np.int64(index)], self.place_of[self.nodes[index]]
+        seen += self.tokens[index], self.tokens[3:9:2], self.mixed[0], copy.copy(self.points)[1] if index else None
         return repr([seen, len(self.records), isinstance(self.points, list)]), [type(each) is list for each in lists]
 
 
@@ -147,7 +150,7 @@ def test_long_lists_are_packed_and_behave_as_lists(monkeypatch):
     reference = Listed(100)
     batches = list(feedline.load(Listed(100), batch_size=1, shuffle=False, workers=1))
     assert [texts[0] for texts, _ in batches] == [reference[index][0] for index in range(3)]
-    assert batches[0][1] == [[False, False, True]]
+    assert batches[0][1] == [[False, False, True, False]]
 
 
 def test_plain_data_comes_back_with_its_types():

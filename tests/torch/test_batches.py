@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import sys
+import textwrap
 
 import numpy as np
 import PIL.Image
@@ -18,6 +19,8 @@ torch = pytest.importorskip("torch")
 from torch.utils import data
 
 import feedline
+from feedline.protocol import pickling
+from feedline.service import starting
 from feedline.torch import DataLoader
 from tests.processes import isolated, output_of, python, running, slots_of
 from tests.torch.comparing import assert_same
@@ -174,27 +177,75 @@ def test_worker_init_fn_prepares_the_dataset_that_get_worker_info_gives(monkeypa
     assert seen == {(0, 2, True, 100, 1, "--fast"), (1, 2, True, 101, 1, "--fast")}
 
 
-class Scaled:
-    factor = 1
+class Changing:
+    """It remembers what it has read, and changes its own data."""
 
-    def __init__(self):
-        self.values = np.arange(20_000)
+    def __init__(self, file):
+        self.file, self.read, self.values, self.factor = file, None, np.ones(20_000), 1
 
     def __len__(self):
-        return 4
+        return 1
 
     def __getitem__(self, index):
-        return int(self.values[index] * self.factor), os.getpid()
+        self.read = self.read or self.file.read_text()
+        self.values *= 2
+        return self.read, self.values[5] * self.factor, os.environ.get("FEEDLINE_TEST_STAGE", ""), self.seeded
+
+
+def prepare_changing(number):
+    data.get_worker_info().dataset.seeded = torch.rand(()).item()
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_workers_see_a_changed_dataset_unless_they_are_persistent(persistent):
-    with DataLoader(Scaled(), 4, num_workers=1, persistent_workers=persistent) as loader:
-        [[_, pids]], [[_, same_pids]] = loader, loader
-        assert torch.equal(pids, same_pids)  # Nothing has changed, so the workers stay.
-        loader.dataset.values[1] = 5
-        [[values, _]] = loader
-        assert values.tolist() == ([0, 1, 2, 3] if persistent else [0, 5, 2, 3])
+def test_each_epochs_workers_start_from_the_present_dataset_unless_they_persist(persistent, tmp_path, monkeypatch):
+    def epochs(kind):
+        monkeypatch.delenv("FEEDLINE_TEST_STAGE", raising=False)
+        dataset = Changing(tmp_path / "labels")
+        loader = kind(dataset, None, num_workers=1, persistent_workers=persistent, worker_init_fn=prepare_changing)
+        for epoch in range(5):
+            dataset.file.write_text(f"epoch {epoch}")
+            if epoch == 2:
+                dataset.factor = 10
+                monkeypatch.setenv("FEEDLINE_TEST_STAGE", "late")
+            if epoch == 4:
+                dataset.values[5] = 7
+            [batch] = loader
+            yield batch, set(running("feedline._daemon"))
+
+    batches, daemons = zip(*epochs(DataLoader), strict=True)
+    assert [batch[:3] for batch in batches] == [batch[:3] for batch, _ in epochs(data.DataLoader)]
+    assert len({batch[3] for batch in batches}) == (1 if persistent else 5)
+    assert daemons[3] <= daemons[0]  # Only a change to a large array takes a new daemon.
+
+
+def test_a_subclass_may_have_attributes_with_the_names_of_our_options():
+    class Own(DataLoader):
+        def __init__(self):
+            self.seed = "own"
+            super().__init__(range(8), 2, sampler=[1, 3, 5, 7])
+            self.rank, self.world_size = 1, 2
+
+    assert torch.cat(list(loader := Own())).tolist() == [1, 3, 5, 7] and loader.seed == "own"
+
+
+def test_a_sampler_may_change_the_dataset_and_its_exception_comes_in_its_turn():
+    class Choosing:
+        def __iter__(self):
+            dataset["a"] += 1
+            yield from "aaa"
+            raise ValueError("no more")
+
+    dataset, got = {"a": 0}, []
+    with DataLoader(dataset, None, sampler=Choosing(), num_workers=1) as loader:
+        for _ in range(2):
+            pytest.raises(ValueError, got.extend, loader).match("no more")
+    assert got == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_pickle_without_the_workers_secret_is_refused():
+    parts = [*pickling.pickled("batch"), np.frombuffer(b"guess", np.uint8)]
+    assert starting._unpickled((), b"guess", parts) == "batch"
+    pytest.raises(feedline.ServiceError, starting._unpickled, (), b"secret", parts).match("taken over")
 
 
 def test_batches_that_are_kept_stay_as_they_were_and_labels_hold_no_slot():
@@ -293,3 +344,71 @@ def test_rank_gives_each_sample_once_and_every_rank_as_many_batches():
     everything = torch.cat([batch for share in shares for batch in share]).tolist()
     assert everything != sorted(everything) == list(range(61))
     pytest.raises(feedline.OptionError, len, DataLoader(range(3), rank=0, world_size=2)).match("drop_last=True")
+
+
+PACKAGE = {
+    "config.py": """
+        import argparse, enum, functools, threading
+
+        SCALE, LANGUAGE, SHARD, LOCK, MISSING, TABLE = 1, "default", None, threading.Lock(), object(), None
+        OPTIONS, REGISTRY = argparse.Namespace(size=1), {}
+        Split = enum.Enum("Split", "TRAIN TEST")
+
+        def register(kind):
+            assert kind.__name__ not in REGISTRY
+            REGISTRY[kind.__name__] = kind
+            return kind
+
+        @functools.cache
+        def language():
+            return LANGUAGE
+
+        def describe(options=OPTIONS, missing=MISSING):
+            with LOCK:
+                return options.size, missing is MISSING, SHARD, sorted(REGISTRY)
+    """,
+    "late.py": "NAME = 'default'",
+    "plugin.py": "from pkg import config\n@config.register\nclass Plugin: pass",
+    "data.py": """
+        from pkg import config
+
+        LARGE = None
+
+        @config.register
+        class Data:
+            root = "default"
+
+            def __init__(self):
+                self.split = config.Split.TRAIN
+
+            def __getitem__(self, index):
+                from pkg.config import SCALE, Split
+                from pkg.late import NAME
+
+                imported = SCALE, NAME, self.split is Split.TRAIN
+                return *imported, config.language(), config.describe(), self.root, len(LARGE)
+
+        def prepare(number):
+            config.SHARD = number
+    """,
+    "../train.py": """
+        import json, torch, feedline.torch
+        from pkg import config, data, late, plugin
+
+        config.SCALE, config.LANGUAGE, config.OPTIONS.size, late.NAME = 255, "de", 2, "set"
+        data.Data.root, data.LARGE = "/data", bytes(2 << 20)
+        kinds = torch.utils.data.DataLoader, feedline.torch.DataLoader
+        loaders = [kind(data.Data(), None, sampler=[0], num_workers=1, worker_init_fn=data.prepare) for kind in kinds]
+        results = [list(loader) for loader in loaders]
+        config.SCALE = 3
+        print(json.dumps([first + list(loader) for first, loader in zip(results, loaders)]))
+    """,
+}
+
+
+def test_a_package_of_the_users_has_the_state_that_the_script_gave_it(tmp_path):
+    (tmp_path / "pkg").mkdir()
+    for name, code in PACKAGE.items():
+        (tmp_path / "pkg" / name).write_text(textwrap.dedent(code))
+    torchs, ours = output_of([sys.executable, tmp_path / "train.py"])
+    assert ours == torchs and ours[0] == [255, "set", True, "de", [2, True, 0, ["Data", "Plugin"]], "/data", 2 << 20]

@@ -62,6 +62,19 @@ def test_two_loaders_shuffle_differently_and_manual_seed_counts_until_first_use(
     assert one.tolist() == next(iter(third)).tolist() != other.tolist()
 
 
+def test_ranks_that_seed_numpy_alike_and_torch_differently_still_share_an_order():
+    class Half:
+        def __iter__(self):
+            return iter(np.random.permutation(20)[rank::2].tolist())
+
+    taken = []
+    for rank in range(2):
+        np.random.seed(0)
+        torch.manual_seed(rank)
+        taken += DataLoader(range(20), None, sampler=Half())
+    assert sorted(taken) == list(range(20))
+
+
 def test_albumentations_is_seeded_for_each_sample():
     albumentations = pytest.importorskip("albumentations")
 
@@ -98,6 +111,14 @@ class Counting:
         return iter(np.roll(self.last, self.passes).tolist())
 
 
+class Lazy:
+    generator = None
+
+    def __iter__(self):
+        self.generator = self.generator or np.random.default_rng(3)
+        return iter(self.generator.permutation(14).tolist())
+
+
 class Stateful:
     def __init__(self):
         self._hidden = itertools.count()
@@ -125,6 +146,7 @@ ORDERS = {
     "ranks": lambda: {"shuffle": True, "batch_size": 2, "rank": 1, "world_size": 2},
     "in place": lambda: {"batch_sampler": InPlace()},
     "counting": lambda: {"sampler": Counting(), "batch_size": 4},
+    "lazy": lambda: {"sampler": Lazy(), "batch_size": 4},
     "stateful": lambda: {"sampler": Stateful(), "batch_size": 4},
 }
 

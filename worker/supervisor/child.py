@@ -15,7 +15,7 @@ from feedline.protocol.messages import Activity, LossCause, Lost, TaskRow
 from feedline.system import children, compile_notice, shm
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.heartbeat import CurrentSample, Heartbeat
-from feedline.worker.settings import Descriptors, Role, WorkerSettings
+from feedline.worker.settings import RENEW, Descriptors, Role, WorkerSettings
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.template import Template
 
@@ -126,6 +126,8 @@ class Child:
     def exit_report(self) -> Lost:
         """Returns the report on a worker that has ended, or is about to."""
         error_text = (self.error_pipe.read(4096) or b"").decode(errors="replace").strip()
+        if error_text == RENEW:
+            return self._lost("renewed", "has made way for a new worker", [])
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(0.5)
         status = self.process.returncode

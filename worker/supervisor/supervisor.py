@@ -92,7 +92,7 @@ class Supervisor:
         )
         self._replicas = [_Replica() for _ in range(pool_config.workers)]
         self._dying: list[Child | Template] = []
-        self._forks = pool_config.forks and pool_config.transforms is not None and adoption.is_possible()
+        self._forks = pool_config.forks != "never" and pool_config.transforms is not None and adoption.is_possible()
         self._template: Template | None = None
         self._cannot_start = ""
 

@@ -23,7 +23,9 @@ class Template:
         """When it is readable, call `receive`."""
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(self.socket.close)
-            settings = TemplateSettings(theirs.fileno(), pool_config.transforms, pool_config.has_images)
+            settings = TemplateSettings(
+                theirs.fileno(), pool_config.transforms, pool_config.has_images, pool_config.forks == "always"
+            )
             fds = [settings.socket, settings.transforms]
             self._process = children.spawn("feedline.worker", Role(template=settings), fds)
             on_failure.pop_all()

@@ -140,7 +140,7 @@ class Generators:
 
     def _search(self) -> tuple[Any, Any, list[Any]]:
         torch, cv2 = _libraries()
-        return torch, cv2, _pipelines_in(self._roots) if "albumentations" in sys.modules else []
+        return torch, cv2, _pipelines_in(self._roots, _is_library_code) if "albumentations" in sys.modules else []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generators, (self._roots,)
@@ -190,7 +190,7 @@ def _libraries() -> list[Any]:
     return [torch if hasattr(torch, "default_generator") else None, cv2 if hasattr(cv2, "setRNGSeed") else None]
 
 
-def _pipelines_in(transform: object) -> list[Any]:
+def _pipelines_in(transform: object, is_skipped: Callable[[object], bool] = lambda _: False) -> list[Any]:
     """Finds the Albumentations pipelines that a callable refers to, in an order that is the same in every worker.
 
     They have generators of their own, whose state would otherwise carry over from sample to sample.
@@ -198,14 +198,26 @@ def _pipelines_in(transform: object) -> list[Any]:
     pipelines, seen = [], {id(transform)}
     things: list[object] = [transform]
     for thing in itertools.islice(things, _MOST_SEARCHED):  # The list grows meanwhile: a breadth-first search.
-        if any("set_random_seed" in vars(kind) for kind in type(thing).__mro__):
+        if _has_own_generators(type(thing)):
             pipelines.append(thing)
             continue
         for part in _parts(thing)[:_MOST_PARTS]:
-            if id(part) not in seen and not isinstance(part, str | int | float):
+            if id(part) not in seen and not isinstance(part, str | int | float) and not is_skipped(part):
                 seen.add(id(part))
                 things.append(part)
     return pipelines
+
+
+def _has_own_generators(kind: type) -> bool:
+    return any("set_random_seed" in vars(each) for each in kind.__mro__)
+
+
+def _is_library_code(thing: object) -> bool:
+    """Searching these would take a tenth of a second, and a worker may be new in each epoch."""
+    if not isinstance(thing, type | types.FunctionType):
+        return False
+    package = str(thing.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names or package in ("feedline", "numpy", "torch", "torchvision")
 
 
 def _parts(thing: object) -> list[Any]:

@@ -25,7 +25,7 @@ OWN_HOST = ""
 """The id of the daemon's own host, which needs no `Join`."""
 ADDRESS = "<the daemon's address>"
 """A placeholder in `Waiting.reason`. The client fills in the address that it used, since 0.0.0.0 would not help."""
-LossCause = Literal["crashed", "killed", "stopped", "stuck"]
+LossCause = Literal["crashed", "killed", "stopped", "stuck", "renewed"]
 Encoding = Literal["arrays", "plain", "pickle"]
 """What a slot holds: a batch's named arrays, or a dataset object's batch as the parts of `plain_data` or a pickle."""
 UNNAMED_ROW = 2**62
@@ -47,12 +47,23 @@ class Activity(enum.IntEnum):
 # The parts of messages.
 
 
+class Revision(NamedTuple):
+    """The state of a trainer's dataset that a batch is to be made from."""
+
+    number: Whole = 0
+    """A worker that has served a lower number exits, so that a new one takes its place."""
+    offset: Whole = 0
+    size: Whole = 0
+    """Where `handover.append` has put the dataset's new pickle; both are 0 for the first one."""
+
+
 class Chosen(NamedTuple):
     """The samples that a sampler in the trainer has chosen for a batch. `Assign` documents the fields."""
 
     rows: bytes
     keys: bytes
     indices: bytes
+    revision: Revision
 
 
 class WantedRange(Record):
@@ -345,7 +356,7 @@ class TaskError(Message):
 
 
 class Assign(Message, kw_only=True):
-    """The fields up to `indices` say what to make. The rest are for the worker, and the pipeline needs none."""
+    """The fields up to `revision` say what to make. The rest are for the worker, and the pipeline needs none."""
 
     epoch: Whole
     rows: bytes
@@ -361,7 +372,8 @@ class Assign(Message, kw_only=True):
     columns: list[ColumnValues]
     """The batch's columns if the user's code needs them, and otherwise empty."""
     indices: bytes = b""
-    """A pickle of what a sampler in the trainer gave, unless that is the same as the rows."""
+    """What a sampler in the trainer gave, in the same encoding as the batch, unless it is the same as the rows."""
+    revision: Revision = Revision()
     objects: str = ""
     """The dataset's name, if it is a user's object."""
     is_private: bool = False

@@ -23,8 +23,9 @@ that a batch's named tuple arrives as an instance of the trainer's own class.
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, known: Classes = (), in_one_part: bool = False) -> None:
-        self.file, self._known = io.BytesIO(), {id(kind): at for at, kind in enumerate(known)}
+    def __init__(self, known: Classes = (), one_file: io.BytesIO | None = None) -> None:
+        """With `one_file`, the arrays are written to it too, and there are no further parts."""
+        self.file, self._known = one_file or io.BytesIO(), {id(kind): at for at, kind in enumerate(known)}
         large: Parts = []
 
         def is_in_the_stream(buffer: pickle.PickleBuffer) -> bool:
@@ -33,7 +34,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return data.nbytes < SMALL_BYTES
 
         self._large = large
-        super().__init__(self.file, 5, buffer_callback=None if in_one_part else is_in_the_stream)
+        super().__init__(self.file, 5, buffer_callback=None if one_file else is_in_the_stream)
 
     def parts(self) -> Parts:
         return [np.frombuffer(self.file.getvalue(), np.uint8), *self._large]
@@ -60,14 +61,25 @@ class Unpickler(pickle.Unpickler):
         return self._known.__getitem__ if is_known else super().find_class(module, name)
 
 
+class _Limited(io.BytesIO):
+    def __init__(self, most_bytes: int | None) -> None:
+        self._most_bytes = most_bytes
+
+    def write(self, data: Any) -> int:
+        if self._most_bytes is not None and self.tell() + memoryview(data).nbytes > self._most_bytes:
+            raise OverflowError
+        return super().write(data)
+
+
 def pickled(value: object, known: Classes = ()) -> Parts:
     pickler = Pickler(known)
     pickler.dump(value)
     return pickler.parts()
 
 
-def in_one_part(value: object, known: Classes) -> bytes:
-    pickler = Pickler(known, in_one_part=True)
+def in_one_part(value: object, known: Classes, most_bytes: int | None = None) -> bytes:
+    """Raises `OverflowError` as soon as the pickle is longer than `most_bytes`."""
+    pickler = Pickler(known, _Limited(most_bytes))
     pickler.dump(value)
     return pickler.file.getvalue()
 

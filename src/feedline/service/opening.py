@@ -21,7 +21,7 @@ from feedline.service.starting import Pool, own_functions, started
 from feedline.worker.sizing import PoolConfig, pool_size
 
 if TYPE_CHECKING:
-    from feedline.transforms.by_value import PickledDataset
+    from feedline.transforms.user_pickles import PickledDataset
 
 _SECONDS_TO_FIND_A_DAEMON = 5.0
 
@@ -80,10 +80,10 @@ def _name_of(dataset: object) -> str:
 
 
 def _pickled(dataset: object) -> "PickledDataset":
-    from feedline.transforms import by_value
+    from feedline.transforms import user_pickles
 
     try:
-        return by_value.pickled_dataset(dataset, [dataset])
+        return user_pickles.pickled_dataset(dataset, [dataset])
     except Exception as error:
         raise OptionError(
             f"The dataset cannot be handed to the workers: {error}. Have it open files, locks and connections itself, "

@@ -13,7 +13,6 @@ from feedline.core import time_limits
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, warn
 from feedline.protocol import addresses, packing, sockets
-from feedline.protocol.batch_layout import Parts
 from feedline.system import children, shm
 from feedline.transforms import handover
 from feedline.worker.sizing import PoolConfig
@@ -81,10 +80,11 @@ class PrivateDaemon:
         self._process = children.spawn("feedline._daemon", settings, [self._table, self._indexed, *self._transform_fds])
         self._started, self._seen_stopped = time.monotonic(), 0
 
-    def has_dataset(self, parts: Parts) -> bool:
-        """Whether its workers have got exactly this pickle."""
-        held = handover.contents(self._pool_config.transforms).datasets[self._name]
-        return not isinstance(held, str) and handover.are_equal(held, parts)
+    @property
+    def code_fd(self) -> int:
+        """The file that its workers get the user's code from."""
+        [fd] = self._transform_fds
+        return fd
 
     def hand_over(self, catalog: Catalog) -> None:
         try:

@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import hmac
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError
+from feedline.core.errors import OptionError, ServiceError
 from feedline.core.spec import Spec, functions_of
+from feedline.protocol.batch_layout import Parts
 from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
 from feedline.system import launchers, machine
 from feedline.transforms import handover
-from feedline.worker.sizing import PoolConfig, pool_size
+from feedline.worker.sizing import Forks, PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 if TYPE_CHECKING:
-    from feedline.transforms.by_value import PickledDataset
+    from feedline.transforms.user_pickles import PickledDataset
 
 _SECONDS_TO_START_A_DAEMON = 60.0
 
@@ -32,7 +34,7 @@ class Pool:
     cache: object = None
     ray: object = None
     has_images: bool = True
-    forks: bool = True
+    forks: Forks = "if safe"
 
     @property
     def is_on_ray(self) -> bool:
@@ -71,10 +73,16 @@ def started(
         daemon.close()
         raise
     if dataset and not cluster:
-        from feedline.protocol import pickling
-
-        prefetcher.unpickle = functools.partial(pickling.unpickled, known=dataset.classes)
+        prefetcher.unpickle = functools.partial(_unpickled, dataset.classes, handover.contents(daemon.code_fd).secret)
     return prefetcher, daemon
+
+
+def _unpickled(classes: Sequence[type], secret: bytes, parts: Parts) -> Any:
+    from feedline.protocol import pickling
+
+    if not hmac.compare_digest(parts[-1].tobytes(), secret):
+        raise ServiceError("Another process has taken over the address of this loader's daemon. Make a new loader.")
+    return pickling.unpickled(parts[:-1], classes)
 
 
 def own_functions(spec: Spec) -> dict[str, Any]:
@@ -90,8 +98,8 @@ def own_functions(spec: Spec) -> dict[str, Any]:
 def _pickled_functions(spec: Spec) -> handover.Code:
     if not (functions := own_functions(spec)):
         return {}
-    from feedline.transforms import by_value, recipes
+    from feedline.transforms import recipes, user_pickles
 
     if "image_transform" in functions and not (recipe := recipes.recognized(spec.image_transform, spec.native)).rest:
         functions["image_transform"] = recipe  # The workers then have no need to import torch.
-    return {option: by_value.pickled_transform(function) for option, function in functions.items()}
+    return {option: user_pickles.pickled_transform(function) for option, function in functions.items()}

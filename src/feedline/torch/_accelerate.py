@@ -92,7 +92,7 @@ def _prepared(original: Callable[..., Any], loader: Any, *arguments: Any, **opti
 
     ours = copy.copy(loader)
     vars(ours).update({name: _unsharded(getattr(loader, name)) for name in ("sampler", "batch_sampler")})
-    ours.rank = ours.world_size = None
+    ours._own = ours._own._replace(rank=None, world_size=None)
     if any(getattr(each, "num_replicas", 1) != 1 for each in nested(ours._index_sampler)):
         warn(
             "This loader's sampler already gives each rank a share, and Accelerate shards that again, so samples are "
@@ -109,7 +109,7 @@ def _prepared(original: Callable[..., Any], loader: Any, *arguments: Any, **opti
     if ours.batch_sampler is not None or isinstance(theirs.sampler, BatchSampler):  # Else it has dropped the sampler.
         names = ("sampler", "batch_sampler", "batch_size", "drop_last")
         vars(ours).update({name: getattr(theirs, name) for name in names})
-    if loader.seed is None and options.get("use_seedable_sampler"):
+    if loader._own.seed is None and options.get("use_seedable_sampler"):
         # Transformers' `Trainer` saves no loader's state, so the seed must follow from its arguments alone.
         seed = torch.initial_seed() if options.get("data_seed") is None else options["data_seed"]
     else:

@@ -1,6 +1,7 @@
 """Making a batch as torch's `DataLoader` does, but with each call seeded. This runs in a worker or in the trainer."""
 
 import math
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,13 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 from torch.utils.data._utils import collate, worker
 
+from feedline.core import hashing
 from feedline.core.diagnosis import RESIZE
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.protocol import tensors
 from feedline.torch._image_folder import FolderRow, NativeFolder, leaves, with_native_folders
 
+_WORKER_KEY = 24
 _running = threading.local()
 """`allocate` is set while torch's own `default_collate` makes a whole batch in this thread."""
 
@@ -34,6 +37,10 @@ class TorchBatches(BatchMaker):
         self._worker_init_fn, self._seed = worker_init_fn, seed
         self._default_dtype, self._info = torch.get_default_dtype(), None
         self._collate_fns = dict(collate.default_collate_fn_map)
+        self.environment: dict[str, str | None] = {}
+        """The variables that the script has set or removed since its workers were started."""
+        self.keeps_nothing = False
+        """Whether it is known that no batch leaves anything behind in a worker."""
         # A `worker_init_fn` gets the user's own dataset, and may change it.
         self.dataset = dataset
         if worker_init_fn is None:
@@ -50,14 +57,21 @@ class TorchBatches(BatchMaker):
         self._fused_dtype: Any = kinds.pop() if is_default and len(kinds) == 1 else None
         self._has_getitems = self._is_batched and _has_getitems(self.dataset)
         self._draws_nothing = all(type(each) is TensorDataset for each in parts)
+        is_fused = bool(self._fused_dtype) and not any(each.has_target_transform for each in folders)
+        self.keeps_nothing = is_fused or (is_default and self._draws_nothing)
 
-    def start_worker(self, number: int, workers: int) -> None:
+    def start_worker(self, number: int, workers: int, epoch: int) -> None:
+        for name, value in self.environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         torch.set_num_threads(1)
         torch.set_default_dtype(self._default_dtype)
         collate.default_collate_fn_map.update(self._collate_fns)
         if collate.default_collate_fn_map[torch.Tensor] is collate.collate_tensor_fn:
             collate.default_collate_fn_map[torch.Tensor] = _stacked
-        seed = (self._seed + number) % 2**63
+        seed = (int(hashing.key(_WORKER_KEY, self._seed, epoch)) + number) % 2**63
         self._info = worker._worker_info = worker.WorkerInfo(
             id=number, num_workers=workers, seed=seed, dataset=self.dataset
         )

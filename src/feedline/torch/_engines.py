@@ -1,5 +1,7 @@
 """The three places where a `DataLoader`'s batches can be made. All give the same ones."""
 
+import functools
+import os
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -16,15 +18,16 @@ from feedline.core.spec import Spec
 from feedline.pipeline.interfaces import Unwatched
 from feedline.pipeline.objects.calls import Calls
 from feedline.pipeline.stopwatch import Stopwatch
-from feedline.protocol import pickling
-from feedline.protocol.messages import CacheBytes, Chosen
+from feedline.protocol import pickling, plain_data
+from feedline.protocol.messages import CacheBytes, Chosen, Revision
 from feedline.service.starting import Pool, started
 from feedline.torch import _errors
 from feedline.torch._batches import TorchBatches
 from feedline.torch._order import Indices, Order
-from feedline.transforms.by_value import PickledDataset
+from feedline.transforms import handover
+from feedline.transforms.user_pickles import PickledDataset
 
-_NAME = "dataset"
+_NAME, _MOST_APPENDED_BYTES = "dataset", 256 << 20
 _WITHOUT_A_TIMEOUT = 30
 """With `timeout=0` no wait ends in an error, but this still decides when a worker counts as stuck."""
 
@@ -85,6 +88,7 @@ class InWorkers:
         catalog = Catalog({OBJECTS: np.arange(1)})
         self._prefetcher, self._daemon = started(_NAME, lambda: catalog, spec, pool, None, dataset)
         self._classes, self.has_shared_memory = dataset.classes, dataset.has_shared_memory
+        self._is_on_ray, self._revision, self._appended = pool.is_on_ray, Revision(), 0
         self.timer, self.cache_hits = self._prefetcher.timer, 0
         self._following: tuple[Order, int] | None = None
         if not timeout:
@@ -98,14 +102,44 @@ class InWorkers:
     def transport(self) -> str | None:
         return self._prefetcher.last_transport
 
-    def has(self, dataset: PickledDataset) -> bool:
-        return list(dataset.classes) == list(self._classes) and self._daemon.has_dataset(dataset.parts)
+    def revise(self, dataset: PickledDataset, renews: bool) -> bool:
+        """Has the next batches made from this dataset, by new workers if it has changed or with `renews`.
+
+        Returns False if that takes a new daemon, as it does when large arrays have changed.
+        """
+        fd, (number, offset, size) = self._daemon.code_fd, self._revision
+        first, (stream, *arrays) = handover.contents(fd).datasets[_NAME], dataset.parts
+        assert not isinstance(first, str)
+        if list(dataset.classes) != list(self._classes) or not handover.are_equal(first[1:], arrays):
+            return False
+        present = np.frombuffer(os.pread(fd, size, offset), np.uint8) if size else first[0]
+        if not handover.are_equal([present], [stream]):
+            self._appended += stream.nbytes
+            if self._is_on_ray or self._appended > _MOST_APPENDED_BYTES:
+                return False
+            renews, offset, size = True, handover.append(fd, stream), stream.nbytes
+        self._revision = Revision(number + renews, offset, size)
+        return True
+
+    def _ranges(self, order: Order) -> Iterator[ChosenRange]:
+        """The result does not refer to this object, whose daemon must end as soon as the loader is dropped."""
+        encode = _as_plain_data if self._is_on_ray else functools.partial(pickling.in_one_part, known=self._classes)
+        revision = self._revision
+        return (
+            ChosenRange(
+                order.epoch,
+                at,
+                at + 1,
+                Chosen(rows.tobytes(), keys.tobytes(), b"" if are_rows else encode(given), revision),
+            )
+            for at, (given, rows, keys, are_rows) in order.remaining()
+        )
 
     def next_of(self, order: Order, indices: Indices) -> Any:
         prefetcher = self._prefetcher
         with prefetcher.locked():
             if self._following != (order, order.delivered):
-                prefetcher.follow(_ranges(order, self._classes))
+                prefetcher.follow(self._ranges(order))
             self._following = None
             try:
                 summary = prefetcher.head()
@@ -124,12 +158,8 @@ class InWorkers:
         self._prefetcher.close()
 
 
-def _ranges(order: Order, classes: pickling.Classes) -> Iterator[ChosenRange]:
-    for number, indices in order.remaining():
-        given = b"" if indices.are_rows else pickling.in_one_part(indices.given, classes)
-        yield ChosenRange(
-            order.epoch, number, number + 1, Chosen(indices.rows.tobytes(), indices.keys.tobytes(), given)
-        )
+def _as_plain_data(indices: object) -> bytes:
+    return plain_data.encoded(indices, in_one_part=True)[0].tobytes()
 
 
 def _warn_and_wait(error: ServiceError) -> None:
@@ -186,7 +216,7 @@ class _Tasks:
         return ((indices, order.epoch) for _, indices in order.remaining())
 
     def start_worker(self, number: int) -> None:
-        self._maker.start_worker(number, self._workers)
+        self._maker.start_worker(number, self._workers, self.order.epoch if self.order else 0)
 
     def __getitem__(self, task: tuple[Indices, int]) -> tuple[Any, list[float]]:
         return _made_here(self._maker, *task)

@@ -16,9 +16,9 @@ _HERE, _NATIVE = "this process", "native, on Feedline's kernels"
 def explained(loader: "DataLoader[Any]") -> str:
     is_torchs = loader._is_iterable or loader._workers.cannot_pickle
     workers = _HERE if not loader.num_workers else "torch's workers" if is_torchs else "workers"
-    has_cache = workers == "workers" and cache_budget(loader.cache) > 0
+    has_cache = workers == "workers" and cache_budget(loader._own.cache) > 0
     lines = [] if loader._is_iterable else [(_HERE, _sampling(loader))]
-    for part in leaves(with_native_folders(loader.dataset) if loader.native else loader.dataset):
+    for part in leaves(with_native_folders(loader.dataset) if loader._own.native else loader.dataset):
         stages = _of_a_folder(part, has_cache) if isinstance(part, NativeFolder) else [_as_written(part, loader)]
         lines += [(workers, stage) for stage in stages]
     lines.append((workers, f"collate with {transform_name(loader.collate_fn)}"))

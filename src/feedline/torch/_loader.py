@@ -1,26 +1,23 @@
 """The class that users see."""
 
-import contextlib
 import sys
-import traceback
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import torch
 from torch.utils.data import DistributedSampler, IterableDataset
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from feedline.client.timer import Timer
 from feedline.core import checks
-from feedline.core.errors import OptionError, ServiceError, warn
+from feedline.core.errors import OptionError, warn
 from feedline.core.spec import Spec
 from feedline.protocol.messages import CacheBytes
 from feedline.system import launchers
 from feedline.torch import _accelerate
 from feedline.torch._explanation import explained
-from feedline.torch._order import RankShare
-from feedline.torch._progress import Layout, Pass, Progress
+from feedline.torch._iterator import LoaderIterator
+from feedline.torch._order import RankShare, length_of
+from feedline.torch._progress import Layout, Progress
 from feedline.torch._sampler_state import nested
 from feedline.torch._workers import Workers
 from feedline.worker.cache.budget import cache_budget
@@ -34,6 +31,17 @@ if TYPE_CHECKING:
 
 else:
     _Base = torch.utils.data.DataLoader
+
+
+class _Options(NamedTuple):
+    """Our own arguments. They are kept apart, since a subclass may have attributes with the same names."""
+
+    seed: int | None
+    cache: int | str | None
+    native: bool
+    rank: int | Literal["auto"] | None
+    world_size: int | None
+    ray: str | bool | None
 
 
 class DataLoader(_Base[_Sample]):
@@ -84,35 +92,30 @@ class DataLoader(_Base[_Sample]):
             pin_memory_device=pin_memory_device,
             **({} if in_order else {"in_order": False}),  # torch has had it since 2.6.
         )
-        # Lightning makes a copy from the public attributes that are named like arguments.
-        self.seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
-        self.native, self.cache, self.ray = checks.checked("native", native, checks.flag), cache, ray
-        self.rank, self.world_size = rank, world_size
+        seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
+        self._own = _Options(seed, cache, checks.checked("native", native, checks.flag), rank, world_size, ray)
+        for name, value in self._own._asdict().items():
+            vars(self).setdefault(name, value)  # Lightning makes a copy from the attributes that are named so.
         self._has_default_prefetch = prefetch_factor is None
         self._check_own_options()
         self._start_over()
         _accelerate.hook_in()
 
     def _check_own_options(self) -> None:
-        cache_budget(self.cache)
-        if self.ray not in (None, False):
+        cache_budget(self._own.cache)
+        if self._own.ray not in (None, False):
             if not self.num_workers:
                 raise OptionError("ray needs num_workers, the number of workers on each node, to be 1 or more.")
-            Cluster.checked(self.ray, self.num_workers, 1, self.cache)
-        if self.rank is None and self.world_size not in (None, 1):
+            Cluster.checked(self._own.ray, self.num_workers, 1, self._own.cache)
+        if self._own.rank is None and self._own.world_size not in (None, 1):
             raise OptionError(
-                f'world_size={self.world_size} needs rank too: this process\'s number, from 0, or "auto".'
-            )
-        if self.rank is not None and (self._is_iterable or (self.batch_size is None and self._sharder is None)):
-            raise OptionError(
-                "rank needs a dataset with indices and a batch_size. With an IterableDataset, a batch_sampler or "
-                "batch_size=None, leave rank out, and have that give each rank its share."
+                f'world_size={self._own.world_size} needs rank too: this process\'s number, from 0, or "auto".'
             )
         self._ranks_spec()
 
     def _start_over(self) -> None:
         # All ranks must shuffle alike, whatever they have seeded torch with.
-        seed = 0 if self.seed is None and self.rank is not None else self.seed
+        seed = 0 if self._own.seed is None and self._own.rank is not None else self._own.seed
         self._progress = Progress(super()._index_sampler, self.generator, self.dataset, seed)
         self._workers = Workers()
         self._accelerated: _accelerate.Accelerated | None = None
@@ -140,10 +143,16 @@ class DataLoader(_Base[_Sample]):
 
     def _ranks_spec(self) -> Spec | None:
         """Returns None unless this loader divides the indices among the ranks itself."""
-        if self.rank is None or self._sharder is not None:
+        if self._own.rank is None or self._sharder is not None:
             return None
-        options: Any = {"rank": self.rank, "world_size": 1 if self.world_size is None else self.world_size}
-        return Spec(batch_size=self.batch_size, drop_last=self.drop_last, **options)
+        ranks: Any = {"rank": self._own.rank, "world_size": 1 if self._own.world_size is None else self._own.world_size}
+        spec = Spec(batch_size=self.batch_size or 1, drop_last=self.drop_last, **ranks)
+        if spec.world_size > 1 and (self._is_iterable or self.batch_size is None):
+            raise OptionError(
+                "rank needs a dataset with indices and a batch_size. With an IterableDataset, a batch_sampler or "
+                "batch_size=None, leave rank out, and have that give each rank its share."
+            )
+        return spec if spec.world_size > 1 else None
 
     @property
     def _index_sampler(self) -> Any:
@@ -155,7 +164,7 @@ class DataLoader(_Base[_Sample]):
 
     def __iter__(self) -> Iterator[Any]:
         if not self._is_iterable:
-            return _Iterator(self)
+            return LoaderIterator(self)
         if not self._has_warned:
             self._has_warned = True
             warn(
@@ -186,15 +195,15 @@ class DataLoader(_Base[_Sample]):
 
     def _layout_and_rank(self) -> tuple[Layout, int | None]:
         if accelerated := self._accelerated:
-            return Layout(_length(self.dataset), accelerated.batch_size, accelerated.world_size), None
+            return Layout(length_of(self.dataset), accelerated.batch_size, accelerated.world_size), None
         if spec := self._ranks_spec():
-            return Layout(_length(self.dataset), self.batch_size, spec.world_size), None
+            return Layout(length_of(self.dataset), self.batch_size, spec.world_size), None
         if (sharder := self._sharder) is not None:
             rank, world_size = sharder.rank, sharder.num_replicas
         else:
             launch = launchers.current()
             rank, world_size = launch.rank or 0, launch.world_size
-        return Layout(_length(self.dataset), self.batch_size, world_size), rank
+        return Layout(length_of(self.dataset), self.batch_size, world_size), rank
 
     def stats(self) -> dict[str, Any]:
         """Counts since the loader was made; and the cache's size, the seconds by stage and what limits it now."""
@@ -228,109 +237,3 @@ class DataLoader(_Base[_Sample]):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same seed and epoch, and workers of its own."""
         return vars(self) | {"_workers": Workers(), "_iterator": None}
-
-
-def _length(dataset: Any) -> int:
-    try:
-        return 0 if isinstance(dataset, IterableDataset) else len(dataset)
-    except (TypeError, NotImplementedError):  # With a sampler, a dataset needs no length.
-        return 0
-
-
-class _Fit(NamedTuple):
-    """Where Lightning's training loop is."""
-
-    epoch: int
-    batches: int
-    is_epoch_over: bool
-    seed: int | None
-    """A default seed that a resumed run finds again, where the checkpoint cannot hold it."""
-
-
-def _lightning_fit(loader: DataLoader[Any]) -> _Fit | None:
-    """Lightning tells a loader neither its epoch nor its position, so they are read from the loop that calls it."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__") or ""
-        if frame.f_code.co_name == "advance" and module.endswith(".loops.training_epoch_loop"):
-            trainer, fetcher = frame.f_locals["self"].trainer, frame.f_locals["data_fetcher"]
-            break
-    else:
-        return None
-    stateful = [each for each in fetcher.combined_loader.flattened if hasattr(each, "load_state_dict")]
-    if loader not in stateful:
-        return None
-    number, reloads = stateful.index(loader), trainer.reload_dataloaders_every_n_epochs
-    # Lightning leaves the states unloaded if the checkpoint is from the end of an epoch.
-    unloaded = getattr(trainer.fit_loop, "_combined_loader_states_to_load", ())
-    if len(unloaded) == len(stateful) and not reloads and not loader._progress.next_epoch:
-        with contextlib.suppress(OptionError):  # A new epoch may have another batch size, or another kind of loader.
-            loader.load_state_dict(unloaded[number])
-    # A checkpoint has only the first rank's state, and only that of the present loaders.
-    seed = torch.initial_seed() ^ (number << 32) if trainer.world_size > 1 or reloads else None
-    epoch = trainer.fit_loop.epoch_progress.current.processed
-    return _Fit(epoch, fetcher.fetched, fetcher.fetched >= trainer.num_training_batches, seed)
-
-
-class _Iterator:
-    """A pass begins with its first batch, so one that is never read uses up no epoch."""
-
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader, self._accelerated = loader, loader._accelerated
-        self._pass: Pass | None = None
-        self._pins = (
-            loader.pin_memory
-            and getattr(torch, "accelerator", torch.cuda).is_available()
-            and not torch.backends.mps.is_available()
-        )
-        self._leave_accelerate: Callable[[], object] = lambda: None
-        if loader.pin_memory and not self._pins:
-            warnings.warn("pin_memory is set, but there is no accelerator to pin memory for.", stacklevel=3)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def _begin(self) -> Pass:
-        loader, fit = self._loader, _lightning_fit(self._loader)
-        if fit and fit.is_epoch_over:  # It asks for one batch too many if `max_steps` fell on an epoch's last.
-            raise StopIteration
-        if self._accelerated:
-            self._accelerated, self._leave_accelerate = self._accelerated.begin(self)
-        is_new_epoch = loader._skipping == 0 or (fit is not None and not fit.batches)
-        if loader._progress.may_move_on and (is_new_epoch or (self._accelerated and loader._skipping is None)):
-            # After a checkpoint on an epoch's last batch, scripts for Accelerate expect the next epoch.
-            restored = self._new_pass(fit, None)
-            if restored.order.ahead(0) and not is_new_epoch:
-                return restored
-        return self._new_pass(fit, loader._skipping)
-
-    def _new_pass(self, fit: _Fit | None, skipping: int | None) -> Pass:
-        loader, progress = self._loader, self._loader._progress
-        if fit:
-            progress.follow_lightning(fit.epoch, fit.seed)
-        if self._accelerated:
-            progress.tell_samplers(progress.next_epoch)
-            if hasattr(loader.dataset, "set_epoch"):
-                loader.dataset.set_epoch(progress.next_epoch)
-        loader._workers.prepare(loader, progress.seed)
-        return progress.begin(loader._index_sampler, loader._auto_collation, _length(loader.dataset), skipping)
-
-    def __next__(self) -> Any:
-        loader = self._loader
-        current = self._pass = self._pass or self._begin()
-        if current.has_ended or (indices := current.order.ahead(0)) is None:
-            current.has_ended = True
-            self._leave_accelerate()
-            raise StopIteration
-        loader._progress.latest = current
-        try:
-            batch = loader._workers.next_of(loader, current.order, indices)
-        except Exception as error:
-            if not isinstance(error, (ServiceError, Warning)):  # As with torch, the next call gives the next batch.
-                current.order.advance()
-            raise
-        current.order.advance()
-        batch = pinned(batch) if self._pins else batch
-        return self._accelerated.delivered(batch, not current.order.ahead(0)) if self._accelerated else batch

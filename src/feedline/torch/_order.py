@@ -1,14 +1,17 @@
 """One pass over a sampler, which runs in the trainer: its batches of indices, and the keys that seed their samples."""
 
 import collections
+import functools
 import itertools
 import operator
+import random
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import IterableDataset
 
 from feedline.client.plan import Plan
 from feedline.core import hashing
@@ -45,16 +48,26 @@ class Indices(NamedTuple):
 
 
 class Order:
-    def __init__(self, sampler: Iterable[Any], is_batched: bool, length: int, seed: int, epoch: int) -> None:
-        """`length` is that of the dataset, or 0 if it has none."""
+    def __init__(
+        self,
+        sampler: Iterable[Any],
+        is_batched: bool,
+        length: int,
+        seed: int,
+        epoch: int,
+        other_seeds: Sequence[int] = (),
+    ) -> None:
+        """`length` is that of the dataset, or 0 if it has none. `other_seeds` replace `seed` for the sampler's use of
+        `random` and NumPy.
+        """
         self.epoch, self._sampler, self._is_batched = epoch, sampler, is_batched
         self.delivered = self.checksum = 0
         """How many batches have been delivered or skipped, and a checksum of their rows."""
         self._coming: collections.deque[Indices] = collections.deque()
         self._iterator: Iterator[Any] | None = None
-        self._enter_own_generators: Callable[[], None] | None = lambda: seeding.Generators().seed(
-            int(hashing.key(_SAMPLER_KEY, seed, epoch))
-        )
+        self._has_ended = False
+        self._error: Exception | None = None
+        self._enter_own_generators: Callable[[], None] | None = functools.partial(_seed, (seed, *other_seeds), epoch)
         self._salt, self._position = hashing.key(_SEED_KEY, seed).astype(np.int64), 0
         self._has_come = np.zeros(min(length, _MOST_FLAGS) or _MOST_FLAGS, np.bool_)
 
@@ -81,22 +94,34 @@ class Order:
         while self.delivered < batches and self.ahead(0):
             self.advance()
 
+    def raise_samplers_error(self) -> None:
+        """Call after the last batch. The sampler runs ahead, so its exception has had to wait until now."""
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
     def _draw(self) -> list[Any]:
         """Returns a list of the sampler's next value, if any.
 
         The sampler has global generators of its own, which depend only on the seed and the epoch. So neither the
         model's draws nor the number of batches drawn ahead change the order, and a resumed run can repeat it.
         """
-        if self._enter_own_generators is None:
-            return list(itertools.islice(self._iterator or (), 1))
+        if self._enter_own_generators is None or self._has_ended:
+            return self._next()
         with seeding.exclusively(restoring=True):
             self._enter_own_generators()
-            self._iterator = self._iterator or iter(self._sampler)
-            drawn = list(itertools.islice(self._iterator, 1))
-            is_done_drawing = not drawn or _draws_only_at_the_start(self._sampler)
-            self._enter_own_generators = None if is_done_drawing else seeding.saved_generators()
-        self._iterator = self._iterator if drawn else None
+            drawn = self._next()
+            self._enter_own_generators = None if is_torchs_own(self._sampler) else seeding.saved_generators()
         return drawn
+
+    def _next(self) -> list[Any]:
+        if not self._has_ended:
+            try:
+                self._iterator = iter(self._sampler) if self._iterator is None else self._iterator
+                return [next(self._iterator)]
+            except Exception as error:
+                self._has_ended, self._error = True, None if isinstance(error, StopIteration) else error
+        return []
 
     def _keyed(self, drawn: Any) -> Indices:
         """A sample's key is its index. An index that comes again, or is no number, gets one from its position."""
@@ -129,7 +154,16 @@ def _row_of(index: Any, otherwise: int) -> int:
     return row if 0 <= row < UNNAMED_ROW else otherwise
 
 
-def _draws_only_at_the_start(sampler: Any) -> bool:
+def _seed(seeds: Sequence[int], epoch: int) -> None:
+    own, *others = (int(hashing.key(_SAMPLER_KEY, each, epoch)) for each in seeds)
+    seeding.Generators().seed(own)
+    if others:
+        random.seed(others[0])
+        np.random.seed(others[1] >> 32)
+
+
+def is_torchs_own(sampler: Any) -> bool:
+    """Whether the sampler is known to draw only from torch's generators, and only for its first batch."""
     while inner := _WRAPPERS.get(full_name(type(sampler))):
         sampler = getattr(sampler, inner)
     return full_name(type(sampler)) in _DRAW_AT_THE_START
@@ -156,3 +190,10 @@ class RankShare:
             yield step[size * spec.rank // spec.world_size : size * (spec.rank + 1) // spec.world_size]
             position += size
         collections.deque(indices, 0)  # A sampler may count its epochs when it ends.
+
+
+def length_of(dataset: Any) -> int:
+    try:
+        return 0 if isinstance(dataset, IterableDataset) else len(dataset)
+    except (TypeError, NotImplementedError):  # With a sampler, a dataset needs no length.
+        return 0

@@ -2,16 +2,17 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+import random
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 
 from feedline.core import checks, stored
 from feedline.core.errors import OptionError, listed, warn
 from feedline.protocol.record import Whole
-from feedline.torch._order import Order
+from feedline.torch._order import Order, is_torchs_own
 from feedline.torch._sampler_state import SamplerState, Saved
 
 FORMAT_VERSION, _KIND = 1, "dataloader-state"
@@ -37,6 +38,7 @@ class State(msgspec.Struct):
     """Of the indices in those batches."""
     sampler: Saved
     """As the sampler was when the epoch began."""
+    other_seeds: list[int] = msgspec.field(default_factory=list)
 
 
 @dataclasses.dataclass
@@ -50,6 +52,10 @@ class Progress:
     def __init__(self, sampler: Any, generator: Any, dataset: object, seed: int | None) -> None:
         self.sampler = SamplerState({"sampler": sampler, "generator": generator}, dataset)
         self._generator, self._seed = generator, seed
+        self._other_seeds: list[int] = []
+        """For a user's sampler, unless there is a `seed=`, draws from the global generators of `random` and NumPy. A
+        script may have seeded those alike on all ranks, and torch's differently.
+        """
         self.is_seed_shared = seed is not None
         """Whether all ranks are known to have the same seed."""
         self.next_epoch = 0
@@ -61,6 +67,8 @@ class Progress:
     @property
     def seed(self) -> int:
         """Drawn on first use, so that `torch.manual_seed` counts until then, and no two loaders get the same."""
+        if self._seed is None and not is_torchs_own(next(self.sampler.samplers())):
+            self._other_seeds = [random.getrandbits(63), int(np.random.randint(2**63))]
         if self._seed is None and self._generator is not None:
             self._seed = int.from_bytes(hashlib.sha256(self._generator.get_state().numpy()).digest()[:7])
         elif self._seed is None:
@@ -81,7 +89,7 @@ class Progress:
         return bool(self._restored and self._restored.batches) and not self._is_epoch_named
 
     def share_seed(self, seed: int) -> None:
-        self._seed, self.is_seed_shared = seed, True
+        self._seed, self._other_seeds, self.is_seed_shared = seed, [], True
 
     def set_epoch(self, epoch: int) -> None:
         self.next_epoch = checks.checked("epoch", epoch, checks.whole(0, 2**62))
@@ -105,7 +113,7 @@ class Progress:
             self.next_epoch = epoch
         is_default = not self.is_seed_shared and self._generator is None
         if seed is not None and is_default and (is_new or (self._restored and not self._is_restored_own)):
-            self._seed = seed
+            self._seed, self._other_seeds = seed, []
         # Lightning counts an epoch twice if `max_steps` has split it. We count more if it cycles a short loader.
         self.tell_samplers(min(epoch, self.next_epoch))
 
@@ -119,8 +127,8 @@ class Progress:
             self.next_epoch = told
         self._samplers_epoch = self.sampler.epoch()
         epoch, self.next_epoch = self.next_epoch, self.next_epoch + 1
-        indices = _iterated_once(sampler) if hasattr(sampler, "__next__") else sampler
-        self.latest = Pass(order := Order(indices, is_batched, length, seed, epoch), self.sampler.saved())
+        order = Order(sampler, is_batched, length, seed, epoch, self._other_seeds)
+        self.latest = Pass(order, self.sampler.saved())
         if self._generator is not None:
             _draw(self._generator)  # torch draws its workers' seed here, so the order stays the same as with torch.
         order.skip_to(restored.batches if restored and skipping is None else skipping or 0)
@@ -148,6 +156,7 @@ class Progress:
             told = self.sampler.epoch()
             epoch = told if told != self._samplers_epoch and told is not None else self.next_epoch
             state = State(self.seed, epoch, 0, layout, rank, None, self.sampler.saved())
+        state.other_seeds = self._other_seeds
         return stored.stamped(_KIND, FORMAT_VERSION, msgspec.json.decode(msgspec.json.encode(state)))
 
     def restore(self, saved: object, layout: Layout, rank: int | None) -> None:
@@ -159,7 +168,7 @@ class Progress:
             )
         self._is_restored_own, self._is_epoch_named = state.rank in (None, rank), False
         if self._is_restored_own or self.is_seed_shared:
-            self._seed = state.seed
+            self._seed, self._other_seeds = state.seed, state.other_seeds
         else:  # Ranks may have different seeds on purpose, and a framework may give all of them the first one's state.
             state.seed = self.seed
         if left := self.sampler.restore(state.sampler, self._is_restored_own):
@@ -169,11 +178,6 @@ class Progress:
             )
         self._restored, self.next_epoch, self.latest = state, state.epoch, None
         self._samplers_epoch = self.sampler.epoch()
-
-
-def _iterated_once(sampler: Any) -> Iterator[Any]:
-    """A sampler that is its own iterator, as Lightning's is for `predict`, starts over at each call of `iter`."""
-    yield from sampler
 
 
 def _draw(generator: Any) -> int:

@@ -18,7 +18,7 @@ from feedline.protocol import plain_data
 Saved = dict[str, tuple[int, str]]
 """For an attribute's path, a checksum of its first value, and its value as plain data in Base64."""
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
-_DEEPEST = 8
+_DEEPEST, _GENERATOR = 8, "__generator__"
 _NOT_STATE = ("dataset", "data_source", "_sampler_list")
 """Lightning's wrapper of a user's sampler fills the last one anew in each epoch."""
 
@@ -45,6 +45,8 @@ class SamplerState:
         for path, owner, name, present in list(self._attributes(saved)):
             checksum, text = saved.get(path, (None, None))
             data = self._first.get(path, present) if text is None else base64.b64decode(text, validate=True)
+            if text is None and path not in self._first and isinstance(owner[name], _GENERATORS):
+                del owner[name]  # The sampler had not made it yet.
             if data == present:
                 continue
             value, is_alike = plain_data.decoded([data]), checksum == zlib.crc32(self._first.get(path, b""))
@@ -102,26 +104,20 @@ def _has_a_state_dict(value: object) -> bool:
 
 def _state_of(name: str, value: Any) -> object:
     if isinstance(value, torch.Generator):
-        return value.get_state().numpy()
+        return {_GENERATOR: "torch", "state": value.get_state().numpy()}
     if isinstance(value, random.Random):
-        return value.getstate()
+        return {_GENERATOR: "random", "state": value.getstate()}
     if isinstance(value, np.random.RandomState):
-        return value.get_state()
+        return {_GENERATOR: "RandomState", "state": value.get_state()}
     if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
+        return {_GENERATOR: "numpy", "state": value.bit_generator.state}
     return value.state_dict() if _is_a_sampler(name, value) else value
 
 
 def _set(owner: dict[str, Any], name: str, state: Any) -> None:
     value = owner[name]
-    if isinstance(value, torch.Generator):
-        value.set_state(torch.from_numpy(state))
-    elif isinstance(value, random.Random):
-        value.setstate(state)
-    elif isinstance(value, np.random.RandomState):
-        value.set_state(state)
-    elif isinstance(value, np.random.Generator):
-        value.bit_generator.state = state
+    if isinstance(state, dict) and _GENERATOR in state:
+        owner[name] = _generator(state[_GENERATOR], state["state"], value)
     elif _has_a_state_dict(value):
         value.load_state_dict(state)
     elif isinstance(value, dict) and isinstance(state, dict):  # In place, so that a `defaultdict` stays one.
@@ -129,3 +125,17 @@ def _set(owner: dict[str, Any], name: str, state: Any) -> None:
         value.update(state)
     else:
         owner[name] = state
+
+
+def _generator(kind: str, state: Any, generator: Any) -> Any:
+    """Returns `generator` in this state. It is None if the sampler makes its own only in its first epoch."""
+    if kind == "torch":
+        return (generator or torch.Generator()).set_state(torch.from_numpy(state))
+    if kind == "random":
+        (generator := generator or random.Random()).setstate(state)
+    elif kind == "RandomState":
+        (generator := generator or np.random.RandomState()).set_state(state)
+    else:
+        bits = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}[state["bit_generator"]]
+        (generator := generator or np.random.Generator(bits())).bit_generator.state = state
+    return generator

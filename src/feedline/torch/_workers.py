@@ -1,4 +1,4 @@
-"""Choosing a `DataLoader`'s engine for each pass, and keeping it for as long as the dataset stays the same."""
+"""Choosing a `DataLoader`'s engine for each pass, and telling its workers of changes to the dataset."""
 
 import dataclasses
 import os
@@ -11,7 +11,7 @@ from feedline.torch._batches import TorchBatches
 from feedline.torch._engines import Engine, InTorchsWorkers, InTrainer, InWorkers
 from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
 from feedline.torch._order import Indices, Order
-from feedline.transforms import by_value
+from feedline.transforms import user_pickles
 
 if TYPE_CHECKING:
     from feedline.torch._loader import DataLoader
@@ -24,6 +24,7 @@ class Workers:
         """Why the dataset runs on torch's own workers, if it does."""
         self.batches = self.samples = self._earlier_hits = 0
         self._settings: object = None
+        self._environment: dict[str, str] = {}
         self._init_seed: int | None = None
 
     @property
@@ -36,31 +37,34 @@ class Workers:
         engine, settings = self.engine, (os.getpid(), loader.num_workers, loader.timeout, loader.prefetch_factor)
         if settings != self._settings:
             self.close()
-            engine, self._settings = None, settings
+            engine, self._settings, self._environment = None, settings, dict(os.environ)
         if not loader.num_workers:
-            maker = TorchBatches(loader.dataset, loader.collate_fn, loader._auto_collation, loader.native)
+            maker = TorchBatches(loader.dataset, loader.collate_fn, loader._auto_collation, loader._own.native)
             self.engine = engine = engine if isinstance(engine, InTrainer) else InTrainer(maker)
             engine.maker = maker
             return engine
         if engine and loader.persistent_workers and not getattr(engine, "has_shared_memory", False):
             return engine
-        maker = self._maker(loader)
+        maker, then = self._maker(loader), self._environment
+        names = sorted({*then, *os.environ})
+        maker.environment = {name: os.environ.get(name) for name in names if os.environ.get(name) != then.get(name)}
         if not self.cannot_pickle:
             try:
-                dataset = by_value.pickled_dataset(
+                dataset = user_pickles.pickled_dataset(
                     maker, [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
                 )
             except Exception as error:
                 self._give_up_pickling(f"{type(error).__name__}: {error}")
             else:
-                if not (isinstance(engine, InWorkers) and engine.has(dataset)):
+                renews = not (loader.persistent_workers or maker.keeps_nothing)
+                if not (isinstance(engine, InWorkers) and engine.revise(dataset, renews)):
                     self.close()
                     self.engine = InWorkers(dataset, _pool(loader), _prefetch(loader), loader.timeout)
                 assert self.engine is not None
                 return self.engine
         self.close()
-        names = ("num_workers", "timeout", "prefetch_factor", "persistent_workers", "multiprocessing_context")
-        self.engine = InTorchsWorkers(maker, {name: getattr(loader, name) for name in names})
+        options = ("num_workers", "timeout", "prefetch_factor", "persistent_workers", "multiprocessing_context")
+        self.engine = InTorchsWorkers(maker, {name: getattr(loader, name) for name in options})
         return self.engine
 
     def next_of(self, loader: "DataLoader[Any]", order: Order, indices: Indices) -> Any:
@@ -80,7 +84,7 @@ class Workers:
             engine.close()
 
     def _maker(self, loader: "DataLoader[Any]") -> TorchBatches:
-        arguments = loader.dataset, loader.collate_fn, loader._auto_collation, loader.native, loader.worker_init_fn
+        arguments = loader.dataset, loader.collate_fn, loader._auto_collation, loader._own.native, loader.worker_init_fn
         return TorchBatches(*arguments, self._init_seed or 0)
 
     def _give_up_pickling(self, reason: str) -> None:
@@ -94,14 +98,15 @@ class Workers:
 
 
 def native_folders(loader: "DataLoader[Any]") -> list[NativeFolder]:
-    parts = leaves(with_native_folders(loader.dataset)) if loader.native else ()
+    parts = leaves(with_native_folders(loader.dataset)) if loader._own.native else ()
     return [each for each in dict.fromkeys(each for each in parts if isinstance(each, NativeFolder))]
 
 
 def _pool(loader: "DataLoader[Any]") -> Pool:
     context = loader.multiprocessing_context
-    pool = Pool(loader.num_workers, 1, loader.cache, loader.ray, has_images=bool(native_folders(loader)))
-    return dataclasses.replace(pool, forks=context is None or context.get_start_method() != "spawn")
+    pool = Pool(loader.num_workers, 1, loader._own.cache, loader._own.ray, has_images=bool(native_folders(loader)))
+    # Code that is written for torch's default workers is written to be forked.
+    return dataclasses.replace(pool, forks="never" if context and context.get_start_method() == "spawn" else "always")
 
 
 def _prefetch(loader: "DataLoader[Any]") -> int | None:

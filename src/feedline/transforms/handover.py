@@ -7,10 +7,10 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import importlib.util
 import json
 import os
 import pkgutil
+import secrets
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError
 from feedline.core.ops import Transform
@@ -37,12 +38,15 @@ class Contents(NamedTuple):
     paths: list[str]
     """The parent's `sys.path`. The user's imports must find what they do there."""
     arguments: list[str]
+    secret: bytes = b""
+    """Workers send it with each pickle, since after a daemon's death any local process could take over its address."""
 
 
 @dataclasses.dataclass
 class LoadedDataset:
     dataset: Any = None
     classes: Any = ()
+    secret: bytes = b""
     error: str = ""
     """The traceback, if the dataset could not be unpickled. The trainer may have another way to run it."""
     is_started: bool = False
@@ -60,7 +64,7 @@ def written(transforms: Code, datasets: Code) -> int | None:
     paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
     fd = shm.nameless_file("transforms")
     with open(fd, "wb", closefd=False) as file:
-        file.write(json.dumps([*groups, paths, list(map(str, sys.argv))]).encode() + b"\n")
+        file.write(json.dumps([*groups, paths, list(map(str, sys.argv)), secrets.token_hex(16)]).encode() + b"\n")
         for each in (*transforms.values(), *datasets.values()):
             for part in () if isinstance(each, str) else each:
                 file.writelines([bytes(-file.tell() % 64), part.data])
@@ -74,7 +78,7 @@ def contents(fd: int | None) -> Contents:
     data, header = shm.Mapping([fd], populate=False, is_private=True).array(), b""
     while b"\n" not in header:
         header = data[: 4096 + 2 * len(header)].tobytes()
-    *groups, paths, arguments = json.loads(header := header.partition(b"\n")[0])
+    *groups, paths, arguments, secret = json.loads(header := header.partition(b"\n")[0])
     end = len(header) + 1
 
     def parts(sizes: list[int]) -> Iterator[Any]:
@@ -86,7 +90,7 @@ def contents(fd: int | None) -> Contents:
     transforms, datasets = (
         {name: each if isinstance(each, str) else list(parts(each)) for name, each in group.items()} for group in groups
     )
-    return Contents(transforms, datasets, paths, arguments)
+    return Contents(transforms, datasets, paths, arguments, secret.encode())
 
 
 def are_equal(one: Parts, other: Parts) -> bool:
@@ -113,16 +117,31 @@ def loaded(fd: int | None) -> tuple[dict[str, Transform], dict[str, LoadedDatase
         transforms[name] = pkgutil.resolve_name(entry) if isinstance(entry, str) else pickling.unpickled(entry)
         if not callable(transforms[name]):
             raise OptionError(f"{entry} is not callable.")
-    return transforms, {name: _dataset(entry) for name, entry in found.datasets.items()}
+    return transforms, {name: _dataset(entry, found.secret) for name, entry in found.datasets.items()}
 
 
-def _dataset(entry: Parts | str) -> LoadedDataset:
-    from feedline.transforms import by_value
+def append(fd: int, stream: NDArray[np.uint8]) -> int:
+    """Adds a new first part for the dataset's pickle, and returns its offset."""
+    with open(fd, "wb", closefd=False) as file:
+        offset = file.seek(0, os.SEEK_END)
+        file.write(stream.data)
+    return offset
+
+
+def revised(fd: int, name: str, offset: int, size: int) -> LoadedDataset:
+    """Loads the dataset with a first part from `append`."""
+    found = contents(fd)
+    parts: Any = [os.pread(fd, size, offset), *found.datasets[name][1:]]
+    return _dataset(parts, found.secret)
+
+
+def _dataset(entry: Parts | str, secret: bytes) -> LoadedDataset:
+    from feedline.transforms import user_pickles
 
     if isinstance(entry, str):
         return LoadedDataset(pkgutil.resolve_name(entry)())
     try:
-        return LoadedDataset(*by_value.unpickled_dataset(entry))
+        return LoadedDataset(*user_pickles.unpickled_dataset(entry), secret)
     except Exception:
         return LoadedDataset(error=traceback.format_exc())
 
@@ -146,12 +165,19 @@ def origin(entry: Parts | str, paths: list[str]) -> str:
     return f"{entry} with {digest}" if isinstance(entry, str) else digest
 
 
-def _source(module: str, paths: list[str]) -> bytes | None:
+def file_of_module(module: str, paths: list[str]) -> str | None:
+    """Returns the file that importing the module would run, without running it or its packages."""
     top, *rest = module.split(".")
-    with contextlib.suppress(OSError, ValueError, ImportError):
-        spec = PathFinder.find_spec(top, paths) or importlib.util.find_spec(top)
+    with contextlib.suppress(OSError, ValueError, ImportError, KeyError):
+        others = (finder.find_spec(top, None) for finder in sys.meta_path if finder is not PathFinder)
+        spec = PathFinder.find_spec(top, paths) or next(filter(None, others), None)
         for name in rest:
             spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
-        if spec and spec.origin:
-            return Path(spec.origin).read_bytes()
+        return spec.origin if spec else None
+    return None
+
+
+def _source(module: str, paths: list[str]) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return Path(file_of_module(module, paths) or "").read_bytes()
     return None

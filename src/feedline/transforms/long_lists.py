@@ -4,6 +4,7 @@ Reading a Python object writes to its reference count. So each forked worker end
 that holds an item of a list, and a list of a million dicts costs half a gigabyte in each. Bytes stay shared.
 """
 
+import abc
 import collections
 import enum
 import io
@@ -11,6 +12,7 @@ import operator
 import pickle
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -52,8 +54,11 @@ class _ItemPickler(pickle.Pickler):
         return self.file.tell()
 
 
-def packed(items: list[Any]) -> "list[Any] | PackedList":
+def packed(items: list[Any]) -> Sequence[Any]:
     """Returns the list itself if its items are large, or refer to objects that are more than their values."""
+    if type(items[0]) in (int, float) and len(set(map(type, items))) == 1:
+        numbers = np.array(items)
+        return PackedNumbers(numbers) if numbers.dtype.kind == type(items[0]).__name__[0] else items
     pickler, ends = _ItemPickler([]), [0]
     if any(_is_referred_to_elsewhere(items, at) for at in range(0, len(items), len(items) // 64)):
         return items
@@ -76,31 +81,28 @@ def _is_referred_to_elsewhere(items: list[Any], at: int) -> bool:
     return not _is_a_value(items[at]) and sys.getrefcount(items[at]) > sys.getrefcount([object()][0]) + 1
 
 
-class PackedList(collections.UserList[Any]):
-    """Reading single items unpacks only those. Any other use turns it into an ordinary list inside."""
+class _Packed(collections.UserList[Any]):
+    """Reading single items or slices unpacks only those. Any other use turns it into an ordinary list inside."""
 
-    def __init__(self, pickles: NDArray[np.uint8], ends: NDArray[np.int64], classes: list[type]) -> None:
-        self._pickles, self._ends, self._classes = pickles, ends, classes
-        self._whole: list[Any] | None = None
-        self._lent: dict[int, Any] = {}
-        """The items that the user's code may yet change, or has changed."""
-        self._to_check: list[int] = []
+    _whole: list[Any] | None = None
+
+    def __init__(self, length: int) -> None:
+        self._length = length
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return list
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return (_rebuilt, (self._pickles, self._ends, self._classes)) if self._is_pristine else (list, (self.data,))
+        return list, (self.data,)
 
-    @property
-    def _is_pristine(self) -> bool:
-        return self._whole is None and not self._lent
+    def __copy__(self) -> Any:
+        return list(self.data)
 
     @property
     def data(self) -> list[Any]:
         if self._whole is None:
-            self._whole = [self._lent[at] if at in self._lent else self._unpacked(at) for at in range(len(self))]
+            self._whole = self._items(slice(None))
         return self._whole
 
     @data.setter
@@ -108,7 +110,7 @@ class PackedList(collections.UserList[Any]):
         self._whole = items
 
     def __len__(self) -> int:
-        return len(self._ends) - 1 if self._whole is None else len(self._whole)
+        return self._length if self._whole is None else len(self._whole)
 
     def __iter__(self) -> Any:
         return iter(self.data)
@@ -117,10 +119,40 @@ class PackedList(collections.UserList[Any]):
         if self._whole is not None:
             return self._whole[index]
         if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
-        if not -len(self) <= (at := operator.index(index)) < len(self):
+            return self._items(index)
+        if not -self._length <= (at := operator.index(index)) < self._length:
             raise IndexError("list index out of range")
-        if (at := at % len(self)) in self._lent:
+        return self._item(at % self._length)
+
+    @abc.abstractmethod
+    def _item(self, at: int) -> Any: ...
+
+    def _items(self, part: slice) -> list[Any]:
+        return list(map(self._item, range(self._length)[part]))
+
+
+class PackedNumbers(_Packed):
+    def __init__(self, numbers: NDArray[Any]) -> None:
+        super().__init__(len(numbers))
+        self.arguments = (numbers,)
+
+    def _item(self, at: int) -> Any:
+        return self.arguments[0].item(at)
+
+    def _items(self, part: slice) -> Any:
+        return self.arguments[0][part].tolist()
+
+
+class PackedList(_Packed):
+    def __init__(self, pickles: NDArray[np.uint8], ends: NDArray[np.int64], classes: list[type]) -> None:
+        super().__init__(len(ends) - 1)
+        self.arguments = self._pickles, self._ends, self._classes = pickles, ends, classes
+        self._lent: dict[int, Any] = {}
+        """The items that the user's code may yet change, or has changed."""
+        self._to_check: list[int] = []
+
+    def _item(self, at: int) -> Any:
+        if at in self._lent:
             return self._lent[at]
         if not isinstance(item := self._unpacked(at), _IMMUTABLE):
             _in_use.extend([self] * (not self._to_check))
@@ -136,7 +168,7 @@ class PackedList(collections.UserList[Any]):
 
     def forget_unchanged(self) -> None:
         pickler = _ItemPickler(list(self._classes))
-        while self._to_check:
+        while self._to_check and self._whole is None:
             at, start = self._to_check.pop(), pickler.file.tell()
             try:
                 pickler.add(self._lent[at])
@@ -144,10 +176,6 @@ class PackedList(collections.UserList[Any]):
                 continue
             if pickler.file.getbuffer()[start:] == self._bytes(at):
                 del self._lent[at]
-
-
-def _rebuilt(pickles: NDArray[np.uint8], ends: NDArray[np.int64], classes: list[type]) -> PackedList:
-    return PackedList(pickles, ends, classes)
 
 
 def after_a_batch() -> None:

@@ -94,7 +94,7 @@ class BatchMaker(abc.ABC):
     def __init__(self, *users_objects: object) -> None:
         self.generators = seeding.Generators(users_objects)
 
-    def start_worker(self, number: int, workers: int) -> None:  # noqa: B027
+    def start_worker(self, number: int, workers: int, epoch: int) -> None:  # noqa: B027
         """Called in each worker before its first batch."""
 
     def seed_generators(self, seed: int) -> None:

@@ -86,16 +86,13 @@ class ObjectJob(Generic[AnyBuffer]):
 
     def make(self, position: int, decoder: object, watch: Stopwatch) -> None:
         assign, stream = self.assign, self.stream
-        if stream.loaded.error:
-            text = f"The workers cannot unpickle the dataset:\n{stream.loaded.error}"
-            self._failure = TaskError(assign.task, CannotUnpickle.__name__, text, [])
-            return
         calls, indices, blame = _WorkerCalls(self, watch), self.rows, "worker_init_fn"
         try:
             calls.prepare()
             blame = ""
             if assign.indices:
-                indices = pickling.unpickled([assign.indices], stream.loaded.classes)
+                is_plain, parts = stream.encoding == "plain", [assign.indices]
+                indices = plain_data.decoded(parts) if is_plain else pickling.unpickled(parts, stream.loaded.classes)
             calls.columns = batch_layout.values_of(assign.columns)
             self._store(calls.run(stream.maker, indices))
         except BadSamplesFound as found:
@@ -119,7 +116,7 @@ class ObjectJob(Generic[AnyBuffer]):
                     "tuples, text, bytes, numbers and arrays. Convert the value in __getitem__."
                 ) from None
             raise _Unsendable(f"A batch cannot be pickled: {error}. Leave that value out of the samples.") from None
-        self.collator.fill(parts)
+        self.collator.fill(parts if is_plain else [*parts, np.frombuffer(stream.loaded.secret, np.uint8)])
         stream.last_bytes = batch_layout.extent(self.collator.layout())
 
 
@@ -131,7 +128,9 @@ def _reported(error: BaseException, blame: str, maker: BatchMaker) -> tuple[str,
     """Returns the kind and the text of a `TaskError`."""
     if isinstance(error, _Unsendable):
         return DataError.__name__, str(error)
-    if isinstance(maker, PlainBatches) and isinstance(error, OptionError | DataError):
+    if isinstance(error, CannotUnpickle) or (
+        isinstance(maker, PlainBatches) and isinstance(error, OptionError | DataError)
+    ):
         return type(error).__name__, str(error)
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("feedline."):

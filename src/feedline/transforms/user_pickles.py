@@ -1,17 +1,12 @@
-"""Pickling a user's function or dataset together with the user's own code.
-
-The code goes by value even if its module can be imported. Importing would run the module again, and would lose the
-globals that the script has set since.
-"""
+"""Pickling a user's function or dataset, so that it behaves in a worker as it does in the script."""
 
 import contextlib
 import dataclasses
 import mmap
 import os
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -21,16 +16,7 @@ from feedline.core.ops import Transform
 from feedline.protocol import pickling, tensors
 from feedline.protocol.batch_layout import Parts
 from feedline.system import machine
-from feedline.transforms import long_lists
-
-_Result = TypeVar("_Result")
-_SETTINGS = (
-    ("PIL.Image", "MAX_IMAGE_PIXELS"),
-    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
-    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
-    ("PIL.PngImagePlugin", "MAX_TEXT_MEMORY"),
-)
-"""Libraries' globals that scripts commonly set for their datasets, and that a forked worker would inherit."""
+from feedline.transforms import handover, long_lists, module_state
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +28,12 @@ class PickledDataset:
 
 
 def pickled_transform(transform: Transform) -> Parts:
+    """Its own module goes by value if it can, so that the module does not run again and keeps its present globals."""
     module = getattr(getattr(transform, "func", transform), "__module__", "")
+    with contextlib.suppress(Exception), _by_value(module_state.users_own([module])):  # It may hold a lock or a file.
+        return pickling.pickled(transform)
     try:
-        return _with_code_of([module], lambda: pickling.pickled(transform))
+        return pickling.pickled(transform)
     except Exception as error:
         raise OptionError(
             f"transform cannot be handed to the workers: {error}. Have it open files, locks and connections "
@@ -53,21 +42,20 @@ def pickled_transform(transform: Transform) -> Parts:
 
 
 def pickled_dataset(dataset: object, owners: Iterable[object]) -> PickledDataset:
-    """Takes along the modules that define `owners`, and those beside the script. Raises whatever pickling raises."""
-    folders = tuple(os.path.join(os.path.abspath(folder), "") for folder in (".", *sys.path[:1]))
-    modules = [name for name in list(sys.modules) if _file_of(name).startswith(folders)]
-    modules += [getattr(each, "__module__", "") for each in owners]
-    settings = [(name, key, vars(sys.modules[name])[key]) for name, key in _SETTINGS if name in sys.modules]
+    """Takes along the globals of the modules that define `owners`, and of those beside the script.
 
-    def dump() -> PickledDataset:
-        pickler = _DatasetPickler()
-        for each in (settings, dataset):
-            pickler.dump(each)
+    The workers import those modules, because by value each function would get its own copy of its module's globals.
+    Raises whatever pickling raises.
+    """
+    owning = module_state.users_own(getattr(each, "__module__", None) for each in owners)
+    modules = dict.fromkeys([*owning, *module_state.beside_the_script()])
+    importable = [name for name in modules if _can_be_imported(name)]
+    pickler = _DatasetPickler()
+    with machine.gc_paused(), _by_value(modules.keys() - importable):
+        pickler.dump(module_state.saved(importable, owning))
+        pickler.dump(dataset)
         pickler.dump(list(pickler.classes))
-        return PickledDataset(pickler.parts(), pickler.classes, pickler.has_shared_memory)
-
-    with machine.gc_paused():
-        pickled = _with_code_of(modules, dump)
+    pickled = PickledDataset(pickler.parts(), pickler.classes, pickler.has_shared_memory)
     if (size := sum(part.nbytes for part in pickled.parts)) > machine.usable_memory() // 3:
         raise MemoryError(f"their copy of it would take {shown_bytes(size)}, which is over a third of the memory")
     return pickled
@@ -75,8 +63,7 @@ def pickled_dataset(dataset: object, owners: Iterable[object]) -> PickledDataset
 
 def unpickled_dataset(parts: Parts) -> tuple[Any, pickling.Classes]:
     unpickler = pickling.Unpickler(parts)
-    for name, key, value in unpickler.load():
-        setattr(__import__(name, fromlist=[key]), key, value)
+    module_state.restore(unpickler.load())
     return unpickler.load(), unpickler.load()
 
 
@@ -93,6 +80,8 @@ class _DatasetPickler(pickling.Pickler):
             return _mapped_again, place
         if tensors.is_ordinary(thing):
             self.has_shared_memory |= thing.is_shared()
+        if type(thing) in (long_lists.PackedList, long_lists.PackedNumbers):
+            return type(thing), thing.arguments
         if _is_a_dataset_with_long_lists(thing):
             return _new, (type(thing),), {name: self._compact(each) for name, each in vars(thing).items()}
         reduced = super().reducer_override(thing)
@@ -135,28 +124,33 @@ def _place_in_a_file(array: Any) -> tuple[Any, ...] | None:
         return None
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     mode = "r" if whole.mode == "r" else "r+"
-    return type(array), str(whole.filename), mode, array.shape, array.dtype, offset, array.strides
+    # With the file's identity in it, the pickle changes when the script has mapped a new file of the same name.
+    return (
+        type(array),
+        str(whole.filename),
+        mode,
+        array.shape,
+        array.dtype,
+        offset,
+        array.strides,
+        os.stat(str(whole.filename)).st_ino,
+    )
 
 
-def _mapped_again(kind: Any, path: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
+def _mapped_again(kind: Any, path: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any, _: int) -> Any:
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides).view(kind)
 
 
-def _file_of(name: str) -> str:
-    """Does not use `getattr`, at which some libraries' modules import more."""
-    return getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+def _can_be_imported(name: str) -> bool:
+    """The main script must not run again, and neither must a module that is still running as a script does."""
+    is_running = name == "__main__" or getattr(vars(sys.modules[name]).get("__spec__"), "_initializing", False)
+    return not is_running and handover.file_of_module(name, sys.path) == module_state.file_of(name)
 
 
-def _with_code_of(names: Iterable[str], dump: Callable[[], _Result]) -> _Result:
-    """Calls `dump` with the user's own among these modules pickled by value, or if that fails, by reference."""
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+@contextlib.contextmanager
+def _by_value(names: Iterable[str]) -> Iterator[None]:
     with contextlib.ExitStack() as registered:
-        for name in set(filter(None, names)) - cloudpickle.list_registry_pickle_by_value():
-            file = _file_of(name)
-            is_library = file.startswith(libraries) or "-packages" in file or name.partition(".")[0] == "feedline"
-            if file.endswith(".py") and not is_library and sys.modules[name].__name__ == name:
-                cloudpickle.register_pickle_by_value(sys.modules[name])
-                registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        with contextlib.suppress(Exception):  # A module may hold a lock or a file.
-            return dump()
-    return dump()
+        for name in set(names) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        yield
