@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from feedline.torch import DataLoader
 from tests import pictures
-from tests.processes import wait_until
+from tests.processes import running, wait_until
 from tests.torch.comparing import assert_same
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -45,6 +45,8 @@ def evaluation():
 def test_fixed_stages_agree_with_torchvision_under_torchs_wrappers_and_are_cached(folder):
     whole = ImageFolder(folder, evaluation(), target_transform=lambda label: label + 10)
     other = ImageFolder(folder, v2.Compose([v2.ToImage(), v2.CenterCrop(32), v2.ToDtype(torch.float32, scale=True)]))
+    bare = data.ConcatDataset([other, data.Subset(ImageFolder(folder, evaluation()), [5, -2])])
+    torch.testing.assert_close(list(DataLoader(bare, 5)), list(data.DataLoader(bare, 5)), atol=1e-5, rtol=0)
     dataset = data.ConcatDataset([data.Subset(whole, [3, -1, 2]), other, data.random_split(whole, [9, 7])[0]])
     wanted = list(data.DataLoader(dataset, 6))
     with DataLoader(dataset, 6, num_workers=2) as loader:
@@ -57,22 +59,19 @@ def test_fixed_stages_agree_with_torchvision_under_torchs_wrappers_and_are_cache
     assert_same(list(DataLoader(dataset, 6)), batches)
 
 
-def test_random_stages_are_the_same_for_any_workers_and_cache_and_need_no_torchvision_there(folder):
-    def with_modules(label):
-        import sys
-
-        return "torchvision" in sys.modules
-
-    stages = [v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ToImage()]
-    runs = []
+def test_random_stages_are_the_same_for_any_workers_and_cache_and_need_no_torch_there(folder):
+    whole = ImageFolder(folder, v2.Compose([v2.RandomResizedCrop(24), v2.RandomHorizontalFlip(), v2.ToImage()]))
+    dataset, runs = data.ConcatDataset([data.Subset(whole, torch.tensor([-1, 2, 9])), whole]), []
     for workers in (0, 2):
-        with DataLoader(
-            ImageFolder(folder, v2.Compose(stages), with_modules), 16, num_workers=workers, seed=1
-        ) as loader:
-            runs.append([images for _ in range(3) for images, _ in loader])
-            assert next(iter(loader))[1].tolist() == [not workers] * 16
+        before = set(running("feedline.worker"))
+        with DataLoader(dataset, 19, num_workers=workers, seed=1) as loader:
+            runs.append([batch for _ in range(3) for batch in loader])
+            mapped = [file.path for worker in set(running("feedline.worker")) - before for file in worker.memory_maps()]
+    assert mapped and not any("libtorch" in path for path in mapped)
     assert_same(runs[1], runs[0])
-    assert runs[0][0].dtype == torch.uint8 and not torch.equal(runs[0][0], runs[0][1])
+    (images, labels), (later, _), _ = runs[0]
+    assert images.dtype == torch.uint8 and not torch.equal(images, later)
+    assert_same(labels, next(iter(data.DataLoader(dataset, 19)))[1])
 
 
 @pytest.mark.parametrize(

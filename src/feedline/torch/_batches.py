@@ -6,15 +6,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset, default_collate
 from torch.utils.data._utils import collate, worker
 
 from feedline.core import hashing
-from feedline.core.diagnosis import RESIZE
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.protocol import tensors
+from feedline.torch._folder_batches import FolderBatches
 from feedline.torch._image_folder import FolderRow, NativeFolder, leaves, with_native_folders
 
 _WORKER_KEY = 24
@@ -39,6 +38,7 @@ class TorchBatches(BatchMaker):
         self._collate_fns = dict(collate.default_collate_fn_map)
         self.environment: dict[str, str | None] = {}
         """The variables that the script has set or removed since its workers were started."""
+        self.fused: FolderBatches | None = None
         self.keeps_nothing = False
         """Whether it is known that no batch leaves anything behind in a worker."""
         # A `worker_init_fn` gets the user's own dataset, and may change it.
@@ -53,12 +53,10 @@ class TorchBatches(BatchMaker):
         folders = [each for each in parts if isinstance(each, NativeFolder)]
         self.reads_files = bool(folders)
         is_default = self._is_batched and self._collate_fn is default_collate
-        kinds = {each.recipe.dtype if isinstance(each, NativeFolder) and each.is_all_native else None for each in parts}
-        self._fused_dtype: Any = kinds.pop() if is_default and len(kinds) == 1 else None
+        self.fused = FolderBatches.of(self.dataset) if is_default else None
         self._has_getitems = self._is_batched and _has_getitems(self.dataset)
         self._draws_nothing = all(type(each) is TensorDataset for each in parts)
-        is_fused = bool(self._fused_dtype) and not any(each.has_target_transform for each in folders)
-        self.keeps_nothing = is_fused or (is_default and self._draws_nothing)
+        self.keeps_nothing = self.fused is not None or (is_default and self._draws_nothing)
 
     def start_worker(self, number: int, workers: int, epoch: int) -> None:
         for name, value in self.environment.items():
@@ -87,8 +85,8 @@ class TorchBatches(BatchMaker):
             object.__setattr__(self._info, "seed", seed % 2**63)
 
     def make(self, indices: Any, calls: Calls) -> Any:
-        if self._fused_dtype and len(indices) and (batch := self._fused(indices, calls)):
-            return batch
+        if self.fused:
+            return list(map(torch.from_numpy, self.fused.make(indices, calls)))
         if self._has_getitems:
             calls.begin_whole_batch(1)
             samples = self.dataset.__getitems__(indices)
@@ -106,26 +104,6 @@ class TorchBatches(BatchMaker):
     def _sample(self, index: Any, calls: Calls) -> Any:
         sample = self.dataset[index]
         return sample.folder.sample(sample, calls) if type(sample) is FolderRow else sample
-
-    def _fused(self, indices: Any, calls: Calls) -> list[Any] | None:
-        """Writes each image straight into the batch. Returns None if their sizes differ, for torch to say so."""
-        images, shape, targets = None, None, []
-        for position, index in enumerate(calls.each(indices, is_seeded=False)):
-            found: FolderRow = self.dataset[index]
-            pixels = found.folder.pixels(found, calls)
-            if images is None:
-                shape, size = pixels.shape, pixels.size * np.dtype(self._fused_dtype).itemsize
-                images = calls.allocate(len(indices) * size).reshape(len(indices), size)
-            if pixels.shape != shape:
-                return None
-            found.folder.recipe.write(pixels, images[position])
-            calls.watch.lap(RESIZE)
-            if found.folder.has_target_transform:
-                self.seed_generators(calls.seed)
-            targets.append(found.folder.target(found))
-        assert images is not None and shape is not None
-        calls.begin_whole_batch()
-        return [torch.from_numpy(images.view(self._fused_dtype).reshape(-1, 3, *shape[:2])), default_collate(targets)]
 
 
 def _has_getitems(dataset: Any) -> bool:

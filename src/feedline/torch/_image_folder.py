@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Subset
 
 from feedline.core.diagnosis import AUGMENT, CACHE, DECODE, READ, RESIZE, TRANSFORM
 from feedline.core.errors import BadSample, DataError, full_name
@@ -43,8 +42,6 @@ class NativeFolder:
     def __init__(self, original: Any, number: int) -> None:
         self.recipe = recipes.recognized(original.transform)
         self._samples, self._target_transform = original.samples, original.target_transform
-        self.has_target_transform = original.target_transform is not None
-        self.is_all_native = self.recipe.dtype is not None and not self.recipe.rest
         # torchvision's own stages ignore a PIL image's `info`, but the user's may look for its EXIF or ICC profile.
         self._keeps_info = self.recipe.dtype is None and not (
             self.recipe.rest and all(map(_ignores_info, self.recipe.rest))
@@ -58,15 +55,17 @@ class NativeFolder:
         path, target = self._samples[index]
         return FolderRow(self, int(index) % len(self._samples), path, target)
 
+    def is_all_native(self) -> bool:
+        is_native = self.recipe.dtype is not None and not self.recipe.rest and self._target_transform is None
+        return is_native and all(type(target) is int for _, target in self._samples)
+
     def sample(self, found: FolderRow, calls: Calls) -> tuple[Any, Any]:
         pixels, info = self.pixels(found, calls), None
         if self._keeps_info:
             with _pillow().open(found.path) as image:
                 info = image.info
-        return self.recipe.finished(pixels, info), self.target(found)
-
-    def target(self, found: FolderRow) -> Any:
-        return found.target if self._target_transform is None else self._target_transform(found.target)
+        sample = self.recipe.finished(pixels, info)
+        return sample, found.target if self._target_transform is None else self._target_transform(found.target)
 
     def pixels(self, found: FolderRow, calls: Calls) -> Image:
         """Returns the image after the native geometry."""
@@ -112,10 +111,10 @@ class NativeFolder:
 def with_native_folders(dataset: Any, found: dict[int, NativeFolder] | None = None) -> Any:
     """Returns the dataset with a stand-in for each `ImageFolder`, also within `Subset` and `ConcatDataset`."""
     found = {} if found is None else found
-    if type(dataset) is Subset:
+    if is_a(dataset, "Subset"):
         dataset = copy.copy(dataset)
         dataset.dataset = with_native_folders(dataset.dataset, found)
-    elif type(dataset) is ConcatDataset:
+    elif is_a(dataset, "ConcatDataset"):
         dataset = copy.copy(dataset)
         dataset.datasets = [with_native_folders(each, found) for each in dataset.datasets]
     elif _is_a_plain_folder(dataset):
@@ -125,11 +124,16 @@ def with_native_folders(dataset: Any, found: dict[int, NativeFolder] | None = No
     return dataset
 
 
+def is_a(dataset: object, name: str) -> bool:
+    """Whether this is exactly torch's class of that name."""
+    return full_name(type(dataset)) == f"torch.utils.data.dataset.{name}"
+
+
 def leaves(dataset: Any) -> Iterator[Any]:
     """Yields the datasets within torch's own wrappers."""
-    if type(dataset) is Subset:
+    if is_a(dataset, "Subset"):
         yield from leaves(dataset.dataset)
-    elif type(dataset) is ConcatDataset:
+    elif is_a(dataset, "ConcatDataset"):
         for each in dataset.datasets:
             yield from leaves(each)
     else:

@@ -95,7 +95,7 @@ class DataLoader(_Base[_Sample]):
         seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
         self._own = _Options(seed, cache, checks.checked("native", native, checks.flag), rank, world_size, ray)
         for name, value in self._own._asdict().items():
-            vars(self).setdefault(name, value)  # Lightning makes a copy from the attributes that are named so.
+            self.__dict__.setdefault(name, value)  # Lightning makes a copy from the attributes that are named so.
         self._has_default_prefetch = prefetch_factor is None
         self._check_own_options()
         self._start_over()

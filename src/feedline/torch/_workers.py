@@ -4,6 +4,8 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from feedline.core.errors import CannotUnpickle, warn
 from feedline.core.spec import MAX_PREFETCH
 from feedline.service.starting import Pool
@@ -23,6 +25,7 @@ class Workers:
         self.cannot_pickle = ""
         """Why the dataset runs on torch's own workers, if it does."""
         self.batches = self.samples = self._earlier_hits = 0
+        self._gets_arrays = False
         self._settings: object = None
         self._environment: dict[str, str] = {}
         self._init_seed: int | None = None
@@ -46,12 +49,13 @@ class Workers:
         if engine and loader.persistent_workers and not getattr(engine, "has_shared_memory", False):
             return engine
         maker, then = self._maker(loader), self._environment
+        self._gets_arrays = maker.fused is not None
         names = sorted({*then, *os.environ})
         maker.environment = {name: os.environ.get(name) for name in names if os.environ.get(name) != then.get(name)}
         if not self.cannot_pickle:
             try:
                 dataset = user_pickles.pickled_dataset(
-                    maker, [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
+                    maker.fused or maker, [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
                 )
             except Exception as error:
                 self._give_up_pickling(f"{type(error).__name__}: {error}")
@@ -75,6 +79,8 @@ class Workers:
             self._give_up_pickling(str(error).strip().rpartition("\n")[2])
             self.close()
             return self.next_of(loader, order, indices)
+        if self._gets_arrays and isinstance(engine, InWorkers):
+            batch = list(map(torch.from_numpy, batch))
         self.batches, self.samples = self.batches + 1, self.samples + len(indices.rows)
         return batch
 

@@ -107,7 +107,7 @@ def _set(module: str, owner_name: str, name: str, data: bytes) -> None:
     if present is not _RESTORER and _pickle_of(present, len(data)) == data:
         return  # The object that the import has made stays, so a sentinel keeps its identity.
     value = pickling.unpickled([data])
-    present = vars(owner).get(name)
+    present = vars(owner).get(name, _RESTORER)
     # These are changed in place, since a default argument or an instance may refer to them too.
     if type(value) is type(present) and isinstance(value, list):
         present[:] = value
