@@ -139,7 +139,7 @@ def test_the_format_and_the_op_of_the_contributors_page_work_as_written(tmp_path
     for source in (format_file, op_file):
         (tmp_path / source.partition("\n")[0].removeprefix("# ")).write_text(source)
     for file, after, line in (
-        ("formats/detection.py", "FORMATS = {\n", format_line),
+        ("formats/registry.py", "FORMATS = {\n", format_line),
         ("__init__.py", "is_public=False)\n", op_line),
     ):
         (package / file).write_text((package / file).read_text().replace(after, after + line, 1))

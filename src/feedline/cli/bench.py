@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 from feedline.cli import dataset_objects, display, timing
-from feedline.cli.flags import format_flag, given, json_flag, pool_flags, spec_flags
+from feedline.cli.flags import given, json_flag, pool_flags, source_flags, spec_flags
 from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import MixedSizes, shown_bytes
 from feedline.core.spec import Spec, spec_from
 from feedline.formats import objects
+from feedline.formats.options import SourceOptions
 from feedline.system import machine
 from feedline.worker.cache.budget import cache_budget
 from feedline.worker.sizing import pool_size
@@ -23,13 +24,13 @@ _MIN_SPEEDUP = 1.1
 @click.command()
 @click.argument("source")
 @spec_flags("rank", "world_size", "to")
-@format_flag
+@source_flags
 @pool_flags
 @click.option("--seconds", type=float, default=2.0, show_default=True, help="How long to time each setting.")
 @json_flag
 def bench(
     source: str,
-    format: str | None,
+    source_options: SourceOptions,
     workers: int | None,
     threads: int | None,
     cache: str | None,
@@ -51,7 +52,7 @@ def bench(
         # Fewer processes take less memory, and more threads than CPUs hide a slow disk.
         others = pool_size(None, min(machine.usable_cpus(), 4)), (pools[0][0], 4 * pools[0][1])
         pools = list(dict.fromkeys([*pools, *others]))
-    table = display.indexed(source, format)
+    table = display.indexed(source, source_options)
     try:
         runs = timing.first_epochs(table, spec, pools, seconds)
     except MixedSizes:

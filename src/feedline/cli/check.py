@@ -7,10 +7,11 @@ import os
 import click
 
 from feedline.cli import dataset_objects, display, summary
-from feedline.cli.flags import format_flag, json_flag
+from feedline.cli.flags import json_flag, source_flags
 from feedline.core import checks
 from feedline.core.errors import shown
 from feedline.formats import objects
+from feedline.formats.options import SourceOptions
 from feedline.system import machine
 
 
@@ -18,9 +19,9 @@ from feedline.system import machine
 @click.argument("source")
 @click.option("--workers", type=int, metavar="N", help="Processes. By default, one for each CPU.")
 @click.option("--timeout", type=float, default=60.0, show_default=True, help="Seconds that one file may take.")
-@format_flag
+@source_flags
 @json_flag
-def check(source: str, format: str | None, workers: int | None, timeout: float, as_json: bool) -> None:
+def check(source: str, source_options: SourceOptions, workers: int | None, timeout: float, as_json: bool) -> None:
     """Summarize a source, decode every image, and list the bad and the suspect ones. Exits with 1 if any is bad."""
     from feedline.worker.inspection import inspect
 
@@ -29,7 +30,7 @@ def check(source: str, format: str | None, workers: int | None, timeout: float, 
     if objects.is_a_factory(source):
         dataset_objects.check(source, workers, timeout, as_json)
         return
-    catalog = display.indexed(source, format)
+    catalog = display.indexed(source, source_options)
     # Terminal states are not rows, so they are numbered on from the last row.
     columns = {column: catalog.of_frames(column) for column in catalog.images}
     findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}

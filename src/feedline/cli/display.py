@@ -8,8 +8,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table as Grid
 
 from feedline import formats
+from feedline.core.account import Account
 from feedline.core.catalog import Catalog
-from feedline.core.errors import shown
+from feedline.core.errors import shown, warn
+from feedline.formats.options import SourceOptions
 
 
 def progress() -> Progress:
@@ -30,7 +32,14 @@ def progress() -> Progress:
     )
 
 
-def indexed(source: str, format: str | None) -> Catalog:
+def indexed(source: str, options: SourceOptions) -> Catalog:
+    catalog, account = accounted_for(source, options)
+    if account.doubts:
+        warn(account.warning())
+    return catalog
+
+
+def accounted_for(source: str, options: SourceOptions) -> tuple[Catalog, Account]:
     with progress() as bars:
         bar = bars.add_task(f"Indexing {shown(source)}", total=None, note="")
         found = 0
@@ -40,7 +49,7 @@ def indexed(source: str, format: str | None) -> Catalog:
             found += count
             bars.update(bar, note=f"{found:,} images")
 
-        return formats.index(source, format, on_found)
+        return formats.index(source, options, account := Account(on_found)), account
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

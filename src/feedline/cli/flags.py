@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import pkgutil
@@ -18,7 +19,8 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation
 from feedline.core.spec import FUNCTION_OPTIONS, Spec
 from feedline.core.views import Mask
-from feedline.formats.detection import FORMATS
+from feedline.formats.options import SourceOptions
+from feedline.formats.registry import FORMATS
 from feedline.protocol import keys
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -27,7 +29,38 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 key_flag = click.option(
     "--key", metavar="PATH", help=f'A file or folder from "feedline keys". For TCP, by default ${keys.VARIABLE}.'
 )
-format_flag = click.option("--format", type=click.Choice(list(FORMATS)), help="By default, it is detected.")
+_SOURCE_EXAMPLES = {"root": "FOLDER", "label": "COLUMN", "classes": "NAME,...", "types": "COLUMN=TYPE,..."}
+
+
+def source_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds a flag for each field of `SourceOptions`. The command gets them together, as `source_options`."""
+    options = dataclasses.fields(SourceOptions)
+
+    @functools.wraps(command)
+    def run(**flags: Any) -> None:
+        values = {option.name: flags.pop(option.name) for option in options}
+        for name, parse in (("classes", _listed), ("types", _types)):
+            values[name] = values[name] and parse(values[name])
+        command(source_options=SourceOptions(**values), **flags)
+
+    for option in reversed(options):
+        looks: dict[str, Any] = {"metavar": _SOURCE_EXAMPLES.get(option.name, "NAME")}
+        looks = {"type": click.Choice(list(FORMATS))} if option.name == "format" else looks
+        click.option(f"--{option.name}", help=option.metadata["meaning"], **looks)(run)
+    return run
+
+
+def _listed(text: str) -> Any:
+    """Reads `cat, dog`, or a list as Python or JSON writes it, whose names may hold commas."""
+    return _literal(text) if text.lstrip().startswith("[") else [name.strip() for name in text.split(",")]
+
+
+def _types(text: str) -> Any:
+    """Reads `label=text, seg=mask`, or a dict as Python or JSON writes it."""
+    if text.lstrip().startswith("{"):
+        return _literal(text)
+    pairs = [re.fullmatch(r"(.+?)\s*[=:]\s*(\w+)", item.strip()) for item in text.split(",")]
+    return {pair[1]: pair[2] for pair in pairs if pair} if all(pairs) else text
 
 
 def pool_flags(command: _Command) -> _Command:
@@ -73,7 +106,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
         elif name == "fields":
             options[name] = _fields(text)
         elif name == "windows":
-            options[name] = _windows(text)
+            options[name] = _literal(text)
         elif name == "follow":
             options[name] = [each.strip() for each in text.split(",")]
         elif name != "weights" and isinstance(text, str):
@@ -128,8 +161,8 @@ def _fields(text: str) -> dict[str, Any]:
     return named
 
 
-def _windows(text: str) -> Any:
-    """Reads a dict as Python or JSON writes it. `Spec` refuses anything else."""
+def _literal(text: str) -> Any:
+    """Reads a value as Python or JSON writes it. Any other text is left for the option's check to refuse."""
     with contextlib.suppress(ValueError, SyntaxError):
         return ast.literal_eval(text.strip())
     return text

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.cli import display, summary
-from feedline.cli.flags import format_flag, given, spec_flags
+from feedline.cli.flags import given, source_flags, spec_flags
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.core.spec import Spec, spec_from, state_prefixes
 from feedline.core.views import View, views_of
 from feedline.formats import objects
+from feedline.formats.options import SourceOptions
 from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
@@ -34,9 +35,11 @@ _BOOKKEEPING = ("index", "_index", "_timestamp_ms", "episode", "step")
 @click.option("-o", "--output", default="preview.png", show_default=True, metavar="FILE", help="A .png or a .jpg.")
 @click.option("--spec", "saved", metavar="FILE", help="A saved spec, whose options the flags override.")
 @click.option("--epoch", type=int, default=0, show_default=True, help="The epoch to show the start of.")
-@format_flag
+@source_flags
 @spec_flags()
-def preview(source: str, output: str, saved: str | None, epoch: int, format: str | None, **flags: Any) -> None:
+def preview(
+    source: str, output: str, saved: str | None, epoch: int, source_options: SourceOptions, **flags: Any
+) -> None:
     """Write the first batch as a labelled grid, as a model would get it short of normalizing.
 
     The batch size is 16 unless given.
@@ -56,7 +59,7 @@ def preview(source: str, output: str, saved: str | None, epoch: int, format: str
     count = min(spec.batch_size, _MAX_SAMPLES if "batch_size" in chosen else _MAX_FROM_A_SPEC)
     if objects.is_a_factory(source):
         raise OptionError(f'Feedline cannot tell which values of {source} are images. To try it, run "feedline check".')
-    catalog = display.indexed(source, format)
+    catalog = display.indexed(source, source_options)
     if spec.fields is not None:
         spec = resolved(spec, catalog)
     if not catalog.images or not views_of(spec):

@@ -8,10 +8,11 @@ import click
 
 from feedline import formats
 from feedline.cli import display, service
-from feedline.cli.flags import format_flag, key_flag, pool_flags
+from feedline.cli.flags import key_flag, pool_flags, source_flags
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.formats import objects
+from feedline.formats.options import SourceOptions
 from feedline.protocol import addresses, keys
 from feedline.system import children
 from feedline.worker.endpoints import Endpoints
@@ -22,7 +23,7 @@ from feedline.worker.supervisor.ray.launcher import Cluster
 @click.command()
 @click.argument("named_sources", metavar="[NAME=]SOURCE...", nargs=-1, required=True)
 @click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
-@format_flag
+@source_flags
 @pool_flags
 @key_flag
 @click.option(
@@ -36,7 +37,7 @@ from feedline.worker.supervisor.ray.launcher import Cluster
 def serve(
     named_sources: tuple[str, ...],
     bind: str | None,
-    format: str | None,
+    source_options: SourceOptions,
     workers: int | None,
     threads: int | None,
     cache: str | None,
@@ -81,7 +82,9 @@ def serve(
 
     def index() -> dict[str, Catalog]:
         tables = {
-            name: objects.read(objects.made_by(source)) if name in factories else display.indexed(source, format)
+            name: objects.read(objects.made_by(source))
+            if name in factories
+            else display.indexed(source, source_options)
             for name, source in by_name.items()
         }
         served.extend(f"{shown(name)} ({len(table):,} samples)" for name, table in tables.items())

@@ -89,6 +89,8 @@ class Files:
     is_loose: bool = False
     """Whether a home is only the common folder of a list of paths, and so may change when paths are added."""
     aliases: tuple[str, ...] = ()
+    is_mask: bool = False
+    """Whether `types` has declared these files masks, so that a batch has them as such by default."""
 
     @classmethod
     def under(cls, folder: str, names: Texts) -> Self:
@@ -131,7 +133,8 @@ class Files:
             homes += part.homes
         aliases = tuple(dict.fromkeys(alias for part in parts for alias in part.aliases))
         names = Texts.joined(part.names for part in parts)
-        return cls(tuple(homes), names, np.concatenate(places), any(part.is_loose for part in parts), aliases)
+        is_loose, is_mask = any(part.is_loose for part in parts), any(part.is_mask for part in parts)
+        return cls(tuple(homes), names, np.concatenate(places), is_loose, aliases, is_mask)
 
     def __len__(self) -> int:
         return len(self.names)

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import checks, urls
+from feedline.core import account, urls
+from feedline.core.account import Account
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, listed
+from feedline.core.errors import DataError, listed, warn
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table, catalog_of
-from feedline.formats import columns, detection, joining, objects, paths, pattern
-from feedline.formats.detection import FORMATS, OnFound
+from feedline.formats import detection, joining, labelling, objects, paths, pattern, readers, registry
+from feedline.formats.options import DEFAULTS, SourceOptions
+from feedline.formats.readers import Part
 from feedline.storage import filesystem
 from feedline.system import machine
 
@@ -24,14 +26,24 @@ _PATHS = (str, bytes, os.PathLike)
 _ITEMS_INSPECTED, _URLS_INSPECTED = 64, 2
 
 
-def index(source: Source | Catalog, format: str | None = None, on_found: OnFound = lambda count: None) -> Catalog:
-    """Detects the source's format and lists its samples. It opens no image."""
-    checks.checked("format", format, checks.optional(checks.one_of(*FORMATS)))
+def index(source: Source | Catalog, options: SourceOptions = DEFAULTS, kept: Account | None = None) -> Catalog:
+    """Detects the source's format and lists its samples. It opens no image.
+
+    The doubts about the result make one warning, unless the caller passes an account to keep them in.
+    """
     if isinstance(source, Catalog):
         return source
     # Readers make millions of objects and no cycles, and garbage collection would double their time.
-    with machine.gc_paused(), filesystem.caching_listings():
-        parts = _parts(source, format, on_found)
+    with account.kept_in(kept or Account()) as own, machine.gc_paused(), filesystem.caching_listings():
+        catalog = _joined(_parts(source, options))
+    if options.classes:
+        catalog = labelling.with_classes(catalog, options.classes)
+    if own.doubts and not kept:
+        warn(own.warning())
+    return catalog
+
+
+def _joined(parts: list[Part]) -> Catalog:
     kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
     if len(kinds) > 1:
         found = listed([f"{name} ({kind})" for kind, name in reversed(kinds.items())])
@@ -39,15 +51,16 @@ def index(source: Source | Catalog, format: str | None = None, on_found: OnFound
     return joining.joined([part.catalog for part in parts], [part.name for part in parts])
 
 
-def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection.Part]:
+def _parts(source: Any, options: SourceOptions) -> list[Part]:
     if isinstance(source, _PATHS):
-        return detection.parts_at(_text(source), format, on_found)
+        return detection.parts_at(_text(source), options)
     if isinstance(source, Table):
         whole = catalog_of(source)  # A table's numbers can be changed in place, so they are copied.
         numbers = {name: np.array(column) for name, column in whole.numbers.items()}
-        return [detection.Part("", "a table", dataclasses.replace(whole, columns=whole.columns | numbers))]
-    if columns.recognizes(source):
-        return [detection.Part("", "a dict of columns", columns.read(source))]
+        copy = dataclasses.replace(whole, columns=whole.columns | numbers)
+        return [readers.finished(Part("", "a table", copy), options)]
+    if format := format_in_memory(source):
+        return [readers.read(format, source, options)]
     if objects.has_the_methods(source) and not isinstance(source, Iterable):
         raise DataError(f"A {type(source).__name__} has no columns to index. Pass it to load() on its own.")
     # A set has another order in every process, and so would the samples.
@@ -55,13 +68,17 @@ def _parts(source: Any, format: str | None, on_found: OnFound) -> list[detection
         items = source if isinstance(source, list) else _items_of(source)
         if _are_sources(items[:_ITEMS_INSPECTED]):
             if all(isinstance(item, _PATHS) for item in items):
-                return detection.parts_of(list(map(_text, items)), format, on_found)
-            return [part for item in items for part in _parts(item, format, on_found)]
-        return [detection.Part("", "a list of paths", paths.read(items))]
+                return detection.parts_of(list(map(_text, items)), options)
+            return [part for item in items for part in _parts(item, options)]
+        return [readers.finished(Part("", "a list of paths", paths.read(items)), options)]
     raise DataError(
         "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table, a dict of columns or a "
         f"dataset; got {reprlib.repr(source)}."
     )
+
+
+def format_in_memory(source: object) -> str | None:
+    return next((format for format in registry.IN_MEMORY if registry.module(format).recognizes(source)), None)
 
 
 def _items_of(source: Iterable[Any]) -> list[Any]:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.errors import DataError, quoted, warn
+from feedline.core import account
+from feedline.core.errors import DataError, quoted
 from feedline.core.files import can_be_a_name
 from feedline.core.texts import Texts
 
@@ -80,7 +81,9 @@ def column(
                 f"{'it must be one' if kind else 'most of that column is'}. Correct the cell."
             )
         if (1 if is_identifier else 9) * count >= others:
-            warn(f"{where(cells.index(odd[0]))}: {name!r} is {quoted(odd[0])}, so its numbers are read as text too.")
+            account.doubt(
+                f"{where(cells.index(odd[0]))}: {name!r} is {quoted(odd[0])}, so its numbers are read as text too."
+            )
         return texts(name, cells, where, allows_nul)
     values: dict[str, Any] = truths | _values(name, numbers, cells, where, commas)
     if any(type(value) is int and abs(value) >= 2**63 for value in values.values()) and kind is None:
@@ -125,7 +128,7 @@ def _report_gaps(name: str, rows: list[int], where: Where, is_required: bool) ->
     problem = f"{where(rows[0])}: {name!r} is empty{more}."
     if is_required or name in ("label", "episode"):
         raise DataError(f"{problem} Fill it in, or remove the row.")
-    warn(f"{problem} The column is read as floats, with NaN there.")
+    account.doubt(f"{problem} The column is read as floats, with NaN there.")
 
 
 def narrowed(array: NDArray[Any]) -> NDArray[Any]:
@@ -176,7 +179,7 @@ def from_json(name: str, values: list[Any], where: Where, kind: type | None = No
             return narrowed(gappy)
         odd = (row for row, each in enumerate(values) if type(each) is not list or len(each) != len(first))
         if (row := next(odd, None)) is not None and any(type(each) is not str for each in first):
-            warn(f"{where(row)}: {name!r} is not a list of {len(first)}, so the column is kept as JSON text.")
+            account.doubt(f"{where(row)}: {name!r} is not a list of {len(first)}, so the column is kept as JSON text.")
         return texts(name, as_text(values), where, allows_nul=True)
     cells = as_text(values)
     if kind is None:

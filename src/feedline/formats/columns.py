@@ -7,13 +7,14 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed
 from feedline.core.files import Files
 from feedline.core.values import column_of
+from feedline.formats.options import SourceOptions
 
 
 def recognizes(source: object) -> bool:
     return isinstance(source, Mapping) or (hasattr(source, "columns") and hasattr(source, "__getitem__"))
 
 
-def read(source: Any) -> Catalog:
+def read(source: Any, options: SourceOptions) -> Catalog:
     names = sorted(source if isinstance(source, Mapping) else source.columns, key=lambda name: name != "image")
     columns: dict[str, Column] = {}
     for name in names:

@@ -1,141 +1,93 @@
 """Detecting the format of a path, and calling that format's reader."""
 
-import importlib
+import itertools
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-from feedline.core import urls
-from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core import account, urls
+from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
-from feedline.formats import folder, manifest, paths, pattern, runs, shards
+from feedline.formats import archives, folder, paths, pattern, readers, registry, runs
 from feedline.formats.events import source as events
+from feedline.formats.options import SourceOptions
+from feedline.formats.readers import Part
+from feedline.formats.registry import FORMATS
 from feedline.storage import filesystem, unpacking
 
-OnFound = Callable[[int], None]
-"""A progress callback, which is called with the number of samples that have just been found."""
-
-FORMATS = {
-    "tub": "tub",
-    "udacity": "udacity",
-    "runs": "runs",
-    "folder": "folder",
-    "webdataset": "shards",
-    "events": "events.source",
-    "manifest": "manifest",
-}
-"""Each format's module, which has `recognizes(path)` and `read(path, on_found)`. The first that matches is used."""
 _RECORDINGS = ("tub", "udacity")
-_RECORDING_MARKERS = ("driving_log.csv", ".catalog", "meta.json")
 _ENTRIES_INSPECTED = 256
-_READ_BY_URL = ("folder", "webdataset", "manifest")
-_NOT_BY_URL = (
-    "By URL, Feedline reads folders of images, manifests and shards. Copy a tub, a Udacity log, an event log or "
-    "recorded runs to a disk and load them from there, or store them as a zip."
-)
-
-
-class Part(NamedTuple):
-    kind: str
-    """The source's format. It is empty for a source that can be loaded together with any other."""
-    name: str
-    catalog: Catalog
-
-
-def _module(format: str) -> Any:
-    return importlib.import_module(f"feedline.formats.{FORMATS[format]}")
 
 
 def _is_recording(path: str) -> bool:
-    return any(_module(name).recognizes(path) for name in _RECORDINGS)
+    return any(registry.module(name).recognizes(path) for name in _RECORDINGS)
 
 
 def is_a_source(path: str) -> bool:
     """Whether the path is a dataset rather than an image. If its extension says so, it need not exist."""
     name = urls.without_query(path).lower()
-    has_known_ending = unpacking.is_named_as_tar(name) or name.endswith((".zip", *manifest.ENDINGS, *runs.ENDINGS))
+    endings = [ending for format in FORMATS for ending in getattr(registry.module(format), "ENDINGS", ())]
+    has_known_ending = unpacking.is_named_as_tar(name) or name.endswith((".zip", *endings))
     return has_known_ending or filesystem.is_folder(path) or events.recognizes(path)
 
 
-def parts_at(path: str, format: str | None, on_found: OnFound) -> list[Part]:
-    is_url = urls.is_url(path)
+def parts_at(path: str, options: SourceOptions) -> list[Part]:
+    is_url, format = urls.is_url(path), options.format
     if not filesystem.exists(path):
         if not pattern.is_pattern(path):
             if is_url:
                 filesystem.listings().raise_if_denied(path)
             where = "" if is_url or os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
             raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
-        return _parts_of_glob(path, format, on_found)
+        return _parts_of_glob(path, options)
     if is_url and filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
-    if unpacking.is_zip(path):
-        return parts_at(_innermost(unpacking.files_of_zip(path)), format, on_found)
-    if format not in ("webdataset", "runs") and unpacking.is_tar(path):
-        plain, members, labels = shards.listing(path)
-        if (
-            not format
-            and any(runs.has_known_ending(name) for name, _, _ in members)
-            and not any(has_image_extension(name) for name, _, _ in members)
-        ):
-            _refuse_by_url(path, "runs")
-            return [Part("runs", path, runs.of_members(path, plain, members, on_found))]
-        is_recording = any(name.endswith(_RECORDING_MARKERS) and _is_recording_marker(name) for name, _, _ in members)
-        if format or is_recording or shards.are_a_folder(members):
-            return parts_at(_innermost(unpacking.files_of_tar(path, plain, members)), format, on_found)
-        return [Part("webdataset", path, shards.of_members(path, plain, members, labels, on_found))]
+    if content := archives.opened(path, options):
+        return parts_at(content, options) if isinstance(content, str) else [content]
+    if format is None and filesystem.is_folder(path):  # Some formats' folders look like folders of images or shards.
+        special = itertools.takewhile(lambda name: name != "folder", FORMATS)
+        format = next((name for name in special if registry.module(name).recognizes(path)), None)
+    if format and format not in ("folder", "webdataset") and registry.module(format).recognizes(path):
+        return [readers.read(format, path, options)]
     if format != "folder" and (inside := _sources_in_folder(path)):
-        return _parts_at_each(inside, format, on_found)
+        return _parts_at_each(inside, options)
     if format is None and paths.is_image_file(path):
-        return [Part("", path, paths.read([path]))]
-    format = format or next((name for name in FORMATS if _module(name).recognizes(path)), None)
-    _refuse_by_url(path, format)
+        return [readers.finished(Part("", path, paths.read([path])), options)]
+    format = format or next((name for name in FORMATS if registry.module(name).recognizes(path)), None)
     if format is None:
+        readers.check_url(path, None)
         raise DataError(
             f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, a tub, a "
             "Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
         )
     try:
-        return [Part(format, path, _module(format).read(path, on_found))]
+        return [readers.read(format, path, options)]
     except folder.NoImages as error:
         if is_url:
-            raise DataError(f"{error} {_NOT_BY_URL}") from None
+            raise DataError(f"{error} {readers.NOT_BY_URL}") from None
         files = folder.all_files(path)
         if found := list(filter(runs.has_known_ending, files)) or [
             each for each in files if events.recognizes(each) and not events.is_torn_tail(each)
         ]:
-            return parts_of(found, None, on_found)
+            return parts_of(found, options.without("format"))
         raise
 
 
-def parts_of(paths: list[str], format: str | None, on_found: OnFound) -> list[Part]:
+def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
-        return [Part("runs", paths[0], runs.of_files(paths, on_found))]
-    return _parts_at_each(paths, format, on_found)
+        return [readers.finished(Part("runs", paths[0], runs.of_files(paths)), options)]
+    return _parts_at_each(paths, options)
 
 
-def _parts_at_each(paths: list[str], format: str | None, on_found: OnFound) -> list[Part]:
-    return [part for parts in filesystem.each(lambda path: parts_at(path, format, on_found), paths) for part in parts]
+def _parts_at_each(paths: list[str], options: SourceOptions) -> list[Part]:
+    return [part for parts in filesystem.each(lambda path: parts_at(path, options), paths) for part in parts]
 
 
-def _refuse_by_url(path: str, format: str | None) -> None:
-    if urls.is_url(path) and format not in _READ_BY_URL:
-        kind = f"has the format {format!r}" if format else "is in no format that can be read there"
-        raise DataError(f"{shown(path)} {kind}. {_NOT_BY_URL}")
-
-
-def _is_recording_marker(name: str) -> bool:
-    base = name.rpartition("/")[2]
-    return base in _RECORDING_MARKERS or base.startswith("catalog_")
-
-
-def _parts_of_glob(glob: str, format: str | None, on_found: OnFound) -> list[Part]:
+def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
     """The images that a glob matches or, if it matches none, the sources that it matches."""
     expanded = pattern.expand_braces(glob)
     if not any(map(pattern.has_wildcard, expanded)) and not any(map(has_image_extension, expanded)):
-        return parts_of(expanded, format, on_found)
-    if catalog := pattern.images(glob, on_found):
-        return [Part("glob", glob, catalog)]
+        return parts_of(expanded, options)
+    if catalog := pattern.images(glob):
+        return [readers.finished(Part("glob", glob, catalog), options)]
     found = [
         each
         for each in pattern.others(glob)
@@ -145,7 +97,7 @@ def _parts_of_glob(glob: str, format: str | None, on_found: OnFound) -> list[Par
     ]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
-    return parts_of(found, format, on_found)
+    return parts_of(found, options)
 
 
 def _sources_in_folder(path: str) -> list[str]:
@@ -159,15 +111,10 @@ def _sources_in_folder(path: str) -> list[str]:
         folders = [os.path.join(path, name) for name in folder.listing(path)[0]]
         found = list(filter(_is_recording, folders))
         if others := [os.path.basename(each) for each in folders if each not in found]:
-            warn(f"{shown(path)} holds recordings. These other folders in it are left out: {listed(others, 5)}.")
+            account.doubt(
+                f"{shown(path)} holds recordings. These other folders in it are left out: {listed(others, 5)}."
+            )
         return found
     if any(map(filesystem.is_folder, some)):
         return []
     return [os.path.join(path, name) for name in sorted(folder.entries(path)) if unpacking.is_named_as_tar(name)]
-
-
-def _innermost(path: str) -> str:
-    """Descends while a folder's only entry is a subfolder, since archives often wrap everything in one."""
-    while len(names := folder.entries(path, 2)) == 1 and filesystem.is_folder(inner := os.path.join(path, names[0])):
-        path = inner
-    return path

@@ -3,17 +3,20 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from feedline.core import urls
+from feedline.core import account, urls
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, shown, warn
+from feedline.core.errors import DataError, shown
 from feedline.core.files import EXTENSIONS, Files, has_image_extension
 from feedline.core.texts import Texts
+from feedline.formats.options import SourceOptions
 from feedline.formats.paths import is_hidden
 from feedline.storage import filesystem
+
+READS_URLS = True
 
 
 class NoImages(DataError):
@@ -24,7 +27,7 @@ def recognizes(path: str) -> bool:
     return filesystem.is_folder(path)
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     root = filesystem.real(path)
     folders, loose = listing(root)
     classes = [name for name in folders if not _links_to_ancestor(root, name)]
@@ -36,14 +39,14 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
             for below, images in walk(root, name + "/"):
                 found.append((below.rstrip("/"), images))
                 counts[label] += len(images)
-                on_found(len(images))
+                account.found(len(images))
             for below, images in sorted(found):
                 yield [f"{below}/{image}" for image in images]
 
     names = Texts.of(groups())
     if len(names):
         if loose:
-            warn(
+            account.doubt(
                 f"{len(loose):,} images such as {shown(loose[0])} lie in {shown(path)} itself, beside its class "
                 f'folders, and are left out. To load every image with no labels, use "{shown(path)}/**".'
             )
@@ -54,7 +57,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
         raise NoImages(
             f"{shown(path)} holds no images. Feedline looks in it and its subfolders for {', '.join(EXTENSIONS)}."
         )
-    on_found(len(loose))
+    account.found(len(loose))
     return Catalog({"image": Files.under(root, Texts.of([loose]))})
 
 

@@ -3,8 +3,8 @@
 import os
 import re
 
-from feedline.core import urls
-from feedline.core.errors import shown, warn
+from feedline.core import account, urls
+from feedline.core.errors import shown
 from feedline.core.files import has_image_extension
 from feedline.formats import column_types
 from feedline.storage import filesystem
@@ -58,7 +58,7 @@ def find(path: str, lines: list[Row], needs_a_known_name: bool) -> tuple[list[st
     if upper == list(map(str, range(len(upper)))):  # pandas numbers the columns that have no names.
         return None, first
     if _shares_values(upper, rows[data:]):
-        warn(f"{shown(path)}, line {lines[first - 1][0]} names no image, and is taken as a title.")
+        account.doubt(f"{shown(path)}, line {lines[first - 1][0]} names no image, and is taken as a title.")
         return None, first
     return upper, first
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import account
 from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import Files
 from feedline.core.texts import Texts
 from feedline.formats import column_types
@@ -32,7 +33,7 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         if lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
             if name == "label":
                 raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
-            warn(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
+            account.doubt(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
         else:
             made[name] = _column(name, [each[name] for each in columns], names)
     classes = sorted({name for part in parts for name in part.classes})

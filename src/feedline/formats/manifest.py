@@ -2,20 +2,22 @@
 
 import collections
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.core import urls
+from feedline.core import account, urls
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, quoted, shown, warn
+from feedline.core.errors import DataError, listed, quoted, shown
 from feedline.core.files import has_image_extension
 from feedline.core.texts import Texts
 from feedline.formats import column_types, csv, headers, path_repair, records
+from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson")
+READS_URLS = True
 _PROBES = 32
 
 
@@ -27,7 +29,7 @@ def recognizes(path: str) -> bool:
     return has_known_ending(path) or (filesystem.is_file(path) and "\0" not in text.read(path, 4096))
 
 
-def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     content, root = text.read(path), filesystem.real(urls.folder_of(path))
     if records.is_json(content) or (content.strip() and path.lower().endswith((".jsonl", ".ndjson"))):
         values, lines = records.read(path, content)
@@ -59,7 +61,9 @@ def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
     find = path_repair.by_url if urls.is_url(paths[images[0]][0]) else path_repair.files
     made: dict[str, Column] = {names[at]: find(names[at], paths[at], root, sheet.where) for at in images}
     if has_image_extension(paths[images[0]][0]) and not headers.names_an_image(last := paths[images[0]][-1], root):
-        warn(f"{sheet.where(-1)} is taken as a sample, though {quoted(last)} is no image. If it is a total, remove it.")
+        account.doubt(
+            f"{sheet.where(-1)} is taken as a sample, though {quoted(last)} is no image. If it is a total, remove it."
+        )
     label = next((name for name in headers.LABEL_NAMES if name in names and name not in made), None)
     for at, name in enumerate(names):
         if at not in images and (any(columns[at]) or not name.startswith("column")):
@@ -119,13 +123,15 @@ def _column(name: str, values: Sequence[Any], sheet: csv.Grid) -> Column:
     if "" in labels:
         raise DataError(f"{sheet.where(labels.index(''))}: 'label' is empty. Fill it in, or remove the row.")
     if gaps := [label for label in dict.fromkeys(labels) if label.lower() in ("#n/a", "n/a", "null", "nan")]:
-        warn(f"{sheet.where(labels.index(gaps[0]))}: the label {gaps[0]!r} is taken as a class of its own.")
+        account.doubt(f"{sheet.where(labels.index(gaps[0]))}: the label {gaps[0]!r} is taken as a class of its own.")
     composed = {label: unicodedata.normalize("NFC", label) for label in dict.fromkeys(labels)}
     spellings: dict[str, str] = {}
     for written, label in composed.items():
         if (
             first := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(".,;"), label)
         ) != label:
-            warn(f"{sheet.where(labels.index(written))}: the label {label!r} is taken as another class than {first!r}.")
+            account.doubt(
+                f"{sheet.where(labels.index(written))}: the label {label!r} is taken as another class than {first!r}."
+            )
             break
     return Texts.of([list(map(composed.__getitem__, labels))])

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from feedline.core.catalog import OBJECTS, Catalog
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, OptionError
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table
 from feedline.formats import columns
+from feedline.formats.options import SourceOptions
 
 _PATHS = (str, bytes, os.PathLike)
 
@@ -81,3 +82,8 @@ def made_by(factory: str) -> Any:
     if not has_the_methods(dataset):
         raise DataError(f"{factory} must return an object with __len__ and __getitem__; got {dataset!r:.60}.")
     return dataset
+
+
+def refuse(options: SourceOptions) -> None:
+    if options.given:
+        raise OptionError(f"{options.given[0]} must be left out for a dataset object, which reads its own data.")

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from feedline.core import urls
+from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
 from feedline.core.files import Files
@@ -42,13 +42,13 @@ def expand_braces(pattern: str) -> list[str]:
     return [pattern[: found.start()] + middle + ending for middle in middles for ending in endings]
 
 
-def images(pattern: str, on_found: Callable[[int], None]) -> Catalog | None:
+def images(pattern: str) -> Catalog | None:
     # Names are relative to the part with no wildcard, which stays the same when more files come to match.
     fixed = _fixed_folder(pattern)
     found: set[str] = set()
     for matches in _matches_of(pattern, lambda path: folder.listing(path)[1]):
         found.update(match[len(fixed) :] for match in matches)
-        on_found(len(matches))
+        account.found(len(matches))
     if not found:
         return None
     root = fixed if os.path.isabs(fixed) or urls.is_url(fixed) else os.path.join(os.getcwd(), fixed)

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import hashing
+from feedline.core import account, hashing
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, shown, warn
+from feedline.core.errors import DataError, shown
 from feedline.core.files import UNCHECKED, Files, Home, edition
 from feedline.core.texts import Texts
 from feedline.formats import column_types, folder, joining, shards, unpickling
+from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, tar, unpacking
 
 ENDINGS = (".pkl", ".pickle")
@@ -56,25 +57,23 @@ def recognizes(path: str) -> bool:
     return has_known_ending(path)
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     if unpacking.is_tar(path):
-        return of_members(path, *shards.listing(path)[:2], on_found)
-    return of_files(
-        list(filter(has_known_ending, folder.all_files(path))) if os.path.isdir(path) else [path], on_found, path
-    )
+        return of_members(path, *shards.listing(path)[:2])
+    return of_files(list(filter(has_known_ending, folder.all_files(path))) if os.path.isdir(path) else [path], path)
 
 
-def of_files(paths: Sequence[str], on_found: Callable[[int], None], source: str = "The list") -> Catalog:
-    return _joined([Stored(path, path, path) for path in paths], on_found, source)
+def of_files(paths: Sequence[str], source: str = "The list") -> Catalog:
+    return _joined([Stored(path, path, path) for path in paths], source)
 
 
-def of_members(path: str, plain: str, members: list[tar.Member], on_found: Callable[[int], None]) -> Catalog:
+def of_members(path: str, plain: str, members: list[tar.Member]) -> Catalog:
     found = [Stored(f"{path}/{name}", path, plain, at, length) for name, at, length in members if length >= 0]
     found.sort(key=lambda each: folder.in_natural_order(each.name))
-    return _joined([each for each in found if has_known_ending(each.name)], on_found, path)
+    return _joined([each for each in found if has_known_ending(each.name)], path)
 
 
-def _joined(pickles: list[Stored], on_found: Callable[[int], None], source: str) -> Catalog:
+def _joined(pickles: list[Stored], source: str) -> Catalog:
     if not pickles:
         raise DataError(f"{shown(source)} holds no .pkl file. Give a folder or a tar of recorded runs.")
     runs: dict[str, list[tuple[int, Stored]]] = {}
@@ -84,7 +83,7 @@ def _joined(pickles: list[Stored], on_found: Callable[[int], None], source: str)
     parts = []
     for name, chunks in runs.items():
         parts.append(_run(name, *zip(*sorted(set(chunks)), strict=True)))
-        on_found(len(parts[-1]))
+        account.found(len(parts[-1]))
     return joining.joined(parts, list(runs))
 
 
@@ -96,7 +95,7 @@ def _run(name: str, numbers: Sequence[int], chunks: Sequence[Stored]) -> Catalog
     catalog = joining.joined(*zip(*filled, strict=True))
     counts = np.cumsum([len(each or ()) for each, _ in contents])
     if numbers[0] == counts[0] and len(late := np.flatnonzero(np.array(numbers, float) > counts)):
-        warn(
+        account.doubt(
             f"By its name, a chunk is missing before {shown(chunks[late[0]].name)}. The others are joined as they are."
         )
     steps, closing = len(catalog), contents[-1][1]

@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from feedline.core import urls
+from feedline.core import account, urls
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import ABSENT, EXTENSIONS, UNCHECKED, Files, Home, edition, has_image_extension
 from feedline.core.texts import Texts
 from feedline.formats import column_types
+from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, remote_tar, tar, unpacking
 
+READS_URLS = True
 _MOST_COLUMNS = 64
 _NO_DATA = re.compile(r"(^|/)(\.|__\w+__(/|$)|__MACOSX/)")
 Sample = tuple[str, dict[str, tar.Member]]
@@ -42,13 +44,11 @@ def recognizes(path: str) -> bool:
     return unpacking.is_tar(path)
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Catalog:
-    return of_members(path, *listing(path), on_found)
+def read(path: str, options: SourceOptions) -> Catalog:
+    return of_members(path, *listing(path))
 
 
-def of_members(
-    path: str, plain: str, members: list[tar.Member], labels: tar.Labels, on_found: Callable[[int], None]
-) -> Catalog:
+def of_members(path: str, plain: str, members: list[tar.Member], labels: tar.Labels) -> Catalog:
     everything = list(_samples(members))
     kinds = [kind for kind in {k: 0 for _, parts in everything for k in parts} if f".{kind}".endswith(EXTENSIONS)]
     if not kinds or len(kinds) > _MOST_COLUMNS:
@@ -61,7 +61,7 @@ def of_members(
     _check_adjacent(path, everything)
     if len(samples) < len(everything):
         strays = [key for key, parts in everything if image_kinds.isdisjoint(parts)]
-        warn(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
+        account.doubt(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
     with filesystem.binary(plain) as file:
         is_remote = urls.is_url(plain)
         current = filesystem.listings().head(plain).edition if is_remote else edition(os.fstat(file.fileno()))
@@ -77,7 +77,7 @@ def of_members(
         columns: dict[str, Column] = {name: _files(home, samples, own) for name, own in _groups(kinds, samples).items()}
         if any("cls" in parts for _, parts in samples):
             columns["label"] = _labels(origin if is_remote else path, content, samples)
-    on_found(len(samples))
+    account.found(len(samples))
     return Catalog.of(columns)
 
 

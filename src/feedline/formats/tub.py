@@ -4,16 +4,16 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from feedline.core import hashing
+from feedline.core import account, hashing
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
 from feedline.formats import column_types, folder, path_repair, records
+from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
 _CAMERA = "cam/image_array"
@@ -47,10 +47,10 @@ def _root(path: str) -> str:
     return os.path.dirname(path) if os.path.basename(path) in ("manifest.json", "meta.json") else path
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     root = _root(path) or "."
     is_old = os.path.exists(os.path.join(root, "meta.json")) and not os.path.exists(os.path.join(root, "manifest.json"))
-    tub = (_version_1 if is_old else _version_2)(root, on_found)
+    tub = (_version_1 if is_old else _version_2)(root)
     indexes = sorted(tub.records.keys() - tub.deleted)
     if not indexes:
         raise DataError(f"The tub {shown(path)} has no records that are whole and not deleted. Record into it first.")
@@ -98,7 +98,7 @@ def _numbered(root: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
     return sorted((int(found[1]), name) for name in folder.entries(root) if (found := pattern.fullmatch(name)))
 
 
-def _version_2(root: str, on_found: Callable[[int], None]) -> _Tub:
+def _version_2(root: str) -> _Tub:
     manifest = os.path.join(root, "manifest.json")
     parts = [value for _, value in records.values(manifest, text.read(manifest), _SPACE)]
     try:
@@ -114,7 +114,9 @@ def _version_2(root: str, on_found: Callable[[int], None]) -> _Tub:
     for name in dict.fromkeys([*named, *(name for _, name in _numbered(root, _CATALOG))]):
         path, bad, again = os.path.join(root, name), [], []
         if not os.path.exists(path):
-            warn(f"{shown(path)} does not exist, though the tub's manifest lists it. Its records are left out.")
+            account.doubt(
+                f"{shown(path)} does not exist, though the tub's manifest lists it. Its records are left out."
+            )
             continue
         before = len(tub.records)
         for number, line in enumerate(text.read(path).split("\n"), 1):
@@ -127,11 +129,15 @@ def _version_2(root: str, on_found: Callable[[int], None]) -> _Tub:
                 tub.records[index] = record, path, number
             elif line.strip():
                 bad.append(number)
-        on_found(len(tub.records) - before)
+        account.found(len(tub.records) - before)
         if bad:
-            warn(f"{shown(path)} is damaged in {_lines(bad)}, as after a power cut. Those records are left out.")
+            account.doubt(
+                f"{shown(path)} is damaged in {_lines(bad)}, as after a power cut. Those records are left out."
+            )
         if again:
-            warn(f"{shown(path)} repeats an _index in {_lines(again)}. The later record has the image, and is used.")
+            account.doubt(
+                f"{shown(path)} repeats an _index in {_lines(again)}. The later record has the image, and is used."
+            )
     return tub
 
 
@@ -139,7 +145,7 @@ def _lines(numbers: list[int]) -> str:
     return f"line{'s' * (len(numbers) > 1)} {listed(numbers)}"
 
 
-def _version_1(root: str, on_found: Callable[[int], None]) -> _Tub:
+def _version_1(root: str) -> _Tub:
     def contents(name: str, kind: type) -> Any:
         path = os.path.join(root, name)
         parts = [value for _, value in records.values(path, text.read(path), _SPACE)]
@@ -161,7 +167,7 @@ def _version_1(root: str, on_found: Callable[[int], None]) -> _Tub:
                 bad.append(name)
             elif "__empty__" not in record:
                 tub.records[index] = record | {"_index": index}, path, 0
-                on_found(1)
+                account.found(1)
     if bad:
-        warn(f"In {shown(root)}, these records are damaged and left out: {listed(bad)}.")
+        account.doubt(f"In {shown(root)}, these records are damaged and left out: {listed(bad)}.")
     return tub

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
 from feedline.formats import column_types, csv, manifest, path_repair
+from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
 _LOG = "driving_log.csv"
@@ -40,7 +40,7 @@ def recognizes(path: str) -> bool:
     )
 
 
-def read(path: str, _on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     if os.path.isdir(path):
         path = path_repair.find_ignoring_case(path, _LOG) or os.path.join(path, _LOG)
     root = os.path.realpath(os.path.dirname(path))

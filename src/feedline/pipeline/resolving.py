@@ -38,7 +38,9 @@ def texts_of(spec: Spec) -> dict[str, str]:
 def _field(field: Field, catalog: Catalog) -> Field:
     column = catalog.find(column_of(field), "fields")
     if isinstance(field, str):
-        return column if column in catalog.numbers else Image(column) if column in catalog.images else Text(column)
+        if files := catalog.images.get(column):
+            return Mask(column) if files.is_mask else Image(column)
+        return column if column in catalog.numbers else Text(column)
     if column in catalog.numbers or (isinstance(field, Image | Mask) and column not in catalog.images):
         holds = "numbers" if column in catalog.numbers else "text"
         raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, or another column.")
@@ -78,7 +80,8 @@ def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
 
 def _images(spec: Spec, catalog: Catalog) -> Images:
     images = {}
-    default = dict(zip(["image"], catalog.images, strict=False))
+    masks = {name: Mask(name) for name, files in catalog.images.items() if files.is_mask}
+    default = dict(zip(["image"], [name for name in catalog.images if name not in masks], strict=False)) | masks
     for view in views_of(dataclasses.replace(spec, images=default) if spec.images is None else spec):
         column = catalog.canonical_name(view.column)
         if column is None or column not in catalog.images:
@@ -88,5 +91,5 @@ def _images(spec: Spec, catalog: Catalog) -> Images:
             )
         if view.key in catalog.numbers:
             raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
-        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else column
+        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else masks.get(column, column)
     return images

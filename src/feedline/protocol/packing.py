@@ -38,7 +38,8 @@ def packed(catalog: Catalog) -> list[Bytes]:
                 [os.fsdecode(home.path), os.fsdecode(home.origin), home.edition, home.header.decode()]
                 for home in column.homes
             ]
-            return ["files", homes, described(column.names), described(column.places), column.is_loose, column.aliases]
+            settings = column.is_loose, column.aliases, column.is_mask
+            return ["files", homes, described(column.names), described(column.places), *settings]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]
         if column is None:
@@ -74,12 +75,12 @@ def unpacked(data: Bytes) -> Catalog:
                 return Catalog(
                     columns, classes, rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
                 )
-            case ["files", homes, names, places, is_loose, aliases]:
+            case ["files", homes, names, places, is_loose, aliases, is_mask]:
                 homes = tuple(
                     Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())
                     for path, origin, edition, header in homes
                 )
-                return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases))
+                return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), is_mask)
             case ["texts", text, starts, digest]:
                 return Texts(rebuilt(text), rebuilt(starts), digest)
             case ["array", kind, shape]:

@@ -1,9 +1,10 @@
-"""The options of a stream as keywords of `load` and `connect`, for editors, type checkers and `help()`."""
+"""The options as keywords of `index`, `load` and `connect`, for editors, type checkers and `help()`."""
 
 import dataclasses
 import inspect
+import os
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Required, TypedDict, TypeVar
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from feedline.core.fields import Field
 from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.core.spec import Spec
 from feedline.core.views import Mask
+from feedline.formats.options import SourceOptions
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -60,17 +62,38 @@ class Options(TypedDict, total=False):
     timeout: float
 
 
+class SourceKeywords(TypedDict, total=False):
+    """The same for `SourceOptions`."""
+
+    format: str | None
+    split: str | None
+    root: str | os.PathLike[str] | None
+    label: str | None
+    classes: Iterable[str] | None
+    types: Mapping[str, str] | None
+    encoding: str | None
+
+
+class LoadKeywords(SourceKeywords, Options):
+    pass
+
+
 def with_options(function: _Function) -> _Function:
     """Spells `**options` out in the function's signature and docstring."""
-    signature, types = inspect.signature(function), typing.get_type_hints(Options)
-    *parameters, _ = signature.parameters.values()
-    lines = [inspect.cleandoc(function.__doc__ or ""), "", "The options of the stream:"]
-    for field in dataclasses.fields(Spec):
-        default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
-        parameters.append(
-            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=types[field.name])
-        )
-        lines.append(f"    {field.name}: {field.metadata['meaning']}")
+    signature = inspect.signature(function)
+    *parameters, options = signature.parameters.values()
+    types, lines = typing.get_type_hints(*typing.get_args(options.annotation)), [inspect.getdoc(function) or ""]
+    for subject, declared in (("source", SourceOptions), ("stream", Spec)):
+        fields = [field for field in dataclasses.fields(declared) if field.name in types]
+        lines += ["", f"The options of the {subject}:"] * bool(fields)
+        for field in fields:
+            default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
+            parameters.append(
+                inspect.Parameter(
+                    field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=types[field.name]
+                )
+            )
+            lines.append(f"    {field.name}: {field.metadata['meaning']}")
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     function.__doc__ = "\n".join(lines)
     return function

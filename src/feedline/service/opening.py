@@ -10,12 +10,14 @@ from feedline.client.session import check_size
 from feedline.client.stream import Stream
 from feedline.core import checks
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, OptionError
+from feedline.core.errors import DataError, OptionError, listed
 from feedline.core.spec import Spec, functions_of
 from feedline.core.table import Table
 from feedline.formats import objects
+from feedline.formats.options import DEFAULTS, SourceOptions
+from feedline.formats.options import NAMES as SOURCE_OPTIONS
 from feedline.protocol import addresses, keys
-from feedline.service.keywords import Options, with_options
+from feedline.service.keywords import LoadKeywords, Options, SourceKeywords, with_options
 from feedline.service.ranks import Ranks
 from feedline.service.starting import Pool, own_functions, started
 from feedline.worker.sizing import PoolConfig, pool_size
@@ -26,21 +28,27 @@ if TYPE_CHECKING:
 _SECONDS_TO_FIND_A_DAEMON = 5.0
 
 
-def index(source: formats.Source, *, format: str | None = None) -> Table:
+@with_options
+def index(source: formats.Source, **options: Unpack[SourceKeywords]) -> Table:
     """Lists a source's samples and columns, to filter or change before `load`. It opens no image."""
-    return Table(formats.index(source, format))
+    if unknown := [name for name in options if name not in SOURCE_OPTIONS]:
+        raise TypeError(f"index() has no option {unknown[0]!r}. It takes {listed(SOURCE_OPTIONS)}.")
+    return Table(formats.index(source, _taken_from(options)))
+
+
+def _taken_from(keywords: Any) -> SourceOptions:
+    return SourceOptions(**{name: keywords.pop(name) for name in SOURCE_OPTIONS if name in keywords})
 
 
 @with_options
 def load(
     source: formats.Source | objects.Dataset,
     *,
-    format: str | None = None,
     workers: int | None = None,
     threads: int | None = None,
     cache: int | str | None = None,
     ray: str | bool | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[LoadKeywords],
 ) -> Stream:
     """Streams a source through a daemon of the stream's own.
 
@@ -57,22 +65,18 @@ def load(
 
     With `workers=0`, each batch is made in the caller's own thread, with no cache: the same bytes, for debugging.
     """
+    source_options = _taken_from(options)
     ranks = Ranks(options)
     dataset = source if objects.recognizes(source) else None
     if dataset is not None:
-        checks.checked("format", format, _no_format)
+        objects.refuse(source_options)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
         PoolConfig.sized(pool_size(0, threads), cache)  # These options have no effect here, but are still validated.
-        return Stream(_in_process(source, dataset, format, ranks.spec), ranks.refreshed, dataset)
+        return Stream(_in_process(source, dataset, source_options, ranks.spec), ranks.refreshed, dataset)
     prefetcher = private_prefetcher(
-        source, ranks.spec, workers, threads, cache, format, ray, ranks, dataset is not None
+        source, ranks.spec, workers, threads, cache, source_options, ray, ranks, dataset is not None
     )
     return Stream(prefetcher, ranks.refreshed, dataset)
-
-
-def _no_format(value: object) -> None:
-    if value is not None:
-        raise checks.Invalid("left out for a dataset object")
 
 
 def _name_of(dataset: object) -> str:
@@ -91,7 +95,7 @@ def _pickled(dataset: object) -> "PickledDataset":
         ) from None
 
 
-def _in_process(source: Any, dataset: object, format: str | None, spec: Spec) -> BatchSource:
+def _in_process(source: Any, dataset: object, source_options: SourceOptions, spec: Spec) -> BatchSource:
     # These import Numba, which a trainer otherwise does not need.
     from feedline.client.in_process import InProcess
     from feedline.pipeline.local import LocalPipeline
@@ -100,7 +104,9 @@ def _in_process(source: Any, dataset: object, format: str | None, spec: Spec) ->
 
     own_functions(spec)
     if dataset is None:
-        return InProcess(LocalPipeline(formats.name_of(source), _indexed(source, format), spec), spec, check_flips)
+        return InProcess(
+            LocalPipeline(formats.name_of(source), _indexed(source, source_options), spec), spec, check_flips
+        )
     return InProcess(LocalObjects(_name_of(dataset), objects.read(dataset), spec, dataset), spec, check_flips)
 
 
@@ -140,7 +146,7 @@ def private_prefetcher(
     workers: int | None,
     threads: int | None,
     cache: object = None,
-    format: str | None = None,
+    source_options: SourceOptions = DEFAULTS,
     ray: object = None,
     ranks: Ranks | None = None,
     is_an_object: bool = False,
@@ -152,11 +158,11 @@ def private_prefetcher(
         )
         return started(_name_of(source), lambda: catalog, spec, pool, ranks, _pickled(source))[0]
     pool = Pool(workers, threads, cache, ray)
-    return started(formats.name_of(source), lambda: _indexed(source, format), spec, pool, ranks)[0]
+    return started(formats.name_of(source), lambda: _indexed(source, source_options), spec, pool, ranks)[0]
 
 
-def _indexed(source: formats.Source | Catalog, format: str | None) -> Catalog:
-    catalog = formats.index(source, format)
+def _indexed(source: formats.Source | Catalog, source_options: SourceOptions) -> Catalog:
+    catalog = formats.index(source, source_options)
     if not len(catalog):
         raise DataError("The table has no rows. Check the mask or the filter that made it.")
     return catalog

@@ -7,8 +7,8 @@ import io
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
-from feedline.core import urls
-from feedline.core.errors import DataError, listed, shown, warn
+from feedline.core import account, urls
+from feedline.core.errors import DataError, listed, shown
 from feedline.storage.remote.access import Access
 from feedline.storage.remote.replies import Denied, Missing, Reply, stamp_of
 from feedline.storage.remote.store import TooMany, gather_or_cancel
@@ -97,7 +97,7 @@ class Listings:
         self._for_each(self._list, [each for each in slashed if each not in self._listings])
         if left_out := sorted(self._left_out - self._reported):
             self._reported.update(left_out)
-            warn(
+            account.doubt(
                 f"Whatever lies under {listed(left_out, 3)} is left out, because of the doubled slash. Rename those "
                 "objects, or give a list of their URLs."
             )

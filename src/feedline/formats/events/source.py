@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import hashing
+from feedline.core import account, hashing
 from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
-from feedline.core.errors import DataError, shown, warn
+from feedline.core.errors import DataError, shown
 from feedline.core.files import Files, Home
 from feedline.core.texts import Texts
+from feedline.formats.options import SourceOptions
 from feedline.storage import unpacking
 from feedline.storage.opening import opened
 
@@ -89,7 +90,7 @@ class _Events:
                 self.of_steps["reward"].append(event.reward)
 
 
-def read(path: str, on_found: Callable[[int], None]) -> Catalog:
+def read(path: str, options: SourceOptions) -> Catalog:
     from feedline.formats.events import framing  # Imported late, since protobuf is slow to import.
 
     found = _Events()
@@ -101,7 +102,7 @@ def read(path: str, on_found: Callable[[int], None]) -> Catalog:
             except ValueError as error:
                 raise DataError(f"{shown(path)}, episode {number}: {error}. Keep each kind in its own log.") from None
             numbers.append(number)
-            on_found(found.lengths[-1])
+            account.found(found.lengths[-1])
     if not found.lengths:
         raise DataError(f"{shown(path)} has no episode with a step. Record into it first, and close its writer.")
     lengths = np.array(found.lengths)
@@ -140,7 +141,7 @@ def _arrays(path: str, columns: dict[str, list[Any]], count: int) -> dict[str, N
         problem = f"In {shown(path)}, {name!r} is not there in one shape in every episode"
         if name in ("state", "action"):
             raise DataError(f"{problem}. Copy each kind into a log of its own, with EventLogReader and EventLog.")
-        warn(f"{problem}, and is left out.")
+        account.doubt(f"{problem}, and is left out.")
     return arrays
 
 

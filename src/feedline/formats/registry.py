@@ -1,0 +1,30 @@
+"""The list of formats.
+
+A format's module has `recognizes(source)` and `read(source, options)`, which returns a `Catalog`. It may also have:
+
+- `OPTIONS`, those of "split", "root" and "label" that `read` applies itself. `formats/labelling.py` applies the others.
+- `ENDINGS`, the extensions by which its files are told from images in a list or a glob.
+- `READS_URLS = True`, if it reads through `storage/filesystem.py`.
+"""
+
+import importlib
+from typing import Any
+
+FORMATS = {
+    "tub": "tub",
+    "udacity": "udacity",
+    "runs": "runs",
+    "folder": "folder",
+    "webdataset": "shards",
+    "events": "events.source",
+    "manifest": "manifest",
+}
+"""The module for each value of `format=`. A path is read by the first that recognizes it."""
+IN_MEMORY = {
+    "a dict of columns": "columns",
+}
+"""The modules for sources that are Python objects, by the name that messages give them. The order counts here too."""
+
+
+def module(format: str) -> Any:
+    return importlib.import_module(f"feedline.formats.{FORMATS.get(format) or IN_MEMORY[format]}")
