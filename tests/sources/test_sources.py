@@ -9,6 +9,9 @@ import feedline
 from feedline.formats import index, name_of
 from feedline.storage.fingerprint import Fingerprint
 
+# test_account.py tests the warnings about folders like these.
+pytestmark = pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
+
 
 def touch(root, *names):
     for name in names:

@@ -34,7 +34,7 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             except FeedlineError as error:
-                raise _Failure(str(error)) from None
+                raise _Failure("\n".join([str(error), *getattr(error, "__notes__", ())])) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

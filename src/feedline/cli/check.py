@@ -30,7 +30,7 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
     if objects.is_a_factory(source):
         dataset_objects.check(source, workers, timeout, as_json)
         return
-    catalog = display.indexed(source, source_options)
+    catalog, account = display.accounted_for(source, source_options)
     # Terminal states are not rows, so they are numbered on from the last row.
     columns = {column: catalog.of_frames(column) for column in catalog.images}
     findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
@@ -43,7 +43,7 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
                 bars.update(bar, advance=len(report.rows), note=f"{len(findings):,} bad or suspect")
     findings.sort()
     groups = {kind: [each for each in findings if each[1] == kind] for kind in ("bad", "suspect")}
-    facts = summary.facts(catalog, sizes)
+    facts = summary.facts(catalog, account, sizes)
     if as_json:
         listed = {
             kind: [{"index": row, "path": os.fsdecode(path), "reason": why} for row, _, path, why in group]

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.account import Account
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import listed, shown
 from feedline.core.texts import Texts
 
-_MOST_SIZES = 100
+_MOST_SIZES, _MOST_NOTES = 100, 40
 
 
-def facts(catalog: Catalog, sizes: Mapping[str, collections.Counter[tuple[int, int]]]) -> dict[str, Any]:
+def facts(
+    catalog: Catalog, account: Account, sizes: Mapping[str, collections.Counter[tuple[int, int]]]
+) -> dict[str, Any]:
     numbers = catalog.numbers
     counts = dict.fromkeys(catalog.classes, 0)
     if "label" in numbers and numbers["label"].ndim == 1 and numbers["label"].dtype.kind in "iu":
@@ -22,6 +25,8 @@ def facts(catalog: Catalog, sizes: Mapping[str, collections.Counter[tuple[int, i
     steps = np.unique(numbers["episode"], return_counts=True, axis=0)[1].tolist() if "episode" in numbers else []
     return {
         "samples": len(catalog),
+        "notes": list(account.notes),
+        "warnings": list(account.doubts),
         "classes": counts,
         "episodes": len(steps),
         "episode_steps": {"min": min(steps), "max": max(steps)} if steps else None,
@@ -56,6 +61,10 @@ def _column(column: Column) -> dict[str, Any]:
 
 
 def lines(facts: Mapping[str, Any]) -> Iterator[str]:
+    yield from facts["notes"][:_MOST_NOTES]
+    if (more := len(facts["notes"]) - _MOST_NOTES) > 0:
+        yield f"--json shows {more:,} more notes like these."
+    yield from (f"warning: {doubt}" for doubt in facts["warnings"])
     if classes := facts["classes"]:
         yield f"{len(classes):,} classes: " + listed([f"{name} ({count:,})" for name, count in classes.items()], 10)
     if steps := facts["episode_steps"]:

@@ -38,6 +38,17 @@ def kept_in(account: Account) -> Iterator[Account]:
         _current.reset(token)
 
 
+@contextlib.contextmanager
+def tentatively() -> Iterator[None]:
+    """For a reading that may be given up. What it reports counts only if it raises nothing."""
+    with kept_in(Account()) as inner:
+        yield
+    for sentence in inner.notes:
+        note(sentence)
+    for sentence in inner.doubts:
+        doubt(sentence)
+
+
 def found(count: int) -> None:
     """Reports progress: this many more samples have been found."""
     if account := _current.get():

@@ -17,6 +17,9 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".gif", ".avif", ".jp2"),
 )
+RARER_EXTENSIONS = (".heic", ".heif", ".hif", ".tga", ".pam", ".pfm", ".j2k", ".jpf", ".jpx", ".pcx", ".qoi", ".apng")
+"""These can be decoded too, but a folder or a bare wildcard takes only the others."""
+_ALL_EXTENSIONS = EXTENSIONS + RARER_EXTENSIONS
 WHOLE_FILE, ABSENT = -1, -2
 """Sentinel values for a length."""
 UNCHECKED = -1
@@ -28,7 +31,7 @@ _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
 
 def has_image_extension(name: str) -> bool:
-    return (urls.without_query(name) if "?" in name else name).lower().endswith(EXTENSIONS)
+    return (urls.without_query(name) if "?" in name else name).lower().endswith(_ALL_EXTENSIONS)
 
 
 def edition(status: os.stat_result) -> int:

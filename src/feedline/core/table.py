@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError, listed
+from feedline.core.errors import OptionError, listed, warn
 from feedline.core.texts import Rows
 from feedline.core.values import column_of
 
@@ -48,6 +48,12 @@ class Table:
         classes = [str(name) for name in names] if isinstance(names, Iterable) and not isinstance(names, str) else None
         if classes is None or (classes and (labels.dtype.kind not in "biu" or labels.max(initial=0) >= len(classes))):
             raise OptionError(f'classes must have a name for each whole number in "label"; got {reprlib.repr(names)}.')
+        now = {name: label for label, name in enumerate(classes)}
+        if moved := [name for label, name in enumerate(self.classes) if now.get(name, label) != label]:
+            warn(
+                f"Setting classes renames the labels, so the samples of {moved[0]!r} now have another class's name. To "
+                "renumber them instead, use feedline.index(table, classes=names)."
+            )
         self._catalog = dataclasses.replace(self._catalog, classes=classes)
 
     def __len__(self) -> int:

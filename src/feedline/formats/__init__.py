@@ -12,7 +12,7 @@ import numpy as np
 from feedline.core import account, urls
 from feedline.core.account import Account
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, listed, warn
+from feedline.core.errors import DataError, FeedlineError, listed, warn
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table, catalog_of
 from feedline.formats import detection, joining, labelling, objects, paths, pattern, readers, registry
@@ -35,9 +35,13 @@ def index(source: Source | Catalog, options: SourceOptions = DEFAULTS, kept: Acc
         return source
     # Readers make millions of objects and no cycles, and garbage collection would double their time.
     with account.kept_in(kept or Account()) as own, machine.gc_paused(), filesystem.caching_listings():
-        catalog = _joined(_parts(source, options))
-    if options.classes:
-        catalog = labelling.with_classes(catalog, options.classes)
+        try:
+            catalog = _joined(_parts(source, options))
+            catalog = labelling.with_classes(catalog, options.classes) if options.classes else catalog
+        except FeedlineError as error:
+            if own.doubts:  # They often hold the cause.
+                error.add_note(own.warning())
+            raise
     if own.doubts and not kept:
         warn(own.warning())
     return catalog

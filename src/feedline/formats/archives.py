@@ -3,7 +3,7 @@
 import os
 
 from feedline.core.files import has_image_extension
-from feedline.formats import folder, readers, runs, shards
+from feedline.formats import readers, runs, shards, walking
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.storage import filesystem, unpacking
@@ -38,6 +38,6 @@ def _is_recording_marker(name: str) -> bool:
 
 def _innermost(path: str) -> str:
     """Descends while a folder's only entry is a subfolder, since archives often wrap everything in one."""
-    while len(names := folder.entries(path, 2)) == 1 and filesystem.is_folder(inner := os.path.join(path, names[0])):
+    while len(names := walking.entries(path, 2)) == 1 and filesystem.is_folder(inner := os.path.join(path, names[0])):
         path = inner
     return path

@@ -1,24 +1,33 @@
 """Detecting the format of a path, and calling that format's reader."""
 
+import contextlib
 import itertools
 import os
 
 from feedline.core import account, urls
-from feedline.core.errors import DataError, listed, shown
+from feedline.core.errors import DataError, FeedlineError, shown
 from feedline.core.files import has_image_extension
-from feedline.formats import archives, folder, paths, pattern, readers, registry, runs
+from feedline.core.texts import Texts
+from feedline.formats import (
+    archives,
+    choosing,
+    containers,
+    folder,
+    paths,
+    pattern,
+    readers,
+    registry,
+    runs,
+    splits,
+    tub,
+)
 from feedline.formats.events import source as events
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.formats.registry import FORMATS
 from feedline.storage import filesystem, unpacking
 
-_RECORDINGS = ("tub", "udacity")
-_ENTRIES_INSPECTED = 256
-
-
-def _is_recording(path: str) -> bool:
-    return any(registry.module(name).recognizes(path) for name in _RECORDINGS)
+_FOLDERS = ("folder", "all-images")
 
 
 def is_a_source(path: str) -> bool:
@@ -30,7 +39,7 @@ def is_a_source(path: str) -> bool:
 
 
 def parts_at(path: str, options: SourceOptions) -> list[Part]:
-    is_url, format = urls.is_url(path), options.format
+    is_url = urls.is_url(path)
     if not filesystem.exists(path):
         if not pattern.is_pattern(path):
             if is_url:
@@ -38,47 +47,91 @@ def parts_at(path: str, options: SourceOptions) -> list[Part]:
             where = "" if is_url or os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
             raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
         return _parts_of_glob(path, options)
-    if is_url and filesystem.is_folder(path):
+    if filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
+        return _parts_of_folder(path, options)
     if content := archives.opened(path, options):
-        return parts_at(content, options) if isinstance(content, str) else [content]
-    if format is None and filesystem.is_folder(path):  # Some formats' folders look like folders of images or shards.
-        special = itertools.takewhile(lambda name: name != "folder", FORMATS)
-        format = next((name for name in special if registry.module(name).recognizes(path)), None)
-    if format and format not in ("folder", "webdataset") and registry.module(format).recognizes(path):
-        return [readers.read(format, path, options)]
-    if format != "folder" and (inside := _sources_in_folder(path)):
-        return _parts_at_each(inside, options)
-    if format is None and paths.is_image_file(path):
+        return _parts_of_unpacked(content, options) if isinstance(content, str) else [content]
+    if options.format is None and paths.is_image_file(path):
         return [readers.finished(Part("", path, paths.read([path])), options)]
-    format = format or next((name for name in FORMATS if registry.module(name).recognizes(path)), None)
-    if format is None:
-        readers.check_url(path, None)
-        raise DataError(
-            f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, a tub, a "
-            "Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
-        )
-    try:
+    if format := options.format or next((name for name in FORMATS if registry.module(name).recognizes(path)), None):
         return [readers.read(format, path, options)]
+    readers.check_url(path, None)
+    raise DataError(
+        f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, Parquet or Arrow "
+        "files, a tub, a Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
+    )
+
+
+def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
+    # Some formats' folders look like folders of images or shards, and those formats are listed first.
+    candidates = [options.format] if options.format else itertools.takewhile(lambda name: name != "folder", FORMATS)
+    own = (name for name in candidates if name not in _FOLDERS and registry.module(name).recognizes(path))
+    if format := next(own, None):
+        part = readers.read(format, path, options)
+        if format in containers.RECORDINGS:
+            containers.report_beside_recording(path)
+        return [part]
+    if options.split:
+        return choosing.in_folder(path, options, is_a_source, _parts_at_each)
+    if options.format == "manifest":
+        return _parts_inside(containers.the_manifests_of(path), options.without("format"))
+    if options.format == "webdataset" and (inside := containers.shards_in(path)):
+        return _parts_inside(inside, options)
+    if options.format not in _FOLDERS and (inside := containers.directly_in(path)):
+        return _parts_inside(inside, options)
+    try:
+        return [readers.read(options.format or "folder", path, options)]
     except folder.NoImages as error:
-        if is_url:
-            raise DataError(f"{error} {readers.NOT_BY_URL}") from None
-        files = folder.all_files(path)
-        if found := list(filter(runs.has_known_ending, files)) or [
-            each for each in files if events.recognizes(each) and not events.is_torn_tail(each)
-        ]:
-            return parts_of(found, options.without("format"))
-        raise
+        if inside := containers.at_any_depth(path):
+            return _parts_inside(inside, options.without("format"))
+        if error.leftovers.has_rarer_images:
+            return [readers.read("all-images", path, options)]
+        error.leftovers.report(Texts.of([]), has_labels=False)
+        raise DataError(f"{error} {readers.NOT_BY_URL}" if urls.is_url(path) else str(error)) from None
+
+
+def _parts_of_unpacked(path: str, options: SourceOptions) -> list[Part]:
+    """Reads an archive's folder. Users cannot name a file in it, so its manifest is read if it has no classes."""
+    if options.format or options.split or not filesystem.is_folder(path):
+        return parts_at(path, options)
+    manifests = containers.manifests_in(path)
+    if len(manifests) == 1 and not containers.is_recording(path) and not folder.has_classes(path):
+        with contextlib.suppress(FeedlineError), account.tentatively():
+            [part] = parts_at(manifests[0], options)
+            if not os.path.exists(part.catalog.first.path(0)):
+                raise DataError("It is the manifest of other images.")
+            return [part]
+    return parts_at(path, options)
+
+
+def _parts_inside(paths: list[str], options: SourceOptions) -> list[Part]:
+    containers.report_mixed_parts(paths)
+    return parts_of(paths, options)
 
 
 def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
+    if options.split and splits.chosen(paths, options.split):
+        return choosing.among(paths, options, _parts_at_each)
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
         return [readers.finished(Part("runs", paths[0], runs.of_files(paths)), options)]
     return _parts_at_each(paths, options)
 
 
 def _parts_at_each(paths: list[str], options: SourceOptions) -> list[Part]:
-    return [part for parts in filesystem.each(lambda path: parts_at(path, options), paths) for part in parts]
+    empty: list[DataError] = []
+
+    def read(path: str) -> list[Part]:
+        try:
+            return parts_at(path, options)
+        except tub.NoRecords as error:
+            empty.append(error)
+            account.doubt(f"The tub {shown(path)} has no records, and is left out. Remove it, or record into it.")
+            return []
+
+    if not (parts := [part for parts in filesystem.each(read, paths) for part in parts]) and empty:
+        raise empty[0]
+    return parts
 
 
 def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
@@ -93,28 +146,8 @@ def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
         for each in pattern.others(glob)
         if not events.is_torn_tail(each)
         and is_a_source(each)
-        and (not filesystem.is_folder(each) or _is_recording(each))
+        and (not filesystem.is_folder(each) or containers.is_recording(each))
     ]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
-    return parts_of(found, options)
-
-
-def _sources_in_folder(path: str) -> list[str]:
-    """The recordings or shards in a folder. The list is empty if the folder holds images or class folders."""
-    if not filesystem.is_folder(path) or _is_recording(path):
-        return []
-    some = [os.path.join(path, name) for name in folder.entries(path, _ENTRIES_INSPECTED)]
-    if any(map(has_image_extension, some)):
-        return []
-    if any(filesystem.is_folder(each) and _is_recording(each) for each in some):
-        folders = [os.path.join(path, name) for name in folder.listing(path)[0]]
-        found = list(filter(_is_recording, folders))
-        if others := [os.path.basename(each) for each in folders if each not in found]:
-            account.doubt(
-                f"{shown(path)} holds recordings. These other folders in it are left out: {listed(others, 5)}."
-            )
-        return found
-    if any(map(filesystem.is_folder, some)):
-        return []
-    return [os.path.join(path, name) for name in sorted(folder.entries(path)) if unpacking.is_named_as_tar(name)]
+    return parts_of(found, options) if options.split else _parts_inside(found, options)

@@ -1,5 +1,6 @@
 """Concatenating several sources into one catalog, in the order given."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import Files
 from feedline.core.texts import Texts
-from feedline.formats import column_types
+from feedline.formats import column_types, labelling, tags
 
 
 def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
@@ -34,9 +35,15 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
             if name == "label":
                 raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
             account.doubt(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
+        elif name == "label" and all(part.classes and part.numbers[name].ndim == 2 for part in parts):
+            # Tags: each source has a column for each of its own.
+            classes = tags.in_order({tag for part in parts for tag in part.classes})
+            parts = [labelling.with_classes(part, tuple(classes)) for part in parts]
+            made[name] = np.concatenate([part.numbers[name] for part in parts])
         else:
             made[name] = _column(name, [each[name] for each in columns], names)
-    classes = sorted({name for part in parts for name in part.classes})
+    # macOS decomposes the accents in file names, and other systems do not.
+    classes = sorted({unicodedata.normalize("NFC", name) for part in parts for name in part.classes})
     if all(part.classes == parts[0].classes for part in parts):
         classes = parts[0].classes
     elif unnamed := [source for source, part in zip(names, parts, strict=True) if not part.classes]:
@@ -44,15 +51,12 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     elif beyond := [
         name
         for name, part in zip(names, parts, strict=True)
-        if part.numbers["label"].max(initial=0) >= len(part.classes)
+        if part.numbers["label"].ndim == 1 and part.numbers["label"].max(initial=0) >= len(part.classes)
     ]:
         raise DataError(f"{shown(beyond[0])} has a label that its classes do not name. Set its classes.")
     else:
-        numbers = {name: number for number, name in enumerate(classes)}
-        renumbered = (np.array([numbers[name] for name in part.classes]) for part in parts)
-        labels = (part.numbers["label"] for part in parts)
         made["label"] = np.concatenate(
-            [np.where(old < 0, old, new[old]) for new, old in zip(renumbered, labels, strict=True)]
+            [labelling.with_classes(part, tuple(classes)).numbers["label"] for part in parts]
         )
     if "episode" not in made:
         return Catalog(made, classes)

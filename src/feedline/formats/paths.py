@@ -10,9 +10,18 @@ from feedline.core.errors import DataError
 from feedline.core.files import Files, can_be_a_name, has_image_extension
 from feedline.storage import filesystem
 
+_OF_THE_SYSTEM = frozenset(
+    [
+        *("__macosx", "__pycache__", "lost+found", "thumbs.db", "desktop.ini", "icon\r"),
+        *("$recycle.bin", "recycler", "system volume information"),
+        *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@tmp", "~snapshot"),
+    ]
+)
+"""What operating systems and network drives add to a folder."""
+
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name.lower() in _OF_THE_SYSTEM
 
 
 def is_image_file(path: str) -> bool:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
-from feedline.core.files import Files
+from feedline.core.files import EXTENSIONS, RARER_EXTENSIONS, Files
 from feedline.core.texts import Texts
-from feedline.formats import folder
+from feedline.formats import walking
 from feedline.storage import filesystem
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -46,9 +46,16 @@ def images(pattern: str) -> Catalog | None:
     # Names are relative to the part with no wildcard, which stays the same when more files come to match.
     fixed = _fixed_folder(pattern)
     found: set[str] = set()
-    for matches in _matches_of(pattern, lambda path: folder.listing(path)[1]):
+    for matches in _matches_of(pattern, lambda path: walking.listing(path, EXTENSIONS + RARER_EXTENSIONS).images):
         found.update(match[len(fixed) :] for match in matches)
         account.found(len(matches))
+    if pattern.endswith("*") and (rarer := {name for name in found if name.lower().endswith(RARER_EXTENSIONS)}) < found:
+        found -= rarer
+        if rarer:
+            account.doubt(
+                f"{shown(pattern)} also matches {len(rarer):,} images of rarer types, such as {shown(min(rarer))}, "
+                'which are left out. To read them too, name the extensions, as in "*.{jpg,HEIC}".'
+            )
     if not found:
         return None
     root = fixed if os.path.isabs(fixed) or urls.is_url(fixed) else os.path.join(os.getcwd(), fixed)
@@ -72,7 +79,7 @@ def _tidied(path: str) -> str:
 
 def others(pattern: str) -> list[str]:
     """All files and folders that match, whether or not they are images."""
-    found = {match for matches in _matches_of(pattern.rstrip("/"), folder.entries) for match in matches}
+    found = {match for matches in _matches_of(pattern.rstrip("/"), walking.entries) for match in matches}
     return sorted(filter(filesystem.is_folder, found) if pattern.endswith("/") else found)
 
 
@@ -103,14 +110,14 @@ def _matches(prefix: str, parts: list[str], candidates: Callable[[str], list[str
     """Yields matches by folder. Python's `glob` follows symlink loops until ELOOP, listing files dozens of times."""
     part, rest = parts[0], parts[1:]
     if part == "**":
-        for below, _ in folder.walk(prefix or ".", ""):
+        for below, _ in walking.walk(prefix or "."):
             yield from _matches(prefix + below, rest, candidates)
     elif rest and (not has_wildcard(part) or filesystem.is_folder(prefix + part)):
         yield from _matches(f"{prefix}{part}/", rest, candidates)
     elif not filesystem.is_folder(prefix or "."):
         return
     elif rest:
-        for name in fnmatch.filter(folder.listing(prefix or ".")[0], part):
+        for name in fnmatch.filter(walking.listing(prefix or ".").folders, part):
             yield from _matches(f"{prefix}{name}/", rest, candidates)
     else:
         yield [prefix + name for name in fnmatch.filter(candidates(prefix or "."), part)]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from feedline.core import urls
+from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.formats import labelling, registry
@@ -39,6 +39,8 @@ def finished(part: Part, options: SourceOptions, applied: Collection[str] = ()) 
     for option, remedy in _ONLY_FOR.items():
         if option in options.given and option not in applied:
             raise OptionError(f"{option} is given, and {shown(part.name)} {remedy}.")
+    how = f" in the format {part.kind!r}" if part.kind in registry.FORMATS else ""
+    account.note(f"Read {len(part.catalog):,} samples from {shown(part.name)}{how}.")
     rest = options.without("label") if "label" in applied else options
     return part._replace(catalog=labelling.labelled(part.catalog, rest))
 

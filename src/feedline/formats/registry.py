@@ -15,6 +15,7 @@ FORMATS = {
     "udacity": "udacity",
     "runs": "runs",
     "folder": "folder",
+    "all-images": "all_images",
     "webdataset": "shards",
     "events": "events.source",
     "manifest": "manifest",

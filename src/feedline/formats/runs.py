@@ -15,7 +15,7 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, shown
 from feedline.core.files import UNCHECKED, Files, Home, edition
 from feedline.core.texts import Texts
-from feedline.formats import column_types, folder, joining, shards, unpickling
+from feedline.formats import column_types, joining, shards, unpickling, walking
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, tar, unpacking
 
@@ -53,14 +53,14 @@ def has_known_ending(name: str) -> bool:
 
 def recognizes(path: str) -> bool:
     if filesystem.is_folder(path):
-        return any(name.startswith("run_process_") and has_known_ending(name) for name in folder.entries(path, 256))
+        return any(name.startswith("run_process_") and has_known_ending(name) for name in walking.entries(path, 256))
     return has_known_ending(path)
 
 
 def read(path: str, options: SourceOptions) -> Catalog:
     if unpacking.is_tar(path):
         return of_members(path, *shards.listing(path)[:2])
-    return of_files(list(filter(has_known_ending, folder.all_files(path))) if os.path.isdir(path) else [path], path)
+    return of_files(list(filter(has_known_ending, walking.all_files(path))) if os.path.isdir(path) else [path], path)
 
 
 def of_files(paths: Sequence[str], source: str = "The list") -> Catalog:
@@ -69,7 +69,7 @@ def of_files(paths: Sequence[str], source: str = "The list") -> Catalog:
 
 def of_members(path: str, plain: str, members: list[tar.Member]) -> Catalog:
     found = [Stored(f"{path}/{name}", path, plain, at, length) for name, at, length in members if length >= 0]
-    found.sort(key=lambda each: folder.in_natural_order(each.name))
+    found.sort(key=lambda each: walking.in_natural_order(each.name))
     return _joined([each for each in found if has_known_ending(each.name)], path)
 
 

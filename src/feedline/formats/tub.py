@@ -12,7 +12,7 @@ from feedline.core import account, hashing
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
-from feedline.formats import column_types, folder, path_repair, records
+from feedline.formats import column_types, path_repair, records, walking
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
@@ -20,6 +20,10 @@ _CAMERA = "cam/image_array"
 _RECORD, _CATALOG = re.compile(r"record_(\d+)\.json", re.ASCII), re.compile(r"catalog_(\d+)\.catalog", re.ASCII)
 _decode = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[\s\0]*")
+
+
+class NoRecords(DataError):
+    pass
 
 
 @dataclasses.dataclass
@@ -35,11 +39,12 @@ def recognizes(path: str) -> bool:
     root = _root(path)
     if not filesystem.is_folder(root or "."):
         return False
-    if filesystem.is_file(manifest := os.path.join(root, "manifest.json")):
-        start = text.read(manifest, 1 << 16)
-        return bool(re.match(r'\s*\[\s*"', start)) and "image_array" in start
-    if filesystem.is_file(meta := os.path.join(root, "meta.json")):
-        return bool(re.search(r"image_array", text.read(meta, 1 << 16)))
+    # The records show that it is a tub, even if a power cut has emptied the file that describes it.
+    for description, first in (("manifest.json", "catalog_0.catalog"), ("meta.json", "record_1.json")):
+        if filesystem.is_file(file := os.path.join(root, description)):
+            start = text.read(file, 1 << 16)
+            names_inputs = "image_array" in start and (description == "meta.json" or re.match(r'\s*\[\s*"', start))
+            return bool(names_inputs) or filesystem.is_file(os.path.join(root, first))
     return False
 
 
@@ -53,7 +58,7 @@ def read(path: str, options: SourceOptions) -> Catalog:
     tub = (_version_1 if is_old else _version_2)(root)
     indexes = sorted(tub.records.keys() - tub.deleted)
     if not indexes:
-        raise DataError(f"The tub {shown(path)} has no records that are whole and not deleted. Record into it first.")
+        raise NoRecords(f"The tub {shown(path)} has no records that are whole and not deleted. Record into it first.")
     kept = [tub.records[index] for index in indexes]
 
     def where(row: int) -> str:
@@ -95,7 +100,7 @@ def _record(line: str) -> dict[str, Any] | None:
 
 
 def _numbered(root: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
-    return sorted((int(found[1]), name) for name in folder.entries(root) if (found := pattern.fullmatch(name)))
+    return sorted((int(found[1]), name) for name in walking.entries(root) if (found := pattern.fullmatch(name)))
 
 
 def _version_2(root: str) -> _Tub:

@@ -1,0 +1,161 @@
+"""What a folder holds besides the images that were taken from it, and whether any of that looks like data."""
+
+import collections
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterable
+
+from feedline.core import account, urls
+from feedline.core.errors import DataError, listed, shown
+from feedline.core.files import RARER_EXTENSIONS, has_image_extension
+from feedline.core.texts import Texts, decoded
+from feedline.formats import class_folders
+from feedline.formats.events import source as events
+from feedline.formats.walking import Listing
+from feedline.storage import filesystem, unpacking
+
+_UNREADABLE_IMAGES = (
+    *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".exr", ".hdr", ".psd", ".svs", ".fits"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
+)
+_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".mpg")
+_TEXTS = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".txt", ".lst", ".list", ".xml", ".yaml", ".yml")
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat", ".pkl", ".npy", ".npz", ".h5", ".hdf5")
+_ALWAYS_DATA = (".parquet", ".arrow", ".tfrecord", ".tfrec")
+_NO_DATA = re.compile(r"(readme|licen[cs]e|copying|citation|notice|authors|credits|changelog)\b|.*\.(xmp|aae)$", re.I)
+_RECORDING = re.compile(r"catalog_\d+\.catalog|record_\d+\.json|driving_log.*\.csv", re.IGNORECASE)
+_WORD = re.compile(r"[^\s\0,;|\"'<>/\\\[\]{}]+")
+_EXAMPLES, _FILES_READ, _BYTES_READ, _BLOCKS_COMPARED = 16, 8, 4096, 1024
+
+
+class Leftovers:
+    """Collects the listings of a walk. It keeps only a few examples of each type of file."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._counts = collections.Counter[str]()
+        self._examples: dict[str, list[str]] = collections.defaultdict(list)
+        self._broken_links: list[str] = []
+        self._recordings: dict[str, str] = {}
+        """For each folder with a tub or a log, the path to load."""
+        self.pair_of_folders: tuple[str, str] | None = None
+        """The first folders that were found side by side and are named like images and their masks."""
+
+    def add(self, below: str, found: Listing) -> None:
+        self._broken_links += [below + name for name in found.broken_links]
+        if not self.pair_of_folders and (pair := class_folders.images_and_masks(found.folders)):
+            self.pair_of_folders = below + pair[0], below + pair[1]
+        for name in sorted(found.others):
+            if _RECORDING.fullmatch(name):
+                self._recordings.setdefault(below, below + name if name.lower().endswith(".csv") else below)
+            if not _is_unpacked(name, found.folders):
+                kind = "" if _NO_DATA.match(name) else _extension(name)
+                self._counts[kind] += 1
+                if len(self._examples[kind]) < _EXAMPLES:
+                    self._examples[kind].append(below + name)
+
+    @property
+    def has_rarer_images(self) -> bool:
+        return bool(self._of(RARER_EXTENSIONS))
+
+    def report(self, images: Texts, has_labels: bool, is_stated: bool = False) -> None:
+        """Adds the leftovers to the account. `images` has the names of the images that were taken.
+
+        `is_stated` means that the user has said that this is a plain folder, so other kinds of source raise no doubt.
+        """
+        if self._broken_links:
+            account.doubt(
+                f"In {shown(self._folder)}, these links are broken and left out: {listed(self._broken_links, 3)}. "
+                "Mount or restore what they point to, or remove them."
+            )
+        if self._recordings and not is_stated:
+            paths = [self._path(each) for each in self._recordings.values()]
+            account.doubt(
+                f"{shown(self._folder)} is read as a plain folder of images, so the values that are recorded in "
+                f"{listed(paths, 3)} are left out. To get them, load that path, or a list of such paths."
+            )
+        self._report_files(RARER_EXTENSIONS, 'To read them too, pass format="all-images".')
+        self._report_files(_UNREADABLE_IMAGES, "Feedline cannot decode them. Convert them to PNG or TIFF.")
+        self._report_files(_VIDEOS, "Feedline reads no video. To use their frames, save those as images.")
+        if not is_stated:
+            self._report_files((".tar", ".zip", *_ALWAYS_DATA), "To read them, load those files, or a glob of them.")
+        if not (self._recordings or is_stated):
+            self._report_labels(images, has_labels)
+        for kind, count in self._counts.items():
+            account.note(f"Left out of {shown(self._folder)}: {_counted(count, self._examples[kind])}.")
+
+    def _report_files(self, kinds: Iterable[str], remedy: str) -> None:
+        if examples := self._of(kinds):
+            count = sum(self._counts[kind] for kind in kinds)
+            account.doubt(
+                f"{shown(self._folder)} has {_counted(count, examples)}, which the samples leave out. {remedy}"
+            )
+
+    def _report_labels(self, images: Texts, has_labels: bool) -> None:
+        """Finds the files that are about the images: they name some, or have the same names."""
+        texts = sorted(self._of(_TEXTS), key=lambda name: name.count("/"))[:_FILES_READ]
+        words = {name: self._words_in(name) for name in texts}
+        others = self._of(
+            self._examples.keys() - {"", *RARER_EXTENSIONS, *_UNREADABLE_IMAGES, *_VIDEOS, ".tar", ".zip"}
+        )
+        stems = _stems_among(images, {*map(_stem, others), *itertools.chain(*words.values())}) if others else set()
+        if sidecars := [name for name in others if _stem(name) in stems]:
+            count = sum(self._counts[kind] for kind in set(map(_extension, sidecars)))
+            account.doubt(
+                f"{shown(self._folder)} has {_counted(count, sidecars)}, named like the images. Such annotations are "
+                "left out. To use them, add them as a column to the table from feedline.index(). To do "
+                'without, pass format="folder".'
+            )
+        naming = [name for name, own in words.items() if any(map(has_image_extension, own)) or len(own & stems) > 1]
+        tables = [] if has_labels else self._of(_TABLES)
+        if manifests := [name for name in dict.fromkeys(naming + tables) if name not in sidecars]:
+            account.doubt(
+                f"{shown(self._folder)} is read as a plain folder of images, so {listed(manifests, 3)} "
+                f"{'are' if manifests[1:] else 'is'} left out. If the labels are there, load "
+                f'{shown(self._path(manifests[0]))}, or pass format="manifest". If not, pass format="folder".'
+            )
+        unknown = self._of(self._examples.keys() - {"", *_TEXTS})[: 0 if urls.is_url(self._folder) else _FILES_READ]
+        if logs := list(filter(events.recognizes, map(self._path, unknown))):
+            account.doubt(f"The event log {shown(logs[0])} is left out. To read it, load that file.")
+
+    def _words_in(self, name: str) -> set[str]:
+        with contextlib.suppress(OSError, DataError):
+            if filesystem.is_file(path := self._path(name)):
+                with filesystem.binary(path) as file:
+                    # Without its zeros, ASCII text in UTF-16 has the same words.
+                    return set(_WORD.findall(os.fsdecode(file.read(_BYTES_READ).replace(b"\0", b""))))
+        return set()
+
+    def _of(self, kinds: Iterable[str]) -> list[str]:
+        return [name for kind in sorted(self._examples.keys() & kinds) for name in self._examples[kind]]
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+
+def _extension(name: str) -> str:
+    if unpacking.is_named_as_tar(name):
+        return ".tar"
+    return ".nii.gz" if name.endswith(".nii.gz") else os.path.splitext(name)[1].lower() or "."
+
+
+def _stem(name: str) -> str:
+    """A file's name without its folders and its extension. "a.jpg.json" gives "a", as "a.jpg" does."""
+    stem = os.path.splitext(name.rpartition("/")[2])[0]
+    return os.path.splitext(stem)[0] if has_image_extension(stem) else stem
+
+
+def _stems_among(images: Texts, wanted: set[str]) -> set[str]:
+    blocks = itertools.islice(images.blocks(), _BLOCKS_COMPARED)
+    return wanted & {name.rpartition("/")[2].rpartition(".")[0] for block in blocks for name in decoded(block)}
+
+
+def _is_unpacked(name: str, folders: list[str]) -> bool:
+    """Whether the file is an archive that lies beside the folder that it was unpacked into."""
+    return (unpacking.is_named_as_tar(name) or name.endswith(".zip")) and name.partition(".")[0] in folders
+
+
+def _counted(count: int, examples: list[str]) -> str:
+    return f"the file {shown(examples[0])}" if count == 1 else f"{count:,} files such as {shown(examples[0])}"

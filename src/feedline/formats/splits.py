@@ -1,0 +1,82 @@
+"""The named parts of a source, such as train/ beside val/, or train.csv beside val.csv."""
+
+import contextlib
+import contextvars
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from feedline.core import urls
+
+SPLIT_NAMES = (
+    "train",
+    "training",
+    "trainval",
+    "val",
+    "valid",
+    "validation",
+    "dev",
+    "eval",
+    "evaluation",
+    "test",
+    "testing",
+)
+_is_being_chosen = contextvars.ContextVar("is_being_chosen", default=False)
+
+
+def words_of(name: str) -> list[str]:
+    """Splits a name at punctuation, digits and capitals, so that "train2017" and "TrainSet" both have "train"."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def named_in(path: str) -> str | None:
+    """The part that a file's or folder's own name mentions, if any."""
+    return next((word for word in words_of(_name_of(path)) if word in SPLIT_NAMES), None)
+
+
+def is_named_as_a_part(name: str) -> bool:
+    return named_in(name) is not None
+
+
+def are_parts(names: Sequence[str]) -> bool:
+    """Whether these folders are the parts of a dataset. A train can be one class among many, and so can a test tube."""
+    parts = set(filter(None, map(named_in, names)))
+    return (len(parts) > 1 and len(names) <= 3 * len(parts)) or all(name.lower() in SPLIT_NAMES for name in names)
+
+
+def chosen(paths: Sequence[str], split: str) -> list[str]:
+    """The paths that are named exactly `split`, or else those that have it as a word of their name."""
+    exact = [path for path in paths if _name_of(path).partition(".")[0].casefold() == split.casefold()]
+    word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])", re.IGNORECASE)
+    return exact or [path for path in paths if word.search(_name_of(path))]
+
+
+def _name_of(path: str) -> str:
+    return os.path.basename(urls.without_query(path).rstrip("/"))
+
+
+def shared_classes(own: Sequence[str], others: Iterable[Sequence[str]]) -> list[str]:
+    """The sorted classes of all parts. A part that shares none with the rest, like test/unknown/, is unlabelled."""
+    classes, rest = _composed(own), list(map(_composed, others))
+    while related := [each for each in rest if each & classes]:
+        classes, rest = classes.union(*related), [each for each in rest if not each & classes]
+    return sorted(classes)
+
+
+def _composed(names: Sequence[str]) -> set[str]:
+    return {unicodedata.normalize("NFC", name) for name in names}
+
+
+@contextlib.contextmanager
+def choosing() -> Iterator[None]:
+    """Marks the reading of a part whose classes will be numbered over all parts afterwards."""
+    token = _is_being_chosen.set(True)
+    try:
+        yield
+    finally:
+        _is_being_chosen.reset(token)
+
+
+def is_being_chosen() -> bool:
+    return _is_being_chosen.get()
