@@ -191,7 +191,7 @@ def test_code_that_a_fork_would_break_gets_fresh_interpreters(user, code):
     "fault",
     [
         "from feedline.system import adoption; adoption._PR_SET_CHILD_SUBREAPER = -1",
-        "from feedline.worker.sizing import PoolConfig; PoolConfig.__init__.__defaults__ = (None, False, True)",
+        "from feedline.worker.sizing import PoolConfig; PoolConfig.__init__.__defaults__ = (None, 'never', True)",
     ],
     ids=["refused", "turned off"],
 )
