@@ -1,10 +1,13 @@
 """The time to index a million rows in each format. The images need not exist, and do not."""
 
 import json
+import os
 import tarfile
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from unittest import mock
 
 import click
 
@@ -72,12 +75,19 @@ def indexing(scratch: Path, rows: int, runs: int) -> Iterator[Figure]:
             file.write(header)
             file.writelines(map(line, range(rows)))
             file.write("\0" * 1024 * name.endswith(".tar"))
-        seconds = []
+        source, first, again = scratch if title == "tub" else path, [], []
         for _ in range(runs):
-            started = time.perf_counter()
-            found = len(feedline.index(scratch if title == "tub" else path))
-            seconds.append(time.perf_counter() - started)
-            if found != rows:
-                raise RuntimeError(f"{title}: {found:,} rows were indexed, and {rows:,} written.")
+            with tempfile.TemporaryDirectory(dir=scratch) as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=cache):
+                first.append(_seconds(source, rows))
+                again += [_seconds(source, rows)] if os.listdir(cache) else []
         path.unlink()
-        yield median_seconds(title, seconds)
+        yield median_seconds(title, first)
+        if again:
+            yield median_seconds(f"{title}, from its stored index", again)
+
+
+def _seconds(source: Path, rows: int) -> float:
+    started = time.perf_counter()
+    if (found := len(feedline.index(source))) != rows:
+        raise RuntimeError(f"{source.name}: {found:,} rows were indexed, and {rows:,} written.")
+    return time.perf_counter() - started

@@ -74,7 +74,7 @@ class HostCheck:
 
     def against_failure(self, task: Task, seen: list[FileProbe]) -> str:
         """Returns the reason to reject a host whose bad files differ from ours: no batch may depend on its host."""
-        columns = task.session.stream_data.files
+        columns = [*task.session.stream_data.files, *task.session.stream_data.members]
         files = [columns[each.source].locators(np.array([each.frame]))[0] for each in seen]
         return self._against(files, [each.probe for each in seen])
 

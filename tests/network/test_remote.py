@@ -17,6 +17,7 @@ from tests.network.tap import Tap, free_port
 from tests.pictures import frozen
 from tests.processes import cli, is_running, linux_only, wait_until
 from tests.recordings import write_tar
+from tests.sources import test_members
 
 TCP = ("--bind", "tcp://127.0.0.1:0")
 OPTIONS = {"batch_size": 4, "size": (16, 16), "augment": [feedline.RandomResizedCrop()], "transport": "frames"}
@@ -190,6 +191,14 @@ def test_a_copy_of_a_shard_will_do(serve, join, pets, tmp_path):
     join(daemon, cwd=tmp_path / "copy")
     with daemon.connect(batch_size=4, shuffle=False, normalize=None) as stream:
         assert pictures.distance(stream.peek()["image"][3], pictures.opencv_rgb(pets.paths[3])) == 0
+
+
+def test_another_host_reads_members_and_reports_bad_ones(serve, join, tmp_path):
+    daemon = serve(test_members.shards(tmp_path, {"003.txt": None, "004.json": b"{"}), *TCP, "--workers", 0)
+    join(daemon)
+    options = test_members.PLAIN | {"fields": test_members.FIELDS, "on_error": "skip", "transport": "frames"}
+    with pytest.warns(feedline.FeedlineWarning, match="003.txt|004.json"), daemon.connect(**options) as stream:
+        assert sorted(test_members.rows_of(stream)) == [0, 1, 2, *range(5, 12)]
 
 
 @pytest.mark.parametrize("joins_first", [True, False])

@@ -139,5 +139,5 @@ def test_a_packed_folder_is_read_as_that_folder(tmp_path):
 
 @pytest.mark.parametrize("braces", ["{a,b}" * 5, "{0..9}{0..9}"])
 def test_braces_that_give_too_many_names_are_refused(monkeypatch, braces):
-    monkeypatch.setattr("feedline.formats.pattern._MAX_EXPANSIONS", 20)
+    monkeypatch.setattr("feedline.formats.braces._MAX_EXPANSIONS", 20)
     pytest.raises(feedline.DataError, feedline.index, f"/nowhere/{braces}.tar").match("20 names")

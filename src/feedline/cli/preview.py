@@ -1,5 +1,6 @@
 """`feedline preview`."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -98,8 +99,16 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[
         stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})
         samples = []
         for batch in itertools.islice(stream, max(1, min(count, stop - start))):
-            samples.append({key: np.array(values[0]) for key, values in batch.items()})
+            samples.append({key: _as_array(values[0]) for key, values in batch.items()})
         return samples
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    """Anything but numbers, such as a member's JSON, becomes text."""
+    with contextlib.suppress(ValueError):
+        if (array := np.array(value)).dtype.kind in "biufc":
+            return array
+    return np.array(str(value))
 
 
 def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArray[np.uint8]]:

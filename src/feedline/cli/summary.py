@@ -9,6 +9,8 @@ import numpy as np
 from feedline.core.account import Account
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import listed, shown
+from feedline.core.files import ABSENT
+from feedline.core.members import Members
 from feedline.core.texts import Texts
 
 _MOST_SIZES, _MOST_NOTES = 100, 40
@@ -47,6 +49,8 @@ def _sizes(sizes: collections.Counter[tuple[int, int]]) -> dict[str, Any]:
 
 
 def _column(column: Column) -> dict[str, Any]:
+    if isinstance(column, Members):
+        return {"type": column.content, "missing": int((column.places[:, 2] == ABSENT).sum())}
     if not isinstance(column, np.ndarray):
         return {"type": "text" if isinstance(column, Texts) else "image"}
     finite = column[np.isfinite(column)]
@@ -74,6 +78,8 @@ def lines(facts: Mapping[str, Any]) -> Iterator[str]:
         words = [about["type"] + (f" {about['shape']}" if about.get("shape") else "")]
         if "min" in about:
             words += [_span(about), f"mean {number(about['mean'])}"]
+        if about.get("missing"):
+            words.append(f"missing in {about['missing']:,} samples")
         if about.get("not_finite"):
             words.append(f"{about['not_finite']:,} NaN or infinite")
         if (sizes := facts["sizes"].get(name)) and sizes["distinct"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from feedline.core import hashing
 from feedline.core.errors import NoSuchColumn, listed, shown
 from feedline.core.files import Files
+from feedline.core.members import Extract, Members, content_of
 from feedline.core.texts import Rows, Texts
 
-Column = NDArray[Any] | Texts | Files
+Column = NDArray[Any] | Texts | Files | Members
 
 OBJECTS = "__getitem__"
 """The only column of a dataset that is a Python object. It holds the indices."""
@@ -58,10 +60,18 @@ class Catalog:
         return next(iter(self.images.values()))
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter(self.columns.values()), ()))
 
     def shown(self, row: int) -> str:
         return (self.images and shown(self.first.path(row))) or f"Row {row}"
+
+    def shown_member(self, column: Members, row: int) -> str:
+        """Names a row's member. A sample's members share the start of their names, so only the image's is stored."""
+        image = self.first.locators(np.array([row]))[0] if self.images else None
+        if image is None or image.archive is None:
+            return f"The .{shown(column.suffix)} member of row {row}"
+        folder, name = os.path.split(self.shown(row))
+        return f"{folder}/{name.partition('.')[0]}.{shown(column.suffix)}"
 
     def has_changed(self, name: str) -> bool:
         """Whether the user has edited this numeric column, so that its stored final states no longer match it."""
@@ -98,6 +108,24 @@ class Catalog:
             start = f"{asker} names {name[:80]!r}, and there is no such" if asker else f"There is no {name[:80]!r}"
             raise NoSuchColumn(f"{start} column. The columns are {listed(self.columns)}.")
         return own
+
+    def reached(self, name: str, asker: str = "") -> tuple[str, Column]:
+        """Like `find`, with the column itself. It also takes a name that reaches into members, such as "json.width"."""
+        if self.canonical_name(name) is None and self.images and self.first.homes[0].origin:
+            for own in sorted(self.columns, key=len, reverse=True):
+                column, path = self.columns[own], name[len(own) + 1 :]
+                has_keys = isinstance(column, Members) and column.content in ("json", "npz")
+                if isinstance(column, Members) and has_keys and path and name.lower().startswith(own + "."):
+                    return f"{own}.{path}", dataclasses.replace(column, extract=Extract(path))
+            if name.lower() == "cls" and "label" in self.columns:
+                name = "label"
+            elif content_of(name.lower()) == "pickle":
+                raise NoSuchColumn(
+                    f"{name[:80]!r} is no column: pickles are never loaded, since they can run code. Store those "
+                    "members as .json or .npy."
+                )
+        own = self.find(name, asker)
+        return own, self.columns[own]
 
     def take(self, rows: Rows) -> Self:
         columns = {

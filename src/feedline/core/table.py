@@ -1,6 +1,8 @@
 """The index of a dataset, as users see and change it."""
 
+import contextlib
 import dataclasses
+import functools
 import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
@@ -9,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.core.catalog import Catalog
-from feedline.core.errors import OptionError, listed, warn
+from feedline.core.errors import NoSuchColumn, OptionError, listed, warn
+from feedline.core.members import Members, stacked
 from feedline.core.texts import Rows
 from feedline.core.values import column_of
 
@@ -74,19 +77,15 @@ class Table:
     def __getitem__(self, key: Any) -> Any:
         """A column by its name, or a new table of the rows that a mask, an array of rows or a slice picks.
 
-        Numbers can be changed in place. Texts and paths are a read-only copy: assign the whole column.
+        Numbers can be changed in place. Texts and paths are a read-only copy: assign the whole column. So are a
+        shard's other members, such as "txt" or "json.width", which are read each time that they are asked for.
         """
         if not isinstance(key, str):
             return Table(self._catalog.take(self._rows(key)))
-        column = self._catalog.columns[self._catalog.find(key)]
+        _, column = self._catalog.reached(key)
         if isinstance(column, np.ndarray):
             return column
-        texts = column.tolist()
-        # A NumPy array of str pads every row to the longest text, which can waste a lot of memory. The padding is NUL,
-        # so it also drops any at the end of a text.
-        padded = max(map(len, texts), default=0) * len(texts)
-        fits = padded <= max(_ROOMY_CHARACTERS, 4 * sum(map(len, texts))) and "\0" not in "".join(texts)
-        array = np.array(texts, str if fits else object)
+        array = _read(self._catalog, column) if isinstance(column, Members) else _array_of(column.tolist())
         array.flags.writeable = False
         return array
 
@@ -123,6 +122,30 @@ class Table:
             f"Pick from these {len(self):,} rows with a mask of that length, an array of rows or a slice, or pick a "
             f"column by its name; {problem}."
         )
+
+
+def _array_of(texts: list[str]) -> NDArray[Any]:
+    # A NumPy array of str pads every row to the longest text, which can waste a lot of memory. The padding is NUL, so
+    # it also drops any at the end of a text.
+    padded = max(map(len, texts), default=0) * len(texts)
+    fits = padded <= max(_ROOMY_CHARACTERS, 4 * sum(map(len, texts))) and "\0" not in "".join(texts)
+    return np.array(texts, str if fits else object)
+
+
+def _read(catalog: Catalog, column: Members) -> NDArray[Any]:
+    """Reads a column of members. A missing value is an empty text among texts, NaN among numbers, or else None."""
+    values = column.read(functools.partial(catalog.shown_member, column))
+    kinds, path = set(map(type, values)) - {type(None)}, column.extract.path
+    if path and values and not kinds:
+        raise NoSuchColumn(f"No .{column.suffix} member has a value for the key {path[:80]!r}. Check its spelling.")
+    if kinds == {str} or column.content == "text":
+        return _array_of([text or "" for text in values])
+    if path and kinds == {list}:
+        with contextlib.suppress(ValueError):
+            if (array := np.array(values)).dtype.kind in "biuf":
+                return array
+    joined = stacked(values)
+    return joined if isinstance(joined, np.ndarray) else np.fromiter(values, object, len(values))
 
 
 def catalog_of(table: Table) -> Catalog:

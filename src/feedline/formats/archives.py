@@ -1,43 +1,36 @@
-"""Telling a tar or a zip that holds a packed folder from one that is read in place."""
+"""Telling tars and zips from other paths. The code that reads them is imported only for one of them."""
 
-import os
-
-from feedline.core.files import has_image_extension
-from feedline.formats import readers, runs, shards, walking
+from feedline.core import account, urls
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, shown
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
-from feedline.storage import filesystem, unpacking
-
-_RECORDING_MARKERS = ("driving_log.csv", ".catalog", "meta.json")
+from feedline.storage import unpacking
 
 
 def opened(path: str, options: SourceOptions) -> str | Part | None:
-    """Returns the folder that an archive was unpacked into, or its samples. Returns None for any other path."""
-    if unpacking.is_zip(path):
-        return _innermost(unpacking.files_of_zip(path))
-    if options.format in ("webdataset", "runs") or not unpacking.is_tar(path):
+    """Returns the source that an archive was unpacked into, or its samples. Returns None for any other path.
+
+    An archive that holds nothing gives a catalog without columns, which `joining.joined` leaves out.
+    """
+    is_zip = unpacking.is_zip(path)
+    is_tar = not is_zip and unpacking.is_tar(path)
+    if is_tar or urls.without_query(path).lower().endswith(".zip"):
+        start = unpacking.first_block(path)
+        _check_start(path, start)
+        if start == b"":
+            account.doubt(f"{shown(path)} has no bytes, and is left out. If its download failed, download it again.")
+            return Part("", path, Catalog({}))
+    if not (is_zip or (is_tar and options.format != "runs")):
         return None
-    plain, members, labels = shards.listing(path)
-    if (
-        not options.format
-        and any(runs.has_known_ending(name) for name, _, _ in members)
-        and not any(has_image_extension(name) for name, _, _ in members)
-    ):
-        readers.check_url(path, "runs")
-        return readers.finished(Part("runs", path, runs.of_members(path, plain, members)), options)
-    is_recording = any(name.endswith(_RECORDING_MARKERS) and _is_recording_marker(name) for name, _, _ in members)
-    if options.format or is_recording or shards.are_a_folder(members):
-        return _innermost(unpacking.files_of_tar(path, plain, members))
-    return readers.finished(Part("webdataset", path, shards.of_members(path, plain, members, labels)), options)
+    from feedline.formats import archive_content
+
+    return archive_content.of_zip(path, options) if is_zip else archive_content.of_tar(path, options)
 
 
-def _is_recording_marker(name: str) -> bool:
-    base = name.rpartition("/")[2]
-    return base in _RECORDING_MARKERS or base.startswith("catalog_")
-
-
-def _innermost(path: str) -> str:
-    """Descends while a folder's only entry is a subfolder, since archives often wrap everything in one."""
-    while len(names := walking.entries(path, 2)) == 1 and filesystem.is_folder(inner := os.path.join(path, names[0])):
-        path = inner
-    return path
+def _check_start(path: str, start: bytes | None) -> None:
+    """Names the two things that are often downloaded in an archive's place."""
+    if start and start.startswith(b"version https://git-lfs"):
+        raise DataError(f'{shown(path)} is a Git LFS pointer, not the archive itself. Run "git lfs pull" to fetch it.')
+    if start and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise DataError(f"{shown(path)} is a web page, such as a login form, and no archive. Download it again.")

@@ -55,6 +55,7 @@ def among(paths: list[str], options: SourceOptions, read: Read) -> list[Part]:
         )
     with splits.choosing():
         parts = read(picked, rest)
+        parts = [part for part in parts if part.catalog.columns] or parts  # The others are empty archives.
         others = [path for path in paths if path not in picked and splits.is_named_as_a_part(path)]
         for path in others:
             account.note(f"Left out, since it is another split: {shown(path)}.")

@@ -6,13 +6,13 @@ import re
 from feedline.core import account, urls
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
-from feedline.formats import manifest, registry, runs, splits, walking
+from feedline.formats import manifest, registry, runs, splits, strays, walking
 from feedline.formats.events import source as events
 from feedline.storage import filesystem, unpacking
 
 RECORDINGS = ("tub", "udacity")
 _ENTRIES_INSPECTED = 256
-_NO_MANIFEST = re.compile(r"readme|licen[cs]e|sample_?submission|classes|class_|dataset_info|requirements", re.I)
+_NO_MANIFEST = re.compile(r"sample_?submission|classes|class_|dataset_info|requirements", re.I)
 _LOG = re.compile(r"driving_log.*\.csv", re.IGNORECASE)
 
 
@@ -66,7 +66,7 @@ def at_any_depth(folder: str) -> list[str]:
             f"The shards in the subfolders of {shown(folder)}, such as {shown(deeper[0])}, are left out. To read them "
             f'too, load "{shown(folder)}/**/*.tar".'
         )
-    return own or shards
+    return own or shards or [each for each in files if each.lower().endswith(".zip")]
 
 
 def report_mixed_parts(paths: list[str]) -> None:
@@ -107,7 +107,8 @@ def manifests_in(folder: str) -> list[str]:
     names = [
         name
         for name in sorted(walking.listing(folder).others)
-        if name.lower().endswith((*manifest.ENDINGS, "metadata.parquet")) and not _NO_MANIFEST.match(name)
+        if name.lower().endswith((*manifest.ENDINGS, "metadata.parquet"))
+        and not (_NO_MANIFEST.match(name) or strays.is_paper(name))
     ]
     tables = [name for name in names if not name.lower().endswith((".txt", ".json"))] or names
     return [os.path.join(folder, name) for name in [name for name in tables if name.startswith("metadata.")] or tables]

@@ -10,6 +10,7 @@ from feedline.core.files import has_image_extension
 from feedline.core.texts import Texts
 from feedline.formats import (
     archives,
+    braces,
     choosing,
     containers,
     folder,
@@ -136,7 +137,7 @@ def _parts_at_each(paths: list[str], options: SourceOptions) -> list[Part]:
 
 def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
     """The images that a glob matches or, if it matches none, the sources that it matches."""
-    expanded = pattern.expand_braces(glob)
+    expanded = braces.expand_braces(glob)
     if not any(map(pattern.has_wildcard, expanded)) and not any(map(has_image_extension, expanded)):
         return parts_of(expanded, options)
     if catalog := pattern.images(glob):

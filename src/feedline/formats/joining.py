@@ -11,14 +11,22 @@ from feedline.core import account
 from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import Files
+from feedline.core.members import Members
 from feedline.core.texts import Texts
 from feedline.formats import column_types, labelling, tags
 
 
 def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     """Concatenates catalogs. Classes are merged by name, and episodes are renumbered consecutively."""
+    if not any(part.columns for part in parts):
+        raise DataError(f"{shown(names[0])} is cut short or damaged, or is an empty archive. Give one with samples.")
+    names = [name for name, part in zip(names, parts, strict=True) if part.columns]
+    parts = [part for part in parts if part.columns]  # The others are empty archives.
     if len(parts) == 1:
         return parts[0]
+    from feedline.formats import archive_classes
+
+    parts = archive_classes.labelled(parts, names)
     if len({bool(part.images) for part in parts}) > 1:
         raise DataError(f"Only some of {listed(names, 3)} have images. Load them separately.")
     columns = [part.columns for part in parts]
@@ -31,7 +39,14 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         raise DataError(f"{listed(names, 3)} have no column of images in common. Load them separately.")
     made: dict[str, Column] = {}
     for name in dict.fromkeys(name for each in columns for name in each):
-        if lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
+        found = [each.get(name) for each in columns]
+        if all(isinstance(each, Members | None) for each in found):  # A sample may lack a member, and so may a shard.
+            some = next(each for each in found if isinstance(each, Members))
+            pieces = zip(found, parts, strict=True)
+            made[name] = Members.joined(
+                [each if isinstance(each, Members) else some.absent(len(part)) for each, part in pieces]
+            )
+        elif lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
             if name == "label":
                 raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
             account.doubt(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
@@ -106,4 +121,6 @@ def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:
 def _kind(column: Column) -> str:
     if isinstance(column, np.ndarray):
         return "numbers" if column.ndim == 1 else f"arrays of shape {column.shape[1:]}"
+    if isinstance(column, Members):
+        return "members of shards"
     return "images" if isinstance(column, Files) else "text"

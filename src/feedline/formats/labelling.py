@@ -9,6 +9,7 @@ import numpy as np
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, OptionError, listed, quoted
 from feedline.core.files import Files
+from feedline.core.members import Members
 from feedline.core.texts import Texts
 from feedline.formats import column_types, tags
 from feedline.formats.options import SourceOptions
@@ -16,6 +17,10 @@ from feedline.formats.options import SourceOptions
 
 def labelled(catalog: Catalog, options: SourceOptions) -> Catalog:
     """Applies `label` and `types`. A column that the reader has already given its type stays as it is."""
+    if any(isinstance(column, Members) for column in catalog.columns.values()):
+        from feedline.formats import member_columns
+
+        catalog, options = member_columns.applied(catalog, options)
     types = {catalog.find(name, "types"): kind for name, kind in (options.types or {}).items()}
     label = options.label and catalog.find(options.label, "label")
     tagged = [name for name, kind in types.items() if kind == "tags"]

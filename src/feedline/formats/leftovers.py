@@ -11,7 +11,7 @@ from feedline.core import account, urls
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import RARER_EXTENSIONS, has_image_extension
 from feedline.core.texts import Texts, decoded
-from feedline.formats import class_folders
+from feedline.formats import class_folders, strays
 from feedline.formats.events import source as events
 from feedline.formats.walking import Listing
 from feedline.storage import filesystem, unpacking
@@ -24,7 +24,6 @@ _VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".mpg")
 _TEXTS = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".txt", ".lst", ".list", ".xml", ".yaml", ".yml")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat", ".pkl", ".npy", ".npz", ".h5", ".hdf5")
 _ALWAYS_DATA = (".parquet", ".arrow", ".tfrecord", ".tfrec")
-_NO_DATA = re.compile(r"(readme|licen[cs]e|copying|citation|notice|authors|credits|changelog)\b|.*\.(xmp|aae)$", re.I)
 _RECORDING = re.compile(r"catalog_\d+\.catalog|record_\d+\.json|driving_log.*\.csv", re.IGNORECASE)
 _WORD = re.compile(r"[^\s\0,;|\"'<>/\\\[\]{}]+")
 _EXAMPLES, _FILES_READ, _BYTES_READ, _BLOCKS_COMPARED = 16, 8, 4096, 1024
@@ -51,7 +50,7 @@ class Leftovers:
             if _RECORDING.fullmatch(name):
                 self._recordings.setdefault(below, below + name if name.lower().endswith(".csv") else below)
             if not _is_unpacked(name, found.folders):
-                kind = "" if _NO_DATA.match(name) else _extension(name)
+                kind = "" if strays.is_paper(name) else _extension(name)
                 self._counts[kind] += 1
                 if len(self._examples[kind]) < _EXAMPLES:
                     self._examples[kind].append(below + name)

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterator
 
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, shown
+from feedline.core.errors import shown
 from feedline.core.files import EXTENSIONS, RARER_EXTENSIONS, Files
 from feedline.core.texts import Texts
 from feedline.formats import walking
+from feedline.formats.braces import expand_braces, has_braces
 from feedline.storage import filesystem
 
 _WILDCARD = re.compile(r"[*?[]")
-_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}", re.ASCII)
-_MAX_EXPANSIONS = 10_000_000
 
 
 def has_wildcard(path: str) -> bool:
@@ -23,23 +22,7 @@ def has_wildcard(path: str) -> bool:
 
 
 def is_pattern(path: str) -> bool:
-    return has_wildcard(path) or _BRACES.search(path) is not None
-
-
-def expand_braces(pattern: str) -> list[str]:
-    """Expands the braces in a pattern. A range keeps its leading zeros."""
-    if not (found := _BRACES.search(pattern)):
-        return [pattern]
-    first, last, choices = found.groups()
-    endings = expand_braces(pattern[found.end() :])
-    if choices is None:
-        numbers, width = range(int(first), int(last) + 1), len(first) if first.startswith("0") else 0
-        if not 0 < len(numbers) * len(endings) <= _MAX_EXPANSIONS:
-            raise DataError(f"The range in {shown(pattern)} must rise, and give at most {_MAX_EXPANSIONS:,} names.")
-        middles = [str(number).zfill(width) for number in numbers]
-    elif len(middles := choices.split(",")) * len(endings) > _MAX_EXPANSIONS:
-        raise DataError(f"The braces in {shown(pattern)} give over {_MAX_EXPANSIONS:,} names. Use a wildcard.")
-    return [pattern[: found.start()] + middle + ending for middle in middles for ending in endings]
+    return has_wildcard(path) or has_braces(path)
 
 
 def images(pattern: str) -> Catalog | None:

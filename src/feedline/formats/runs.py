@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,13 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, shown
 from feedline.core.files import UNCHECKED, Files, Home, edition
 from feedline.core.texts import Texts
-from feedline.formats import column_types, joining, shards, unpickling, walking
+from feedline.formats import column_types, joining, unpickling, walking
 from feedline.formats.options import SourceOptions
-from feedline.storage import filesystem, tar, unpacking
+from feedline.formats.paths import is_hidden
+from feedline.storage import filesystem, unpacking
+
+if TYPE_CHECKING:
+    from feedline.formats.tar_index import TarIndex
 
 ENDINGS = (".pkl", ".pickle")
 _CHUNK = re.compile(r"(.*run_process_\d+_run_\d+)_steps_(\d+)\.\w+", re.DOTALL)
@@ -59,7 +63,9 @@ def recognizes(path: str) -> bool:
 
 def read(path: str, options: SourceOptions) -> Catalog:
     if unpacking.is_tar(path):
-        return of_members(path, *shards.listing(path)[:2])
+        from feedline.formats.tar_index import TarIndex
+
+        return of_tar(TarIndex(path))
     return of_files(list(filter(has_known_ending, walking.all_files(path))) if os.path.isdir(path) else [path], path)
 
 
@@ -67,8 +73,12 @@ def of_files(paths: Sequence[str], source: str = "The list") -> Catalog:
     return _joined([Stored(path, path, path) for path in paths], source)
 
 
-def of_members(path: str, plain: str, members: list[tar.Member]) -> Catalog:
-    found = [Stored(f"{path}/{name}", path, plain, at, length) for name, at, length in members if length >= 0]
+def of_tar(index: "TarIndex") -> Catalog:
+    path, members = (
+        index.path,
+        (each for each in index.listing().members if not any(map(is_hidden, each[0].split("/")))),
+    )
+    found = [Stored(f"{path}/{name}", path, index.plain, at, length) for name, at, length in members if length >= 0]
     found.sort(key=lambda each: walking.in_natural_order(each.name))
     return _joined([each for each in found if has_known_ending(each.name)], path)
 

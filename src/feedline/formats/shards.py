@@ -1,43 +1,21 @@
 """A WebDataset shard. A sample is the consecutive members that share a name up to the base name's first dot."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
-
-import numpy as np
 
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, shown
-from feedline.core.files import ABSENT, EXTENSIONS, UNCHECKED, Files, Home, edition, has_image_extension
-from feedline.core.texts import Texts
-from feedline.formats import column_types
+from feedline.core.errors import DataError, OptionError, listed, shown
+from feedline.core.files import Files, Home
+from feedline.core.members import Members
+from feedline.formats import column_types, member_columns
 from feedline.formats.options import SourceOptions
-from feedline.storage import filesystem, remote_tar, tar, unpacking
+from feedline.formats.tar_index import TarIndex
+from feedline.storage import filesystem, members, unpacking
 
 READS_URLS = True
-_MOST_COLUMNS = 64
-_NO_DATA = re.compile(r"(^|/)(\.|__\w+__(/|$)|__MACOSX/)")
-Sample = tuple[str, dict[str, tar.Member]]
-"""The name that a sample's members share, and those members by their extension in lower case."""
-
-
-def listing(path: str) -> tuple[str, list[tar.Member], tar.Labels]:
-    """Returns the uncompressed tar's path, its members, and any labels that were read while it was listed."""
-    plain = unpacking.plain_tar(path)
-    try:
-        if urls.is_url(plain):
-            members, labels = remote_tar.contents(plain)
-        else:
-            with open(plain, "rb") as file:
-                members, labels = tar.members(file, path), {}
-        return plain, [member for member in members if _is_data(member[0])], labels
-    except OSError as error:
-        raise DataError(f"Cannot read {shown(path)}: {error.strerror}. Check the path and its permissions.") from None
-
-
-def _is_data(name: str) -> bool:
-    return not ((name[:1] == "." or "/." in name or "__" in name) and _NO_DATA.search(name))
+OPTIONS = ("label",)
+_RESERVED = ("", "image", "label", "index", "episode", "step")
+"""Members with one of these as their suffix get a column whose name starts with a dot."""
 
 
 def recognizes(path: str) -> bool:
@@ -45,107 +23,81 @@ def recognizes(path: str) -> bool:
 
 
 def read(path: str, options: SourceOptions) -> Catalog:
-    return of_members(path, *listing(path))
+    return of_index(TarIndex(path), options)
 
 
-def of_members(path: str, plain: str, members: list[tar.Member], labels: tar.Labels) -> Catalog:
-    everything = list(_samples(members))
-    kinds = [kind for kind in {k: 0 for _, parts in everything for k in parts} if f".{kind}".endswith(EXTENSIONS)]
-    if not kinds or len(kinds) > _MOST_COLUMNS:
-        raise DataError(
-            f"{shown(path)} has {len(kinds) or 'no'} kinds of image. The members of a shard are named like 001.jpg and "
-            "001.cls, with no dot before the extension."
+def of_index(index: TarIndex, options: SourceOptions) -> Catalog:
+    path, facts = index.path, index.facts
+    if facts.refusal:
+        raise DataError(shown(path) + facts.refusal)
+    origin = urls.redacted(filesystem.absolute(path)).removesuffix("?***")
+    homes = (Home(os.fsencode(filesystem.absolute(index.plain)), os.fsencode(origin), members.edition_of(index.plain)),)
+    columns: dict[str, Column] = {}
+    for name, (names, places) in index.images.items():
+        aliases = tuple(suffix.rpartition(".")[0] or suffix for suffix in facts.images[name][0])
+        columns[name] = Files(homes, names, places, aliases=aliases)
+    images = Catalog(dict(columns))
+    others = {
+        "." * (suffix in _RESERVED) + suffix: Members(homes, places, suffix, options.encoding or "utf-8")
+        for suffix, places in index.others.items()
+    }
+    if label := _label_column(index, options):
+        columns["label"] = _labels(index, images, others[label], options)
+        others = {name: column for name, column in others.items() if not name == label == "cls"}
+    catalog = Catalog.of(columns | others)
+    if label:
+        account.note(f"The label is each sample's .{shown(label)} member.")
+    if facts.unused:
+        account.note(
+            f"These members of the shards are never loaded: {listed([f'.{each}' for each in facts.unused], 5)}."
         )
-    image_kinds = set(kinds)
-    samples = [sample for sample in everything if not image_kinds.isdisjoint(sample[1])]
-    _check_adjacent(path, everything)
-    if len(samples) < len(everything):
-        strays = [key for key, parts in everything if image_kinds.isdisjoint(parts)]
-        account.doubt(f"In {shown(path)}, these samples have no image and are left out: {listed(strays, 5)}.")
-    with filesystem.binary(plain) as file:
-        is_remote = urls.is_url(plain)
-        current = filesystem.listings().head(plain).edition if is_remote else edition(os.fstat(file.fileno()))
-        origin = urls.redacted(filesystem.absolute(path)).removesuffix("?***")
-        home = Home(os.fsencode(filesystem.absolute(plain)), os.fsencode(origin), current)
-
-        def content(offset: int, length: int) -> bytes:
-            if not is_remote:
-                return os.pread(file.fileno(), length, offset)
-            file.seek(offset)
-            return labels[offset] if offset in labels else file.read(length)
-
-        columns: dict[str, Column] = {name: _files(home, samples, own) for name, own in _groups(kinds, samples).items()}
-        if any("cls" in parts for _, parts in samples):
-            columns["label"] = _labels(origin if is_remote else path, content, samples)
-    account.found(len(samples))
-    return Catalog.of(columns)
+    for sentence in facts.notes:
+        account.note(f"In {shown(path)}, {sentence}")
+    for sentence in facts.doubts_as_a_shard if options.format is None else ():
+        account.doubt(f"In {shown(path)}, {sentence}")
+    if not (label or options.label or "tags" in (options.types or {}).values()):
+        _suggest_labels(index, others, options)
+    account.found(len(catalog))
+    catalog, rest = member_columns.applied(catalog, options.without("label") if label else options, kept_for=path)
+    if rest.label and catalog.find(rest.label, "label") in catalog.images:
+        raise OptionError(f"label names {rest.label!r}, which holds images. Name a member such as cls or json.label.")
+    return catalog
 
 
-def _samples(members: list[tar.Member]) -> Iterator[Sample]:
-    key, parts = "", dict[str, tar.Member]()
-    for member in members:
-        name = member[0]
-        if (dot := name.find(".", name.rfind("/") + 1)) > 0:
-            kind = name[dot + 1 :].lower()
-            if parts and (name[:dot] != key or kind in parts):
-                yield key, parts
-                parts = {}
-            key, parts[kind] = name[:dot], member
-    if parts:
-        yield key, parts
+def _label_column(index: TarIndex, options: SourceOptions) -> str | None:
+    """The suffix of the cls members that are the label. By default, that is cls, or else the only one."""
+    classes, named = index.facts.classes, (options.label or "label").lower()
+    if named != "label":
+        return named if named in classes and not options.type_of(named) else None
+    if "cls" in classes:
+        return "cls"
+    return next(iter(classes)) if len(classes) == 1 and all(map(all, classes.values())) else None
 
 
-def _check_adjacent(path: str, samples: list[Sample]) -> None:
-    """Raises if a sample's members are scattered. Concatenated shards may repeat a name, but with the same kinds."""
-    seen: dict[str, dict[str, tar.Member]] = {}
-    for key, parts in samples:
-        if (earlier := seen.setdefault(key, parts)) is not parts and earlier.keys().isdisjoint(parts):
-            raise DataError(
-                f"In {shown(path)}, the members of {shown(key)} are not next to each other. Pack it again with "
-                '"tar --sort=name".'
-            )
-
-
-def are_a_folder(members: list[tar.Member]) -> bool:
-    """Whether the tar is no shard but a packed folder of images, with class folders or with dots in their names."""
-    if not members or not all(has_image_extension(name) for name, _, _ in members):
-        return False
-    samples = list(_samples(members))
-    if any(kind[:1].isdigit() for _, parts in samples for kind in parts):
-        return True
-    return len(samples) == len(members) and len({key.rpartition("/")[0] for key, _ in samples}) > 1
-
-
-def _groups(kinds: list[str], samples: list[Sample]) -> dict[str, list[str]]:
-    """Maps each column to its extensions. Plain extensions share the column "image", unless a sample has several."""
-    plain = sorted((kind for kind in kinds if "." not in kind), key=lambda kind: EXTENSIONS.index(f".{kind}"))
-    groups = {kind: [kind] for kind in (*plain, *kinds)}
-    if len(plain) > 1 and any(len(parts.keys() & plain) > 1 for _, parts in samples):
-        return groups
-    return ({"image": plain} if plain else {}) | {kind: own for kind, own in groups.items() if kind not in plain}
-
-
-def _files(home: Home, samples: list[Sample], kinds: list[str]) -> Files:
-    found = [
-        parts.get(kinds[0]) or next((parts[kind] for kind in kinds if kind in parts), (f"{key}.{kinds[0]}", 0, -1))
-        for key, parts in samples
-    ]
-    places = np.array(
-        [(0, offset, ABSENT if length < 0 else length, UNCHECKED) for _, offset, length in found], np.int64
-    )
-    aliases = tuple(kind.rpartition(".")[0] or kind for kind in kinds)
-    return Files((home,), Texts.of([[name for name, _, _ in found]]), places, aliases=aliases)
-
-
-def _labels(path: str, content: Callable[[int, int], bytes], samples: list[Sample]) -> Column:
+def _labels(index: TarIndex, images: Catalog, column: Members, options: SourceOptions) -> Column:
     def where(row: int) -> str:
-        return shown(f"{path}/{samples[row][0]}.cls")
+        return images.shown_member(column, row)
 
-    labels: list[str] = []
-    for _, parts in samples:
-        _, offset, length = parts.get("cls", ("", 0, 0))
-        data = content(offset, max(0, min(length, tar.LONGEST_LABEL)))
-        if not (label := data.decode("utf-8-sig", "surrogateescape").strip()):
-            raise DataError(f"{where(len(labels))} is missing or empty, and other samples have a label. Add it.")
-        labels.append(label)
-    return column_types.column("label", labels, where)
+    texts = index.class_texts(column.suffix)
+    if not all(index.facts.classes[column.suffix]):
+        raise DataError(f"{where(texts.index(''))} is missing or empty, and other samples have a label. Add it.")
+    if options.encoding:
+        texts = [text.strip() for text in member_columns.texts(images, column, index.path)]
+    if options.type_of("label") in ("text", "tags"):
+        return column_types.texts("label", texts, where)
+    return column_types.column("label", texts, where)
+
+
+def _suggest_labels(index: TarIndex, others: dict[str, Members], options: SourceOptions) -> None:
+    """The sentences name no shard, so that a thousand shards give each only once."""
+    candidates = [name for name, column in others.items() if column.suffix.rpartition(".")[2] in ("cls", "label")]
+    if candidates := candidates + index.facts.label_keys:
+        account.doubt(
+            f"The shards are read without labels, although they have {listed(candidates, 5)}. To use one, pass "
+            f'label="{shown(candidates[0])}".'
+        )
+    elif index.facts.folders > 1 and options.format is None:
+        account.doubt(
+            "The shards are read without labels, although their images lie in several folders. If those are classes, "
+            'pass format="folder". If not, pass format="webdataset".'
+        )

@@ -31,13 +31,15 @@ class Collator(Generic[AnyBuffer]):
     A sample of another form is stored separately. `values` then returns a list for each key whose shapes differ.
     """
 
-    def __init__(self, count: int, buffers: Buffers[AnyBuffer], pipeline: Pipeline) -> None:
+    def __init__(self, count: int, buffers: Buffers[AnyBuffer], pipeline: Pipeline, spare: int = 0) -> None:
+        """The buffer gets `spare` bytes at its end, so that `replace` can add values without moving the images."""
         self._buffers, self._spec, self._outputs = buffers, pipeline.spec, pipeline.outputs
         self.buffer: AnyBuffer | None = None
         self.forms: list[Form | None] = [None] * count
         """The form of each sample, or None until it is done."""
         self._form: Form | None = None
         self._offsets: list[int] = []
+        self._spare, self._spare_at = spare, 0
         self._rows: list[NDArray[np.uint8]] = []
         self._aside: dict[int, list[NDArray[np.uint8]]] = {}
         self._replaced: list[Placed] | None = None
@@ -49,7 +51,8 @@ class Collator(Generic[AnyBuffer]):
             with self._lock:
                 if self._form is None:
                     count, sizes = len(self.forms), _sizes(form)
-                    buffer, self._offsets = self._allocate([count * size for size in sizes])
+                    buffer, offsets = self._allocate([*(count * size for size in sizes), self._spare])
+                    *self._offsets, self._spare_at = offsets
                     spans = zip(self._offsets, sizes, strict=True)
                     self._rows = [buffer.bytes[at : at + count * size].reshape(count, size) for at, size in spans]
                     self.buffer, self._form = buffer, form
@@ -70,7 +73,7 @@ class Collator(Generic[AnyBuffer]):
 
     def _allocate(self, sizes: list[int]) -> tuple[AnyBuffer, list[int]]:
         """Returns a buffer for arrays of these sizes, and the offset of each."""
-        *offsets, end = itertools.accumulate(((size + 63) & -64 for size in sizes), initial=0)
+        *offsets, end = _aligned(sizes, 0)
         self.check_room(end)
         return self._buffers.take(max(1, end)), offsets
 
@@ -123,7 +126,9 @@ class Collator(Generic[AnyBuffer]):
         return values
 
     def replace(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Moves to a new buffer that holds these arrays, which may be views of the old one."""
+        """Makes these arrays the batch. They may be views of the buffer, and move to a new one unless they fit."""
+        if self._spare and self._add_in_place(arrays):
+            return
         buffer, offsets = self._allocate([array.nbytes for array in arrays.values()])
         placed = zip(arrays.items(), offsets, strict=True)
         self._replaced = [Placed(key, array.dtype.str, list(array.shape), offset) for (key, array), offset in placed]
@@ -132,6 +137,25 @@ class Collator(Generic[AnyBuffer]):
         if self.buffer is not None:
             self._buffers.give_back(self.buffer)
         self.buffer, self._rows, self._aside = buffer, [], {}
+
+    def _add_in_place(self, arrays: Mapping[str, NDArray[Any]]) -> bool:
+        """Copies the new arrays into the spare bytes, if they fit and the first array is still where it was made."""
+        assert self.buffer is not None
+        memory, old = self.buffer.bytes, self.layout()
+        placed = {
+            each.key: each
+            for each in old
+            if each.key in arrays and arrays[each.key].__array_interface__ == each.view(memory).__array_interface__
+        }
+        new = {key: array for key, array in arrays.items() if key not in placed}
+        *offsets, end = _aligned([array.nbytes for array in new.values()], self._spare_at)
+        if end > self._spare_at + self._spare or (old and old[0].key not in placed):
+            return False
+        for (key, array), offset in zip(new.items(), offsets, strict=True):
+            placed[key] = Placed(key, array.dtype.str, list(array.shape), offset)
+            placed[key].view(memory)[...] = array
+        self._replaced, self._rows, self._aside = [placed[key] for key in arrays], [], {}
+        return True
 
     def layout(self) -> list[Placed]:
         if self._replaced is not None:
@@ -188,6 +212,11 @@ class Collator(Generic[AnyBuffer]):
             f"The images of a batch must have one size, but {one} and {other} (height×width). "
             "Pass size=(height, width) to resize them."
         )
+
+
+def _aligned(sizes: list[int], start: int) -> list[int]:
+    """Returns the offset of each array, followed by the end of the last."""
+    return list(itertools.accumulate(((size + 63) & -64 for size in sizes), initial=start))
 
 
 def _sizes(form: Form) -> list[int]:

@@ -30,7 +30,7 @@ class Columns:
         self._spec, self._table = spec, catalog.numbers
         self.numbers = numbers_of(spec, catalog)
         """The name of the column behind each numeric key."""
-        self.texts = {key: catalog.columns[name] for key, name in texts_of(spec).items()}
+        self.texts = {key: catalog.columns[name] for key, name in texts_of(spec, catalog).items()}
         self._followed = {key: followed[name] for name in followed for key, own in self.numbers.items() if own == name}
         self._flips = [
             (own.start, each.p, changes)

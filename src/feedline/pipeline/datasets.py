@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
+from feedline.core.members import Extract, Members
 from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, image_offsets, known_sample_bytes
 from feedline.core.texts import Rows
 from feedline.core.views import sources_of, views_of
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.objects.plain_batches import checked_for_objects
-from feedline.pipeline.resolving import resolved
+from feedline.pipeline.resolving import members_of, resolved
 from feedline.protocol import packing
-from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, Opened
+from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, MemberList, Opened
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
@@ -59,6 +60,13 @@ class StreamData:
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
         self.spec = resolved(checked_for_objects(spec) if catalog.is_of_objects else spec, catalog)
         self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
+        self.members: list[Members] = []
+        """The columns of members that the workers read. Each is read once, however many keys take from it."""
+        self._extracts: dict[int, list[tuple[str, Extract]]] = {}
+        for key, column in members_of(self.spec, catalog).items():
+            if id(column.places) not in self._extracts:
+                self.members.append(column)
+            self._extracts.setdefault(id(column.places), []).append((key, column.extract))
         self.image_offsets = image_offsets(self.spec)
         self.selection = selection.Selection(catalog, spec, rows)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
@@ -94,6 +102,12 @@ class StreamData:
             wide_columns=self.wide_columns,
         )
 
+    def listed_members(self, rows: Rows) -> list[MemberList]:
+        return [
+            MemberList(each.suffix, each.encoding, self._extracts[id(each.places)], each.listed(rows))
+            for each in self.members
+        ]
+
     def sentence(self, bad: BadFile) -> str:
         return f"{self.path(bad.frame, bad.source)} {bad.reason}."
 
@@ -101,6 +115,8 @@ class StreamData:
         """Returns the frame's path for use in a message, or its row if it has no file."""
         if self.dataset.catalog.is_of_objects:
             return "a sample" if frame >= UNNAMED_ROW else f"dataset[{frame}]"
+        if 0 <= source - len(self.files) < len(self.members) and frame < len(self.dataset.catalog):
+            return self.dataset.catalog.shown_member(self.members[source - len(self.files)], frame)
         files = self.files[source : source + 1]
         return (shown(files[0].path(frame)) if files and frame < len(files[0]) else "") or f"Row {frame}"
 

@@ -7,7 +7,7 @@ from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
 from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
 from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.recipe_rendering import RecipeRenderer
-from feedline.pipeline.resolving import resolved
+from feedline.pipeline.resolving import members_of, resolved
 from feedline.pipeline.seeding import Seeded
 from feedline.transforms import recipes
 
@@ -23,6 +23,8 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
     cached, later = _image_stages(pipeline) if pipeline.sources else ([], [])
     lines = [(loader, _sampling(spec))]
+    if members := dict.fromkeys(f".{column.suffix}" for column in members_of(pipeline.spec, catalog).values()):
+        lines.append((workers, f"read and parse each sample's {listed(members)}"))
     lines += [(workers, stage + ("; cached" if has_cache else "")) for stage in cached]
     lines += [(workers, stage) for stage in later]
     if spec.transform is not None and not pipeline.sources:

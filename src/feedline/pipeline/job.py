@@ -6,13 +6,15 @@ from typing import Generic
 
 import numpy as np
 
-from feedline.core.diagnosis import RESIZE
+from feedline.core.diagnosis import READ, RESIZE
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError
+from feedline.core.files import Locator
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.collate import Collator
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.frames import Cached, Frames
 from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
+from feedline.pipeline.members import MemberValues
 from feedline.pipeline.samples import Samples
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
@@ -40,6 +42,10 @@ class Job(Generic[AnyBuffer]):
         """`caches` has an entry for each source. `first_try` is the job for the same task before its bad samples were
         removed; its good samples are kept.
         """
+        # A sample's members are needed before its images, so by URL they are also asked for first.
+        self._members: MemberValues | None = None
+        if assign.members:
+            self._members = MemberValues(assign, first_try._members if first_try else None)
         self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
         self.has_transform = bool(pipeline.transform or pipeline.image_transform or pipeline.batch_transform)
         self.fetches = 0
@@ -47,9 +53,11 @@ class Job(Generic[AnyBuffer]):
         self._bad: dict[int, str] = {}
         self._errors: dict[int, FeedlineError] = {}
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
-        count = len(self.rows)
-        self.collator: Collator[AnyBuffer] = first_try.collator if first_try else Collator(count, buffers, pipeline)
-        self.calls: UserCalls = UserCalls(assign, pipeline)
+        count, spare = len(self.rows), self._members.spare_bytes if self._members else 0
+        self.collator: Collator[AnyBuffer] = (
+            first_try.collator if first_try else Collator(count, buffers, pipeline, spare)
+        )
+        self.calls: UserCalls = UserCalls(assign, pipeline, self._members)
         self._samples = Samples(assign, pipeline, self._frames, self.collator, self.calls)
         self._cached: Cached | None = None
         if first_try:
@@ -66,7 +74,7 @@ class Job(Generic[AnyBuffer]):
     @property
     def is_fully_cached(self) -> bool:
         """Whether all the job's pixels are in the cache, and need only the last kernel."""
-        return self._cached is not None and not self.has_transform
+        return self._cached is not None and not (self.has_transform or self._members)
 
     @property
     def cancelled(self) -> bool:
@@ -85,7 +93,7 @@ class Job(Generic[AnyBuffer]):
         return WHOLE_BATCH if self._is_finishing else self.rows[position]
 
     def start_watch(self, status: Status) -> Stopwatch:
-        self.stopwatches.append(watch := Stopwatch(status, may_read=self._cached is None))
+        self.stopwatches.append(watch := Stopwatch(status, may_read=self._cached is None or bool(self._members)))
         return watch
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
@@ -94,19 +102,34 @@ class Job(Generic[AnyBuffer]):
             if self._is_finishing:
                 self._finish(watch)
             elif self._cached is None:
-                self.collator.forms[position] = self._samples.make(position, decoder, watch)
+                if self._has_read_members(position, watch):
+                    self.collator.forms[position] = self._samples.make(position, decoder, watch)
             else:
                 run = slice(position, position + self._run)
                 self.collator.forms[run] = [self._samples.copy_cached(run, self._cached)] * len(self.rows[run])
+                watch.lap(RESIZE)
+                for each in range(len(self.rows))[run] if self._members else ():
+                    if not self._has_read_members(each, watch):
+                        self.collator.forms[each] = None
             watch.lap(RESIZE)
         except BadSample as error:
             self._bad[position] = str(error)
         except Exception as error:
             self._errors[position] = _explained(error, None if self._is_finishing else self._samples.path(position))
 
+    def _has_read_members(self, position: int, watch: Stopwatch) -> bool:
+        """Reads the sample's members, if there are any, and returns whether they are good."""
+        if self._members:
+            try:
+                self._members.read(position)
+            except BadSample as error:
+                self._bad[position] = str(error)
+            watch.lap(READ)
+        return position not in self._bad
+
     def start_finishing(self) -> bool:
-        """Starts the work on the whole batch, if it has lists or a `batch_transform`. Returns whether it did."""
-        if self._is_finishing or not (self._pipeline.batch_transform or self.collator.has_lists):
+        """Starts the work on the whole batch, if it has lists, members or a `batch_transform`, and returns whether."""
+        if self._is_finishing or not (self._pipeline.batch_transform or self._members or self.collator.has_lists):
             return False
         if self.abandoned or self._bad or self.collator.mismatch(self._samples.path):
             return False
@@ -114,7 +137,7 @@ class Job(Generic[AnyBuffer]):
         return True
 
     def _finish(self, watch: Stopwatch) -> None:
-        batch = self.collator.values()
+        batch = self.collator.values() | (self._members.collated() if self._members else {})
         result = self.calls.on_batch(batch, watch) if self._pipeline.batch_transform else batch
         self.collator.replace(user_function.batch_arrays(result))
 
@@ -127,8 +150,7 @@ class Job(Generic[AnyBuffer]):
             return TaskError(task, type(error).__name__, str(error), self._probes(sorted(self._errors)[:with_probes]))
         if self._bad:
             bad = sorted(self._bad)[:_BAD_PER_MESSAGE]
-            files = ((self.rows[position], *self._samples.file_of(position), self._bad[position]) for position in bad)
-            listed = [BadFile(row, source, self._frames.numbers.item(at), why) for row, source, at, why in files]
+            listed = [BadFile(self.rows[at], *self._blamed(at)[:2], self._bad[at]) for at in bad]
             return BadSamples(task, listed, self._probes(bad if with_probes else []))
         return None
 
@@ -141,14 +163,19 @@ class Job(Generic[AnyBuffer]):
         return self._made - len(self._samples.missed)
 
     def _probes(self, positions: list[int]) -> list[FileProbe]:
-        files = [self._samples.file_of(position) for position in positions if self._pipeline.sources]
+        files = [self._blamed(position) for position in positions if self._pipeline.sources or position in self._bad]
         # Every host sees the same content at a URL, and probing it again would hold up the loader.
-        files = [(source, at) for source, at in files if not self._frames.files[source][at].is_remote]
-        probes = probes_of([self._frames.files[source][at] for source, at in files])
-        return [
-            FileProbe(source, self._frames.numbers.item(at), probe)
-            for (source, at), probe in zip(files, probes, strict=True)
-        ]
+        files = [(source, frame, file) for source, frame, file in files if not file.is_remote]
+        probes = probes_of([file for _, _, file in files])
+        return [FileProbe(source, frame, probe) for (source, frame, _), probe in zip(files, probes, strict=True)]
+
+    def _blamed(self, position: int) -> tuple[int, int, Locator]:
+        """Returns the source, the frame and the file that a sample has failed on, as `BadFile` counts them."""
+        if self._members and position in self._members.failed:
+            source = len(self._pipeline.sources) + self._members.failed[position]
+            return source, self.rows[position], self._members.bad_file(position)
+        source, at = self._samples.file_of(position)
+        return source, self._frames.numbers.item(at), self._frames.files[source][at]
 
 
 def _explained(error: Exception, path: str | None) -> FeedlineError:

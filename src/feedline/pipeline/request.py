@@ -113,5 +113,6 @@ def assignment_of(plan: BatchPlan, epoch: int, stream_data: StreamData) -> Assig
         frames=plan.frames,
         places=plan.places,
         files=plan.files,
+        members=stream_data.listed_members(plan.rows),
         columns=plan.columns if has_code else [],
     )

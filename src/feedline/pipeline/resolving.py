@@ -5,6 +5,7 @@ import dataclasses
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, listed
 from feedline.core.fields import Field, Text, column_of
+from feedline.core.members import Members
 from feedline.core.spec import Spec, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
 
@@ -12,7 +13,7 @@ TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
 
 
 def resolved(spec: Spec, catalog: Catalog) -> Spec:
-    """Returns the spec with each column's real name. In `fields`, only numeric columns remain plain names."""
+    """Returns the spec with each column's real name. In `fields`, only numbers and members remain plain names."""
     if spec.fields is None:
         spec = dataclasses.replace(spec, images=_images(spec, catalog))
     else:
@@ -20,7 +21,14 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
     if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
     spec = dataclasses.replace(spec, follow=_followed(spec, catalog))
-    _check_keys(spec, [*(view.key for view in views_of(spec)), *numbers_of(spec, catalog), *texts_of(spec)])
+    members = members_of(spec, catalog)
+    if windowed := [key for key in spec.windows or () if key in members]:
+        raise OptionError(
+            f"windows names {windowed[0]!r}, which is read from the shards one sample at a time. Store it in the table "
+            "first, as in table[name] = table[name]."
+        )
+    views = [view.key for view in views_of(spec)]
+    _check_keys(spec, [*views, *numbers_of(spec, catalog), *texts_of(spec, catalog), *members])
     return spec
 
 
@@ -28,15 +36,32 @@ def numbers_of(spec: Spec, catalog: Catalog) -> dict[str, str]:
     """Returns the column behind each numeric key of a resolved spec."""
     if spec.fields is None:
         return {name: name for name in catalog.numbers}
-    return {key: each for key, each in spec.fields.items() if isinstance(each, str)}
+    return {key: each for key, each in spec.fields.items() if isinstance(each, str) and each in catalog.numbers}
 
 
-def texts_of(spec: Spec) -> dict[str, str]:
-    return {key: each.column for key, each in (spec.fields or {}).items() if isinstance(each, Text)}
+def texts_of(spec: Spec, catalog: Catalog) -> dict[str, str]:
+    """Returns the column behind each key whose texts come from the table."""
+    fields, members = spec.fields or {}, members_of(spec, catalog)
+    return {key: each.column for key, each in fields.items() if isinstance(each, Text) and key not in members}
+
+
+def members_of(spec: Spec, catalog: Catalog) -> dict[str, Members]:
+    """Returns the column behind each key whose values a worker reads from shards."""
+    found = {}
+    for key, each in (spec.fields or {}).items():
+        if isinstance(column := catalog.reached(column_of(each))[1], Members):
+            found[key] = dataclasses.replace(column, extract=column.extract._replace(as_text=isinstance(each, Text)))
+    return found
 
 
 def _field(field: Field, catalog: Catalog) -> Field:
-    column = catalog.find(column_of(field), "fields")
+    column, values = catalog.reached(column_of(field), "fields")
+    if isinstance(values, Members):
+        if isinstance(field, str):
+            return column
+        if isinstance(field, Text) and values.content in ("text", "class", "json"):
+            return Text(column)
+        raise OptionError(f"fields has {field}, and that column holds .{values.suffix} members. Give just its name.")
     if isinstance(field, str):
         if files := catalog.images.get(column):
             return Mask(column) if files.is_mask else Image(column)

@@ -18,6 +18,7 @@ from feedline.core.ops import Image
 from feedline.pipeline import image_transform
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import Status
+from feedline.pipeline.members import MemberValues
 from feedline.pipeline.seeding import Seeded
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import batch_layout
@@ -28,8 +29,8 @@ _LONGEST_TIME_LIMIT = 1 << 40
 
 
 class UserCalls:
-    def __init__(self, assign: Assign, pipeline: Pipeline) -> None:
-        self._assign, self._pipeline = assign, pipeline
+    def __init__(self, assign: Assign, pipeline: Pipeline, members: MemberValues | None = None) -> None:
+        self._assign, self._pipeline, self._members = assign, pipeline, members
         self.keys: NDArray[np.int64] = np.frombuffer(assign.keys, np.int64)
         """For each sample, the number that its random draws are derived from."""
         self.cancelled = False
@@ -42,8 +43,10 @@ class UserCalls:
     def on_sample(self, position: int, images: Mapping[str, Any], path: Callable[[], str], watch: Stopwatch) -> object:
         assert self._pipeline.transform is not None
         given = {name: column[position] for name, column in self._columns.items()}
+        given |= self._members.given[position] if self._members else {}
         sample, seed = {**images, **given}, self._seeds[position]
-        return self._call(self._pipeline.transform, sample, seed, lambda: f"transform raised on {path()}", watch)
+        result = self._call(self._pipeline.transform, sample, seed, lambda: f"transform raised on {path()}", watch)
+        return self._members.after_transform(position, result) if self._members else result
 
     def on_image(self, pixels: Image, seed: int, path: Callable[[], str], watch: Stopwatch) -> NDArray[Any]:
         """Runs the stages of the image transform that are not native."""

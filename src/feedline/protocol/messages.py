@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from feedline.core.files import FileList
+from feedline.core.members import Extract
 from feedline.protocol.batch_layout import ColumnValues, Placed
 from feedline.protocol.record import Record, Seconds, Whole
 from feedline.system.machine import Memory
@@ -66,6 +67,15 @@ class Chosen(NamedTuple):
     revision: Revision
 
 
+class MemberList(Record):
+    """The members with one suffix in a task's samples, and what each of some keys of the batch takes from them."""
+
+    suffix: str
+    encoding: str
+    fields: list[tuple[str, Extract]]
+    files: FileList
+
+
 class WantedRange(Record):
     """One batch that a client asks for: the positions from `start` up to `stop` in an epoch's order."""
 
@@ -114,7 +124,7 @@ class BadFile(Record):
 
     row: Whole
     source: Whole
-    """The index of the file's column, among the columns that the stream reads."""
+    """The index of the file's column, among the columns that the stream reads: its images, then its members."""
     frame: Whole
     reason: str
 
@@ -371,6 +381,8 @@ class Assign(Message, kw_only=True):
     """The frames' files, for each column that is read."""
     columns: list[ColumnValues]
     """The batch's columns if the user's code needs them, and otherwise empty."""
+    members: list[MemberList] = msgspec.field(default_factory=list)
+    """The members of shards that `fields` names. Each list has a file for each row."""
     indices: bytes = b""
     """What a sampler in the trainer gave, in the same encoding as the batch, unless it is the same as the rows."""
     revision: Revision = Revision()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog, Column, TerminalStates
 from feedline.core.files import Files, Home
+from feedline.core.members import Members
 from feedline.core.texts import Texts
 
 Bytes = NDArray[np.uint8]
@@ -34,12 +35,11 @@ def packed(catalog: Catalog) -> list[Bytes]:
                 *finals,
             ]
         if isinstance(column, Files):
-            homes = [
-                [os.fsdecode(home.path), os.fsdecode(home.origin), home.edition, home.header.decode()]
-                for home in column.homes
-            ]
+            homes = _described_homes(column.homes)
             settings = column.is_loose, column.aliases, column.is_mask
             return ["files", homes, described(column.names), described(column.places), *settings]
+        if isinstance(column, Members):
+            return ["members", _described_homes(column.homes), described(column.places), column.suffix, column.encoding]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]
         if column is None:
@@ -52,6 +52,17 @@ def packed(catalog: Catalog) -> list[Bytes]:
     pieces += [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
     arrays.clear()  # `described` is in a reference cycle, which would keep them until the next garbage collection.
     return [each for piece in pieces for each in (piece, np.zeros(-len(piece) % 8, np.uint8))]
+
+
+def _described_homes(homes: tuple[Home, ...]) -> list[Any]:
+    return [[os.fsdecode(home.path), os.fsdecode(home.origin), home.edition, home.header.decode()] for home in homes]
+
+
+def _rebuilt_homes(described: list[Any]) -> tuple[Home, ...]:
+    return tuple(
+        Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())
+        for path, origin, edition, header in described
+    )
 
 
 def part(pieces: list[Bytes], start: int, most: int) -> bytes:
@@ -76,11 +87,10 @@ def unpacked(data: Bytes) -> Catalog:
                     columns, classes, rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
                 )
             case ["files", homes, names, places, is_loose, aliases, is_mask]:
-                homes = tuple(
-                    Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())
-                    for path, origin, edition, header in homes
-                )
+                homes = _rebuilt_homes(homes)
                 return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), is_mask)
+            case ["members", homes, places, suffix, encoding]:
+                return Members(_rebuilt_homes(homes), rebuilt(places), suffix, encoding)
             case ["texts", text, starts, digest]:
                 return Texts(rebuilt(text), rebuilt(starts), digest)
             case ["array", kind, shape]:

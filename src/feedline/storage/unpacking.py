@@ -11,7 +11,7 @@ import shutil
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,7 +20,7 @@ from feedline.core.errors import DataError, shown
 from feedline.storage import filesystem, tar
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
-_TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _CORRUPTION_ERRORS = (
     EOFError,
     zlib.error,
@@ -29,6 +29,7 @@ _CORRUPTION_ERRORS = (
     zipfile.BadZipFile,
     NotImplementedError,
     RuntimeError,
+    UnicodeDecodeError,
 )
 _CHUNK = 4 << 20
 _SECONDS_STALLED = 60
@@ -38,21 +39,22 @@ class NoRoom(DataError):
     """The cache folder cannot be written."""
 
 
-def _first_block(path: str) -> bytes:
+def first_block(path: str) -> bytes | None:
+    """Returns None if the path is no file that can be read."""
     with contextlib.suppress(OSError, ValueError):
         if filesystem.is_file(path):
             with filesystem.binary(path) as file:
                 return file.read(512)
-    return b""
+    return None
 
 
 def _opener(path: str) -> Callable[..., Any] | None:
-    start = _first_block(path)
+    start = first_block(path) or b""
     return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
 
 
 def is_named_as_tar(name: str) -> bool:
-    return urls.without_query(name).lower().endswith(_TAR_ENDINGS)
+    return urls.without_query(name).lower().endswith(TAR_ENDINGS)
 
 
 def is_tar(path: str) -> bool:
@@ -62,11 +64,11 @@ def is_tar(path: str) -> bool:
         if opener := _opener(path):
             with filesystem.binary(path) as packed, opener(packed) as file:
                 return tar.is_header(file.read(512))
-    return tar.is_header(_first_block(path))
+    return tar.is_header(first_block(path) or b"")
 
 
 def is_zip(path: str) -> bool:
-    return _first_block(path).startswith(b"PK\x03\x04")
+    return (first_block(path) or b"").startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
 def plain_tar(path: str) -> str:
@@ -78,52 +80,22 @@ def plain_tar(path: str) -> str:
     def fill(target: Path, tick: Callable[[], None]) -> None:
         assert opener is not None
         with filesystem.binary(path) as packed, opener(packed) as source:
-            _copy(source, target, -1, tick)
+            copy(source, target, -1, tick)
 
     return path if opener is None else once(path, "tar", fill)
 
 
-def files_of_tar(path: str, plain: str, members: Iterable[tar.Member]) -> str:
-    def fill(target: Path, tick: Callable[[], None]) -> None:
-        target.mkdir()
-        with filesystem.binary(plain) as source:
-            for name, offset, length in members:
-                if length >= 0 and (file := _member_path(target, name)):
-                    source.seek(offset)
-                    _copy(source, file, length, tick)
-
-    return once(path, "files", fill)
-
-
-def files_of_zip(path: str) -> str:
-    def fill(target: Path, tick: Callable[[], None]) -> None:
-        with filesystem.binary(path) as packed, zipfile.ZipFile(packed) as archive:
-            if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-                raise DataError(f"{shown(path)} is a workbook or a document. Save its sheet as CSV, and load that.")
-            target.mkdir()
-            for member in archive.infolist():
-                if not member.is_dir() and (file := _member_path(target, member.filename.replace("\\", "/"))):
-                    with archive.open(member) as source:
-                        _copy(source, file, -1, tick)
-
-    return once(path, "files", fill)
-
-
-def _member_path(folder: Path, name: str) -> Path | None:
-    """Where to extract a member, or None if its name leads outside the folder. It creates the parent folders."""
-    parts = [part for part in name.split("/") if part not in ("", ".")]
-    if not parts or ".." in parts:
-        return None
-    folder.joinpath(*parts[:-1]).mkdir(parents=True, exist_ok=True)
-    return folder.joinpath(*parts)
-
-
-def _copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]) -> None:
-    """Copies `length` bytes, or all of them if it is negative."""
+def copy(source: IO[bytes], target: Path, length: int, tick: Callable[[], None]) -> None:
     with open(target, "wb") as file:
-        while chunk := source.read(_CHUNK if length < 0 else min(_CHUNK, length - file.tell())):
-            file.write(chunk)
-            tick()
+        pour(source, file, length, tick)
+
+
+def pour(source: IO[bytes], target: IO[bytes], length: int, tick: Callable[[], None]) -> None:
+    """Copies `length` bytes, or all of them if it is negative."""
+    while chunk := source.read(_CHUNK if length < 0 else min(_CHUNK, length)):
+        target.write(chunk)
+        length -= len(chunk)
+        tick()
 
 
 def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None], as_latest: bool = False) -> str:

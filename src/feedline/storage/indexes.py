@@ -1,0 +1,107 @@
+"""Keeps what was learned by reading all of a large file, beside the unpacked archives, so that it is read only once.
+
+A stored index has a CRC-32, a line of JSON and the bytes of its arrays. Loading it executes nothing. One that is
+damaged, stale or cannot be written only costs the time to make it again.
+"""
+
+import contextlib
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import urls
+from feedline.core.errors import DataError
+from feedline.storage import filesystem, reading, unpacking
+
+_VERSION = 1
+Tick = Callable[[], None]
+
+
+class Index(NamedTuple):
+    facts: Any
+    """Anything that JSON can hold."""
+    arrays: list[NDArray[Any]]
+    is_worth_keeping: bool = True
+    """False if making it again takes hardly longer than loading it. An index of a URL is kept regardless."""
+
+
+class _NotWorthKeeping(Exception):
+    pass
+
+
+def kept(path: str, kind: str, make: Callable[[Tick], Index]) -> Index:
+    """Returns the file's stored index of this kind, or else makes it, in one of the ranks that start together.
+
+    `kind` is part of a file name, and must change with the index's meaning. `make` calls its argument as a heartbeat.
+    """
+    made: list[Index] = []
+    has_begun = False
+
+    def fill(target: Path, tick: Tick) -> None:
+        nonlocal has_begun
+        has_begun = True
+        made.append(index := make(tick))
+        if not (index.is_worth_keeping or urls.is_url(path)):
+            raise _NotWorthKeeping
+        _write(target, stamp, index)
+
+    if (stamp := _stamp(path)) is not None:
+        for _ in range(2):
+            try:
+                stored = Path(unpacking.once(path, f"index-{_VERSION}-{kind}", fill))
+            except (DataError, _NotWorthKeeping):
+                if has_begun and not made:
+                    raise
+                break
+            if made:
+                break
+            with contextlib.suppress(OSError, ValueError):
+                return _read(stored, stamp)
+            with contextlib.suppress(OSError):
+                stored.unlink()
+    return made[0] if made else make(lambda: None)
+
+
+def _stamp(path: str) -> int | None:
+    """A number that any change to the file changes, even one that keeps its size and mtime. None if there is none."""
+    if urls.is_url(path):
+        return filesystem.edition(path) if filesystem.listings().head(path).version else None
+    if (stamp := reading.stamp_of(os.fsencode(path))) is None:  # It was written within this tick of the clock.
+        time.sleep(0.025)
+        return reading.stamp_of(os.fsencode(path))
+    return stamp
+
+
+def _write(target: Path, stamp: int | None, index: Index) -> None:
+    shapes = [[array.dtype.str, array.shape] for array in index.arrays]
+    header = json.dumps([stamp, index.facts, shapes]).encode()
+    pieces = [header + b" " * (-(len(header) + 1) % 8) + b"\n"]
+    pieces += [piece for array in index.arrays for piece in (array.tobytes(), bytes(-array.nbytes % 8))]
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    with open(target, "wb") as file:
+        file.writelines([checksum.to_bytes(8), *pieces])
+
+
+def _read(stored: Path, stamp: int) -> Index:
+    """Raises `ValueError` if the index is damaged or stale. The arrays are read-only."""
+    data = stored.read_bytes()
+    if data[:8] != zlib.crc32(memoryview(data)[8:]).to_bytes(8):
+        raise ValueError
+    at = data.index(b"\n", 8) + 1
+    stamp_then, facts, shapes = json.loads(data[8:at])
+    if stamp_then != stamp:
+        raise ValueError
+    arrays = []
+    for kind, shape in shapes:
+        arrays.append(np.frombuffer(data, kind, int(np.prod(shape)), at).reshape(shape))
+        at += arrays[-1].nbytes + -arrays[-1].nbytes % 8
+    return Index(facts, arrays)
