@@ -42,6 +42,11 @@ def noisy(image):
     return np.asarray(image.resize((5, 4)), np.float64) + random.random() + np.random.random()
 
 
+def test_passing_one_as_transform_names_the_right_option(photos):
+    with feedline.load(photos.folder, batch_size=1, workers=0, transform=ImageOps.mirror) as stream:
+        pytest.raises(feedline.DataError, stream.peek).match("is an image_transform")
+
+
 def test_a_function_gets_a_pil_image_after_the_other_options_and_its_result_is_delivered_as_it_is(photos):
     options = {"size": (8, 9), "augment": [feedline.HorizontalFlip()], "transform": lambda s, _: {"image": ~s["image"]}}
     plain = batch_of(photos.folder, None, normalize=None, **options)["image"]
@@ -109,6 +114,14 @@ def test_preview_takes_it_as_a_flag(photos, tmp_path):
     )
     done = cli("preview", photos.folder, "--image-transform", "edits:planes", "--no-native", cwd=tmp_path)
     assert done.returncode == 0 and Image.open(tmp_path / "preview.png").height > 96, done.stderr
+
+
+@pytest.mark.extras
+def test_workers_run_a_transform_whose_stages_are_all_native(photos, T):
+    options = {"batch_size": 4, "image_transform": T.Compose([T.RandomResizedCrop(8), T.ToTensor()])}
+    for source in (photos.folder, [{"image": image} for image in photos.images]):
+        in_workers, in_process = (two_epochs(feedline.load(source, workers=n, **options)) for n in (1, 0))
+        assert in_workers == in_process and len(in_workers) == 4
 
 
 @pytest.mark.extras

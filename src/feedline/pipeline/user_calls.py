@@ -79,6 +79,8 @@ class UserCalls:
             trace = "".join(traceback.format_exception(type(error), error, ours and ours.tb_next))
             if type(error).__name__ == "BdbQuit" and not function.is_in_trainer:
                 trace += "A worker has no terminal. Pass workers=0 to use a debugger."
+            if isinstance(error, TypeError) and "positional argument" in str(error):
+                trace += "A transform is called with (sample, rng). One that takes an image is an image_transform."
             raise DataError(f"{blame()}:\n{trace[-20_000:]}") from None
         watch.status.enter(Activity.READING, self._assign.time_limit)
         watch.lap(None)  # Waiting for another thread's turn is not the transform's time.

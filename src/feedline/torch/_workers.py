@@ -26,6 +26,7 @@ class Workers:
         """Why the dataset runs on torch's own workers, if it does."""
         self.batches = self.samples = self._earlier_hits = 0
         self._gets_arrays = False
+        self._pickled: user_pickles.PickledDataset | None = None
         self._settings: object = None
         self._environment: dict[str, str] = {}
         self._init_seed: int | None = None
@@ -54,14 +55,16 @@ class Workers:
         maker.environment = {name: os.environ.get(name) for name in names if os.environ.get(name) != then.get(name)}
         if not self.cannot_pickle:
             try:
-                dataset = user_pickles.pickled_dataset(
-                    maker.fused or maker, [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
-                )
+                owners = [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
+                dataset = user_pickles.pickled_dataset(maker.fused or maker, owners, self._pickled if engine else None)
             except Exception as error:
                 self._give_up_pickling(f"{type(error).__name__}: {error}")
             else:
                 renews = not (loader.persistent_workers or maker.keeps_nothing)
-                if not (isinstance(engine, InWorkers) and engine.revise(dataset, renews)):
+                self._pickled = dataclasses.replace(dataset, parts=[])
+                if not (
+                    isinstance(engine, InWorkers) and dataset.suits_running_workers and engine.revise(dataset, renews)
+                ):
                     self.close()
                     self.engine = InWorkers(dataset, _pool(loader), _prefetch(loader), loader.timeout)
                 assert self.engine is not None
@@ -99,7 +102,8 @@ class Workers:
             f"The dataset or its functions cannot be pickled ({self.cannot_pickle}), so they run on torch's own "
             "workers. The batches are the same, and can be resumed. But those workers are forked from this process, "
             "use /dev/shm, have no cache, and are not replaced when they die or hang. To use Feedline's, have the "
-            "dataset open files, locks and connections in its first __getitem__ or in worker_init_fn."
+            "dataset open files, locks and connections in its first __getitem__ or in worker_init_fn, and leave "
+            "them out in its __getstate__ if this process calls it too."
         )
 
 

@@ -115,7 +115,7 @@ def loaded(fd: int | None) -> tuple[dict[str, Transform], dict[str, LoadedDatase
     transforms = {}
     for name, entry in found.transforms.items():
         transforms[name] = pkgutil.resolve_name(entry) if isinstance(entry, str) else pickling.unpickled(entry)
-        if not callable(transforms[name]):
+        if isinstance(entry, str) and not callable(transforms[name]):
             raise OptionError(f"{entry} is not callable.")
     return transforms, {name: _dataset(entry, found.secret) for name, entry in found.datasets.items()}
 

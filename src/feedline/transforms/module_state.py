@@ -19,7 +19,10 @@ from typing import Any
 from feedline.protocol import pickling
 
 Saved = dict[str, dict[tuple[str, str], bytes]]
-"""For each module, the pickles of its globals and class attributes. A key has the class's name, or "", first."""
+"""For each module, the pickles of its globals and class attributes. A key has the class's name, or "", first.
+
+The pickle is empty for a value that the dataset's code names, and that cannot be pickled.
+"""
 _MOST_BYTES = 1 << 20
 _CODE = (types.ModuleType, types.BuiltinFunctionType, classmethod, staticmethod, property)
 _OF_LIBRARIES = {
@@ -28,6 +31,8 @@ _OF_LIBRARIES = {
     "PIL.PngImagePlugin": ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"),
 }
 """The globals of libraries that scripts commonly set for their datasets."""
+left_behind: set[str] = set()
+"""In a worker, the globals that the script has set to something that cannot be pickled, and that are unset here."""
 
 
 def file_of(name: str) -> str:
@@ -56,6 +61,8 @@ def saved(modules: Iterable[str], owners: Iterable[str]) -> Saved:
         for key, value in _values_of(module):
             if (data := _pickle_of(value, None if key[1] in named else _MOST_BYTES)) is not None:
                 pickles[key] = data
+            elif key[1] in named:
+                pickles[key] = b""
     return state
 
 
@@ -79,7 +86,11 @@ def _values_of(module: str) -> Iterator[tuple[tuple[str, str], object]]:
 
 def _is_data(name: str, value: Any, module: str) -> bool:
     """A function or class counts only if the script has defined it, and so has put it there."""
-    if name.startswith("__") or isinstance(value, _CODE) or not name.isidentifier():
+    if (
+        (name.startswith("__") and type(value) is not types.FunctionType)
+        or isinstance(value, _CODE)
+        or not name.isidentifier()
+    ):
         return False
     is_code = isinstance(value, type | types.FunctionType) or hasattr(type(value), "__get__")
     return not is_code or getattr(value, "__module__", None) == "__main__"
@@ -104,8 +115,12 @@ def _pickle_of(value: object, most_bytes: int | None) -> bytes | None:
 def _set(module: str, owner_name: str, name: str, data: bytes) -> None:
     owner = getattr(sys.modules[module], owner_name) if owner_name else sys.modules[module]
     present = vars(owner).get(name, _RESTORER)
-    if present is not _RESTORER and _pickle_of(present, len(data)) == data:
+    if data and present is not _RESTORER and _pickle_of(present, len(data)) == data:
         return  # The object that the import has made stays, so a sentinel keeps its identity.
+    if not data:
+        if present is None or present is _RESTORER:
+            left_behind.add(".".join(filter(None, (module, owner_name, name))))
+        return
     value = pickling.unpickled([data])
     present = vars(owner).get(name, _RESTORER)
     # These are changed in place, since a default argument or an instance may refer to them too.

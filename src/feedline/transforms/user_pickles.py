@@ -16,7 +16,7 @@ from feedline.core.ops import Transform
 from feedline.protocol import pickling, tensors
 from feedline.protocol.batch_layout import Parts
 from feedline.system import machine
-from feedline.transforms import handover, long_lists, module_state
+from feedline.transforms import handover, long_lists, module_code, module_state
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +25,12 @@ class PickledDataset:
     classes: pickling.Classes
     has_shared_memory: bool
     """Whether it holds a tensor in shared memory, through which a script may mean to reach its workers."""
+    code: dict[str, int]
+    """The signature of each of the user's modules."""
+    is_by_value: bool
+    """Whether those modules are in the pickle, and so are not imported."""
+    suits_running_workers: bool
+    """False if a module has been reloaded since the workers' template imported it."""
 
 
 def pickled_transform(transform: Transform) -> Parts:
@@ -41,21 +47,27 @@ def pickled_transform(transform: Transform) -> Parts:
         ) from None
 
 
-def pickled_dataset(dataset: object, owners: Iterable[object]) -> PickledDataset:
+def pickled_dataset(dataset: object, owners: Iterable[object], running: PickledDataset | None = None) -> PickledDataset:
     """Takes along the globals of the modules that define `owners`, and of those beside the script.
 
-    The workers import those modules, because by value each function would get its own copy of its module's globals.
-    Raises whatever pickling raises.
+    The workers import those modules, unless a file has been edited since this process imported it. `running` is what
+    the workers have now; files that they have imported already may change freely. Raises whatever pickling raises.
     """
     owning = module_state.users_own(getattr(each, "__module__", None) for each in owners)
     modules = dict.fromkeys([*owning, *module_state.beside_the_script()])
     importable = [name for name in modules if _can_be_imported(name)]
+    code = module_code.signature(importable)
+    is_same_code = running is not None and all(code.get(name, own) == own for name, own in running.code.items())
+    is_by_value = running.is_by_value if running and is_same_code else any(map(module_code.has_been_edited, importable))
+    importable = [] if is_by_value else importable
     pickler = _DatasetPickler()
     with machine.gc_paused(), _by_value(modules.keys() - importable):
         pickler.dump(module_state.saved(importable, owning))
         pickler.dump(dataset)
         pickler.dump(list(pickler.classes))
-    pickled = PickledDataset(pickler.parts(), pickler.classes, pickler.has_shared_memory)
+    pickled = PickledDataset(
+        pickler.parts(), pickler.classes, pickler.has_shared_memory, code, is_by_value, is_same_code
+    )
     if (size := sum(part.nbytes for part in pickled.parts)) > machine.usable_memory() // 3:
         raise MemoryError(f"their copy of it would take {shown_bytes(size)}, which is over a third of the memory")
     return pickled

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import TRANSFORM
-from feedline.core.errors import CannotUnpickle, DataError, OptionError, RaisedByDataset
+from feedline.core.errors import CannotUnpickle, DataError, OptionError, RaisedByDataset, listed
 from feedline.core.spec import Spec
 from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
 from feedline.pipeline.objects.calls import BatchMaker, Calls
@@ -19,7 +19,7 @@ from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol import batch_layout, pickling, plain_data
 from feedline.protocol.messages import WHOLE_BATCH, Activity, Assign, BadSamples, Encoding, TaskError
 from feedline.system import machine
-from feedline.transforms import long_lists
+from feedline.transforms import long_lists, module_state
 from feedline.transforms.handover import LoadedDataset
 
 _LONGEST_TIME_LIMIT = 1 << 40
@@ -138,6 +138,11 @@ def _reported(error: BaseException, blame: str, maker: BatchMaker) -> tuple[str,
     trace = "".join(traceback.format_exception(type(error), error, frames))[-20_000:]
     if type(error).__name__ == "BdbQuit":
         trace += "A worker has no terminal. To use a debugger, run with 0 workers."
+    if module_state.left_behind:
+        trace += (
+            f"Workers lack the script's value of {listed(sorted(module_state.left_behind), 5)}, since it cannot be "
+            "pickled. If that is the cause, set it in worker_init_fn or in the first __getitem__."
+        )
     return RaisedByDataset.kind_for(error), f"{type(error).__name__} in a worker, on {blame}:\n{trace}"
 
 

@@ -39,9 +39,12 @@ def checked_for_objects(spec: Spec) -> Spec:
     """Returns the spec as one that asks for no columns."""
     for option in dataclasses.fields(Spec):
         if option.name not in _OPTIONS and getattr(spec, option.name) != option.default:
+            way = (
+                "Give a sampler to feedline.torch.DataLoader" if option.name == "weights" else "Do that in __getitem__"
+            )
             raise OptionError(
                 f"{option.name} does not apply to a dataset object, whose samples come as __getitem__ returns them. "
-                "Do that work in __getitem__, or load the files themselves."
+                f"{way}, or load the files themselves."
             )
     return dataclasses.replace(spec, fields={})
 
