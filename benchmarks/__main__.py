@@ -17,6 +17,7 @@ BENCHMARKS = {
     "accuracy": ("accuracy", "A pretrained model's accuracy on Feedline's pixels."),
     "startup": ("startup", "The time to the first batch, a worker's memory and idle CPU use."),
     "scale": ("startup", "The time to the first batch and the memory, with millions of files."),
+    "decoding": ("decoding", "The time to decode each image format but JPEG."),
     "indexing": ("indexing", "The time to index each format."),
     "recovery": ("recovery", "How long each fault keeps a trainer waiting."),
 }

@@ -23,6 +23,8 @@ class Summary(NamedTuple):
     bad: list[BadRow]
     bad_drawn: int
     samples: int
+    doubt: str
+    """A sentence about a file that has decoded to a doubtful result, or else empty."""
 
 
 class BatchSource(Protocol):

@@ -47,7 +47,7 @@ class InProcess:
         self._next = self._next or self._pipeline.batch(*next(self._ranges))
         self.timer.lap(WAIT)
         request = self._next.request
-        return Summary(0, request.bad_rows(), request.bad_drawn, len(request.rows))
+        return Summary(0, request.bad_rows(), request.bad_drawn, len(request.rows), self._next.doubt)
 
     def take(self, peek: bool = False) -> Batch:
         assert self._next is not None

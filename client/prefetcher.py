@@ -113,7 +113,7 @@ class Prefetcher:
             raise error_named(failure.kind, failure.text)
         ready = request.ready
         assert ready is not None
-        return Summary(ready.hits, ready.bad, ready.bad_drawn, ready.samples)
+        return Summary(ready.hits, ready.bad, ready.bad_drawn, ready.samples, ready.doubt)
 
     def take(self, peek: bool = False) -> Batch:
         return self._guarded(lambda: self._deliver(peek))

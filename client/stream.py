@@ -53,6 +53,7 @@ class Stream:
         self._table: Table | None = None
         self._local: LocalPipeline | None = None
         self._bad_rows: set[int] = set()
+        self._has_doubted = False
         self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
 
     @property
@@ -120,7 +121,7 @@ class Stream:
                 self._follow_launcher()
             self._seek(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
             self._source_is_at = None
-            self._source.head()
+            self._warn_once(self._source.head().doubt)
             batch: dict[str, Any] = self._converted(self._source.take(peek=True))
             return batch
 
@@ -232,6 +233,7 @@ class Stream:
         self._source_is_at = None  # If anything below fails, the next call seeks again.
         summary = self._source.head()
         self._count_bad(summary.bad)
+        self._warn_once(summary.doubt)
         batch: dict[str, Any] = self._converted(self._source.take())
         self._counts["batches"] += 1
         self._counts["samples"] += summary.samples
@@ -240,6 +242,11 @@ class Stream:
         cursor.advance()
         self._source_is_at = cursor.epoch, cursor.position
         return batch
+
+    def _warn_once(self, doubt: str) -> None:
+        if doubt and not self._has_doubted:
+            self._has_doubted = True
+            warn(f'{doubt} Run "feedline check" on the source to list all such files.')
 
     def _count_bad(self, bad: list[BadRow]) -> None:
         for each in bad:

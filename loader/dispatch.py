@@ -217,6 +217,7 @@ class Dispatcher:
             holdable=session.credit.holdable,
             cache=self.registry.cache,
             encoding=done.encoding,
+            doubt=done.doubt,
         )
         self._outbox.append((session.peer, ready))
 

@@ -7,7 +7,7 @@ from feedline.core.spec import Spec
 from feedline.pipeline.compiled import compile_pipeline
 from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
-from feedline.protocol.messages import Assign
+from feedline.protocol.messages import Assign, Done
 from feedline.worker.cache.segment import Segment, Segments
 from feedline.worker.stream_state import AnyJob, StreamState
 
@@ -26,6 +26,12 @@ class FileStream(StreamState):
         if self._segments:
             self._open_caches(self._segments, assign)
         return Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
+
+    def done(self, job: AnyJob) -> Done:
+        assert isinstance(job, Job)
+        done = super().done(job)
+        done.doubt = job.doubt
+        return done
 
     def _open_caches(self, segments: Segments, assign: Assign) -> None:
         """Opens the segments that are missing. It tries before each batch, since memory may have come free."""

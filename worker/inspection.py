@@ -1,6 +1,5 @@
 """Reads and decodes a whole dataset just as a worker would, to find what is wrong with it."""
 
-import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -13,11 +12,13 @@ from typing import NamedTuple
 
 import joblib
 import numpy as np
+from numpy.typing import NDArray
 
-from feedline.core.errors import BadSample, DataError, Unavailable
+from feedline.core.errors import BadSample, DataError, OptionError, Unavailable, shown
 from feedline.core.files import Files, Locator
 from feedline.imaging import opencv
 from feedline.imaging.decoding import Decoder
+from feedline.pipeline import verdicts
 from feedline.storage.reading import read
 from feedline.system import children
 
@@ -28,46 +29,50 @@ _TIMEOUTS = (TimeoutError, multiprocessing.TimeoutError)
 class Finding(NamedTuple):
     row: int
     kind: str
-    """"bad", or "suspect" for a file that loads despite a decoder's warning."""
+    """"bad", or one of the kinds in `verdicts`."""
     why: str
 
 
 class Report(NamedTuple):
     rows: range
     findings: list[Finding]
-    sizes: collections.Counter[tuple[int, int]]
-    """How many images have each height and width."""
+    shapes: NDArray[np.int32]
+    """Each row's height and width, and whether it looks like a mask. They are zeros for a bad file."""
 
 
-def inspect(files: Files, workers: int, timeout: float) -> Iterator[Report]:
+def inspect(files: Files, is_first: bool, workers: int, timeout: float) -> Iterator[Report]:
+    """`is_first` is for the column of images that a stream loads by default."""
     size = max(1, min(_FILES_PER_CHUNK, len(files) // (4 * workers)))
     left = {start: range(start, min(start + size, len(files))) for start in range(0, len(files), size)}
     while left:
         try:
-            for report in _in_processes(files, list(left.values()), workers, timeout):
+            for report in _in_processes(files, is_first, list(left.values()), workers, timeout):
                 del left[report.rows.start]
                 yield report
         except (concurrent.futures.BrokenExecutor, *_TIMEOUTS):
             # Chunks start in order, so the culprit is in the first chunk that is left, or will be next time.
-            yield from _isolate(files, left.pop(next(iter(left))), timeout)
+            yield from _isolate(files, is_first, left.pop(next(iter(left))), timeout)
 
 
-def _isolate(files: Files, rows: range, timeout: float) -> Iterator[Report]:
+def _isolate(files: Files, is_first: bool, rows: range, timeout: float) -> Iterator[Report]:
     """Bisects the rows until a crash or a hang is narrowed down to one file."""
     try:
-        [report] = _in_processes(files, [rows], 1, timeout)
+        [report] = _in_processes(files, is_first, [rows], 1, timeout)
     except (concurrent.futures.BrokenExecutor, *_TIMEOUTS) as error:
         if len(rows) > 1:
-            yield from _isolate(files, rows[: len(rows) // 2], timeout)
-            yield from _isolate(files, rows[len(rows) // 2 :], timeout)
+            yield from _isolate(files, is_first, rows[: len(rows) // 2], timeout)
+            yield from _isolate(files, is_first, rows[len(rows) // 2 :], timeout)
             return
         why = f"was not read in {timeout:g} s" if isinstance(error, _TIMEOUTS) else "crashes the decoder"
-        report = Report(rows, [Finding(rows.start, "bad", why)], collections.Counter())
+        report = Report(rows, [Finding(rows.start, "bad", why)], np.zeros((1, 3), np.int32))
     yield report
 
 
-def _in_processes(files: Files, chunks: Sequence[range], workers: int, timeout: float) -> Iterator[Report]:
-    calls = (joblib.delayed(_inspect_files)(rows, files.locators(np.array(rows))) for rows in chunks)
+def _in_processes(
+    files: Files, is_first: bool, chunks: Sequence[range], workers: int, timeout: float
+) -> Iterator[Report]:
+    call = joblib.delayed(_inspect_files)
+    calls = (call(rows, files.locators(np.array(rows)), files.is_mask, is_first) for rows in chunks)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="joblib")  # It warns about the tasks that an error cancels.
         # With one job, joblib would decode in this process, and a crash would end the check.
@@ -95,17 +100,19 @@ def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple
     return Lookahead(map(FileUse, rows, files), {}).read
 
 
-def _inspect_files(rows: range, files: list[Locator]) -> Report:
-    decoder, findings, sizes = Decoder(), [], collections.Counter[tuple[int, int]]()
+def _inspect_files(rows: range, files: list[Locator], is_mask: bool, is_first: bool) -> Report:
+    decoder, findings, shapes = Decoder(), [], np.zeros((len(rows), 3), np.int32)
     content_of = _reader(rows, files)
     for row, file in zip(rows, files, strict=True):
         try:
             with contextlib.suppress(OSError):  # `read` reports these with a better message.
                 if stat.S_ISFIFO(os.stat(file.path).st_mode):
                     raise BadSample("is a named pipe, not a file")
-            decoder.decode(content_of(row, file)[0])
+            verdict = verdicts.on_file(content_of(row, file)[0], is_mask, is_first, decoder)
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
+        except OptionError as error:  # A package is missing, which is no fault of the file.
+            raise OptionError(f"{shown(file.name)}: {error}") from None
         except Unavailable:
             raise  # This file is not at fault, and every other file would fail in the same way, slowly.
         except DataError as error:
@@ -113,7 +120,6 @@ def _inspect_files(rows: range, files: list[Locator]) -> Report:
         except MemoryError:
             findings.append(Finding(row, "bad", "takes more memory to decode than there is"))
         else:
-            sizes[decoder.full_size] += 1
-            if decoder.warning:
-                findings.append(Finding(row, "suspect", f"decodes, with a complaint: {decoder.warning}"))
-    return Report(rows, findings, sizes)
+            shapes[row - rows.start] = *decoder.full_size, verdict.looks_like_a_mask
+            findings += [Finding(row, kind, why) for kind, why in verdict.findings]
+    return Report(rows, findings, shapes)

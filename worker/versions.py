@@ -32,7 +32,7 @@ def _workers_files() -> list[Path]:
 
 def with_libraries(sources: dict[str, str]) -> dict[str, str]:
     """Adds the libraries' versions. That imports OpenCV, so call it only once a second host takes part."""
-    libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg"}
+    libraries = {"OpenCV": "cv2", "simplejpeg": "simplejpeg", "Pillow": "PIL"}
     if len(sources) > 1:
         libraries["NumPy"] = "numpy"  # A transform's random generator may change from one release to the next.
     found = {

@@ -1,6 +1,5 @@
 """`feedline check`."""
 
-import collections
 import json
 import os
 
@@ -23,7 +22,7 @@ from feedline.system import machine
 @json_flag
 def check(source: str, source_options: SourceOptions, workers: int | None, timeout: float, as_json: bool) -> None:
     """Summarize a source, decode every image, and list the bad and the suspect ones. Exits with 1 if any is bad."""
-    from feedline.worker.inspection import inspect
+    from feedline.cli.findings import inspected
 
     workers = checks.checked("--workers", workers, checks.optional(checks.whole(1, 1024))) or machine.usable_cpus()
     timeout = checks.checked("--timeout", timeout, checks.seconds)
@@ -31,17 +30,7 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
         dataset_objects.check(source, workers, timeout, as_json)
         return
     catalog, account = display.accounted_for(source, source_options)
-    # Terminal states are not rows, so they are numbered on from the last row.
-    columns = {column: catalog.of_frames(column) for column in catalog.images}
-    findings, sizes = [], {column: collections.Counter[tuple[int, int]]() for column in catalog.images}
-    with display.progress() as bars:
-        bar = bars.add_task("Decoding", total=sum(map(len, columns.values())), note="")
-        for column, files in columns.items():
-            for report in inspect(files, workers, timeout):
-                findings += [(row, kind, files.path(row), why) for row, kind, why in report.findings]
-                sizes[column] += report.sizes
-                bars.update(bar, advance=len(report.rows), note=f"{len(findings):,} bad or suspect")
-    findings.sort()
+    findings, notes, sizes = inspected(catalog, workers, timeout)
     groups = {kind: [each for each in findings if each[1] == kind] for kind in ("bad", "suspect")}
     facts = summary.facts(catalog, account, sizes)
     if as_json:
@@ -49,9 +38,11 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
             kind: [{"index": row, "path": os.fsdecode(path), "reason": why} for row, _, path, why in group]
             for kind, group in groups.items()
         }
-        click.echo(json.dumps(facts | listed, indent=2))
+        click.echo(json.dumps(facts | listed | {"not_pictures": notes}, indent=2))
     else:
         click.echo("\n".join(summary.lines(facts)))
+        for note in notes:
+            click.echo(note)
         for row, kind, path, why in findings:
             click.echo(f"{kind}: {shown(path) or f'Row {row}'} {why}")
         click.echo(f"{len(catalog):,} samples: {len(groups['bad']):,} bad, {len(groups['suspect']):,} suspect.")

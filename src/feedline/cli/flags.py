@@ -148,15 +148,14 @@ def _images(text: str) -> dict[str, str | Mask]:
 def _fields(text: str) -> dict[str, Any]:
     """Reads `image, label` or `pixels=Image(left, size=64), path=Text(left)`."""
     named: dict[str, Any] = {}
-    for item in re.split(r",(?![^(]*\))", re.sub("[\"']", "", text).strip("{}[] ")):
-        key, kind, column, setting, value = re.fullmatch(  # type: ignore[union-attr]  # The pattern matches any text.
-            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(Image|Mask|Text)\()?(.*?)(?(2)(?:,\s*(\w+)\s*=(.*))?\)|)\s*",
-            item,
-            re.DOTALL,
+    for item in re.split(r",(?!(?:[^()]|\([^()]*\))*+\))", re.sub("[\"']", "", text).strip("{}[] ")):
+        key, kind, column, settings = re.fullmatch(  # type: ignore[union-attr]  # The pattern matches any text.
+            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(Image|Mask|Text)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*", item, re.DOTALL
         ).groups()
         if (key := key or column) in named:
             raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
-        saved = {"kind": kind, "column": column} | ({setting: _value(value)} if setting else {})
+        parts = re.split(r",\s*(\w+)\s*=", (settings or "").lower())[1:]  # JSON has true where Python has True.
+        saved = {"kind": kind, "column": column} | dict(zip(parts[::2], map(_value, parts[1::2]), strict=True))
         named[key] = saved if kind else column  # `Spec` accepts this form, which is that of its JSON.
     return named
 

@@ -113,7 +113,7 @@ def _as_array(value: Any) -> NDArray[Any]:
 
 def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArray[np.uint8]]:
     """Yields each of a sample's frames and masks as an RGB picture."""
-    from feedline.cli.sheet import coloured
+    from feedline.cli.sheet import coloured, stretched
 
     for key, view in _drawn(spec).items():
         is_window = view.key in (spec.windows or ())
@@ -125,6 +125,9 @@ def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArra
         ):
             if view.mask:
                 yield coloured(frame)
+                continue
+            if view.full_range:
+                yield stretched(frame)
                 continue
             array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
             if spec.normalize == "max":

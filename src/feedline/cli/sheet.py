@@ -35,6 +35,15 @@ def coloured(mask: NDArray[Any]) -> Image:
     return np.where(mask != 0, colours, 0).astype(np.uint8)
 
 
+def stretched(bands: NDArray[Any]) -> Image:
+    """Renders the first three bands as RGB, or else the first in grey, with their values spread over all levels."""
+    values = bands[:, :, [0, 1, 2] if bands.shape[2] >= 3 else [0, 0, 0]].real.astype(float)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    values = np.nan_to_num(values, nan=low, posinf=high, neginf=low)
+    return np.asarray(np.rint((values - low) * (255 / (high - low or 1))), np.uint8)
+
+
 def encoded(tiles: list[Tile], extension: str) -> bytes:
     strips = [_strip(tile.pictures) for tile in tiles]
     tallest = max(strip.shape[0] for strip in strips)

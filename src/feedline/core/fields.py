@@ -60,10 +60,13 @@ def _from_json(saved: Any) -> Any:
 
 
 def as_json(fields: Fields) -> dict[str, Any]:
-    return {
-        key: each if isinstance(each, str) else {"kind": type(each).__name__, **vars(each)}
-        for key, each in fields.items()
-    }
+    return {key: each if isinstance(each, str) else _kind_as_json(each) for key, each in fields.items()}
+
+
+def _kind_as_json(field: Image | Mask | Text) -> dict[str, Any]:
+    """Leaves out `full_range` unless it is set, so that a version without it can read the spec."""
+    settings = {name: value for name, value in vars(field).items() if name != "full_range" or value}
+    return {"kind": type(field).__name__, **settings}
 
 
 def check_windows(value: Any) -> Windows:

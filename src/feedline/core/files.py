@@ -17,7 +17,10 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".gif", ".avif", ".jp2"),
 )
-RARER_EXTENSIONS = (".heic", ".heif", ".hif", ".tga", ".pam", ".pfm", ".j2k", ".jpf", ".jpx", ".pcx", ".qoi", ".apng")
+RARER_EXTENSIONS = (
+    *(".heic", ".heif", ".hif", ".apng", ".j2k", ".jpf", ".jpx", ".pam", ".pfm", ".hdr"),
+    *(".tga", ".psd", ".qoi", ".dds", ".sgi", ".ras"),
+)
 """These can be decoded too, but a folder or a bare wildcard takes only the others."""
 _ALL_EXTENSIONS = EXTENSIONS + RARER_EXTENSIONS
 WHOLE_FILE, ABSENT = -1, -2

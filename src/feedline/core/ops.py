@@ -71,6 +71,14 @@ class PixelOp(Augmentation):
         """An op that moves pixels must move the mask in the same way, and set uncovered pixels to `fill`."""
         return mask
 
+    @property
+    def moves_pixels(self) -> bool:
+        return type(self).apply_to_mask is not PixelOp.apply_to_mask
+
+    def apply_to_values(self, bands: NDArray[np.float32], draws: Draws) -> NDArray[np.float32]:
+        """Moves an image with `full_range` in the same way. An op that interpolates pixels should override this."""
+        return self.apply_to_mask(bands, draws, 0).reshape(bands.shape)
+
 
 @dataclasses.dataclass(frozen=True)
 class StackOp(Augmentation):

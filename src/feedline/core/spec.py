@@ -136,6 +136,7 @@ class Spec:
         checks.standardize(self)
         if self.image_transform is not None:
             _check_with_image_transform(self)
+        _check_with_full_range(self)
         for op in self.augment:
             op.check_spec(self)
         if self.fields is not None and self.images is not None:
@@ -200,6 +201,35 @@ def _check_with_image_transform(spec: Spec) -> None:
         raise OptionError(
             f"image_transform sees only images, so the mask {masks[0]!r} would not follow its crops and flips. "
             "Use augment= or transform= instead."
+        )
+
+
+def _check_with_full_range(spec: Spec) -> None:
+    keys = [view.key for view in views.views_of(spec) if view.full_range]
+    if not keys:
+        return
+    if spec.image_transform is not None:
+        raise OptionError(
+            f"image_transform takes 8-bit RGB images, and {keys[0]!r} has full_range=True. Use transform= instead."
+        )
+    if stack_ops := [type(op).__name__ for op in spec.augment if isinstance(op, ops.StackOp)]:
+        raise OptionError(f"{stack_ops[0]} takes 8-bit images, and {keys[0]!r} has full_range=True. Leave one out.")
+
+
+def check_options_for_pictures(spec: Spec) -> None:
+    """Refuses options that would have no effect, as every image of this resolved spec has `full_range`."""
+    kinds = {view.kind for view in views.views_of(spec)}
+    if views.Kind.FULL_RANGE not in kinds or views.Kind.PICTURE in kinds:
+        return
+    changed = [
+        name for name in ("normalize", "color", "dtype") if getattr(spec, name) not in (None, getattr(Spec, name))
+    ]
+    unused = [f"{name}={getattr(spec, name)!r}" for name in changed]
+    unused += [type(op).__name__ for op in spec.augment if isinstance(op, ops.PixelOp) and not op.moves_pixels]
+    if unused:
+        raise OptionError(
+            f"{unused[0]} does not apply to an image with full_range=True, which keeps its values as float32. "
+            "Leave it out, and change the values in transform= or batch_transform=."
         )
 
 
@@ -279,15 +309,19 @@ def pixel_type(spec: Spec) -> np.dtype[Any]:
 
 
 def known_sample_bytes(spec: Spec) -> int:
-    """Returns the bytes of one sample's images if `size` or `roi` determines them, and otherwise 0."""
+    """Returns the bytes of one sample's images if `size` or `roi` determines them, and otherwise 0.
+
+    An image with `full_range` counts as one band.
+    """
     if spec.image_transform is not None:
         return 0
-    pixels = 0
+    total = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
         frames = len(offsets_of(spec, view.key)) * len(state_prefixes(spec))
-        pixels += frames * height * width * (view.mask is None)
-    return pixels * channels(spec) * pixel_type(spec).itemsize
+        pixel_bytes = 0 if view.mask else 4 if view.full_range else channels(spec) * pixel_type(spec).itemsize
+        total += frames * height * width * pixel_bytes
+    return total
 
 
 def frames_per_sample(spec: Spec) -> int:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,10 +14,15 @@ _MOST = 64
 
 @dataclasses.dataclass(frozen=True)
 class Image:
-    """In `fields`, a column of images. `size` overrides the stream's, for cameras that differ."""
+    """In `fields`, a column of images. `size` overrides the stream's, for cameras that differ.
+
+    With `full_range`, the batch has float32 with every band that the files have, in their own units. Such an image
+    follows the stream's geometry, and is neither recoloured nor normalized.
+    """
 
     column: str = checks.option(checks.name)
     size: int | tuple[int, int] | None = checks.option(checks.optional(checks.size), None)
+    full_range: bool = checks.option(checks.flag, False, kw_only=True)
 
     def __post_init__(self) -> None:
         checks.standardize(self, prefix="Image's ")
@@ -39,6 +45,17 @@ class Mask:
 Images = Mapping[str, str | Mask]
 
 
+class Kind(enum.Enum):
+    """What a column's files are decoded to."""
+
+    PICTURE = enum.auto()
+    FULL_RANGE = enum.auto()
+    MASK = enum.auto()
+
+
+ViewSource = tuple[str, Kind, tuple[int, int] | None]
+
+
 class View(NamedTuple):
     key: str
     column: str
@@ -46,11 +63,16 @@ class View(NamedTuple):
     repeat: int
     """How many earlier views name the same column. Views with equal counts share their random draws."""
     size: tuple[int, int] | None
+    full_range: bool = False
 
     @property
-    def source(self) -> tuple[str, bool, tuple[int, int] | None]:
-        """What is read and cached for this view: its column, whether that is a mask, and the size."""
-        return self.column, self.mask is not None, self.size
+    def kind(self) -> Kind:
+        return Kind.MASK if self.mask else Kind.FULL_RANGE if self.full_range else Kind.PICTURE
+
+    @property
+    def source(self) -> ViewSource:
+        """What is read and cached for this view."""
+        return self.column, self.kind, self.size
 
 
 def check(value: Any) -> Images:
@@ -91,11 +113,11 @@ def views_of(spec: Any) -> list[View]:
     for key, each in shown.items():
         column, mask = getattr(each, "column", each), each if isinstance(each, Mask) else None
         size = getattr(first_picture if mask else each, "size", None) or spec.size
-        views.append(View(key, column, mask, named[column, mask is None], size))
+        views.append(View(key, column, mask, named[column, mask is None], size, getattr(each, "full_range", False)))
         named[column, mask is None] += 1
     return views
 
 
-def sources_of(views: list[View]) -> list[tuple[str, bool, tuple[int, int] | None]]:
-    """Returns the distinct sources that must be read for these views, with pictures before masks."""
-    return sorted(dict.fromkeys(view.source for view in views), key=lambda source: source[1])
+def sources_of(views: list[View]) -> list[ViewSource]:
+    """Returns the distinct sources that must be read for these views, with images before masks."""
+    return sorted(dict.fromkeys(view.source for view in views), key=lambda source: source[1] is Kind.MASK)

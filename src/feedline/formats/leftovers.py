@@ -17,7 +17,7 @@ from feedline.formats.walking import Listing
 from feedline.storage import filesystem, unpacking
 
 _UNREADABLE_IMAGES = (
-    *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".exr", ".hdr", ".psd", ".svs", ".fits"),
+    *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".exr", ".svs", ".fits"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
 )
 _VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".mpg")

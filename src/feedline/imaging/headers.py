@@ -7,9 +7,12 @@ from feedline.core.errors import BadSample
 
 JPEG_START = b"\xff\xd8"
 PNG_START = b"\x89PNG\r\n\x1a\n"
-_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_FRAME_MARKERS = frozenset([*range(0xC0, 0xD0), 0xF7]) - {0xC4, 0xC8, 0xCC}
 _BARE_MARKERS = frozenset({0x00, 0x01, *range(0xD0, 0xDA)})
 _APP1, _START_OF_SCAN, _ORIENTATION_TAG = 0xE1, 0xDA, 0x0112
+_LOSSLESS, _JPEG_LS = 0xC3, 0xF7
+_UNSUPPORTED = {_JPEG_LS: "JPEG-LS", 0xCB: "lossless JPEG with arithmetic coding"}
+_UNSUPPORTED |= dict.fromkeys([0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF], "hierarchical JPEG")
 
 
 class JpegHeader(NamedTuple):
@@ -20,6 +23,7 @@ class JpegHeader(NamedTuple):
     orientation: int
     segments: list[tuple[int, int, int]]
     """Each segment's marker, and its content's start and end. The last segment is the first scan's header."""
+    is_lossless: bool = False
 
     def size_at(self, divisor: int) -> tuple[int, int]:
         return -(-self.height // divisor), -(-self.width // divisor)
@@ -45,14 +49,18 @@ def jpeg_header(data: bytes) -> JpegHeader:
                 break
             if marker in _FRAME_MARKERS and frame is None:
                 frame = (*struct.unpack_from(">HHB", data, at + 5), marker & 3 == 2)
+                process, bits = marker, data[at + 4]
             elif marker == _APP1 and orientation is None and data.startswith(b"Exif\0", at + 4):
-                orientation = _orientation(data[at + 10 : end])
+                orientation = exif_orientation(data[at + 10 : end])
             at = end
     except (IndexError, ValueError, struct.error):
         raise BadSample("is cut short or damaged: it ends within its JPEG header") from None
     if frame is None or not (frame[0] and frame[1]):
         raise BadSample("is damaged: its JPEG header gives no size")
-    return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, segments)
+    if process in _UNSUPPORTED or bits != 8:
+        kind = _UNSUPPORTED.get(process, f"a {bits}-bit JPEG")
+        raise BadSample(f"is {kind}, which is not supported. Convert it to PNG or TIFF")
+    return JpegHeader(frame[0], frame[1], frame[2], frame[3], orientation or 1, segments, process == _LOSSLESS)
 
 
 def has_every_scan(data: bytes, header: JpegHeader) -> bool:
@@ -68,8 +76,9 @@ def has_every_scan(data: bytes, header: JpegHeader) -> bool:
     return False
 
 
-def _orientation(tiff: bytes) -> int:
+def exif_orientation(exif: bytes) -> int:
     """The EXIF orientation; 1 for any that is absent, out of range or unreadable."""
+    tiff = exif.removeprefix(b"Exif\0\0")
     order = "<" if tiff.startswith(b"II") else ">"
     try:
         (directory,) = struct.unpack_from(order + "I", tiff, 4)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from feedline.core import scaling
 from feedline.core.spec import Spec, before_image_transform, image_offsets, offsets_of, state_prefixes
-from feedline.core.views import View, sources_of, views_of
+from feedline.core.views import Kind, View, sources_of, views_of
+from feedline.pipeline.full_range import FullRangeRenderer
 from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.masks import MaskRenderer
 from feedline.pipeline.recipe_rendering import RecipeRenderer
@@ -16,6 +17,8 @@ from feedline.pipeline.rendering import Renderer
 from feedline.pipeline.seeding import Seeded
 from feedline.pipeline.stacking import Stacker
 from feedline.transforms.recipes import Recipe
+
+_RENDERERS: dict[Kind, type[Renderer]] = {Kind.MASK: MaskRenderer, Kind.FULL_RANGE: FullRangeRenderer}
 
 
 class Route(enum.Enum):
@@ -34,14 +37,14 @@ class Source:
     """A column that is read, once for each frame however many views show it."""
 
     column: str
-    is_mask: bool
+    kind: Kind
     renderer: Renderer
     stacker: Stacker
 
     @property
-    def cache_key(self) -> tuple[str, bool, str]:
+    def cache_key(self) -> tuple[str, str, str]:
         """A key that is equal for two streams of one dataset if they can share this column's cached frames."""
-        return self.column, self.is_mask, self.renderer.cached_stages
+        return self.column, self.kind.name, self.renderer.cached_stages
 
 
 class Output(NamedTuple):
@@ -73,7 +76,7 @@ class Pipeline:
     views: list[tuple[View, int]]
     """Each view, with the index of its source."""
     pictures: dict[str, Renderer]
-    """The renderer of each view that is not a mask, by key."""
+    """The renderer of each view that is an 8-bit picture, by key."""
     outputs: list[Output]
     own_frame: int
     """The index, among a sample's frames, of the frame at the sample's own row."""
@@ -94,13 +97,15 @@ def compile_pipeline(
     with_size = functools.cache(lambda size: dataclasses.replace(before_image_transform(spec), size=size))
     sized = functools.cache(lambda size: Stacker(with_size(size)))
     sources = [
-        Source(column, is_mask, MaskRenderer(with_size(size)) if is_mask else sized(size).renderer, sized(size))
-        for column, is_mask, size in read
+        Source(
+            column, kind, _RENDERERS[kind](with_size(size)) if kind in _RENDERERS else sized(size).renderer, sized(size)
+        )
+        for column, kind, size in read
     ]
     seeded = functions.get("image_transform")
     if recipe := seeded.recipe if isinstance(seeded, SeededRecipe) else None:
         sources = [dataclasses.replace(each, renderer=RecipeRenderer(each.renderer.spec, recipe)) for each in sources]
-    pictures = {view.key: sources[source].renderer for view, source in views if view.mask is None}
+    pictures = {view.key: sources[source].renderer for view, source in views if view.kind is Kind.PICTURE}
     outputs = _outputs(spec, views)
     fuses = may_fuse and bool(views) and len(pictures) == len(views) and sources[0].renderer.is_fused
     has_several = any(each.is_window or len(each.frames) > 1 for each in outputs) or len(outputs) > len(views)
@@ -118,7 +123,7 @@ def compile_pipeline(
         pictures=pictures,
         outputs=outputs,
         own_frame=image_offsets(spec).index(0),
-        unscaled=[each.key for each in outputs if sends_uint8 and each.view.mask is None],
+        unscaled=[each.key for each in outputs if sends_uint8 and each.view.key in pictures],
     )
 
 

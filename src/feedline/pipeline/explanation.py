@@ -4,6 +4,7 @@ from feedline.core import ops
 from feedline.core.catalog import Catalog
 from feedline.core.errors import as_a_table, listed
 from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
+from feedline.core.views import Kind
 from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
 from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.recipe_rendering import RecipeRenderer
@@ -74,8 +75,11 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
         fixed, others = _image_transform_stages(pipeline, pipeline.recipe)
         cached, later = cached + fixed, later + others
     else:
-        later += [f"normalize ({spec.normalize})"] * (spec.normalize is not None)
-        later += [f"write as {pixel_type(spec)} {spec.layout}"]
+        wide = [view.key for view, _ in pipeline.views if view.kind is Kind.FULL_RANGE]
+        if pipeline.pictures or not wide:
+            later += [f"normalize ({spec.normalize})"] * (spec.normalize is not None)
+            later += [f"write as {pixel_type(spec)} {spec.layout}"]
+        later += [f"write {listed(wide)} at full range, as float32 {spec.layout}"] * bool(wide)
     apart = []
     if not any(op.DRAWS for op in crops):
         cached += sizing + color

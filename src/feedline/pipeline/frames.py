@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
+from feedline.core.errors import shown
 from feedline.core.files import Locator, has_checksums, has_urls, located
 from feedline.core.ops import Draws, Image
+from feedline.core.views import Kind
+from feedline.imaging import doubts
 from feedline.imaging.decoding import Decoder
-from feedline.pipeline import masks
+from feedline.pipeline import full_range, masks
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import FrameCache
 from feedline.pipeline.stopwatch import Stopwatch
@@ -31,6 +34,10 @@ class Frames:
         self.numbers = np.frombuffer(assign.frames or assign.rows, np.int64)
         # Each stream checks each cached file once, unless the index has a checksum of it.
         self._streams = [0 if has_checksums(listed) else assign.session for listed in assign.files]
+        self.doubts: dict[tuple[int, int], str] = {}
+        """A sentence about each file that decodes to a doubtful result, by frame and source."""
+        self._has_masks = any(source.kind is Kind.MASK for source in pipeline.sources)
+        self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
         self._remote: RemoteFrames | None = None
         if any(map(has_urls, assign.files)):
             from feedline.pipeline import remote_frames
@@ -75,11 +82,16 @@ class Frames:
         if not cache or cache.is_full:
             stamp = None
         decoder.applies_exif = self._pipeline.spec.exif
-        if self._pipeline.sources[source].is_mask:
-            image = masks.decode(data, decoder)
+        kind = self._pipeline.sources[source].kind
+        if kind is not Kind.PICTURE:
+            image = (masks if kind is Kind.MASK else full_range).decode(data, decoder)
         else:
             needed = functools.partial(renderer.needed, draws if stamp is None else None)
             image = decoder.decode(data, renderer.reducible_to, needed if renderer.takes_a_part else None)
+        if decoder.doubt:  # It is not cached, so that every stream that reads it is warned.
+            self.doubts[at, source], stamp = f"{shown(file.name)} {decoder.doubt}.", None
+        if self._has_masks:
+            self._compare_sizes(source, at, decoder.full_size)
         watch.lap(DECODE)
         image = renderer.fitted(image, decoder.full_size)
         if not cache or stamp is None:
@@ -89,3 +101,14 @@ class Frames:
         cache.put(self.numbers.item(at), self._assign.session, stamp, image)
         watch.lap(CACHE)
         return image, True
+
+    def _compare_sizes(self, source: int, at: int, size: tuple[int, int]) -> None:
+        """Doubts a mask that has the shape of none of its sample's images, which are decoded before it."""
+        sources = self._pipeline.sources
+        if sources[source].kind is not Kind.MASK:
+            self._sizes[at, source] = size
+            return
+        images = [self._sizes.get((at, other)) for other, each in enumerate(sources) if each.kind is not Kind.MASK]
+        if images and images[0] and all(each and not doubts.have_one_shape(size, each) for each in images):
+            name = shown(self.files[source][at].name)
+            self.doubts[at, source] = f"The mask {name} {doubts.about_shapes(size, images[0])}."

@@ -49,6 +49,7 @@ class Job(Generic[AnyBuffer]):
         self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
         self.has_transform = bool(pipeline.transform or pipeline.image_transform or pipeline.batch_transform)
         self.fetches = 0
+        self._earlier_doubt: str = first_try.doubt if first_try else ""
         self.stopwatches: list[Stopwatch] = first_try.stopwatches if first_try else []
         self._bad: dict[int, str] = {}
         self._errors: dict[int, FeedlineError] = {}
@@ -157,6 +158,12 @@ class Job(Generic[AnyBuffer]):
     def seconds(self) -> list[float]:
         """Returns the seconds spent in each worker stage, summed over the threads."""
         return [sum(stage) for stage in zip(*(watch.seconds for watch in self.stopwatches), strict=True)]
+
+    @property
+    def doubt(self) -> str:
+        """A sentence about the first file that has decoded to a doubtful result, or else empty."""
+        doubts = self._frames.doubts
+        return doubts[min(doubts)] if doubts else self._earlier_doubt
 
     @property
     def hits(self) -> int:

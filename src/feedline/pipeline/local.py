@@ -41,6 +41,7 @@ class Made(NamedTuple):
     request: BatchRequest
     seconds: list[float]
     """The seconds spent in each worker stage."""
+    doubt: str = ""
 
 
 class LocalPipeline:
@@ -69,7 +70,7 @@ class LocalPipeline:
         while True:
             job, bad = self._run(request.assignment(), job)
             if bad is None:
-                return Made(_arrays(job, request.columns), request, job.seconds())
+                return Made(_arrays(job, request.columns), request, job.seconds(), job.doubt)
             request.note_bad(bad)
 
     def sample(self, row: int, epoch: int) -> Arrays:

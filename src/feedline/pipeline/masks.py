@@ -4,7 +4,6 @@ Until `values`, a mask is uint8 like any image, so that the cache can hold it. T
 its length identifies their type.
 """
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,42 +12,35 @@ from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
 from feedline.core.ops import Draws, Image, ResizeAndCrop
-from feedline.imaging import headers
 from feedline.imaging.decoding import Decoder
+from feedline.imaging.raster import FULL_RANGE, Use, described
 from feedline.pipeline.rendering import Renderer
 
-_TYPES: dict[int, type] = {1: np.uint8, 2: np.uint16, 3: np.uint8, 4: np.float32}
-_PNG_DEPTH, _PNG_KIND = 24, 25
-_GREY, _PALETTE, _GREY_AND_ALPHA = 0, 3, 4
+_TYPES: dict[int, type] = {1: np.uint8, 2: np.uint16, 3: np.uint8, 4: np.float32, 8: np.int64}
+_INT32 = np.iinfo(np.int32)
 
 
 def decode(data: bytes, decoder: Decoder) -> Image:
-    if data.startswith(headers.JPEG_START):
-        image = decoder.decode(data)
-        return image[:, :, :1].copy() if headers.jpeg_header(data).components == 1 else image
-    kind = data[_PNG_KIND] if data.startswith(headers.PNG_START) and len(data) > _PNG_KIND else None
-    stored = decoder.as_stored(_with_grey_palette(data) if kind == _PALETTE else data)
-    stored = stored.reshape(*stored.shape[:2], -1)
-    if kind in (_GREY, _PALETTE, _GREY_AND_ALPHA):
-        stored = stored[:, :, :1]
-    if kind == _GREY and data[_PNG_DEPTH] < 8:  # OpenCV scales these up to the range 0 to 255.
-        stored = stored // (255 // max(1, 2 ** data[_PNG_DEPTH] - 1))
-    pixel_bytes = stored.shape[2] * stored.itemsize
-    if _TYPES.get(pixel_bytes) != stored.dtype:
-        raise BadSample(f"is no mask: it has {stored.shape[2]} channels of {stored.dtype}")
-    return np.ascontiguousarray(stored[:, :, ::-1]).view(np.uint8)
-
-
-def _with_grey_palette(png: bytes) -> bytes:
-    """OpenCV returns a palette's colours and not its indices, so this makes colour i the grey value i."""
-    at = len(headers.PNG_START)
-    while at + 8 <= len(png):
-        length, name = int.from_bytes(png[at : at + 4]), png[at + 4 : at + 8]
-        if name == b"PLTE" and length <= 768:
-            chunk = name + bytes(index // 3 for index in range(length))
-            return png[: at + 4] + chunk + zlib.crc32(chunk).to_bytes(4) + png[at + length + 12 :]
-        at += length + 12
-    return png
+    raster = decoder.as_stored(data, Use.MASK)
+    if raster.is_only_in_alpha:
+        raise BadSample(
+            "has its shape only in its alpha channel, which a mask drops. Save that channel as a grey image, or get "
+            f"it as the last band with {FULL_RANGE}"
+        )
+    stored = raster.colours
+    if stored.shape[2] != 1 and (stored.shape[2] != 3 or stored.dtype != np.uint8):
+        raise BadSample(
+            f"has {described(stored)}, and a mask has one band, or three of uint8. To get its values, pass {FULL_RANGE}"
+        )
+    if stored.dtype.kind == "f":
+        kind = _TYPES[4]
+    elif stored.dtype.kind == "u" and stored.itemsize <= 2:
+        kind = _TYPES[stored.itemsize]
+    elif _INT32.min <= stored.min() and stored.max() <= _INT32.max:
+        kind = _TYPES[8]
+    else:
+        raise BadSample(f"has values from {stored.min():,} to {stored.max():,}, and a mask's must fit in int32")
+    return np.ascontiguousarray(stored, kind).view(np.uint8)
 
 
 class MaskRenderer(Renderer):
@@ -72,6 +64,8 @@ class MaskRenderer(Renderer):
         """Returns a new array of height × width, with three channels if the mask was stored in colour."""
         mask = self._sized(window)
         array: NDArray[Any] = mask if mask.shape[2] == 3 else mask.view(_TYPES[mask.shape[2]])[:, :, 0]
+        if array.dtype == np.int64:  # That type only gives int32 a length of its own.
+            array = array.astype(np.int32)
         for op, own in self._others:
             array = op.apply_to_mask(array, draws[own], fill)
         return array.astype(np.int32) if array.dtype == np.uint16 else array  # torch can do little with uint16.

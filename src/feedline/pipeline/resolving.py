@@ -6,7 +6,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, listed
 from feedline.core.fields import Field, Text, column_of
 from feedline.core.members import Members
-from feedline.core.spec import Spec, state_prefixes
+from feedline.core.spec import Spec, check_options_for_pictures, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
 
 TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
@@ -20,6 +20,7 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
         spec = dataclasses.replace(spec, fields={key: _field(each, catalog) for key, each in spec.fields.items()})
     if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
+    check_options_for_pictures(spec)
     spec = dataclasses.replace(spec, follow=_followed(spec, catalog))
     members = members_of(spec, catalog)
     if windowed := [key for key in spec.windows or () if key in members]:
@@ -68,7 +69,8 @@ def _field(field: Field, catalog: Catalog) -> Field:
         return column if column in catalog.numbers else Text(column)
     if column in catalog.numbers or (isinstance(field, Image | Mask) and column not in catalog.images):
         holds = "numbers" if column in catalog.numbers else "text"
-        raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, or another column.")
+        remedy = "or another column" if holds == "numbers" else f'or if those are paths, types={{{column!r}: "image"}}'
+        raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, {remedy}.")
     return dataclasses.replace(field, column=column)
 
 
@@ -112,7 +114,7 @@ def _images(spec: Spec, catalog: Catalog) -> Images:
         if column is None or column not in catalog.images:
             raise OptionError(
                 f"images names {view.column[:80]!r}, which is no column of images. "
-                f"Those are {listed(catalog.images) or 'none'}."
+                f"Those are {listed(catalog.images) or 'none'}. If it holds paths, say so with types=."
             )
         if view.key in catalog.numbers:
             raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")

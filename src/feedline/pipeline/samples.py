@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from feedline.core.diagnosis import AUGMENT, RESIZE
 from feedline.core.errors import MixedSizes, shown
 from feedline.core.ops import Draws, Image
-from feedline.core.views import View
+from feedline.core.views import Kind, View
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.collate import Collator, Form
 from feedline.pipeline.compiled import Output, Pipeline, Route
 from feedline.pipeline.frames import Cached, Frames
+from feedline.pipeline.full_range import FullRangeRenderer
 from feedline.pipeline.masks import MaskRenderer
 from feedline.pipeline.rendering import Renderer, Shaped
 from feedline.pipeline.stopwatch import Stopwatch
@@ -42,7 +43,8 @@ class Samples:
         self._reading: dict[int, tuple[int, int]] = {}
         self.missed: set[int] = set()
         """The positions for which something had to be decoded."""
-        self._planar_masks = [view.key for view, _ in pipeline.views if view.mask and pipeline.spec.layout == "CHW"]
+        is_planar = pipeline.spec.layout == "CHW"
+        self._to_transpose = [view.key for view, _ in pipeline.views if is_planar and view.kind is not Kind.PICTURE]
         repeats = 1 + max((view.repeat for view, _ in pipeline.views), default=0)
         self._draws = [self._draws_for(repeat) for repeat in range(repeats)]
         self._seeds: list[list[int]] = []
@@ -178,6 +180,8 @@ class Samples:
             renderer = pipeline.sources[source].renderer
             if view.mask and isinstance(renderer, MaskRenderer):
                 images[view.key] = renderer.values(*own, view.mask.fill)
+            elif isinstance(renderer, FullRangeRenderer):
+                images[view.key] = renderer.values(*own)
             else:
                 images[view.key] = renderer.augmented(*own)
         watch.lap(AUGMENT)
@@ -188,7 +192,7 @@ class Samples:
         arrays = {key: sample[key] for key in (*images, *sorted(sample))}
         for view, _ in pipeline.views if pipeline.recipe else ():
             arrays[view.key] = self._image_transformed(position, view, arrays[view.key], watch)
-        for key in self._planar_masks:
+        for key in self._to_transpose:
             if arrays[key].ndim == 3:
                 arrays[key] = arrays[key].transpose(2, 0, 1)
         return arrays

@@ -276,6 +276,7 @@ class Ready(Message, kw_only=True):
     """How many batches the trainer may hold in shared memory: up to `HELD_BATCHES`, as memory allows."""
     cache: CacheBytes
     encoding: Encoding = "arrays"
+    doubt: str = ""
 
 
 class Failed(Message):
@@ -347,6 +348,8 @@ class Done(Message):
     """How many of the samples came from the cache."""
     obstacles: Obstacles = msgspec.field(default_factory=Obstacles)
     encoding: Encoding = "arrays"
+    doubt: str = ""
+    """A sentence about a file that has decoded to a doubtful result."""
 
 
 class BadSamples(Message):

@@ -46,9 +46,14 @@ class RandomAffine(PixelOp):
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
         return self._warped(mask, draws, opencv().INTER_NEAREST, fill)
 
+    def apply_to_values(self, bands: NDArray[np.float32], draws: Draws) -> NDArray[np.float32]:
+        from feedline.imaging.resizing import in_groups  # Imported here, since a trainer must not import Numba.
+
+        return in_groups(lambda group: self._warped(group, draws, opencv().INTER_LINEAR, self.fill), bands)
+
     def _warped(self, array: NDArray[Any], draws: Draws, interpolation: int, fill: int) -> NDArray[Any]:
         height, width = array.shape[:2]
         matrix = np.array(self.matrix(height, width, draws))
         return np.asarray(
-            opencv().warpAffine(array, matrix, (width, height), flags=interpolation, borderValue=(fill,) * 3)
+            opencv().warpAffine(array, matrix, (width, height), flags=interpolation, borderValue=(fill,) * 4)
         )
