@@ -12,6 +12,7 @@ BENCHMARKS = {
     "gpu": ("gpu", "How busy a GPU stays while it trains a ResNet-50."),
     "network": ("network", "The cost of TCP, encryption and slow hosts, and hits in two hosts' caches."),
     "storage": ("storage", "The first epoch from S3, against a local disk."),
+    "parquet": ("parquet", "Shuffled photos from Parquet, against a folder and against datasets."),
     "scheduling": ("scheduling", "How many batches one loader can schedule."),
     "episodes": ("episodes", "Stacks of Atari frames, against NumPy in the trainer."),
     "accuracy": ("accuracy", "A pretrained model's accuracy on Feedline's pixels."),

@@ -21,6 +21,7 @@ TINY_RUNS = {
     ),
     "indexing": ("--rows 1000 --runs 1", ["CSV", "tub", "tar shard"]),
     "network": ("--files 128 --rounds 1 --only transports", ["frames with CURVE, against shared memory"]),
+    "parquet": ("--files 64 --rounds 1 --larger 2 --seconds 0.05", ["Parquet, against a folder"]),
     "recovery": ("--files 192 --only kill-only-worker", ["longest gap, kill-only-worker"]),
     "scale": ("--files 64 --runs 1 --batches 1 --only folder", ["folder of 64, first batch", "folder of 64, peak PSS"]),
     "scheduling": ("--rows 6400 --rounds 1 --seconds 0.1", ["batches for each second of the loader's CPU time"]),

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -29,6 +30,10 @@ UNCHECKED = -1
 """The sentinel value for a member that has no checksum."""
 MAX_FILE_BYTES = 1 << 30
 TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
+IN_MEMORY = b"<%s in memory>"
+"""The origin of images that were Python objects. Their home is a memfd of the process that indexed them."""
+HELD = weakref.WeakValueDictionary[tuple[bytes, int], object]()
+"""This process's memfds of images, by path and edition. Each stays open for as long as any `Files` names it."""
 _GROUP = 1 << 16
 _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
@@ -57,6 +62,10 @@ class Home(NamedTuple):
     """The archive's version when it was indexed. It is 0 if the archive may grow; its members then have checksums."""
     header: bytes = b""
     """The bytes to prepend to a member of raw pixels to make it an image file."""
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.origin.startswith(b"<")
 
 
 class FileList(NamedTuple):
@@ -97,6 +106,15 @@ class Files:
     aliases: tuple[str, ...] = ()
     is_mask: bool = False
     """Whether `types` has declared these files masks, so that a batch has them as such by default."""
+
+    def __post_init__(self) -> None:
+        if HELD and (held := list(filter(None, (HELD.get((home.path, home.edition)) for home in self.homes)))):
+            object.__setattr__(self, "_held", held)
+
+    @property
+    def held(self) -> list[object]:
+        """The memfds that these files are in. Keep them for as long as another process reads the files."""
+        return list(vars(self).get("_held", ()))
 
     @classmethod
     def under(cls, folder: str, names: Texts) -> Self:

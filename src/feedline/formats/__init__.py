@@ -16,6 +16,7 @@ from feedline.core.errors import DataError, FeedlineError, listed, warn
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table, catalog_of
 from feedline.formats import detection, joining, labelling, objects, paths, pattern, readers, registry
+from feedline.formats.arrow.in_memory import recognizes as _is_arrow
 from feedline.formats.options import DEFAULTS, SourceOptions
 from feedline.formats.readers import Part
 from feedline.storage import filesystem
@@ -76,8 +77,8 @@ def _parts(source: Any, options: SourceOptions) -> list[Part]:
             return [part for item in items for part in _parts(item, options)]
         return [readers.finished(Part("", "a list of paths", paths.read(items)), options)]
     raise DataError(
-        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table, a dict of columns or a "
-        f"dataset; got {reprlib.repr(source)}."
+        "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table, a dict of columns, an Arrow "
+        f"table, an array of images or a dataset; got {reprlib.repr(source)}."
     )
 
 
@@ -100,7 +101,7 @@ def _are_sources(items: list[Any]) -> bool:
     """Whether a list's items are whole sources rather than paths of images, which need not have an extension."""
     texts = [_text(item) for item in items if isinstance(item, _PATHS)]
     if not texts:
-        return any(isinstance(item, Table | Mapping) and not _is_record(item) for item in items)
+        return any((isinstance(item, Table | Mapping) and not _is_record(item)) or _is_arrow(item) for item in items)
     patterns = [text for text in texts if pattern.is_pattern(text) and not os.path.exists(text)]
     if any(has_image_extension(text) and not ("*" in text and text in patterns) for text in texts):
         return False

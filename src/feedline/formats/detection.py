@@ -22,6 +22,7 @@ from feedline.formats import (
     splits,
     tub,
 )
+from feedline.formats.arrow import source as tables
 from feedline.formats.events import source as events
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
@@ -112,6 +113,8 @@ def _parts_inside(paths: list[str], options: SourceOptions) -> list[Part]:
 
 
 def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
+    if tables.are_tables(paths, options):  # They are read together, so that all shards give a column the same type.
+        return [readers.finished(Part("parquet", paths[0], tables.of_files(paths, options)), options, tables.OPTIONS)]
     if options.split and splits.chosen(paths, options.split):
         return choosing.among(paths, options, _parts_at_each)
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
@@ -149,6 +152,8 @@ def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
         and is_a_source(each)
         and (not filesystem.is_folder(each) or containers.is_recording(each))
     ]
+    if any(map(unpacking.is_named_as_tar, found)):  # img2dataset describes each shard in a table beside it.
+        found = [each for each in found if not each.lower().endswith((*tables.ENDINGS, ".npy"))]
     if not found:
         raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
     return parts_of(found, options) if options.split else _parts_inside(found, options)

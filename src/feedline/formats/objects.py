@@ -13,7 +13,8 @@ from feedline.core.catalog import OBJECTS, Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.files import has_image_extension
 from feedline.core.table import Table
-from feedline.formats import columns
+from feedline.formats import arrays, columns
+from feedline.formats.arrow import in_memory
 from feedline.formats.options import SourceOptions
 
 _PATHS = (str, bytes, os.PathLike)
@@ -33,6 +34,10 @@ def recognizes(source: Any) -> bool:
     """Whether the source is to be read through its own `__getitem__`, rather than as paths, columns or sources."""
     if isinstance(source, (*_PATHS, Table, Mapping)) or not has_the_methods(source):
         return False
+    if in_memory.recognizes(source):
+        return in_memory.makes_its_own_samples(source)
+    if arrays.recognizes(source):
+        return False
     if not isinstance(source, Iterable):
         return not (
             columns.recognizes(source) and isinstance(source.columns, list | tuple) and "image" in source.columns
@@ -46,7 +51,7 @@ def recognizes(source: Any) -> bool:
     # An item that names image files is a source, or else a mistake that indexing explains.
     if isinstance(first, Mapping):
         return not (isinstance(_first_of(first.get("image")), _PATHS) or any(map(_names_an_image, first.values())))
-    is_a_source = isinstance(first, (*_PATHS, Table)) or columns.recognizes(first)
+    is_a_source = isinstance(first, (*_PATHS, Table)) or columns.recognizes(first) or in_memory.recognizes(first)
     return not (is_a_source or first is None or _names_an_image(first))
 
 

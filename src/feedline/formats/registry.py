@@ -14,14 +14,19 @@ FORMATS = {
     "tub": "tub",
     "udacity": "udacity",
     "runs": "runs",
+    "parquet": "arrow.source",
     "folder": "folder",
     "all-images": "all_images",
+    "arrow": "arrow.source",
+    "npy": "npy",
     "webdataset": "shards",
     "events": "events.source",
     "manifest": "manifest",
 }
 """The module for each value of `format=`. A path is read by the first that recognizes it."""
 IN_MEMORY = {
+    "an Arrow table": "arrow.in_memory",
+    "an array of images": "arrays",
     "a dict of columns": "columns",
 }
 """The modules for sources that are Python objects, by the name that messages give them. The order counts here too."""

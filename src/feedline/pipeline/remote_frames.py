@@ -70,7 +70,9 @@ class RemoteFrames:
         return image
 
     def read(self, source: int, at: int, file: Locator) -> tuple[bytes, int | None]:
-        return self._lookahead.read((source, self._numbers[at]), file)
+        data, stamp = self._lookahead.read((source, self._numbers[at]), file)
+        # A store sends only a member's own bytes, while `reading.read` adds the header of a local one.
+        return file.archive.header + data if file.archive and file.is_remote else data, stamp
 
 
 def _in_order_of_use(assign: Assign) -> list[int]:

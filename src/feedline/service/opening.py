@@ -52,9 +52,10 @@ def load(
 ) -> Stream:
     """Streams a source through a daemon of the stream's own.
 
-    A source is a folder, a manifest, a recording, tar shards, a glob, a list of paths or of sources, a `Table` or a
-    dict of columns. Its format is detected, unless `format` names it. It may also be any object with `__len__` and
-    `__getitem__`, whose batches then have the structure of its samples.
+    A source is a folder, a manifest, a recording, tar shards, Parquet or Arrow files, a glob, a list of paths or of
+    sources, a `Table`, a dict of columns, a Hugging Face dataset or an array of images. Its format is detected, unless
+    `format` names it. It may also be any object with `__len__` and `__getitem__`, whose batches then have the structure
+    of its samples.
 
     `workers` is the number of processes and `threads` the threads in each; by default they fill this rank's
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;

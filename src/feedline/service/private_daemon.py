@@ -11,7 +11,7 @@ import time
 from feedline.client.session import POLL_SECONDS
 from feedline.core import time_limits
 from feedline.core.catalog import Catalog
-from feedline.core.errors import ServiceError, warn
+from feedline.core.errors import OptionError, ServiceError, warn
 from feedline.protocol import addresses, packing, sockets
 from feedline.system import children, shm
 from feedline.transforms import handover
@@ -87,6 +87,13 @@ class PrivateDaemon:
         return fd
 
     def hand_over(self, catalog: Catalog) -> None:
+        held = [each for files in catalog.images.values() for each in files.held]
+        self._files.callback(held.clear)  # The workers read images in memory through this process's descriptors.
+        if held and self._cluster:
+            raise OptionError(
+                "Ray's nodes cannot read images that are in this process's memory. Save them to shared storage with "
+                "numpy.save or save_to_disk and load that, or leave ray out."
+            )
         try:
             with open(self._table, "wb", closefd=False) as file:
                 file.writelines(piece.data for piece in packing.packed(catalog))

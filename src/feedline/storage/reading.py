@@ -60,6 +60,8 @@ def read(file: Locator) -> tuple[bytes, int | None]:
         try:
             return _read_member(file, file.archive) if file.archive else _read_once(file.name)
         except OSError as error:
+            if file.archive and file.archive.is_in_memory and error.errno in (errno.ENOENT, errno.EACCES):
+                raise _out_of_reach(file) from None
             if error.errno in _PERMANENT_ERRORS:
                 raise BadSample(_PERMANENT_ERRORS[error.errno]) from None
             if (wait := next(waits, None)) is None:
@@ -69,6 +71,13 @@ def read(file: Locator) -> tuple[bytes, int | None]:
                     f"{remedy}."
                 ) from error
             time.sleep(wait)
+
+
+def _out_of_reach(file: Locator) -> DataError:
+    return DataError(
+        f"{shown(file.name)} cannot be read: the process that held it has ended or dropped it, or is out of reach. "
+        "Save the images with numpy.save or save_to_disk, and load that."
+    )
 
 
 def _read_once(path: bytes) -> tuple[bytes, int | None]:
@@ -102,7 +111,7 @@ def _read_member(file: Locator, archive: Home) -> tuple[bytes, int | None]:
         os.close(fd)
     is_same = _is_unchanged(archive, status) if archive.edition else zlib.crc32(data) == file.checksum
     if not is_same:  # The offset may now be another sample's.
-        raise has_changed(archive.origin)
+        raise _out_of_reach(file) if archive.is_in_memory else has_changed(archive.origin)
     if len(data) < file.length:
         raise OSError(errno.EIO, os.strerror(errno.EIO))
     return archive.header + data, _stamp(status) if archive.edition else 0

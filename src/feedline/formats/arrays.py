@@ -1,0 +1,155 @@
+"""The format of images in memory: an array, a tensor or a list, alone or as a column of a dict or a data frame."""
+
+import contextlib
+import dataclasses
+import os
+import reprlib
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import account
+from feedline.core.catalog import Catalog
+from feedline.core.errors import DataError, OptionError
+from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files
+from feedline.core.texts import Texts
+from feedline.formats import columns, pixels, signatures
+from feedline.formats.options import SourceOptions
+from feedline.storage import memory
+
+OPTIONS = getattr(columns, "OPTIONS", ())
+_BYTES = (bytes, bytearray, memoryview)
+_ITEMS_INSPECTED = 16
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+
+
+def _is_an_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or _is_a(value, "torch", "Tensor")
+
+
+def _is_a_picture(item: Any) -> bool:
+    """Whether an item is a PIL image, an encoded one, or a dict of `bytes` and `path` as `datasets` stores it."""
+    if isinstance(item, Mapping):
+        return item.keys() == {"bytes", "path"}
+    return signatures.is_an_image(item) if isinstance(item, _BYTES) else _is_a(item, "PIL.Image", "Image")
+
+
+def _first_items(values: Any) -> list[Any]:
+    is_a_list = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim == 1)
+    return list(values[:_ITEMS_INSPECTED] if is_a_list else getattr(values, "iloc", ())[:_ITEMS_INSPECTED])
+
+
+def _holds_images(values: Any) -> bool:
+    """Whether a column that is meant to be images has them itself, and not their paths."""
+    if _is_an_array(values) and values.ndim > 1:
+        return True
+    return any(_is_a_picture(each) or (_is_an_array(each) and each.ndim > 1) for each in _first_items(values))
+
+
+def _names_in(source: Any) -> list[Any]:
+    """The columns of a dict or of a pandas data frame."""
+    return list(source) if isinstance(source, Mapping) or _is_a(source, "pandas", "DataFrame") else []
+
+
+def recognizes(source: Any) -> bool:
+    """On its own, an array must be uint8 and shaped like images, since any other is a dataset object."""
+    if _is_an_array(source) and source.ndim > 1:
+        return str(source.dtype).endswith("uint8") and pixels.shape_of(tuple(source.shape)) is not None
+    if isinstance(source, list | tuple | np.ndarray):
+        return any(_is_a_picture(each) for each in _first_items(source))
+    return _names_in(source).count("image") == 1 and _holds_images(source["image"])
+
+
+def read(source: Any, options: SourceOptions) -> Catalog:
+    if not (_names_in(source) or options.given):
+        return Catalog({"image": _files("the array" if _is_an_array(source) else "the list", source, options)})
+    source = source if _names_in(source) else {"image": source}
+    held = {
+        name: _column(name, source[name], options)
+        for name in _names_in(source)
+        if name == "image"
+        or (isinstance(name, str) and options.type_of(name) in ("image", "mask") and _holds_images(source[name]))
+    }
+    # The other columns are read beside paths that stand in for the images.
+    stand_ins = {name: [f"/memory/{row}.ppm" for row in range(len(files))] for name, files in held.items()}
+    whole = {**source, **stand_ins} if isinstance(source, Mapping) else source.assign(**stand_ins)
+    catalog = columns.read(whole, options)
+    if len(catalog) < len(held["image"]):  # A column of splits has chosen some rows.
+        rows = np.array([Path(name).stem for name in catalog.images["image"].names.tolist()], np.int64)
+        held = {name: files.take(rows) for name, files in held.items()}
+    return dataclasses.replace(catalog, columns=catalog.columns | held)
+
+
+def _column(name: str, values: Any, options: SourceOptions) -> Files:
+    is_mask = options.type_of(name) == "mask"
+    return dataclasses.replace(_files(f"the column {name!r}", values, options, is_mask), is_mask=is_mask)
+
+
+def _as_numpy(name: str, values: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(values.detach().cpu() if _is_a(values, "torch", "Tensor") else values)
+    except (TypeError, RuntimeError) as error:
+        raise OptionError(f"The images in {name} cannot be read ({error}). Convert them to uint8.") from None
+
+
+def _checked(name: str, array: NDArray[Any], is_mask: bool) -> pixels.Shape:
+    """A mask may have any type of whole numbers, as long as they fit a byte."""
+    fits = is_mask and array.dtype.kind in "biu" and array.size > 0 and array.min() >= 0 and array.max() <= 255
+    if problem := pixels.problem(array.shape, np.dtype(np.uint8) if fits else array.dtype):
+        raise OptionError(f"The array of images in {name} {problem}")
+    shape = pixels.shape_of(array.shape)
+    assert shape is not None
+    pixels.report(name, array.shape, shape)
+    return shape
+
+
+def _files(name: str, values: Any, options: SourceOptions, is_mask: bool = False) -> Files:
+    if not (_is_an_array(values) and values.ndim > 1):
+        return _of_items(name, list(values), options.root, is_mask)
+    array = _as_numpy(name, values)
+    shape = _checked(name, array, is_mask)
+    is_as_stored = array.dtype == np.uint8 and pixels.is_as_stored(array.shape, shape)
+    with memory.Holder("array") as holder:
+        if is_as_stored and array.flags.c_contiguous:
+            home, offset = holder.locate(array.data, array.ctypes.data)
+        else:
+            home, offset = 0, 0
+            for part in pixels.converted(array, shape):
+                holder.append(part)
+    return pixels.files(holder.homes[home], offset, len(array), shape)
+
+
+def _of_items(name: str, items: Sequence[Any], root: str | None, is_mask: bool) -> Files:
+    places, names = np.tile(np.array([0, 0, ABSENT, UNCHECKED], np.int64), (len(items), 1)), []
+    with memory.Holder("list") as holder:
+        for row, item in enumerate(items):
+            item = (item["bytes"] or item["path"]) if isinstance(item, Mapping) and _is_a_picture(item) else item
+            names.append(f"image {row}")
+            if isinstance(item, str | os.PathLike):
+                names[row], places[row, 2] = os.path.abspath(os.path.join(root or "", item)), WHOLE_FILE
+            elif item is not None:
+                data = item if isinstance(item, _BYTES) else _encoded(name, row, item, is_mask)
+                places[row, 1:3] = holder.append(memoryview(data)), memoryview(data).nbytes
+    account.found(len(items))
+    return Files((holder.homes[0],), Texts.of([names]), places)
+
+
+def _encoded(name: str, row: int, item: Any, is_mask: bool) -> bytes:
+    """A PIL image or an array as a PPM or PGM file."""
+    if _is_a(item, "PIL.Image", "Image"):
+        keeps_mode = item.mode in ("L", "F") or item.mode.startswith("I") or (is_mask and item.mode in ("1", "P"))
+        with contextlib.suppress(OSError):  # Pillow decodes a file only now.
+            item = np.asarray(item if keeps_mode else item.convert("RGB"))
+    if not _is_an_array(item):
+        raise DataError(f"Row {row} of {name} is {reprlib.repr(item)}, which is no image. Leave that row out.")
+    array = _as_numpy(name, item)[None]
+    array = array[..., None] if array.ndim == 3 else array
+    shape = _checked(name, array, is_mask)
+    return shape.header + b"".join(pixels.converted(array, shape))
