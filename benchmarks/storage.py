@@ -17,7 +17,7 @@ import psutil
 import feedline
 from benchmarks import harness
 from benchmarks.harness import COUNT, Figure, benchmark
-from benchmarks.processes import Child
+from benchmarks.processes import Child, descendants
 from benchmarks.workloads import WORKLOADS, images_option, make_dataset
 
 SHARDS = 8
@@ -30,21 +30,29 @@ class Epoch(NamedTuple):
     """The seconds from the call to the first batch, indexing included."""
     server_share: float
     """The server's share of all the cores' time."""
+    cpu: float
+    """The CPU seconds of Feedline's processes for each sample. Other work on the host changes it less than the rate."""
     corners: bytes
     """A few pixels of each image, to show that every source gives the same batches."""
 
 
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
 def first_epoch(source: str, server: psutil.Process, scratch: Path) -> Epoch:
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=scratch)  # Shards must be indexed afresh each time.
-    started, arrivals, corners = time.perf_counter(), [], []
+    started, arrivals, corners, own = time.perf_counter(), [], [], []
     with feedline.load(source, **PHOTO.stream_options()) as stream:
         for batch in stream:
             corners.append(batch["image"][:, -1, -1, -8:].tobytes())
-            arrivals.append((time.perf_counter() - started, sum(server.cpu_times()[:2])))
-    times, busy = zip(*harness.steady_part(arrivals), strict=True)
+            own = own or [each for each in (psutil.Process(), *descendants()) if each != server]
+            arrivals.append((time.perf_counter() - started, cpu_seconds([server]), cpu_seconds(own)))
+    times, busy, spent = zip(*harness.steady_part(arrivals), strict=True)
     rate = harness.slope([(at, number * PHOTO.batch_size) for number, at in enumerate(times)])
     server_share = (busy[-1] - busy[0]) / (times[-1] - times[0]) / harness.usable_cores()
-    return Epoch(rate, arrivals[0][0], server_share, b"".join(corners))
+    cpu = (spent[-1] - spent[0]) / (len(spent) - 1) / PHOTO.batch_size
+    return Epoch(rate, arrivals[0][0], server_share, cpu, b"".join(corners))
 
 
 def write_shards(photos: Path, folder: Path) -> None:
@@ -92,6 +100,7 @@ def storage(scratch: Path, photo: list[Path] | None, files: int, delay: float, r
     yield from harness.shares_of_first({name: [epoch.rate for epoch in own] for name, own in epochs.items()})
     for name, own in epochs.items():
         yield harness.median_seconds(f"first batch from {name}", [epoch.first_batch for epoch in own])
+        yield Figure(f"CPU time for a sample from {name}", 1e6 * median(epoch.cpu for epoch in own), "µs")
     for name in ("objects", "shards"):
         share = median(epoch.server_share for epoch in epochs[name])
         yield Figure(f"the server's share of the cores with {name}", 100 * share, "%")

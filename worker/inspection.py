@@ -19,6 +19,7 @@ from feedline.core.files import Files, Locator
 from feedline.imaging import opencv
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline import verdicts
+from feedline.storage import waiting
 from feedline.storage.reading import read
 from feedline.system import children
 
@@ -72,7 +73,7 @@ def _in_processes(
     files: Files, is_first: bool, chunks: Sequence[range], workers: int, timeout: float
 ) -> Iterator[Report]:
     call = joblib.delayed(_inspect_files)
-    calls = (call(rows, files.locators(np.array(rows)), files.is_mask, is_first) for rows in chunks)
+    calls = (call(rows, files.locators(np.array(rows)), files.is_mask, is_first, timeout) for rows in chunks)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="joblib")  # It warns about the tasks that an error cancels.
         # With one job, joblib would decode in this process, and a crash would end the check.
@@ -92,17 +93,19 @@ def _prepare_process() -> None:
     opencv.prepare()
 
 
-def _reader(rows: range, files: list[Locator]) -> Callable[[int, Locator], tuple[bytes, int | None]]:
+def _reader(rows: range, files: list[Locator], timeout: float) -> Callable[[int, Locator], tuple[bytes, int | None]]:
     if not any(file.is_remote for file in files):
         return lambda _, file: read(file)
     from feedline.storage.lookahead import FileUse, Lookahead
 
-    return Lookahead(map(FileUse, rows, files), {}).read
+    # A store that is down must give its own error before a file is blamed for the time.
+    with waiting.limited_to(timeout / 2, is_strict=True):
+        return Lookahead(map(FileUse, rows, files), {}).read
 
 
-def _inspect_files(rows: range, files: list[Locator], is_mask: bool, is_first: bool) -> Report:
+def _inspect_files(rows: range, files: list[Locator], is_mask: bool, is_first: bool, timeout: float) -> Report:
     decoder, findings, shapes = Decoder(), [], np.zeros((len(rows), 3), np.int32)
-    content_of = _reader(rows, files)
+    content_of = _reader(rows, files, timeout)
     for row, file in zip(rows, files, strict=True):
         try:
             with contextlib.suppress(OSError):  # `read` reports these with a better message.

@@ -12,7 +12,7 @@ import socket
 import struct
 import subprocess
 import threading
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urljoin
 
 from tests.processes import python
 
@@ -99,7 +99,7 @@ class Proxy(_Server):
         super().__init__(_Relay, tls)
         self.moto, self.requests = moto, []
         self.fault = lambda request: None
-        """Gives None, a status with S3's code, "reset", "short" or "stall"."""
+        """Gives None, a status with S3's code and perhaps headers, "reset", "short" or "stall"."""
 
     def objects(self, part=""):
         return [request for request in self.requests if part in request.path and not request.is_a_listing]
@@ -130,11 +130,13 @@ class _Relay(http.server.BaseHTTPRequestHandler):
             status, headers, body = self.server.moto.request("GET", self.path, None, {"Range": span} if span else {})
             self._send(status, headers, body, len(body) // 2 if fault == "short" else None)
 
-    def _refuse(self, status, code):
+    def _refuse(self, status, code, headers=()):
         """In chunks, as Amazon does."""
         body = f"<Error><Code>{code}</Code><Message>No</Message></Error>".encode()
         self.send_response_only(status)
         self.send_header("Transfer-Encoding", "chunked")
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
 
@@ -154,7 +156,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         if not given or any(name.lower() not in given[2] for name in self.headers if name.lower().startswith("x-amz-")):
             return False
         headers = {name: self.headers[name] for name in given[2].split(";")}
-        request = awsrequest.AWSRequest("GET", self.server.url + self.path, headers)
+        request = awsrequest.AWSRequest("GET", urljoin(self.server.url, self.path), headers)
         request.context["timestamp"] = self.headers["X-Amz-Date"]
         signer = auth.S3SigV4Auth(credentials.Credentials(KEY, SECRET), "s3", given[1])
         return signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request) == given[3]
@@ -163,21 +165,16 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         pass
 
 
-class Web(_Server):
-    """Python's own file server, which has no ranges unless they are asked for here."""
-
-    def __init__(self, folder, has_ranges=True, tls=None):
-        super().__init__(functools.partial(_Files, directory=folder), tls)
-        self.has_ranges, self.has_indexes, self.paths = has_ranges, True, []
-        self.admits = lambda handler: True
-
-
-class _Files(http.server.SimpleHTTPRequestHandler):
+class Files(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         path = self.translate_path(self.path)
         if not self.server.admits(self) or (os.path.isdir(path) and not self.server.has_indexes):
             return self.send_error(403)
+        self.send_file()
+
+    def send_file(self):
+        path = self.translate_path(self.path)
         if not (self.server.has_ranges and os.path.isfile(path)):
             return super().do_GET()
         with open(path, "rb") as file:
@@ -187,6 +184,7 @@ class _Files(http.server.SimpleHTTPRequestHandler):
         self.send_response((206 if part else 416) if span else 200)
         if span:
             self.send_header("Content-Range", f"bytes {first}-{first + len(part) - 1}/{len(data)}")
+        self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
         self.send_header("ETag", f'"{hash(data)}"')
         self.send_header("Content-Length", len(part))
         self.end_headers()
@@ -194,3 +192,15 @@ class _Files(http.server.SimpleHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Web(_Server):
+    """Python's own file server, which has no ranges unless they are asked for here."""
+
+    handler = Files
+
+    def __init__(self, folder, has_ranges=True, tls=None):
+        super().__init__(functools.partial(self.handler, directory=folder), tls)
+        self.folder = folder
+        self.has_ranges, self.has_indexes, self.paths = has_ranges, True, []
+        self.admits = lambda handler: True

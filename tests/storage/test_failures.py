@@ -10,7 +10,7 @@ from feedline.storage.fingerprint import probes_of
 from tests.pictures import frozen, picture, rows, write, write_set
 from tests.processes import cli
 from tests.storage.comparing import epoch, facts, shard
-from tests.storage.servers import Proxy
+from tests.storage.servers import KEY, SECRET, Proxy
 
 pytestmark = pytest.mark.extras
 FAULTS = [(503, "SlowDown"), (500, "InternalError"), (429, "TooManyRequests"), "reset", "short"]
@@ -134,7 +134,7 @@ def probed(pets, url):
     return local == remote
 
 
-def test_the_shortcut_keeps_the_region_the_token_and_fsspec_s_settings(pets, pets_url, proxy, monkeypatch):
+def test_obstore_gets_the_region_the_token_and_fsspec_s_settings(pets, pets_url, proxy, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
     settings = {"endpoint_url": proxy.url, "requester_pays": True, "client_kwargs": {"region_name": "eu-west-3"}}
@@ -154,13 +154,47 @@ def test_the_shortcut_keeps_the_region_the_token_and_fsspec_s_settings(pets, pet
     assert not any("Authorization" in request.headers for request in proxy.requests)
 
 
-def test_botocore_takes_over_where_the_shortcut_is_refused_or_would_pass_a_proxy_by(pets, pets_url, proxy, monkeypatch):
+@pytest.mark.parametrize("place", ["profile", "fsspec"])
+def test_obstore_signs_with_the_keys_that_botocore_uses(pets, pets_url, proxy, monkeypatch, tmp_path, place):
+    if place == "profile":
+        keys = f"aws_access_key_id={KEY}\naws_secret_access_key={SECRET}"
+        (tmp_path / "none").write_text(f"[profile mine]\nendpoint_url={proxy.url}\n{keys}")
+        monkeypatch.setenv("AWS_PROFILE", "mine")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
+            monkeypatch.delenv(name)
+    else:
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
+        monkeypatch.setenv("AWS_SESSION_TOKEN", "another")
+        monkeypatch.setattr("fsspec.config.conf", {"s3": {"key": KEY, "secret": SECRET}})
+    assert probed(pets, pets_url) and not proxy.requests[-1].is_from_botocore
+    assert all(each.is_signed_right and not each.headers["x-amz-security-token"] for each in proxy.requests)
+
+
+def test_obstore_follows_botocore_to_the_bucket_s_region(pets, pets_url, proxy):
+    moved = 301, "PermanentRedirect", {"x-amz-bucket-region": "eu-west-3"}
+    proxy.fault = lambda request: None if "/eu-west-3/" in request.headers["Authorization"] else moved
+    assert probed(pets, pets_url) and not proxy.requests[-1].is_from_botocore
+
+
+def test_keys_that_obstore_would_change_are_read_as_they_are(moto, proxy, tmp_path):
+    keys = ["odd/a.jpg", "odd/b.jpg", "odd//a.jpg", "odd/a\tb.jpg", "odd/p%20q.jpg", "odd/p q.jpg"]
+    paths = [write(tmp_path / f"{seed}.jpg", picture(seed)) for seed in range(len(keys))]
+    for key, path in zip(keys, paths, strict=True):
+        moto.put(f"data/{key}", path.read_bytes())
+    options = {"batch_size": 1, "workers": 0, "shuffle": False}
+    assert epoch([f"s3://data/{key}" for key in keys], **options) == epoch(paths, **options)
+    assert len(whole_reads(proxy)) == len(keys)
+
+
+def test_botocore_takes_over_where_obstore_is_refused_and_both_use_a_proxy(pets, pets_url, proxy, monkeypatch):
     proxy.fault = lambda request: None if request.is_from_botocore else (403, "SignatureDoesNotMatch")
     assert probed(pets, pets_url)
     assert not all(request.is_from_botocore for request in proxy.requests)
     proxy.requests.clear()
+    proxy.fault = lambda request: None
     monkeypatch.setenv("http_proxy", proxy.url)
     assert probed(pets, pets_url)
+    assert not proxy.requests[-1].is_from_botocore
     assert all(request.path.startswith("http://") for request in proxy.requests)
 
 
@@ -176,3 +210,13 @@ def test_tls_is_checked_against_the_bundle_that_aws_is_given(pets, pets_url, mot
 def test_the_patience_is_checked(proxy, monkeypatch):
     monkeypatch.setenv("FEEDLINE_STORAGE_SECONDS", "soon")
     pytest.raises(feedline.OptionError, feedline.index, "s3://data/a").match("FEEDLINE_STORAGE_SECONDS must be")
+
+
+def test_a_wrong_address_fails_before_an_outage_would(monkeypatch, time_limits):
+    monkeypatch.delenv("FEEDLINE_STORAGE_SECONDS")
+    time_limits(UNSEEN_STORAGE=0.3)
+    pytest.raises(feedline.DataError, feedline.index, "http://127.0.0.1:1/a.tar").match("To try for over 0.3 s")
+    load = pytest.raises(
+        feedline.DataError, feedline.load, "http://127.0.0.1:1/a.tar", batch_size=1, workers=0, timeout=0.5
+    )
+    load.match("To try for over 0.5 s")

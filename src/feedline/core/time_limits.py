@@ -19,5 +19,11 @@ SILENT_LOADER = 8
 """How long another host's supervisor waits to hear from the loader."""
 SILENT_DAEMON = 20
 """How long a trainer waits to hear from the daemon behind `load`."""
+STORAGE = 60
+"""For an object store that fails, where no stream's timeout applies."""
+UNSEEN_STORAGE = 6
+"""The same, for one that has never answered, whose address is likely to be wrong."""
+PROBED_STORAGE = 6
+"""For an object store that fails while a fingerprint is taken, which can do without its probes."""
 IDLE_STREAM = 120
 """For a trainer that asks for nothing. Its batches are then freed, and made again if it comes back."""

@@ -1,5 +1,6 @@
 """One batch in the making, shared by a pool's threads: what is left to do, and what has gone wrong."""
 
+import functools
 import traceback
 from collections.abc import Sequence
 from typing import Generic
@@ -18,7 +19,8 @@ from feedline.pipeline.members import MemberValues
 from feedline.pipeline.samples import Samples
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
-from feedline.protocol.messages import WHOLE_BATCH, Assign, BadFile, BadSamples, FileProbe, TaskError
+from feedline.protocol.messages import WHOLE_BATCH, Activity, Assign, BadFile, BadSamples, FileProbe, TaskError
+from feedline.storage import waiting
 from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 
@@ -45,7 +47,8 @@ class Job(Generic[AnyBuffer]):
         # A sample's members are needed before its images, so by URL they are also asked for first.
         self._members: MemberValues | None = None
         if assign.members:
-            self._members = MemberValues(assign, first_try._members if first_try else None)
+            with waiting.limited_to(pipeline.spec.timeout):
+                self._members = MemberValues(assign, first_try._members if first_try else None)
         self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
         self.has_transform = bool(pipeline.transform or pipeline.image_transform or pipeline.batch_transform)
         self.fetches = 0
@@ -94,6 +97,7 @@ class Job(Generic[AnyBuffer]):
         return WHOLE_BATCH if self._is_finishing else self.rows[position]
 
     def start_watch(self, status: Status) -> Stopwatch:
+        waiting.report_to(functools.partial(status.enter, Activity.READING, self.assign.time_limit))
         self.stopwatches.append(watch := Stopwatch(status, may_read=self._cached is None or bool(self._members)))
         return watch
 

@@ -15,6 +15,7 @@ from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import FrameCache
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol.messages import Assign
+from feedline.storage import waiting
 from feedline.storage.fetching import Archives
 from feedline.storage.lookahead import FileUse, Lookahead
 
@@ -43,7 +44,8 @@ class RemoteFrames:
         # A task that comes again without its bad samples keeps the good ones.
         first_try = stream.tasks.get(assign.task)
         done = first_try.used if first_try else set()
-        self._lookahead = stream.tasks[assign.task] = Lookahead(self._file_uses(assign, done), stream.archives)
+        with waiting.limited_to(pipeline.spec.timeout):
+            self._lookahead = stream.tasks[assign.task] = Lookahead(self._file_uses(assign, done), stream.archives)
         self._lookahead.used |= done
 
     def _file_uses(self, assign: Assign, done: set[Hashable]) -> Iterator[FileUse]:

@@ -20,6 +20,7 @@ from feedline.protocol import addresses, keys
 from feedline.service.keywords import LoadKeywords, Options, SourceKeywords, with_options
 from feedline.service.ranks import Ranks
 from feedline.service.starting import Pool, own_functions, started
+from feedline.storage import waiting
 from feedline.worker.sizing import PoolConfig, pool_size
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def _in_process(source: Any, dataset: object, source_options: SourceOptions, spe
     own_functions(spec)
     if dataset is None:
         return InProcess(
-            LocalPipeline(formats.name_of(source), _indexed(source, source_options), spec), spec, check_flips
+            LocalPipeline(formats.name_of(source), _indexed(source, source_options, spec), spec), spec, check_flips
         )
     return InProcess(LocalObjects(_name_of(dataset), objects.read(dataset), spec, dataset), spec, check_flips)
 
@@ -159,11 +160,12 @@ def private_prefetcher(
         )
         return started(_name_of(source), lambda: catalog, spec, pool, ranks, _pickled(source))[0]
     pool = Pool(workers, threads, cache, ray)
-    return started(formats.name_of(source), lambda: _indexed(source, source_options), spec, pool, ranks)[0]
+    return started(formats.name_of(source), lambda: _indexed(source, source_options, spec), spec, pool, ranks)[0]
 
 
-def _indexed(source: formats.Source | Catalog, source_options: SourceOptions) -> Catalog:
-    catalog = formats.index(source, source_options)
+def _indexed(source: formats.Source | Catalog, source_options: SourceOptions, spec: Spec) -> Catalog:
+    with waiting.limited_to(spec.timeout):
+        catalog = formats.index(source, source_options)
     if not len(catalog):
         raise DataError("The table has no rows. Check the mask or the filter that made it.")
     return catalog

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from feedline.core.errors import BadSample, FeedlineError, has_changed
 from feedline.core.files import ABSENT, MAX_FILE_BYTES, TOO_LARGE, Home, Locator
+from feedline.storage import waiting
 from feedline.storage.remote import replies
 from feedline.storage.remote.access import Access
 from feedline.storage.remote.replies import Reply
@@ -31,18 +32,29 @@ def access() -> Access:
     return opened
 
 
-async def fetch(file: Locator, cached: int | None, archives: Archives) -> Fetched:
-    """Fetches a file, unless it is unchanged. `cached` is the stamp of the cache's copy, or None if there is none."""
+os.register_at_fork(after_in_child=access.cache_clear)  # A fork does not copy the loop's thread.
+
+
+async def fetch(file: Locator, cached: int | None, archives: Archives, limit: tuple[float, bool]) -> Fetched:
+    """Fetches a file, unless it is unchanged. `cached` is the stamp of the cache's copy, or None if there is none.
+
+    `limit` is `waiting.limit()` of whoever wants the file.
+    """
     try:
-        if file.archive:
-            return await _member(file, file.archive, cached, archives)
-        url = os.fsdecode(file.name)
-        if cached is not None and (now := await access().about(url)).version and now.edition == cached:
-            return Fetched(None, cached)
-        reply = await access().read(url)
-        return Fetched(reply.data, reply.edition if reply.version else replies.stamp_of(reply.data))
+        with waiting.limited_to(*limit):
+            if file.archive:
+                return await _member(file, file.archive, cached, archives)
+            return await _object(os.fsdecode(file.name), cached)
     except FeedlineError as error:
         return Fetched(error=(type(error), str(error)))
+
+
+async def _object(url: str, cached: int | None) -> Fetched:
+    """An odd stamp is an edition. An even one is a digest of the content, which only the content can confirm."""
+    if cached is not None and cached % 2 and (now := await access().about(url)).version and now.edition == cached:
+        return Fetched(None, cached)
+    reply = await access().read(url)
+    return Fetched(reply.data, reply.edition if reply.version else replies.stamp_of(reply.data) - 1)
 
 
 async def _member(file: Locator, archive: Home, cached: int | None, archives: Archives) -> Fetched:
@@ -53,6 +65,9 @@ async def _member(file: Locator, archive: Home, cached: int | None, archives: Ar
     url = os.fsdecode(archive.path)
     if cached is None and file.length:
         reply = await access().read(url, (file.offset, file.length))
+        # A remembered redirect may have led to an older version. Asking for the current one replaces it.
+        if reply.edition != archive.edition and (await access().about(url)).edition == archive.edition:
+            reply = await access().read(url, (file.offset, file.length))
     else:
         asking = archives.get(archive.path)
         if asking is None or (asking.done() and asking.exception()):

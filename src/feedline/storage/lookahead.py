@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from feedline.core.files import Locator
-from feedline.storage import fetching, reading
+from feedline.storage import fetching, reading, waiting
 from feedline.storage.fetching import Archives, Fetched
 
 MOST_BYTES = 64 << 20
@@ -30,6 +30,7 @@ class FileUse(NamedTuple):
 class _Read:
     file_use: FileUse
     archives: Archives
+    limit: tuple[float, bool]
     uses: int = 0
     cost: int = 0
     future: concurrent.futures.Future[Fetched] | None = None
@@ -70,7 +71,7 @@ class _Budget:
             read.uses = max(read.uses, 1) + 1  # One more while waiting, so that no other thread's use cancels it.
             future = self._started(read)
         try:
-            return future.result()
+            return waiting.result_of(future, read.limit[0])
         finally:
             self.use(read)
 
@@ -79,7 +80,7 @@ class _Budget:
             read.cost = self._expected(read)
             self._held += read.cost
             _, file, cached = read.file_use
-            future = read.future = fetching.access().start(fetching.fetch(file, cached, read.archives))
+            future = read.future = fetching.access().start(fetching.fetch(file, cached, read.archives, read.limit))
             future.add_done_callback(lambda _: self._arrived(read))
         return future
 
@@ -118,12 +119,12 @@ class Lookahead:
     """Prefetches one task's files. Reads that are still unused when this is garbage-collected are cancelled."""
 
     def __init__(self, file_uses: Iterable[FileUse], archives: Archives) -> None:
-        self._archives = archives
+        self._archives, self._limit = archives, waiting.limit()
         self._reads: dict[Hashable, _Read] = {}
         self.used: set[Hashable] = set()
         for file_use in file_uses:
             if file_use.file.is_remote:
-                self._reads.setdefault(file_use.key, _Read(file_use, archives)).uses += 1
+                self._reads.setdefault(file_use.key, _Read(file_use, archives, self._limit)).uses += 1
         fetching.access()
         weakref.finalize(self, _budget.give_up, self._reads.values()).atexit = False
         _budget.queue(self._reads.values())
@@ -141,7 +142,8 @@ class Lookahead:
         fetched = self._fetched(key, file)
         self.mark_used(key)
         if fetched.data is None and not fetched.error:  # It has left the cache since it was checked.
-            fetched = fetching.access().start(fetching.fetch(file, None, self._archives)).result()
+            future = fetching.access().start(fetching.fetch(file, None, self._archives, self._limit))
+            fetched = waiting.result_of(future, self._limit[0])
         if fetched.error:
             raise fetched.error[0](fetched.error[1])
         assert fetched.data is not None
@@ -149,7 +151,7 @@ class Lookahead:
 
     def _fetched(self, key: Hashable, file: Locator) -> Fetched:
         """Waits for the file's read. It adds one if none was planned, since the cache can change in the meantime."""
-        return _budget.result(self._reads.setdefault(key, _Read(FileUse(key, file), self._archives)))
+        return _budget.result(self._reads.setdefault(key, _Read(FileUse(key, file), self._archives, self._limit)))
 
     def mark_used(self, key: Hashable) -> None:
         """Counts one use of the file as finished, whether the file was read or came from the cache."""

@@ -46,6 +46,8 @@ class Access:
     def close(self) -> None:
         """Cancels all running requests, and closes the stores."""
         with self._lock:
+            if self._is_closed:
+                return
             ending, self._is_closed = self.start(self._end()), True
         ending.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._loop.stop))
         self._thread.join(_SECONDS_TO_CLOSE)

@@ -1,16 +1,18 @@
-"""The store for any fsspec file system other than S3 and HTTP, which it uses through blocking calls."""
+"""The store for any fsspec file system that has no store of its own, which it uses through blocking calls."""
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from feedline.core.errors import BadSample, FeedlineError
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
+from feedline.storage.remote import quotas, replies
 from feedline.storage.remote.pacing import Pacer
 from feedline.storage.remote.replies import CUT_SHORT, Missing, Reply, Span, TransientError, denied, described
-from feedline.storage.remote.store import Store
+from feedline.storage.remote.store import WHOLE_LISTING_SLOWNESS, Store
 
 T = TypeVar("T")
 # Each file system has its own key for an object's version. The most reliable come first.
@@ -18,7 +20,7 @@ _VERSIONS = ("etag", "generation", "md5hash", "sha256", "blob_id", "sha")
 _TIMES = ("mtime", "lastmodified", "last_modified", "modified", "modify", "updated", "created")
 _CONNECTIONS, _SHARED_CALLS = 16, 64
 # Blocking calls report no progress, so their timeout has to grow with their size.
-_SLOWEST_BYTES_A_SECOND, _LISTING_SLOWNESS = 1 << 18, 100
+_SLOWEST_BYTES_A_SECOND, _USUAL_BYTES = 1 << 18, 1 << 21
 
 
 class GenericStore(Store):
@@ -32,7 +34,9 @@ class GenericStore(Store):
         return self._kind(**options, skip_instance_cache=True, use_listings_cache=False)
 
     async def open(self) -> None:
-        self._idle.append(await _in_a_thread(self._connected))
+        # If a single connection cannot be made now, each request tries again.
+        with contextlib.suppress(*() if self._kind.async_impl else (ConnectionError, TimeoutError)):
+            self._idle.append(await _in_a_thread(self._connected))
 
     async def close(self) -> None:
         self._idle.clear()
@@ -60,12 +64,10 @@ class GenericStore(Store):
                     return await _in_a_thread(lambda: self._with_filesystem(url, call))
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 raise Missing from None
-            except PermissionError as error:
-                raise denied(url, described(error), "Check the credentials in fsspec's settings.") from None
             except (FeedlineError, TransientError, TimeoutError):
                 raise
-            except Exception as error:  # Each library has its own errors, and none says which are transient.
-                raise TransientError(described(error)) from None
+            except Exception as error:
+                raise _translated(error, url) from None
 
         return await self._pacer.run(url, attempt, slowness)
 
@@ -73,16 +75,33 @@ class GenericStore(Store):
         return await self._call(url, _about)
 
     async def read(self, url: str, span: Span) -> Reply:
-        """Orders the data and version requests so that a write between them is noticed, now or at the next check."""
+        """fsspec does not say which version it has read. A span needs that, so it is asked for afterwards."""
         if span:
             return await self._call(url, lambda files, path: _part(files, path, *span), span[1])
+        if self._kind.async_impl:  # These speak HTTP, which notices a short body by itself.
+            data = await self._call(url, lambda files, path: bytes(files.cat_file(path)), _USUAL_BYTES)
+            if len(data) > MAX_FILE_BYTES:
+                raise BadSample(TOO_LARGE)
+            return Reply(data, len(data), "")
         before = await self.about(url)
         if before.size > MAX_FILE_BYTES:
             raise BadSample(TOO_LARGE)
         return await self._call(url, lambda files, path: _whole(files, path, before), max(0, before.size))
 
     async def entries(self, folder: str, most: int | None = None) -> list[str]:
-        return await self._call(folder, _entries, slowness=_LISTING_SLOWNESS)
+        return await self._call(folder, names_in, slowness=WHOLE_LISTING_SLOWNESS)
+
+
+def _translated(error: Exception, url: str) -> Exception:
+    """Each library has its own errors. Unless one shows an HTTP status, there is no telling whether it is transient."""
+    response, why = getattr(error, "response", None), described(error)
+    found = [getattr(each, name, None) for each in (error, response) for name in ("status_code", "status", "code")]
+    status = next((each for each in found if isinstance(each, int) and 400 <= each < 600), 0)
+    # For a 403, gcsfs raises a plain OSError.
+    if isinstance(error, PermissionError) or status in (401, 403) or why.startswith("Forbidden"):
+        return denied(url, why, "Check the credentials in fsspec's settings.")
+    headers = getattr(response, "headers", None) or getattr(error, "headers", None) or {}
+    return TransientError(why, quotas.wait_asked(status, headers) if replies.is_transient(status) else None)
 
 
 def _about(files: Any, path: str) -> Reply:
@@ -107,7 +126,7 @@ def _whole(files: Any, path: str, before: Reply) -> Reply:
     return before._replace(data=data)
 
 
-def _entries(files: Any, path: str) -> list[str]:
+def names_in(files: Any, path: str) -> list[str]:
     names = []
     for entry in files.ls(path, detail=True):
         own, is_folder = entry["name"].strip("/"), entry["type"] == "directory"

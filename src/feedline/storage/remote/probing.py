@@ -5,8 +5,10 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 
+from feedline.core import time_limits
 from feedline.core.errors import BadSample, FeedlineError, Unavailable
 from feedline.core.files import Locator
+from feedline.storage import waiting
 from feedline.storage.remote.access import Access
 
 Middle = tuple[bytes, int]
@@ -35,7 +37,7 @@ def middles(
         return None
 
     refusals: list[FeedlineError] = []
-    with contextlib.closing(Access()) as access:
+    with contextlib.closing(Access()) as access, waiting.limited_to(time_limits.PROBED_STORAGE, is_strict=True):
         futures = [access.start(middle(file)) for file in files]
         # Stop at the first error: a store that is down fails requests a few at a time, which would take minutes.
         done = concurrent.futures.wait(futures, _MOST_SECONDS, concurrent.futures.FIRST_EXCEPTION).done

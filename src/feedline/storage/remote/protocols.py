@@ -1,6 +1,7 @@
 """Which store serves a URL, and what has to be installed for it."""
 
 import importlib
+import importlib.util
 import re
 from typing import Any
 
@@ -10,7 +11,9 @@ from feedline.storage.remote.replies import described
 from feedline.storage.remote.store import Store
 
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "http": "aiohttp", "https": "aiohttp"}
-_PACKAGES |= {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub"}
+_PACKAGES |= {"hf": "huggingface_hub aiohttp"}
+_CLOUD_DRIVERS = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
+"""obstore serves these protocols, unless their fsspec driver is installed, whose settings obstore does not know."""
 _CHAINED = re.compile(r"::\w+://")
 
 
@@ -25,6 +28,11 @@ def store_for(url: str) -> Store:
     protocol, root = url.partition(":")[0], urls.split(url)[0]
     if protocol in ("s3", "s3a") and urls.has_login(url):
         raise DataError("An S3 URL cannot hold credentials. Put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+    # Each store is imported only when it is needed, since it depends on libraries that the others do not.
+    if protocol in _CLOUD_DRIVERS and not importlib.util.find_spec(_CLOUD_DRIVERS[protocol]):
+        from feedline.storage.remote.cloud import CloudStore
+
+        return CloudStore(root, _CLOUD_DRIVERS[protocol])
     try:
         fsspec: Any = importlib.import_module("fsspec")
         kind = fsspec.get_filesystem_class(protocol)
@@ -38,7 +46,6 @@ def store_for(url: str) -> Store:
         raise DataError(
             f"fsspec knows no protocol {protocol!r}, as in {shown(url)}. Correct it, or install its package."
         ) from None
-    # Each store is imported only when it is needed, since it depends on libraries that the others do not.
     if kind.__module__.startswith("s3fs."):
         from feedline.storage.remote.s3 import S3Store
 
@@ -46,7 +53,11 @@ def store_for(url: str) -> Store:
     if kind.__module__ == "fsspec.implementations.http":
         from feedline.storage.remote.web import WebStore
 
-        return WebStore(kind)
+        return WebStore()
+    if kind.__module__.startswith(("gcsfs.", "huggingface_hub.")) and importlib.util.find_spec("aiohttp"):
+        from feedline.storage.remote.linked import GcsStore, HubStore
+
+        return (GcsStore if kind.__module__.startswith("gcsfs.") else HubStore)(kind, root)
     from feedline.storage.remote.generic import GenericStore
 
     return GenericStore(kind, root)

@@ -13,6 +13,8 @@ Span = tuple[int, int] | None
 CUT_SHORT = "the reply was cut short"
 MAX_IDLE_TIMEOUTS = 300
 """A reply's total time limit, in idle timeouts. A server that sends a byte now and then would never time out."""
+PAST_THE_END = 416
+THROTTLED = (429, 503)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -45,6 +47,11 @@ class Denied(DataError):
 
 class TransientError(Exception):
     """A failure that is worth retrying: throttling, a server's error, a reset or a short body."""
+
+    def __init__(self, why: str, wait: float | None = None) -> None:
+        super().__init__(why)
+        self.wait = wait
+        """The seconds that the server has asked for before the next try, if it has."""
 
 
 def range_of(span: tuple[int, int]) -> str:

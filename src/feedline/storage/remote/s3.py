@@ -1,18 +1,22 @@
-"""One S3 bucket, through the client that s3fs configures. s3fs's own calls retry for minutes, and list all at once."""
+"""One S3 bucket, through the botocore client that s3fs configures, and through obstore for ordinary reads.
+
+obstore alone would not do. It knows no profiles, follows no redirect to a bucket's region, fails a whole listing for
+one key with a doubled slash, and cannot tell a folder's marker from an empty file.
+"""
 
 import asyncio
 import contextlib
 import contextvars
 import importlib
-import time
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 from feedline.core import urls
 from feedline.core.errors import DataError, FeedlineError, Unavailable, shown
-from feedline.storage.remote import transfer
+from feedline.storage.remote import quotas, transfer
 from feedline.storage.remote.pacing import MOST_IN_FLIGHT, Pacer
 from feedline.storage.remote.replies import (
+    PAST_THE_END,
     Missing,
     Reply,
     Span,
@@ -23,8 +27,7 @@ from feedline.storage.remote.replies import (
     range_of,
 )
 from feedline.storage.remote.shortcut import Shortcut
-from feedline.storage.remote.signing import Pattern
-from feedline.storage.remote.store import LISTING_SLOWNESS, Store, TooMany
+from feedline.storage.remote.store import LISTING_SLOWNESS, Store, TooMany, is_utf8
 
 _boto: Any = importlib.import_module("botocore.exceptions")
 _TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded")
@@ -32,14 +35,13 @@ _CONNECTION_ERRORS = (
     _boto.ConnectionError,
     _boto.HTTPClientError,
     _boto.IncompleteReadError,
-    transfer.aiohttp.ClientError,
+    importlib.import_module("aiohttp").ClientError,
 )
 _CREDENTIALS = (
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket, set "
     "FSSPEC_S3='{\"anon\": true}'."
 )
 _FOLDERS_ON_A_PAGE = 10
-_SHORTCUT_REFUSALS, _SECONDS_WITHOUT_A_SHORTCUT = 3, 60
 _last_request: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
 """The last GET that botocore has sent for this task."""
 
@@ -51,78 +53,59 @@ class S3Store(Store):
         ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": MOST_IN_FLIGHT}
         config = configured.get("config_kwargs", {}) | ours
         self._files = kind(asynchronous=True, skip_instance_cache=True, config_kwargs=config)
-        self._files.retries = 1
         self._client: Any = None
-        self._shortcut: Shortcut | None = None
-        self._refusals, self._next_shortcut_at = 0, 0.0
+        self._quota, self._shortcut = quotas.Quota(), Shortcut(None, None)
 
     async def open(self) -> None:
         with self._translating(self._root):
             await self._files.set_session()
             self._client = await self._files.get_s3(self._bucket)
-            self._credentials = getattr(getattr(self._client, "_request_signer", None), "_credentials", None)
-            if self._credentials and not self._files.anon:  # Signing in can take longer than a stall.
-                await self._credentials.get_frozen_credentials()
+            self._shortcut = await Shortcut.beside(self._files, self._client)
         self._client.meta.events.register("before-send.s3.GetObject", _remember_request)
         # Parsing each object's time would be most of a listing's work.
         self._files.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
 
     async def close(self) -> None:
-        if self._shortcut:
-            self._shortcut.close()
         if self._client:
             await self._client.close()
 
     async def read(self, url: str, span: Span) -> Reply:
-        key = url[len(self._root) :]
-        if not key or not _is_utf8(key):
+        key, is_first_try = url[len(self._root) :], True
+        if not key or not is_utf8(key):
             raise Missing
 
         async def attempt(stall: float) -> Reply:
-            with self._translating(url):
-                shortcut = self._shortcut
-                if shortcut and (reply := await shortcut.read(key, span, stall)):
-                    self._refusals = 0
+            nonlocal is_first_try
+            with self._quota, self._translating(url):
+                is_short, is_first_try = is_first_try and self._shortcut.takes(key), False
+                if is_short and (reply := await self._shortcut.read(key, span, stall)):
                     return reply
-                reply = await self._read_with_botocore(key, span, stall)
-            if shortcut and reply.size:
-                self._note_refusal(shortcut)
-            return reply
+                return await self._read_with_botocore(key, span, stall)
 
         return await self._pacer.run(url, attempt)
-
-    def _note_refusal(self, shortcut: Shortcut) -> None:
-        """Counts a read that needed botocore after all. Each costs two requests, so several suspend the shortcut."""
-        self._refusals += 1
-        if self._refusals >= _SHORTCUT_REFUSALS and shortcut is self._shortcut:
-            shortcut.close()
-            self._shortcut, self._next_shortcut_at = None, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
-
-    def _create_shortcut(self, request: Any, key: str) -> None:
-        self._refusals, self._next_shortcut_at = 0, time.monotonic() + _SECONDS_WITHOUT_A_SHORTCUT
-        can_sign = self._credentials or "Authorization" not in request.headers
-        if can_sign and (pattern := Pattern.of(request, key)):
-            self._shortcut = Shortcut.beside(self._client, self._credentials, pattern)
 
     async def _read_with_botocore(self, key: str, span: Span, stall: float) -> Reply:
         try:
             got = await self._call("get_object", stall, Key=key, **{"Range": range_of(span)} if span else {})
-        except OSError as error:
-            if _status_and_code(error)[0] == transfer.PAST_THE_END:
+        except _boto.ClientError as error:
+            if _answer_in(error)[0] == PAST_THE_END:
                 return Reply(b"", 0, "")
             raise
         with contextlib.closing(got["Body"]) as body:
-            about = got["ResponseMetadata"]
-            reply = await transfer.reply_of(
-                about["HTTPStatusCode"], about["HTTPHeaders"], _BodyWithTimeout(body, stall), span
-            )
-        if self._shortcut is None and time.monotonic() >= self._next_shortcut_at and (request := _last_request.get()):
-            self._create_shortcut(request, key)
+            status, headers = (got["ResponseMetadata"][name] for name in ("HTTPStatusCode", "HTTPHeaders"))
+            reply = await transfer.reply_of(status, headers, _BodyWithTimeout(body, stall), span)
+        if "etag" in headers and (request := _last_request.get()):  # The two libraries would spell a time differently.
+            self._shortcut.learn(request, key)
         return reply
 
     async def _call(self, method: str, stall: float, **arguments: Any) -> Any:
+        """s3fs's own calls would retry for minutes, and list all pages at once."""
+        meta = self._client.meta
+        known = meta.service_model.operation_model(meta.method_to_api_mapping[method]).input_shape.members
+        configured = self._files.s3_additional_kwargs | self._files.req_kw
+        arguments |= {name: value for name, value in configured.items() if name in known and value is not None}
         async with asyncio.timeout(stall):
-            return await self._files._call_s3(method, Bucket=self._bucket, **self._files.req_kw, **arguments)
+            return await getattr(self._client, method)(Bucket=self._bucket, **arguments)
 
     async def entries(self, folder: str, most: int | None = None) -> list[str]:
         names: list[str] = []
@@ -150,10 +133,10 @@ class S3Store(Store):
         prefix = folder[len(self._root) :]
 
         async def attempt(stall: float) -> Any:
-            with self._translating(folder):
+            with self._quota, self._translating(folder):
                 return await self._call("list_objects_v2", stall, Prefix=prefix, **arguments)
 
-        while _is_utf8(prefix):
+        while is_utf8(prefix):
             page = await self._pacer.run(folder, attempt, LISTING_SLOWNESS)
             keys = [each["Key"] for each in page.get("Contents", ())]
             keys += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
@@ -175,14 +158,16 @@ class S3Store(Store):
             raise self._translated(error, url) from None
 
     def _translated(self, error: Exception, url: str) -> Exception:
-        (status, code), why = _status_and_code(error), urls.scrubbed(described(error), url)
+        (status, code, headers), why = _answer_in(error), urls.scrubbed(described(error), url)
         if code == "NoSuchBucket":
             at = f" at {shown(self._client.meta.endpoint_url)}" if self._client else ""
             return Unavailable(f"The bucket of {shown(url)} does not exist{at}. Correct it, or set AWS_ENDPOINT_URL.")
         if status == 404:
             return Missing()
         if is_transient(status) or code in _TRANSIENT_CODES:
-            return TransientError(f"HTTP {status} {code}")
+            wait = quotas.wait_asked(status, headers)
+            self._shortcut.note_failure(status, wait)
+            return TransientError(f"HTTP {status} {code}", wait)
         if status:
             remedy = "Check the credentials, and that they may get the objects and list the bucket."
             return denied(url, f"{code}: {why}", remedy)
@@ -212,19 +197,13 @@ def _remember_request(request: Any, **_: object) -> None:
     _last_request.set(request)
 
 
-def _status_and_code(error: BaseException) -> tuple[int, str]:
-    """The server's status and code, which s3fs wraps in an `OSError`; 0 if there was no answer."""
-    for each in (error, error.__cause__):
-        if isinstance(each, _boto.ClientError):
-            status = each.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            return status, each.response.get("Error", {}).get("Code", "")
-    return 0, ""
+def _answer_in(error: BaseException) -> tuple[int, str, dict[str, str]]:
+    """The server's status, code and headers. The status is 0 if there was no answer."""
+    if not isinstance(error, _boto.ClientError):
+        return 0, "", {}
+    about, code = error.response.get("ResponseMetadata", {}), error.response.get("Error", {}).get("Code", "")
+    return about.get("HTTPStatusCode", 0), code, about.get("HTTPHeaders", {})
 
 
 def _are_in_few_folders(paths: list[str]) -> bool:
     return 0 < len({path.partition("/")[0] for path in paths if "/" in path}) <= _FOLDERS_ON_A_PAGE
-
-
-def _is_utf8(key: str) -> bool:
-    """Whether the name is valid UTF-8. Every S3 key is, but a file's name need not be."""
-    return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)

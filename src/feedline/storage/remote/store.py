@@ -10,6 +10,8 @@ from feedline.storage.remote.replies import Missing, Reply, Span
 
 T = TypeVar("T")
 LISTING_SLOWNESS = 5
+WHOLE_LISTING_SLOWNESS = 100
+"""For a library that lists all of a folder's pages in one call."""
 _MAX_DEPTH = 64
 
 
@@ -67,3 +69,8 @@ async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def is_utf8(key: str) -> bool:
+    """Whether the name is valid UTF-8. Every object's key is, but a file's name need not be."""
+    return key.isascii() or not any("\ud800" <= character <= "\udfff" for character in key)

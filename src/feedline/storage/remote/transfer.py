@@ -1,46 +1,12 @@
-"""One GET with aiohttp, and the meaning of its reply."""
+"""The meaning of an HTTP response to a GET, whichever library has sent it."""
 
-import contextlib
-import functools
-import importlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from feedline.core.errors import BadSample
 from feedline.core.files import MAX_FILE_BYTES, TOO_LARGE
 from feedline.storage.remote import replies
-from feedline.storage.remote.replies import Reply, Span, TransientError, described, is_transient
-
-aiohttp: Any = importlib.import_module("aiohttp")
-_yarl: Any = importlib.import_module("yarl")
-PAST_THE_END = 416
-
-
-class Untrusted(Exception):
-    """The server's certificate was not accepted."""
-
-
-@functools.lru_cache(8)
-def _timeouts(stall: float) -> Any:
-    return aiohttp.ClientTimeout(total=replies.MAX_IDLE_TIMEOUTS * stall, connect=stall, sock_read=stall)
-
-
-@contextlib.asynccontextmanager
-async def getting(session: Any, url: str, stall: float, options: Mapping[str, Any]) -> AsyncIterator[Any]:
-    """Yields a GET's response, or raises `TransientError`. The URL is sent verbatim, since a signature may cover it."""
-    try:
-        async with session.get(_yarl.URL(url, encoded=True), **{**options, "timeout": _timeouts(stall)}) as response:
-            if is_transient(response.status):
-                raise TransientError(f"HTTP {response.status} {response.reason}")
-            yield response
-    except TimeoutError:
-        raise
-    except aiohttp.ClientSSLError as error:
-        raise Untrusted(described(error)) from None
-    except aiohttp.ClientPayloadError:
-        raise TransientError(replies.CUT_SHORT) from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise TransientError(described(error)) from None
+from feedline.storage.remote.replies import PAST_THE_END, Reply, Span, TransientError
 
 
 async def reply_of(status: int, headers: Mapping[str, str], body: Any, span: Span) -> Reply:

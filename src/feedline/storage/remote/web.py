@@ -1,61 +1,56 @@
-"""HTTP and HTTPS, with fsspec's session and settings. fsspec's own calls do not report the version that they read."""
+"""HTTP and HTTPS through aiohttp, with fsspec's settings.
 
-import contextlib
+obstore's client does not do here: it hides a response's headers, refuses chunked bodies and servers without ranges,
+drops a URL's login, and lists only through WebDAV.
+"""
+
 import html
 import re
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import quote, urljoin
 
 from feedline.core import urls
-from feedline.core.errors import DataError, shown
 from feedline.storage.remote import transfer
 from feedline.storage.remote.pacing import Pacer
-from feedline.storage.remote.replies import Missing, Reply, Span, denied, described, range_of
+from feedline.storage.remote.replies import Missing, Reply, Span, range_of
 from feedline.storage.remote.store import LISTING_SLOWNESS, Store
+from feedline.storage.remote.web_client import WebClient
 
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)')""", re.IGNORECASE)
 _LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _UNESCAPED = "%/:@!$&'()*+,;=?"
 
 
+class Link(NamedTuple):
+    """Where an object of another protocol can be had over HTTP."""
+
+    url: str
+    headers: Mapping[str, str]
+
+
 class WebStore(Store):
-    def __init__(self, kind: Any) -> None:
-        self._files, self._pacer = kind(asynchronous=True, skip_instance_cache=True), Pacer()
-        self._session: Any = None
+    def __init__(self) -> None:
+        self._client, self._pacer = WebClient(), Pacer()
 
     async def open(self) -> None:
-        self._session = await self._files.set_session()
+        await self._client.open()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        await self._client.close()
 
-    @contextlib.asynccontextmanager
-    async def _getting(self, url: str, span: Span, stall: float) -> AsyncIterator[Any]:
-        headers = {**self._files.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-        headers |= {"Range": range_of(span)} if span else {}
-        options = self._files.kwargs | {"headers": headers}
-        try:
-            async with transfer.getting(self._session, _escaped(url), stall, options) as response:
-                if response.status in (404, 410):
-                    raise Missing
-                if response.status not in (200, 206, transfer.PAST_THE_END):
-                    remedy = "Check the URL and its credentials; a signed one may have expired."
-                    raise denied(url, f"HTTP {response.status} {response.reason}", remedy)
-                yield response
-        except transfer.Untrusted as error:
-            raise DataError(
-                f"{shown(url)} has no connection that can be trusted ({urls.scrubbed(str(error), url)}). If its "
-                "certificate is your own, name that in SSL_CERT_FILE."
-            ) from None
-        except ValueError as error:
-            raise DataError(f"{shown(url)} is no URL ({urls.scrubbed(described(error), url)}). Correct it.") from None
+    async def about(self, url: str, link: Link | None = None) -> Reply:
+        self._client.forget(_escaped(link.url if link else url))  # A remembered redirect leads to the old version.
+        return await self.read(url, (0, 1), link)
 
-    async def read(self, url: str, span: Span) -> Reply:
+    async def read(self, url: str, span: Span, link: Link | None = None) -> Reply:
+        target, headers = link or (url, {})
+        target, headers = _escaped(target), {**headers, "Range": range_of(span)} if span else headers
+
         async def attempt(stall: float) -> Reply:
-            async with self._getting(url, span, stall) as response:
-                if response.history and response.url.path.endswith("/") and response.content_type == "text/html":
+            async with self._client.getting(url, target, headers, stall) as response:
+                is_an_index = response.content_type == "text/html" and response.url.path.endswith("/")
+                if is_an_index and not urls.without_query(target).endswith("/"):
                     raise Missing("is a folder, not an image")
                 return await transfer.reply_of(response.status, response.headers, response.content, span)
 
@@ -65,7 +60,7 @@ class WebStore(Store):
         """The folder's direct children that the server's index page links to."""
 
         async def attempt(stall: float) -> list[str]:
-            async with self._getting(folder, None, stall) as response:
+            async with self._client.getting(folder, _escaped(folder), {}, stall) as response:
                 if response.content_type != "text/html":
                     raise Missing
                 page = await transfer.reply_of(response.status, response.headers, response.content, None)
