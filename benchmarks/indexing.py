@@ -1,17 +1,18 @@
-"""The time to index a million rows in each format. The images need not exist, and do not."""
+"""The time and memory to index a million rows in each format. The images need not exist, and do not."""
 
 import json
 import os
+import subprocess
+import sys
 import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from unittest import mock
+from statistics import median
 
 import click
 
-import feedline
 from benchmarks.harness import COUNT, Figure, benchmark, median_seconds
 
 
@@ -33,6 +34,10 @@ def _excel(row: int) -> str:
     )
 
 
+def _json(row: int) -> str:
+    return json.dumps({"path": _path(row), "label": row % 1000, "x": 0.5}) + "\n"
+
+
 def _udacity(row: int) -> str:
     stamp = time.strftime("%Y_%m_%d_%H_%M_%S", time.gmtime(1e9 + row // 15)) + f"_{row % 15 * 66:03}"
     paths = "".join(f"C:\\Users\\me\\run\\IMG\\{camera}_{stamp}.jpg," for camera in ("center", "left", "right"))
@@ -51,43 +56,59 @@ def _members(row: int) -> str:
     return (image.tobuf() + label.tobuf() + b"7".ljust(512, b"\0")).decode()
 
 
-# The name to show, the file, its first line and each further one.
-FORMATS: list[tuple[str, str, str, Callable[[int], str]]] = [
-    ("CSV", "a.csv", "path,label,angle\n", _csv),
-    ("CSV with semicolons and decimal commas", "b.csv", "Path;Label;Angle\n", _excel),
-    ("path label lines", "c.txt", "", lambda row: f"{_path(row)} {row % 1000}\n"),
-    ("JSON Lines", "d.jsonl", "", lambda row: json.dumps({"path": _path(row), "label": row % 1000, "x": 0.5}) + "\n"),
-    ("Udacity log", "driving_log.csv", "", _udacity),
-    ("tub", "catalog_0.catalog", "", _record),
-    ("tar shard", "shard.tar", "", _members),
-]
+# For each format: the name to show, the file, its first line and each further one.
+FORMATS: dict[str, tuple[str, str, str, Callable[[int], str]]] = {
+    "csv": ("CSV", "a.csv", "path,label,angle\n", _csv),
+    "excel": ("CSV with semicolons and decimal commas", "b.csv", "Path;Label;Angle\n", _excel),
+    "list": ("path label lines", "c.txt", "", lambda row: f"{_path(row)} {row % 1000}\n"),
+    "jsonl": ("JSON Lines", "d.jsonl", "", _json),
+    "udacity": ("Udacity log", "driving_log.csv", "", _udacity),
+    "tub": ("tub", "catalog_0.catalog", "", _record),
+    "tar": ("tar shard", "shard.tar", "", _members),
+}
+# Each measurement has a process of its own, for the peak memory to be its own too.
+_MEASURE = """
+import json, re, sys, time
+sys.modules.update(dict.fromkeys(sys.argv[2:]))
+from feedline import index
+wall, cpu = time.perf_counter(), time.process_time()
+rows = len(index(sys.argv[1]))
+wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+print(json.dumps([rows, wall, cpu, 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])]))
+"""
 
 
 @benchmark
 @click.option("--rows", type=click.IntRange(min=1000), default=1_000_000, help="Rows in each file.")
 @click.option("--runs", type=COUNT, default=3, help="Measurements of each format.")
-def indexing(scratch: Path, rows: int, runs: int) -> Iterator[Figure]:
-    """Times `feedline.index` on a file of each format."""
+@click.option("--only", type=click.Choice(list(FORMATS)), multiple=True, help="A format to measure; by default, all.")
+@click.option("--no-pyarrow", is_flag=True, help="Measure as if PyArrow were not installed.")
+def indexing(scratch: Path, rows: int, runs: int, only: tuple[str, ...], no_pyarrow: bool) -> Iterator[Figure]:
+    """Measures `feedline.index` on a file of each format, and again where it has stored the index."""
     inputs = [["cam/image_array", "user/angle", "user/throttle", "user/mode"], ["image_array", "float", "float", "str"]]
     (scratch / "manifest.json").write_text("\n".join(map(json.dumps, [*inputs, {}, {}, {"paths": []}])))
-    for title, name, header, line in FORMATS:
+    for title, name, header, line in (FORMATS[format] for format in only or FORMATS):
         with open(path := scratch / name, "w") as file:
             file.write(header)
             file.writelines(map(line, range(rows)))
             file.write("\0" * 1024 * name.endswith(".tar"))
-        source, first, again = scratch if title == "tub" else path, [], []
+        command = [sys.executable, "-c", _MEASURE, scratch if title == "tub" else path, *["pyarrow"] * no_pyarrow]
+        first, again = [], []
         for _ in range(runs):
-            with tempfile.TemporaryDirectory(dir=scratch) as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=cache):
-                first.append(_seconds(source, rows))
-                again += [_seconds(source, rows)] if os.listdir(cache) else []
+            with tempfile.TemporaryDirectory(dir=scratch) as cache:
+                first.append(_measured(command, cache, rows))
+                again += [_measured(command, cache, rows)[0]] if os.listdir(cache) else []
         path.unlink()
-        yield median_seconds(title, first)
+        seconds, cpu_seconds, peaks = zip(*first, strict=True)
+        yield median_seconds(title, seconds)
+        yield median_seconds(f"{title}, CPU time", cpu_seconds)
+        yield Figure(f"{title}, peak memory", median(peaks) / 1e6, "MB", "of the whole process")
         if again:
             yield median_seconds(f"{title}, from its stored index", again)
 
 
-def _seconds(source: Path, rows: int) -> float:
-    started = time.perf_counter()
-    if (found := len(feedline.index(source))) != rows:
-        raise RuntimeError(f"{source.name}: {found:,} rows were indexed, and {rows:,} written.")
-    return time.perf_counter() - started
+def _measured(command: list[str | Path], cache: str, rows: int) -> list[float]:
+    found, *figures = json.loads(subprocess.check_output(command, env=os.environ | {"XDG_CACHE_HOME": cache}))
+    if found != rows:
+        raise RuntimeError(f"{command[3]}: {found:,} rows were indexed, and {rows:,} written.")
+    return figures

@@ -38,7 +38,7 @@ SAVED_AS = {
     "a comma in a folder": lambda rows: joined(rows).replace("my run", "run, 2"),
     "decimal commas": lambda rows: joined(commas(rows), ", "),
     "semicolons": lambda rows: "Lap 1;;;;;;\n" + joined(commas(rows), ";"),
-    "Windows": lambda rows: joined(rows).replace("\n", "\r\n\r\n").encode("cp1252"),
+    "Windows": lambda rows: joined(rows).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "UTF-16": lambda rows: joined(rows, "\t").encode("utf-16"),
 }
 
@@ -81,13 +81,44 @@ def test_bare_commas_are_read_only_where_they_have_one_meaning(tmp_path, numbers
         assert [table[name][1] for name in HEADER[3:]] == outcome
 
 
+def test_a_log_in_a_legacy_code_page_takes_its_encoding(tmp_path):
+    (tmp_path / "driving_log.csv").write_bytes(joined(udacity_rows(tmp_path, TIMES)).encode("cp1252"))
+    with pytest.warns(feedline.FeedlineWarning, match="is read as Windows-1252"):
+        assumed = feedline.index(tmp_path)
+    assert assumed["center"].tolist() == feedline.index(tmp_path, encoding="cp1252")["center"].tolist()
+
+
+def test_numbers_that_a_spreadsheet_has_mangled_are_refused(tmp_path):
+    first, second = udacity_rows(tmp_path, [0, 70])
+
+    def index(steering, **options):
+        (tmp_path / "driving_log.csv").write_text(joined([first, [*second[:3], steering, "1", "0", "30.5"]], ";"))
+        return feedline.index(tmp_path, **options)
+
+    for cell in ("-1.234.567", "-1234567"):
+        pytest.raises(feedline.DataError, index, cell).match(r"line 2: 'steering' .* within -1\.\.1")
+    with pytest.warns(feedline.FeedlineWarning, match='types={"steering": "number"}'):
+        assert index("-12.5")["steering"][1] == -12.5
+    degrees = index("-12.1", types={"steering": "number"}, label="steering")
+    assert degrees["label"][1] == degrees["steering"][1] == -12.1
+
+
+@pytest.mark.parametrize(("written", "root"), [("track/", None), ("D:\\laps\\track\\", None), ("IMG/", "track")])
+def test_a_log_whose_images_are_in_another_folder(tmp_path, written, root):
+    log = joined(udacity_rows(tmp_path, TIMES)).replace("C:\\Données\\my run\\IMG\\", written)
+    (tmp_path / "driving_log.csv").write_text(log)
+    (tmp_path / "IMG").rename(tmp_path / "track")
+    table = feedline.index(tmp_path, root=root)
+    assert sorted(path for camera in HEADER[:3] for path in table[camera]) == sorted(map(str, tmp_path.glob("track/*")))
+
+
 def test_format_overrides_what_is_detected(tmp_path):
     write_udacity(tmp_path, [0, 70])
     assert (feedline.index(tmp_path, format="folder").classes, len(feedline.index(tmp_path, format="folder"))) == (
         ["IMG"],
         6,
     )
-    assert "steering" not in feedline.index(tmp_path / "driving_log.csv", format="manifest")
+    assert "steering" not in feedline.index(tmp_path / "driving_log.csv", format="manifest", label="column4")
     pytest.raises(feedline.DataError, feedline.index, tmp_path, format="tub").match("manifest.json")
     pytest.raises(feedline.OptionError, feedline.index, tmp_path, format="x").match('"udacity"')
 

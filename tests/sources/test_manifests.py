@@ -44,7 +44,7 @@ SAVED_AS = {
     "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-32 with no mark": SEMICOLONS.encode("utf-32-le"),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -66,12 +66,14 @@ SAVED_AS = {
     "titles": "Training set, 2024\nby hand; v2\n\n" + CLEAN,
     "padded title": "Training set,,\n,,\n" + CLEAN,
     "joined files": CLEAN.replace("img/two", "\ufeffpath,label,angle\nimg/two"),
+    "Markdown fences": f"```csv\n{CLEAN}```\n",
     "other order": "".join(";".join(line.split(";")[::-1]) + "\n" for line in SEMICOLONS.splitlines()),
     "other names": CLEAN.replace("path,label", "shot,Class"),
     "other spellings of numbers": CLEAN.replace("0.5", "+5E-1").replace("-0.25", "−.25"),
     "JSON Lines": LINES,
     "JSON Lines from Windows": ("\n" + LINES.replace("\n", "\r\n\r\n").replace("/", "\\\\")).encode("utf-16"),
     "JSON with quoted numbers": LINES.replace("0.5", '"0.5"').replace('"label"', '"Label"', 1),
+    "JSON Lines in Markdown fences": f"```json\n{LINES}```\n",
     "a JSON array": json.dumps(OBJECTS, indent=2),
 }
 
@@ -86,7 +88,8 @@ def test_every_way_of_saving_gives_the_same_table(indexed, tmp_path, how):
 
 @pytest.mark.parametrize("title", ["", "My set\n", "My set,,\n,,\n", "0,1,2\n"])
 def test_with_no_header_the_column_after_the_path_is_the_label(indexed, tmp_path, title):
-    table = indexed(title + BODY)
+    with pytest.warns(feedline.FeedlineWarning, match='column2 is taken as the label.*label="column2"'):
+        table = indexed(title + BODY)
     assert (relative(table, tmp_path), table["label"].tolist()) == (NAMES, [0, 1, 0])
     assert table["column3"].tolist() == [0.5, -0.25, 1]
 
@@ -233,8 +236,12 @@ def test_accents_are_one_class_however_they_are_encoded_and_in_any_locale(indexe
 
 
 def test_a_row_of_totals_is_pointed_out(indexed):
-    with pytest.warns(feedline.FeedlineWarning, match="line 5 is taken as a sample, though 'Total'"):
-        indexed(CLEAN + "Total,all,1.25\n")
+    for total in ("Total,all,1.25", ",Sum,1.25", "TOTAL:,,"):
+        with pytest.warns(feedline.FeedlineWarning, match="line 5 starts with .* so it is left out"):
+            table = indexed(f"{CLEAN}{total}\n")
+        assert (len(table), table.classes) == (3, ["cat", "dog"])
+    with pytest.warns(feedline.FeedlineWarning, match="line 5 is taken as a sample, though 'Summe'"):
+        assert len(indexed(CLEAN + "Summe,alle,1.25\n")) == 4
 
 
 def test_pictures_that_happen_to_be_named_like_a_cell_change_nothing(indexed, tmp_path):

@@ -14,7 +14,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import NoSuchColumn, OptionError, listed, warn
 from feedline.core.members import Members, stacked
 from feedline.core.texts import Rows
-from feedline.core.values import column_of
+from feedline.core.values import categories_of, column_of, refuse_empty_labels
 
 _ROOMY_CHARACTERS = 1 << 26
 
@@ -92,6 +92,11 @@ class Table:
     def __setitem__(self, name: str, values: Any) -> None:
         catalog = self._catalog
         name = (isinstance(name, str) and catalog.canonical_name(name)) or name
+        categorical = categories_of(values) if name == "label" and name not in catalog.images else None
+        if categorical:
+            values, classes = categorical
+            refuse_empty_labels(values < 0)
+            catalog = dataclasses.replace(catalog, classes=classes)
         column = column_of(name, values, len(self), holds_images=name in catalog.images)
         self._catalog = catalog.with_column(name, column)
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int64]
 _BLOCK = 256
 _ROWS_AT_ONCE = 1 << 14
+_BYTES_AT_ONCE = 1 << 18
 # The file system's encoding, except that a bare C locale must not restrict labels to ASCII.
 _ENCODING = sys.getfilesystemencoding().replace("ascii", "utf-8"), "surrogateescape"
 # Zero bytes separate the texts, so a NUL inside one is stored as these bytes, which UTF-8 never has.
@@ -32,12 +33,12 @@ class Texts:
     digest: str
 
     @classmethod
-    def of(cls, groups: Iterable[Sequence[str]]) -> Self:
+    def of(cls, groups: Iterable[Iterable[str]]) -> Self:
         """Packs a block at a time, so that a lazy source never holds all its texts as objects.
 
         Raises `ValueError` if a text has a zero byte, or cannot be encoded as a file name.
         """
-        packed, ends, digest = bytearray(), bytearray(8), hashlib.sha256()
+        packed, pieces, digest = bytearray(), 0, hashlib.sha256()
         texts = itertools.chain.from_iterable(map(_as_a_group, groups))
         while block := list(itertools.islice(texts, _BLOCK)):
             whole = encoded("\0".join(block) + "\0")
@@ -45,15 +46,18 @@ class Texts:
                 raise ValueError("it holds a zero byte")
             digest.update(whole)
             shared = encoded(os.path.commonprefix(block))  # noqa: RUF071 (any common start will do)
-            chunk = shared + (b"\0" + whole).replace(b"\0" + shared, b"\0")
-            ends += (np.flatnonzero(np.frombuffer(chunk, np.uint8) == 0) + (len(packed) + 1)).tobytes()
-            packed += chunk
-        return cls(np.frombuffer(packed, np.uint8), np.frombuffer(ends, np.int64), digest.hexdigest())
+            packed += shared + (b"\0" + whole).replace(b"\0" + shared, b"\0")
+            pieces += len(block) + 1
+        array, starts, done = np.frombuffer(packed, np.uint8), np.zeros(pieces + 1, np.int64), 1
+        for start in range(0, len(array), _BYTES_AT_ONCE):
+            ends = np.flatnonzero(array[start : start + _BYTES_AT_ONCE] == 0)
+            starts[done : (done := done + len(ends))] = ends + (start + 1)
+        return cls(array, starts, digest.hexdigest())
 
     @classmethod
     def of_any(cls, texts: Iterable[str]) -> Self:
         """Like `of`, for texts that are not file names and so may hold NUL. `strings` and `tolist` restore it."""
-        return cls.of([[text.replace("\0", _STORED_NUL) for text in texts]])
+        return cls.of([(text.replace("\0", _STORED_NUL) for text in texts)])
 
     @classmethod
     def joined(cls, parts: Iterable["Texts"]) -> Self:
@@ -103,7 +107,7 @@ class Texts:
         return [text.replace(_STORED_NUL, "\0") for text in decoded(self.at(rows))]
 
 
-def _as_a_group(group: Sequence[str]) -> Sequence[str]:
+def _as_a_group(group: Iterable[str]) -> Iterable[str]:
     if isinstance(group, str):  # It would pass for a group of its characters.
         raise TypeError("Texts.of takes lists of texts. For one list, call Texts.of_any.")
     return group

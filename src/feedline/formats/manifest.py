@@ -1,24 +1,26 @@
 """A list of images with their labels: CSV, TSV, JSON Lines, or `path label` lines."""
 
-import collections
-import unicodedata
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, quoted, shown
-from feedline.core.files import has_image_extension
+from feedline.core.errors import DataError, quoted, shown
+from feedline.core.files import Files, has_image_extension
 from feedline.core.texts import Texts
-from feedline.formats import column_types, csv, headers, path_repair, records
+from feedline.formats import cells, records, tags
+from feedline.formats.manifests import csv, doubts, labels, roles, roots, split_column, typed_columns
+from feedline.formats.manifests.labels import Label
+from feedline.formats.manifests.roles import Roles
+from feedline.formats.manifests.sheet import Sheet
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson")
+OPTIONS = ("split", "root", "label", "types")
 READS_URLS = True
-_PROBES = 32
 
 
 def has_known_ending(path: str) -> bool:
@@ -30,108 +32,108 @@ def recognizes(path: str) -> bool:
 
 
 def read(path: str, options: SourceOptions) -> Catalog:
-    content, root = text.read(path), filesystem.real(urls.folder_of(path))
-    if records.is_json(content) or (content.strip() and path.lower().endswith((".jsonl", ".ndjson"))):
+    beside = filesystem.real(urls.folder_of(path))
+    root = roots.resolved(options.root, beside) if options.root else beside
+    whole = _sheet(path, root, options)
+    own = roles.of_sheet(whole, root, options)
+    is_kept = split_column.chosen(path, own.names, whole.texts, options.split)
+    sheet = whole if is_kept is None else whole.kept(is_kept)
+    columns = _images(sheet, own, root, is_given=bool(options.root))
+    label = _label(whole, is_kept, own, options)
+    for at, name in enumerate(own.names):
+        if at == own.label:
+            columns |= _label_columns(sheet, own, label)
+        elif at not in own.images and (not name.startswith("column") or at in own.kinds or any(sheet.columns[at])):
+            taken = ("index", "image", "label") if own.label is not None else ("index", "image")
+            new = f"source_{name}" if name in taken else name
+            columns[new] = typed_columns.column(sheet, at, new, own.kinds.get(at), name)
+    _review(sheet, own, columns, label, options)
+    return dataclasses.replace(Catalog.of(columns), classes=label.classes if label else [])
+
+
+def _sheet(path: str, root: str, options: SourceOptions) -> Sheet:
+    content, name = text.read(path, encoding=options.encoding), urls.without_query(path).lower()
+    start = content[:1000].lstrip()[:1]
+    is_named_json = (start and name.endswith((".jsonl", ".ndjson"))) or (start == "[" and name.endswith(".json"))
+    if is_named_json or records.is_json(content):
         values, lines = records.read(path, content)
-        sheet = csv.Grid(path, list(values), [], lines)
-        names, columns = column_names(sheet), list(values.values())
-        paths = {
-            at: column_types.as_text(each)
-            for at, each in enumerate(columns)
-            if str in map(type, each[:_PROBES]) or headers.IMAGE_NAMES.fullmatch(names[at])
-        }
-    else:
-        sheet = csv.read(path, content)
-        names, columns = column_names(sheet), sheet.columns
-        paths = dict(enumerate(columns))
-    del content
-    images = _image_columns(paths, names, root, path)
-    if not images:
-        raise DataError(f'{shown(path)} has no column of images among {listed(names)}. Name that column "path".')
-    if sheet.header is None:
-        others = [at for at in range(len(names)) if at not in images and any(columns[at])]
-        names[images[0]] = "image"
-        for at in [at for at in others if at > images[0]][:1] or others[-1:]:
-            names[at] = "label"
-    if not all(paths[images[0]]):
+        return Sheet(path, list(values), list(values.values()), np.array(lines))
+    return csv.read(path, content, root, options.types)
+
+
+def _images(sheet: Sheet, own: Roles, root: str, is_given: bool) -> dict[str, Column]:
+    paths, columns = sheet.texts(own.images[0]), dict[str, Column]()
+    if "" in paths:
         raise DataError(
-            f"{sheet.where(paths[images[0]].index(''))} names no image in {names[images[0]]!r}. Fill it in, or "
-            "remove the row."
+            f"{sheet.where(paths.index(''))} names no image in {own.names[own.images[0]]!r}. Fill it in, or remove "
+            "the row."
         )
-    find = path_repair.by_url if urls.is_url(paths[images[0]][0]) else path_repair.files
-    made: dict[str, Column] = {names[at]: find(names[at], paths[at], root, sheet.where) for at in images}
-    if has_image_extension(paths[images[0]][0]) and not headers.names_an_image(last := paths[images[0]][-1], root):
+    root = root if is_given else roots.implied(sheet.path, paths, root)
+    for at in own.images:
+        name = own.names[at]
+        files = roots.files(name, sheet.texts(at), root, sheet.where, is_given)
+        # Hugging Face calls the column that it makes of `depth_file_name` just `depth`.
+        aliases = (name.removesuffix("_file_name"),) if name.endswith("_file_name") else ()
+        files = dataclasses.replace(files, aliases=aliases, is_mask=own.kinds.get(at) == "mask")
+        is_taken = name == "index" or (name == "label" and own.label is not None)
+        columns[f"source_{name}" if is_taken else name] = files
+    if has_image_extension(paths[0]) and not roots.names_an_image(paths[-1], root):
         account.doubt(
-            f"{sheet.where(-1)} is taken as a sample, though {quoted(last)} is no image. If it is a total, remove it."
+            f"{sheet.where(-1)} is taken as a sample, though {quoted(paths[-1])} is no image. If it is not one, "
+            "remove it."
         )
-    label = next((name for name in headers.LABEL_NAMES if name in names and name not in made), None)
-    for at, name in enumerate(names):
-        if at not in images and (any(columns[at]) or not name.startswith("column")):
-            name = "label" if name == label else f"source_{name}" if name in ("index", "image") else name
-            made[name] = _column(name, columns[at], sheet)
-            if name == "label" and label:
-                made[label] = made[name]
-    return Catalog.of(made)
+    return columns
 
 
-def column_names(sheet: csv.Grid) -> list[str]:
-    """The columns' names in lower case. An unnamed column is named by its position, as in "column2"."""
-    given = sheet.header or [""] * len(sheet.columns)
-    names = [" ".join(name.lstrip("# ").lower().split()) or f"column{at + 1}" for at, name in enumerate(given)]
-    if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise DataError(f"{shown(sheet.path)} has two columns named {twice[0]!r} in its header. Rename one.")
-    return names
-
-
-def _image_columns(columns: dict[int, list[str]], names: list[str], root: str, path: str) -> list[int]:
-    """The indexes of the image columns, the default first. Files that exist rank highest, then a name like "path"."""
-    ranked = []
-    for at, column in columns.items():
-        probes = list(filter(None, column[:: len(column) // _PROBES + 1])) or list(filter(None, column))[:_PROBES]
-        is_named = bool(headers.IMAGE_NAMES.fullmatch(names[at]))
-        has_extensions = 2 * sum(map(has_image_extension, probes)) > len(probes)
-        exists = any(headers.names_an_image(probe, root) and "://" not in probe for probe in probes)
-        if has_extensions:
-            ranked.append((not exists, False, not is_named, at))
-        elif probes and (is_named or (exists and names[at] not in headers.LABEL_NAMES)):
-            ranked.append((not (exists and is_named), True, not is_named and names[at] not in ("id", "column1"), at))
-    ranked.sort()
-    if len(ranked) > 1 and ranked[0][1] and ranked[0][:3] == ranked[1][:3]:
-        rivals = listed([repr(names[at]) for *_, at in ranked[:2]])
-        raise DataError(f'In {shown(path)}, both {rivals} could name the images. Call that column "path".')
-    # Beside a column of paths, one of bare numbers is an id, even if files happen to have those names.
-    return [at for place, (_, is_bare, _, at) in enumerate(ranked) if not (place and is_bare)]
-
-
-def _column(name: str, values: Sequence[Any], sheet: csv.Grid) -> Column:
-    if sheet.columns:
-        doubtful = dict.fromkeys(values if name == "label" and sheet.separator in ", " else ())
-        if several := next((each for each in doubtful if "," in each and column_types.NUMBER.fullmatch(each)), None):
-            raise DataError(
-                f"{sheet.where(values.index(several))}: the label {several!r} could be one number or two. "
-                "Write a decimal point, or give several labels as lists in JSON Lines."
-            )
-        column = column_types.column(name, values, sheet.where, sheet.commas)
+def _label(whole: Sheet, is_kept: NDArray[np.bool_] | None, own: Roles, options: SourceOptions) -> Label | None:
+    """The labels of the kept rows, with the classes of all rows."""
+    if (at := own.label) is None:
+        return None
+    kind, key = own.kinds.get(at), own.names[at]
+    if kind == "tags":
+        label = Label(*tags.multi_hot(key, list(whole.texts(at))))
     else:
-        column = column_types.from_json(name, list(values), sheet.where)
-    if name != "label":
-        return column
-    if isinstance(column, np.ndarray):  # Spreadsheets and pandas write whole numbers as 1.0.
-        is_whole = column.ndim == 1 and np.isfinite(column).all() and not (column % 1).any()
-        return column.astype(np.int64) if is_whole else column
-    labels = column.tolist()
-    if "" in labels:
-        raise DataError(f"{sheet.where(labels.index(''))}: 'label' is empty. Fill it in, or remove the row.")
-    if gaps := [label for label in dict.fromkeys(labels) if label.lower() in ("#n/a", "n/a", "null", "nan")]:
-        account.doubt(f"{sheet.where(labels.index(gaps[0]))}: the label {gaps[0]!r} is taken as a class of its own.")
-    composed = {label: unicodedata.normalize("NFC", label) for label in dict.fromkeys(labels)}
-    spellings: dict[str, str] = {}
-    for written, label in composed.items():
-        if (
-            first := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(".,;"), label)
-        ) != label:
-            account.doubt(
-                f"{sheet.where(labels.index(written))}: the label {label!r} is taken as another class than {first!r}."
-            )
-            break
-    return Texts.of([list(map(composed.__getitem__, labels))])
+        if is_kept is not None:  # A test split often has no labels.
+            is_filled = np.array([cell.lower() not in ("", "na", *labels.GAPS) for cell in whole.texts(at)])
+            if not is_filled[is_kept].any():
+                account.note(f"The split {options.split!r} of {shown(whole.path)} has no labels.")
+                return None
+            if not (is_read := is_filled | is_kept).all():
+                whole, is_kept = whole.kept(is_read), is_kept[is_read]
+        label = labels.of_sheet(whole, at, kind, key, options.classes)
+    return label if is_kept is None else Label(label.values[is_kept], label.classes)
+
+
+def _label_columns(sheet: Sheet, own: Roles, label: Label | None) -> dict[str, Column]:
+    """The label, and the column that it was made of, if that has another name."""
+    if label is None or own.label is None:
+        return {}
+    columns: dict[str, Column] = {"label": label.values}
+    if (name := own.names[own.label]) not in ("label", "index", "image"):
+        if label.values.ndim > 1 and label.classes:
+            columns[name] = typed_columns.column(sheet, own.label, name, "text", name)
+        elif label.classes:
+            blocks = np.array_split(label.values, len(label.values) // 65_536 + 1)
+            names = np.array(label.classes, object)
+            columns[name] = Texts.of_any(name for block in blocks for name in names[block].tolist())
+        else:
+            columns[name] = label.values
+    return columns
+
+
+def _review(sheet: Sheet, own: Roles, columns: dict[str, Column], label: Label | None, options: SourceOptions) -> None:
+    first = next(iter(columns.values()))
+    if isinstance(first, Files) and (found := roots.where_else(first)):
+        account.doubt(f"{shown(first.path(0))} and the other files of {shown(sheet.path)} do not exist. {found}")
+    others = [at for at in range(len(own.names)) if at not in own.images]
+    if label and own.label is not None:
+        doubts.about_label(sheet.path, own.names[own.label], label, own.kinds.get(own.label), options)
+    elif own.label is None:
+        # Without `root`, a table with numbers is taken to have its targets in them, under their own names.
+        has_numbers = any(isinstance(each, np.ndarray) for each in columns.values())
+        if options.root or not has_numbers:
+            untyped = {own.names[at]: sheet.texts(at) for at in others if at not in own.kinds}
+            doubts.about_no_label(sheet.path, untyped, has_numbers)
+    if not options.label:
+        unnamed = 0 if sheet.header else sum(bool(cells.probes(sheet.columns[at], 1)) for at in others)
+        doubts.about_repeats(sheet.path, sheet.texts(own.images[0]), own.names, label, unnamed)

@@ -2,18 +2,24 @@
 
 import collections
 import contextlib
+import functools
 import itertools
+import operator
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from feedline.core import urls
 from feedline.core.files import Files, has_image_extension
-from feedline.formats import column_types
+from feedline.core.texts import Texts
+from feedline.formats import cells, column_types
 from feedline.storage import filesystem, text
 
 _MAX_FOLDERS = 20_000
+_MAX_DEPTH = 64
 _PROBES = 64
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 
@@ -23,12 +29,15 @@ def _folded(name: str) -> str:
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", text.from_windows(name)).casefold()
 
 
-def files(name: str, written: Sequence[str], root: str, where: column_types.Where) -> Files:
-    """A column of image paths. A path is changed only if it does not exist and exactly one file resembles it."""
-    paths = "\0".join(written).replace("\\", "/").split("\0")
-    # A path with a zero byte changes the count. `texts` then raises the error for it.
-    paths = _PathResolver(root).repaired(paths) if len(paths) == len(written) else list(written)
-    return Files.under(root, column_types.texts(name, paths, where))
+def files(name: str, written: Sequence[str], root: str, where: column_types.Where, has_moved: bool = False) -> Files:
+    """A column of image paths. A path is changed only if it does not exist and exactly one file resembles it.
+
+    `has_moved` says that any absolute path may be another machine's, as a Windows path always is.
+    """
+    try:
+        return Files.under(root, Texts.of(_PathResolver(root, has_moved).repaired(written)))
+    except ValueError:  # A path is damaged, and `texts` raises the error for it.
+        return Files.under(root, column_types.texts(name, written, where))
 
 
 def by_url(name: str, written: Sequence[str], root: str, where: column_types.Where) -> Files:
@@ -40,13 +49,36 @@ def by_url(name: str, written: Sequence[str], root: str, where: column_types.Whe
 
 
 def by_base_name(name: str, written: Sequence[str], root: str, folder: str, where: column_types.Where) -> Files:
-    """Finds a recording's images in `folder` by their base names, whichever folder they were recorded in."""
-    bases = [path.rpartition("\\")[2].rpartition("/")[2] for path in written]
+    """Finds a recording's images in `folder` by their base names, whichever folder they were recorded in.
+
+    An image that is not there is looked for under `root` by its own folders, or the last of them.
+    """
     resolver = _PathResolver(root)
     folder = resolver.folder(folder)
-    if present := resolver.listing(folder):
-        bases = [base if base in present else resolver.entry(folder, base) or base for base in bases]
-    return Files.under(root, column_types.texts(name, [base and folder + base for base in bases], where))
+    present = resolver.listing(folder)
+
+    @functools.cache
+    def places(own: str) -> list[str]:
+        return [each for each in (folder, resolver.tail(own)) if any(map(has_image_extension, resolver.listing(each)))]
+
+    def found(path: str) -> str:
+        own, slash, base = path.rpartition("/")
+        if base and base not in present:
+            for place in places(own + slash):
+                if entry := resolver.entry(place, base):
+                    return place + entry
+        return base and folder + base
+
+    try:
+        return Files.under(root, Texts.of(list(map(found, block)) for block in _with_slashes(written)))
+    except ValueError:
+        return Files.under(root, column_types.texts(name, written, where))
+
+
+def _with_slashes(paths: Sequence[str]) -> Iterator[list[str]]:
+    if isinstance(paths, cells.Cells):
+        return (joined.replace("\\", "/").split(cells.BETWEEN) for joined in paths.joined)
+    return ([path.replace("\\", "/") for path in block] for block in cells.blocks_of(paths))
 
 
 def find_ignoring_case(folder: str, name: str) -> str | None:
@@ -58,35 +90,52 @@ def find_ignoring_case(folder: str, name: str) -> str | None:
 
 
 class _PathResolver:
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, has_moved: bool = False) -> None:
+        self._root, self._has_moved = root, has_moved
         self._entries: dict[str, set[str]] = {}
         self._by_folded_name: dict[str, dict[str, str | None]] = {}
         self._folders = {"": "", "/": "/"}
 
-    def repaired(self, paths: list[str]) -> list[str]:
-        paths = self._as_on_disk(paths) if urls.is_web(self._root) else paths
-        parts = [path.rfind("/") + 1 for path in paths]
-        folders = {path[:cut] for path, cut in zip(paths, parts, strict=True)}
+    def repaired(self, written: Sequence[str]) -> Iterator[list[str]]:
+        """Yields the paths a block at a time."""
+        if urls.is_web(self._root):
+            written = self._as_on_disk(list(itertools.chain.from_iterable(_with_slashes(written))))
+        real = self._real_folders(written)
+        # Hashes stand for the files that exist as written, since millions of names would take gigabytes.
+        found = (hash(there + name) for there, here in real.items() if there == here for name in self._listed(here))
+        present = np.sort(np.fromiter(found, np.int64))
+        is_hopeless = not len(present) and all(there == here for there, here in real.items())
+        for paths in _with_slashes(written):
+            doubtful: Iterable[int] = () if is_hopeless else range(len(paths))
+            if len(present):
+                hashes = np.fromiter(map(hash, paths), np.int64, len(paths))
+                doubtful = np.flatnonzero(present.take(present.searchsorted(hashes), mode="clip") != hashes).tolist()
+            for row in doubtful:
+                if path := paths[row]:
+                    folder, name = real[path[: (cut := path.rfind("/") + 1)]], path[cut:]
+                    paths[row] = folder + (self.entry(folder, name) or name)
+            yield paths
+
+    def _real_folders(self, written: Sequence[str]) -> dict[str, str]:
+        """Maps each folder as it is written to the one that it means. It is empty if repair would cost too much."""
+        parts: set[tuple[str, ...]] = set()
+        for paths in _with_slashes(written):
+            parts.update(map(operator.itemgetter(0, 1), map(str.rpartition, paths, itertools.repeat("/"))))
+        folders, is_remote = list(map("".join, parts)), urls.is_url(self._root)
         # Listing folders costs far less than looking for each file, unless nearly each has its own.
-        probes = (os.path.join(self._root, path) for path in paths[:: len(paths) // _PROBES + 1])
-        is_remote = urls.is_url(self._root)
-        if len(folders) > _MAX_FOLDERS and (is_remote or all(map(os.path.lexists, probes))):
-            return paths
+        if len(folders) > _MAX_FOLDERS:
+            probes = (os.path.join(self._root, path.replace("\\", "/")) for path in cells.probes(written, _PROBES))
+            if is_remote or all(map(os.path.lexists, probes)):
+                return {}
         if is_remote:
             filesystem.listings().prefetch_names(filter(None, map(self._url_of, folders)))
         real = {folder: self.folder(folder) for folder in folders}
-        # Two different Windows folders must not resolve to the same local one, so those stay as written.
+        # Two different folders of another machine must not resolve to the same local one, so those stay as written.
         claims = collections.Counter(here for _, here in {(_folded(there), here) for there, here in real.items()})
-        real = {
-            there: there if _WINDOWS_ROOT.match(there) and claims[here] > 1 else here for there, here in real.items()
-        }
-        known = {folder: self.listing(real[folder]) if real[folder] == folder else set() for folder in folders}
-        for row, (path, cut) in enumerate(zip(paths, parts, strict=True)):
-            if path[cut:] not in known[path[:cut]] and path:
-                folder = real[path[:cut]]
-                paths[row] = folder + (self.entry(folder, path[cut:]) or path[cut:])
-        return paths
+        return {there: there if self._is_foreign(there) and claims[here] > 1 else here for there, here in real.items()}
+
+    def _is_foreign(self, folder: str) -> bool:
+        return bool(_WINDOWS_ROOT.match(folder)) or (self._has_moved and folder.startswith("/"))
 
     def _as_on_disk(self, paths: list[str]) -> list[str]:
         """Takes a `%` or `?` in a path literally, if the web server lists a file of exactly that name."""
@@ -104,13 +153,15 @@ class _PathResolver:
 
     def listing(self, folder: str) -> set[str]:
         if folder not in self._entries:
-            self._entries[folder] = set()
-            with contextlib.suppress(OSError, ValueError):
-                if url := self._url_of(folder):
-                    self._entries[folder] = filesystem.listings().names(url)
-                else:
-                    self._entries[folder] = set(os.listdir(os.path.join(self._root, folder) or "."))
+            self._entries[folder] = set(self._listed(folder))
         return self._entries[folder]
+
+    def _listed(self, folder: str) -> Iterable[str]:
+        with contextlib.suppress(OSError, ValueError):
+            if url := self._url_of(folder):
+                return filesystem.listings().names(url)
+            return os.listdir(os.path.join(self._root, folder) or ".")
+        return ()
 
     def _url_of(self, folder: str) -> str | None:
         """The folder's URL if the manifest is remote, or else None. A cell that is a whole URL is never repaired."""
@@ -130,15 +181,18 @@ class _PathResolver:
         return self._by_folded_name[folder].get(_folded(name))
 
     def folder(self, folder: str) -> str:
-        """Resolves a folder, with its trailing slash. A Windows path becomes its longest suffix that exists here."""
+        """Resolves a folder, with its trailing slash. Another machine's becomes its longest tail that exists here."""
         if folder not in self._folders:
             self._folders[folder] = folder
             if not self._exists(folder):
-                parts = folder[:-1].split("/")
-                starts = range(1, len(parts) + 1) if _WINDOWS_ROOT.match(folder) else [0]
-                found = (self._resolve_parts(parts[start:]) for start in starts)
-                self._folders[folder] = next(filter(self._exists, found), folder)
+                found = self.tail(folder) if self._is_foreign(folder) else self._resolve_parts(folder[:-1].split("/"))
+                self._folders[folder] = found if self._exists(found) else folder
         return self._folders[folder]
+
+    def tail(self, folder: str) -> str:
+        """The longest tail of the folder that exists under the root. It is empty if there is none."""
+        parts = list(filter(None, folder.split("/")))[-_MAX_DEPTH:]
+        return next(filter(self._exists, (self._resolve_parts(parts[start:]) for start in range(len(parts)))), "")
 
     def _resolve_parts(self, parts: list[str]) -> str:
         below = ""

@@ -39,9 +39,10 @@ def finished(part: Part, options: SourceOptions, applied: Collection[str] = ()) 
     for option, remedy in _ONLY_FOR.items():
         if option in options.given and option not in applied:
             raise OptionError(f"{option} is given, and {shown(part.name)} {remedy}.")
+    count = len(part.catalog)
     how = f" in the format {part.kind!r}" if part.kind in registry.FORMATS else ""
-    account.note(f"Read {len(part.catalog):,} samples from {shown(part.name)}{how}.")
-    rest = options.without("label") if "label" in applied else options
+    account.note(f"Read {count:,} sample{'s' * (count != 1)} from {shown(part.name)}{how}.")
+    rest = options.without(*{"label", "types"}.intersection(applied))
     return part._replace(catalog=labelling.labelled(part.catalog, rest))
 
 

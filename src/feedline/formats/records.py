@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.core.errors import DataError, shown
+from feedline.core import account
+from feedline.core.errors import DataError, listed, shown
 
-_BETWEEN = re.compile(r"(?:[\s,\[\]]|#.*|//.*)*")
+_BETWEEN = re.compile(r"(?:[\s,\[\]]|#.*|//.*|```.*)*")
 
 
 def is_json(text: str) -> bool:
@@ -25,15 +26,13 @@ def values(path: str, text: str, between: re.Pattern[str] = _BETWEEN) -> Iterato
         try:
             value, at = decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise DataError(
-                f"{shown(path)}, line {line} is not valid JSON ({getattr(error, 'msg', 'it is too deep')}). "
-                "Correct or remove it."
-            ) from None
+            cause = getattr(error, "msg", "it is too deep, or a number is too long")
+            raise DataError(f"{shown(path)}, line {line} is not valid JSON ({cause}). Correct or remove it.") from None
         yield line, value
 
 
 def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # type: ignore[type-arg]
-    """The values under each key, with None where a row lacks it, and each row's line."""
+    """The values under each column's name, with None where a row lacks it, and each row's line."""
     lines, objects = array.array("q"), []
     for line, value in values(path, text):
         if type(value) is not dict:
@@ -41,12 +40,32 @@ def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # t
         if value:
             lines.append(line)
             objects.append(value)
-    columns: dict[str, list[Any]] = {}
+    if len(objects) == 1:
+        _refuse_coco(path, objects[0])
+    spellings: dict[str, dict[str, list[Any]]] = {}
     for key, column in as_columns(objects).items():
-        earlier = columns.setdefault(key.strip().lower(), column)
-        if earlier is not column:  # The same key in another letter case.
-            earlier[:] = [other if each is None else each for each, other in zip(earlier, column, strict=True)]
+        spellings.setdefault(" ".join(key.lstrip("# ").lower().split()), {})[key] = column
+    columns: dict[str, list[Any]] = {}
+    for name, alike in spellings.items():
+        columns |= _merged(path, name, alike) if len(alike) > 1 else {name: next(iter(alike.values()))}
     return columns, lines
+
+
+def _refuse_coco(path: str, whole: dict[str, Any]) -> None:
+    if type(whole.get("images")) is list and ("annotations" in whole or "categories" in whole):
+        raise DataError(
+            f"{shown(path)} holds COCO annotations, and COCO is not supported yet. Load the folder of its images, or "
+            "write a manifest with a row for each image."
+        )
+
+
+def _merged(path: str, name: str, alike: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Keys that differ only in letter case are one column, unless a row has a value for more than one of them."""
+    rows = [[value for value in row if value is not None] for row in zip(*alike.values(), strict=True)]
+    if any(len(row) > 1 for row in rows):
+        return alike
+    account.note(f"In {shown(path)}, each row has at most one of the keys {listed(alike)}, so they are one column.")
+    return {name: [row[0] if row else None for row in rows]}
 
 
 def as_columns(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:

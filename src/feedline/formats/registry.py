@@ -2,7 +2,8 @@
 
 A format's module has `recognizes(source)` and `read(source, options)`, which returns a `Catalog`. It may also have:
 
-- `OPTIONS`, those of "split", "root" and "label" that `read` applies itself. `formats/labelling.py` applies the others.
+- `OPTIONS`, those of "split", "root", "label" and "types" that `read` applies itself. `formats/labelling.py` applies
+  the others.
 - `ENDINGS`, the extensions by which its files are told from images in a list or a glob.
 - `READS_URLS = True`, if it reads through `storage/filesystem.py`.
 """

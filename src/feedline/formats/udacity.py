@@ -3,17 +3,24 @@
 import itertools
 import os
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import account
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import DataError, listed, shown
+from feedline.core.errors import DataError, listed, quoted, shown
 from feedline.core.files import has_image_extension
-from feedline.formats import column_types, csv, manifest, path_repair
+from feedline.formats import column_types, manifest, path_repair
+from feedline.formats.manifests import csv, roots, typed_columns
+from feedline.formats.manifests.lists import IMAGE_END
+from feedline.formats.manifests.sheet import Sheet
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, text
 
+OPTIONS = ("root",)
 _LOG = "driving_log.csv"
 _CAMERAS = ("center", "left", "right")
 _RANGES = {"steering": (-1, 1), "throttle": (0, 1), "brake": (0, 1), "speed": (0, 1000)}
@@ -21,11 +28,12 @@ _NAMES = [*_CAMERAS, *_RANGES]
 _NAME_PATTERNS = dict(
     zip(_NAMES, ["cent", "^left", "^right", "steer|angle", "throttle|gas", "brake|reverse", "speed|mph"], strict=True)
 )
-_PATH = rf'(.*?{csv.IMAGE_END})"?\s*'
+_PATH = rf'(.*?{IMAGE_END})"?\s*'
 _THREE_PATHS = re.compile(rf"{_PATH},{_PATH},{_PATH},(.*)")
 _FROM_THE_SIMULATOR = re.compile(r"center_\d{4}_\d\d_.*left_\d{4}_\d\d_.*right_\d{4}_\d\d_", re.IGNORECASE)
 _TIME = "2020_01_02_10_00_00_100"
 _GAP_MS = 1000
+_ABSURD_FROM = 1000
 
 
 def recognizes(path: str) -> bool:
@@ -43,12 +51,14 @@ def recognizes(path: str) -> bool:
 def read(path: str, options: SourceOptions) -> Catalog:
     if os.path.isdir(path):
         path = path_repair.find_ignoring_case(path, _LOG) or os.path.join(path, _LOG)
-    root = os.path.realpath(os.path.dirname(path))
-    sheet = csv.read(path, text.read(path), len(_NAMES), _resplit)
+    beside = os.path.realpath(os.path.dirname(path))
+    root = roots.resolved(options.root, beside) if options.root else beside
+    sheet = csv.read(path, text.read(path, encoding=options.encoding), root, width=len(_NAMES), resplit=_resplit)
     names = _standard_names(sheet)
     columns: dict[str, Column] = {}
     episodes = np.zeros(len(sheet.lines), np.int64)
-    for name, column in sorted(zip(names, sheet.columns, strict=True), key=lambda pair: pair[0] != "center"):
+    for at, name in sorted(enumerate(names), key=lambda pair: pair[1] != "center"):
+        column, kind = sheet.columns[at], options.type_of(name)
         if name in _CAMERAS:
             if name == "center":
                 if not all(named := list(map(has_image_extension, column))):
@@ -57,17 +67,36 @@ def read(path: str, options: SourceOptions) -> Catalog:
                 episodes = _episodes(column)
             if any(column):
                 columns[name] = path_repair.by_base_name(name, column, root, "IMG/", sheet.where)
-        elif name in _RANGES or any(column):
-            kind = float if name in _RANGES else None
-            columns[f"source_{name}" if name == "index" else name] = column_types.column(
-                name, column, sheet.where, sheet.commas, kind
-            )
+        elif name in _RANGES and kind is None:
+            columns[name] = _control(sheet, at, name)
+        elif any(column):
+            own = f"source_{name}" if name == "index" else name
+            columns[own] = typed_columns.column(sheet, at, name, kind, own)
     return Catalog.of(columns | {"episode": columns.get("episode", episodes)})
 
 
-def _standard_names(sheet: csv.Grid) -> list[str]:
+def _control(sheet: Sheet, at: int, name: str) -> NDArray[Any]:
+    """Parses a control or the speed. A spreadsheet in another locale takes their decimal points for thousands marks."""
+    array = column_types.numbers(name, sheet.columns[at], sheet.where, sheet.commas, float)
+    assert array is not None
+    (low, high), size = _RANGES[name], np.abs(array)
+    if size.max() > (1 if name == "steering" else _ABSURD_FROM):
+        is_absurd = size.max() > _ABSURD_FROM
+        row = int(np.argmax(size > (_ABSURD_FROM if is_absurd else 1)))
+        problem = (
+            f"{sheet.where(row)}: {name!r} is {quoted(sheet.columns[at][row])}, and in the simulator it lies within "
+            f"{low}..{high}. If a spreadsheet has moved its decimal point, use the original log."
+            + column_types.advice(name, "number")
+        )
+        if is_absurd:
+            raise DataError(problem)
+        account.doubt(problem)
+    return column_types.narrowed(array)
+
+
+def _standard_names(sheet: Sheet) -> list[str]:
     """Gives each column the standard name that its own resembles, or else the simulator's name for its position."""
-    names = manifest.column_names(sheet)
+    names = sheet.names()
     is_complete = {"center", "steering"} <= set(names)
     for standard, pattern in _NAME_PATTERNS.items():
         alike = [at for at, name in enumerate(names) if re.search(pattern, name) and name not in _NAMES]
@@ -91,7 +120,7 @@ def _resplit(line: str, width: int, where: str) -> list[str] | None:
     if not (found := _THREE_PATHS.match(line)):
         return None
     *paths, rest = found.groups()
-    pieces = re.sub(r"[,\s]+$", "", rest).split(",")
+    pieces = rest.rstrip(", \t\u00a0").split(",")
     count = width - len(_CAMERAS)
     if len(pieces) <= count:
         return [*paths, *(piece.strip(' "') for piece in pieces)]
@@ -121,7 +150,7 @@ def _is_within(number: str, limits: tuple[int, int]) -> bool:
     return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", number)) and limits[0] <= float(number) <= limits[1]
 
 
-def _episodes(names: list[str]) -> NDArray[np.int64]:
+def _episodes(names: Sequence[str]) -> NDArray[np.int64]:
     """Numbers the episodes. A gap or a step back in the names' times starts one, and a name with no time never does."""
     stamps = "".join([name.rpartition(".")[0][-len(_TIME) :].rjust(len(_TIME)) for name in names])
     characters = np.frombuffer(stamps.encode("ascii", "replace"), np.uint8).reshape(-1, len(_TIME)) - ord("0")

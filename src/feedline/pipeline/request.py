@@ -74,15 +74,32 @@ class BatchRequest:
         bad = [row for row, _ in drawn if self._is_bad(row)]
         self.bad_drawn = len(bad)
         if bad and spec.on_error == "raise":
+            if misplaced := self._misplaced(bad[0]):
+                raise DataError(misplaced)
             remedy = 'run "feedline check" on the source to list every bad file'
             if self._stream_data.dataset.catalog.is_of_objects:
                 remedy = "workers=0 to debug it in your own process"
             raise DataError(f'{self.sentence(bad[0])} Pass on_error="skip", or {remedy}.')
         if len(self.bad) > (allowed := errors_allowed(spec, self._stream_data.selection.samples)):
-            raise too_many_errors(allowed, self.sentence(bad[0]))
+            raise too_many_errors(allowed, self._misplaced(bad[0]) or self.sentence(bad[0]))
         if spec.on_error == "replace":
             return [self._substitute(row) if row in self.bad else (row, key) for row, key in drawn]
         return [(row, key) for row, key in drawn if row not in self.bad] or [self._substitute(bad[0])]
+
+    def _misplaced(self, row: int) -> str:
+        """The message for a missing file if the others are missing too, which skipping would not help. Else empty."""
+        from feedline.formats.manifests import roots
+
+        bad, columns = self.bad[row], self._stream_data.files
+        if bad.reason != "does not exist" or bad.source >= len(columns) or bad.frame >= len(columns[bad.source]):
+            return ""
+        # Asking a remote store would block the loader, so there a whole batch of missing files stands for the rest.
+        column, missing = columns[bad.source], sum(each.reason == bad.reason for each in self.bad.values())
+        is_remote = column.locators(np.array([bad.frame]))[0].is_remote
+        if not (missing >= max(2, self._stop - self.start) if is_remote else roots.is_missing(column)):
+            return ""
+        remedy = "If a manifest or a table lists them, pass root= the folder in which its paths start."
+        return f"{self.sentence(row)} Nor does any other file that was tried. {roots.where_else(column) or remedy}"
 
     def _is_bad(self, row: int) -> bool:
         if row in self._crashers:
@@ -94,7 +111,8 @@ class BatchRequest:
         for attempt in range(selection.candidates):
             if not self._is_bad(candidate := selection.substitute(row, attempt)):
                 return candidate, candidate
-        raise DataError(f'Every sample is bad. {self.sentence(row)} Run "feedline check" on the source.')
+        example = self._misplaced(row) or self.sentence(row)
+        raise DataError(f'Every sample is bad. {example} Run "feedline check" on the source.')
 
     def path(self, frame: int) -> str:
         return self._stream_data.path(frame)

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from feedline.core import account, urls
 from feedline.core.errors import shown
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files, Home, has_image_extension
-from feedline.formats import headers, path_repair, signatures
+from feedline.formats import path_repair, signatures
 from feedline.formats.arrow import members, schemas, values
+from feedline.formats.manifests import headers
+from feedline.formats.manifests.roots import exists
 from feedline.formats.options import SourceOptions
 
 _PROBES = 32
@@ -76,7 +78,7 @@ def _holds_bare_names(name: str, column: pa.ChunkedArray, roots: Sequence[str]) 
         return False
     probes = _probes(column)
     are_urls = any(map(urls.is_url, probes)) and bool(headers.IMAGE_NAMES.fullmatch(name.casefold()))
-    return are_urls or any(headers.exists(probe, root) for root in roots for probe in probes[:4])
+    return are_urls or any(exists(probe, root) for root in roots for probe in probes[:4])
 
 
 def files(source: str, name: str, column: pa.ChunkedArray, homes: Sequence[Home], roots: Sequence[str]) -> Files:
@@ -115,5 +117,5 @@ def _of_paths(source: str, name: str, column: pa.ChunkedArray, rows: members.Pla
     is_whole = all(urls.is_url(path) or os.path.isabs(path) for path in filled) and "\0" not in "".join(filled)
     if filled and is_whole and (urls.is_url(filled[0]) or os.path.exists(filled[0])):
         return Files.of_paths(paths)
-    likely = (root for root in roots if len(roots) > 1 and any(headers.exists(path, root) for path in filled[:4]))
+    likely = (root for root in roots if len(roots) > 1 and any(exists(path, root) for path in filled[:4]))
     return path_repair.files(name, paths, next(likely, roots[0]), lambda at: f"Row {rows[at]} of {shown(source)}")

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from feedline.core import account
 from feedline.core.errors import DataError, NoSuchColumn, listed, shown
-from feedline.formats import headers
 from feedline.formats.arrow import schemas, values
+from feedline.formats.manifests import headers
 from feedline.formats.options import SourceOptions
 
 NO_LABEL = -1

@@ -1,0 +1,1 @@
+"""The parts of reading a table of paths and labels, which manifests, Udacity logs and data frames share."""
