@@ -234,7 +234,6 @@ def test_what_was_downloaded_in_an_archives_place_is_named(tmp_path, name):
         pytest.raises(feedline.DataError, feedline.index, tmp_path / name).match(f"{name} {words}")
 
 
-@pytest.mark.filterwarnings("ignore::feedline.FeedlineWarning")
 def test_a_mutated_zip_gives_samples_or_an_error_that_names_it(packed):
     path, rng, errors = packed("a.zip", "猫/1.jpg", "dog/2.jpg"), random.Random(0), []
     whole = path.read_bytes()
@@ -244,7 +243,8 @@ def test_a_mutated_zip_gives_samples_or_an_error_that_names_it(packed):
         path.write_bytes(data)
         os.utime(path, (attempt, attempt))
         try:
-            feedline.index(path)
+            with warnings.catch_warnings(action="ignore", category=feedline.FeedlineWarning):
+                feedline.index(path)
         except feedline.DataError as error:
             errors.append(str(error))
     assert errors and [text for text in errors if "a.zip" not in text or "XDG_CACHE_HOME" in text] == []

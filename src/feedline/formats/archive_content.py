@@ -54,6 +54,9 @@ def _content(archive: str, path: str, options: SourceOptions) -> str | Part:
         is_wrapped = len(rest) == 1 and (
             os.path.isdir(inner) or unpacking.is_named_as_tar(inner) or unpacking.is_zip(inner)
         )
+        if is_wrapped and os.path.isdir(inner) and any(os.path.isdir(os.path.join(path, name)) for name in passed):
+            found = walking.listing(inner)  # Beside a folder of nothing but images, an empty folder is a class too.
+            is_wrapped = bool(found.folders or found.others)
         if not is_wrapped or len(names) == _ENTRIES_INSPECTED or os.path.islink(inner):
             is_a_class = options.classes and archive_classes.is_among(os.path.basename(path), options.classes)
             return os.path.dirname(path) if is_a_class and not walking.listing(path).folders else path

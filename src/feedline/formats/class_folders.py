@@ -23,7 +23,10 @@ _FEWEST_SINGLES = 6
 
 
 def images_and_masks(folders: list[str]) -> tuple[str, str] | None:
-    masks = next(filter(_MASKS.fullmatch, folders), None) if len(folders) < 20 else None
+    named = list(filter(_MASKS.fullmatch, folders)) if len(folders) < 20 else []
+    masks = min(
+        named, key=lambda name: bool(re.search("ann|label", name.lower())), default=None
+    )  # Often those are text.
     images = masks and next((name for name in folders if _IMAGES.fullmatch(name) and not _MASKS.fullmatch(name)), None)
     return (images, masks) if images and masks else None
 
@@ -36,10 +39,10 @@ def report(folder: str, counts: Mapping[str, int], pair: tuple[str, str] | None)
 
 def _about_the_layout(folder: str, counts: Mapping[str, int], pair: tuple[str, str] | None) -> str | None:
     filled, here = [name for name, count in counts.items() if count], shown(folder)
-    if splits.are_parts(filled):
+    if len(filled) > 1 and splits.are_parts(filled):
         return (
             f"The classes of {here} are {listed(filled, 5)}, which are named like splits. To load one, with the "
-            f'classes that are inside it, pass split="{shown(next(filter(splits.is_named_as_a_part, filled)))}".'
+            f'classes that are inside it, pass split="{shown(splits.example(filled))}".'
         )
     if pair and counts.get(pair[1], 1):
         return (
@@ -47,13 +50,16 @@ def _about_the_layout(folder: str, counts: Mapping[str, int], pair: tuple[str, s
             'pairs. To get each mask as a feedline.Mask beside its image, load {"image": paths, "mask": paths} with '
             'types={"mask": "mask"}.'
         )
-    if len(filled) == 1 and (_IMAGES.fullmatch(filled[0]) or not splits.is_being_chosen()):
-        return (
-            f"{here} has only one class, {shown(filled[0])}, so every label is the same. If the classes are further "
-            f"down or there are none, load {shown(os.path.join(folder, filled[0]))}. If it is right, pass "
-            'format="folder".'
-        )
+    if len(filled) == 1 and (_IMAGES.fullmatch(filled[0]) or not splits.is_among_others()):
+        return about_one_class(folder, filled[0])
     return None
+
+
+def about_one_class(folder: str, name: str) -> str:
+    return (
+        f"{shown(folder)} has only one class, {shown(name)}, so every label is the same. If the classes are further "
+        f'down or there are none, load {shown(os.path.join(folder, name))}. If it is right, pass format="folder".'
+    )
 
 
 def _about_the_numbers(folder: str, counts: Mapping[str, int]) -> str | None:
@@ -87,10 +93,10 @@ def _about_the_numbers(folder: str, counts: Mapping[str, int]) -> str | None:
 
 def _about_the_other_parts(folder: str, classes: list[str]) -> str | None:
     parent, own = os.path.split(os.path.abspath(folder))
-    if urls.is_url(folder) or not splits.is_named_as_a_part(own) or splits.is_being_chosen():
+    if urls.is_url(folder) or not (part := splits.named_in(own)) or splits.is_among_others():
         return None
     with contextlib.suppress(DataError):
-        others = [name for name in walking.listing(parent).folders if splits.is_named_as_a_part(name) and name != own]
+        others = [name for name in walking.listing(parent).folders if splits.named_in(name) not in (None, part)]
         shared = splits.shared_classes(
             classes, [walking.listing(os.path.join(parent, name)).folders for name in others]
         )

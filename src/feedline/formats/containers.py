@@ -4,6 +4,7 @@ import os
 import re
 
 from feedline.core import account, urls
+from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import has_image_extension
 from feedline.formats import manifest, registry, runs, splits, strays, walking
@@ -12,7 +13,6 @@ from feedline.storage import filesystem, unpacking
 
 RECORDINGS = ("tub", "udacity")
 _ENTRIES_INSPECTED = 256
-_NO_MANIFEST = re.compile(r"sample_?submission|classes|class_|dataset_info|requirements", re.I)
 _LOG = re.compile(r"driving_log.*\.csv", re.IGNORECASE)
 
 
@@ -35,6 +35,11 @@ def directly_in(folder: str) -> list[str]:
             )
         return found
     return [] if any(map(filesystem.is_folder, some)) else shards_in(folder)
+
+
+def holds_sources(folder: str) -> bool:
+    with account.kept_in(account.Account()):
+        return bool(directly_in(folder) or shards_in(folder))
 
 
 def shards_in(folder: str) -> list[str]:
@@ -70,11 +75,10 @@ def at_any_depth(folder: str) -> list[str]:
 
 
 def report_mixed_parts(paths: list[str]) -> None:
-    shared = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (it is cut back to a slash)
-    named = (splits.named_in(name) for path in paths for name in path[len(shared) :].split("/"))
-    if len(parts := list(dict.fromkeys(filter(None, named)))) > 1:
+    if len(parts := list(dict.fromkeys(filter(None, splits.named_in_each(paths))))) > 1:
         account.doubt(
-            f'The splits {listed(parts)} of {shown(shared)} are loaded together. To load one, pass split="{parts[0]}".'
+            f"The splits {listed(parts)} are loaded together, from {listed(paths, 2)}. To load one, pass "
+            f'split="{splits.example(parts)}".'
         )
 
 
@@ -107,11 +111,20 @@ def manifests_in(folder: str) -> list[str]:
     names = [
         name
         for name in sorted(walking.listing(folder).others)
-        if name.lower().endswith((*manifest.ENDINGS, "metadata.parquet"))
-        and not (_NO_MANIFEST.match(name) or strays.is_paper(name))
+        if name.lower().endswith((*manifest.ENDINGS, "metadata.parquet")) and not strays.lists_no_samples(name)
     ]
     tables = [name for name in names if not name.lower().endswith((".txt", ".json"))] or names
     return [os.path.join(folder, name) for name in [name for name in tables if name.startswith("metadata.")] or tables]
+
+
+def report_unlisted(folder: str, path: str, catalog: Catalog) -> None:
+    """Points out the images of an archive that its manifest, which nobody has asked for, does not name."""
+    count = sum(len(found.images) for _, found in walking.walk(folder))
+    if (more := count - len(catalog) * len(catalog.images)) > 0:
+        account.doubt(
+            f"The archive is read through its {shown(os.path.basename(path))}, which leaves out {more:,} of its "
+            f'{count:,} images. Pass format="manifest" if that is right, or else format="folder".'
+        )
 
 
 def the_manifests_of(folder: str) -> list[str]:

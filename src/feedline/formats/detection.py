@@ -21,6 +21,7 @@ from feedline.formats import (
     runs,
     splits,
     tub,
+    walking,
 )
 from feedline.formats.arrow import source as tables
 from feedline.formats.events import source as events
@@ -56,6 +57,8 @@ def parts_at(path: str, options: SourceOptions) -> list[Part]:
         return _parts_of_unpacked(content, options) if isinstance(content, str) else [content]
     if options.format is None and paths.is_image_file(path):
         return [readers.finished(Part("", path, paths.read([path])), options)]
+    if options.format in _FOLDERS:
+        raise DataError(f"{shown(path)} is a file, and format says that it is a folder. Leave format out.")
     if format := options.format or next((name for name in FORMATS if registry.module(name).recognizes(path)), None):
         return [readers.read(format, path, options)]
     readers.check_url(path, None)
@@ -76,9 +79,11 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
         return [part]
     if options.split:
         return choosing.in_folder(path, options, is_a_source, _parts_at_each)
-    if options.format == "manifest":
+    if options.format == "manifest" or (choosing.asks_for_a_manifest(options) and _has_only_a_manifest(path, options)):
         return _parts_inside(containers.the_manifests_of(path), options.without("format"))
-    if options.format == "webdataset" and (inside := containers.shards_in(path)):
+    if options.format == "webdataset":
+        if not (inside := containers.shards_in(path) or containers.at_any_depth(path)):
+            raise DataError(f"{shown(path)} holds no .tar file. Give a folder of shards, or leave format out.")
         return _parts_inside(inside, options)
     if options.format not in _FOLDERS and (inside := containers.directly_in(path)):
         return _parts_inside(inside, options)
@@ -93,6 +98,12 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
         raise DataError(f"{error} {readers.NOT_BY_URL}" if urls.is_url(path) else str(error)) from None
 
 
+def _has_only_a_manifest(folder: str, options: SourceOptions) -> bool:
+    """Whether nothing but a manifest in the folder can have what `root` or `label` asks for."""
+    is_asked = options.root or options.label != "label"
+    return bool(is_asked and containers.manifests_in(folder) and not containers.holds_sources(folder))
+
+
 def _parts_of_unpacked(path: str, options: SourceOptions) -> list[Part]:
     """Reads an archive's folder. Users cannot name a file in it, so its manifest is read if it has no classes."""
     if options.format or options.split or not filesystem.is_folder(path):
@@ -103,6 +114,9 @@ def _parts_of_unpacked(path: str, options: SourceOptions) -> list[Part]:
             [part] = parts_at(manifests[0], options)
             if not os.path.exists(part.catalog.first.path(0)):
                 raise DataError("It is the manifest of other images.")
+            if "label" not in part.catalog.columns and not walking.listing(path).folders:
+                raise DataError("Without labels, the images are as well read as a plain folder.")
+            containers.report_unlisted(path, manifests[0], part.catalog)
             return [part]
     return parts_at(path, options)
 
@@ -119,7 +133,10 @@ def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
         return choosing.among(paths, options, _parts_at_each)
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.
         return [readers.finished(Part("runs", paths[0], runs.of_files(paths)), options)]
-    return _parts_at_each(paths, options)
+    with splits.among_others() if len(paths) > 1 else contextlib.nullcontext():
+        parts = _parts_at_each(paths, options)
+    choosing.report_lone_classes(parts, options)
+    return parts
 
 
 def _parts_at_each(paths: list[str], options: SourceOptions) -> list[Part]:

@@ -9,7 +9,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
 from feedline.core.files import EXTENSIONS, Files
 from feedline.core.texts import Texts
-from feedline.formats import class_folders, splits, walking
+from feedline.formats import class_folders, walking
 from feedline.formats.leftovers import Leftovers
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem
@@ -28,9 +28,9 @@ def recognizes(path: str) -> bool:
 
 
 def has_classes(path: str) -> bool:
-    """Whether the folder has several subfolders, and they are not named like splits."""
+    """Whether the folder has several subfolders, and they are not images and their masks."""
     names = walking.listing(path).folders
-    return len(names) > 1 and not splits.are_parts(names) and not class_folders.images_and_masks(names)
+    return len(names) > 1 and not class_folders.images_and_masks(names)
 
 
 def read(path: str, options: SourceOptions, extensions: walking.Extensions = EXTENSIONS) -> Catalog:

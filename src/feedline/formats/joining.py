@@ -62,7 +62,10 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     if all(part.classes == parts[0].classes for part in parts):
         classes = parts[0].classes
     elif unnamed := [source for source, part in zip(names, parts, strict=True) if not part.classes]:
-        raise DataError(f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind.")
+        raise DataError(
+            f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind, or pass "
+            'types={"label": "text"} to take the numbers as names.'
+        )
     elif beyond := [
         name
         for name, part in zip(names, parts, strict=True)

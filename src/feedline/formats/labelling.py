@@ -95,9 +95,9 @@ def _as_type(catalog: Catalog, name: str, kind: str, root: str | None) -> Column
 def with_classes(catalog: Catalog, classes: tuple[str, ...]) -> Catalog:
     """Numbers the labels by their position in `classes`. Plain numbers that are not among the names get those names."""
     if (labels := catalog.numbers.get("label")) is None:
-        raise OptionError(
-            f"classes is given, and the source has no label. Pass label= one of {listed(catalog.columns)}."
-        )
+        others = [name for name in catalog.columns if name not in catalog.images]
+        remedy = f"Pass label= one of {listed(others)}" if others else "Leave it out, or load a source with labels"
+        raise OptionError(f"classes is given, and the source has no label. {remedy}.")
     numbers = {name: number for number, name in enumerate(classes)}
     if labels.ndim > 1:
         labels = _reordered(labels, catalog.classes, numbers)
@@ -114,7 +114,12 @@ def _positions(labels: list[int], own: list[str], numbers: dict[str, int]) -> li
     if own:
         return [_number_of(own[label], numbers) if label >= 0 else label for label in labels]
     by_value = {int(name): number for name, number in numbers.items() if name.removeprefix("-").isdecimal()}
-    if not by_value and max(labels, default=0) < len(numbers):
+    if not by_value:
+        if (last := max(labels, default=0)) >= len(numbers):
+            raise DataError(
+                f"The source has the label {last}, and classes names only the labels 0 to {len(numbers) - 1}. Give a "
+                "name for each number from 0, even an unused one."
+            )
         return labels
     if len(by_value) < sum(name.removeprefix("-").isdecimal() for name in numbers):
         raise OptionError('classes has one number in two spellings, such as 7 and 07. Pass types={"label": "text"}.')

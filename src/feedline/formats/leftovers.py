@@ -11,7 +11,7 @@ from feedline.core import account, urls
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import RARER_EXTENSIONS, has_image_extension
 from feedline.core.texts import Texts, decoded
-from feedline.formats import class_folders, strays
+from feedline.formats import class_folders, splits, strays
 from feedline.formats.events import source as events
 from feedline.formats.walking import Listing
 from feedline.storage import filesystem, unpacking
@@ -26,6 +26,7 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat", ".pkl",
 _ALWAYS_DATA = (".parquet", ".arrow", ".tfrecord", ".tfrec")
 _RECORDING = re.compile(r"catalog_\d+\.catalog|record_\d+\.json|driving_log.*\.csv", re.IGNORECASE)
 _WORD = re.compile(r"[^\s\0,;|\"'<>/\\\[\]{}]+")
+_NUMERIC_ID = re.compile(r'(?:^|["/])(\d+)(?![\w.-])', re.MULTILINE)
 _EXAMPLES, _FILES_READ, _BYTES_READ, _BLOCKS_COMPARED = 16, 8, 4096, 1024
 
 
@@ -109,11 +110,14 @@ class Leftovers:
             )
         naming = [name for name, own in words.items() if any(map(has_image_extension, own)) or len(own & stems) > 1]
         tables = [] if has_labels else self._of(_TABLES)
-        if manifests := [name for name in dict.fromkeys(naming + tables) if name not in sidecars]:
+        manifests = [name for name in dict.fromkeys(naming + tables) if name not in sidecars]
+        if manifests := sorted(manifests, key=_likeliest_first):
+            places = [os.path.dirname(name) for name in manifests]
+            by_format = ', or pass format="manifest"' * (len(set(places)) == len(places))
             account.doubt(
                 f"{shown(self._folder)} is read as a plain folder of images, so {listed(manifests, 3)} "
                 f"{'are' if manifests[1:] else 'is'} left out. If the labels are there, load "
-                f'{shown(self._path(manifests[0]))}, or pass format="manifest". If not, pass format="folder".'
+                f'{shown(self._path(manifests[0]))}{by_format}. If not, pass format="folder".'
             )
         unknown = self._of(self._examples.keys() - {"", *_TEXTS})[: 0 if urls.is_url(self._folder) else _FILES_READ]
         if logs := list(filter(events.recognizes, map(self._path, unknown))):
@@ -124,7 +128,12 @@ class Leftovers:
             if filesystem.is_file(path := self._path(name)):
                 with filesystem.binary(path) as file:
                     # Without its zeros, ASCII text in UTF-16 has the same words.
-                    return set(_WORD.findall(os.fsdecode(file.read(_BYTES_READ).replace(b"\0", b""))))
+                    start = os.fsdecode(file.read(_BYTES_READ).replace(b"\0", b""))
+                words = set(_WORD.findall(start))
+                if strays.is_loose_text(name):  # Any note has numbers, so those count only where an id would stand.
+                    ids = () if strays.lists_no_samples(name) else _NUMERIC_ID.findall(start)
+                    words = {word for word in words if not word.isdecimal()}.union(ids)
+                return words
         return set()
 
     def _of(self, kinds: Iterable[str]) -> list[str]:
@@ -132,6 +141,11 @@ class Leftovers:
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)
+
+
+def _likeliest_first(name: str) -> tuple[bool, bool, bool]:
+    part = splits.usual_name(splits.named_in(name) or "train")
+    return strays.lists_no_samples(name), part != "train", not strays.is_named_as_data(name)
 
 
 def _extension(name: str) -> str:

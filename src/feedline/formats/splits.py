@@ -22,7 +22,8 @@ SPLIT_NAMES = (
     "test",
     "testing",
 )
-_is_being_chosen = contextvars.ContextVar("is_being_chosen", default=False)
+_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "validate": "val", "testing": "test"}
+_is_among_others = contextvars.ContextVar("is_among_others", default=False)
 
 
 def words_of(name: str) -> list[str]:
@@ -33,6 +34,22 @@ def words_of(name: str) -> list[str]:
 def named_in(path: str) -> str | None:
     """The part that a file's or folder's own name mentions, if any."""
     return next((word for word in words_of(_name_of(path)) if word in SPLIT_NAMES), None)
+
+
+def usual_name(split: str) -> str:
+    """One spelling for each part, such as "val" for "Validation"."""
+    return _SYNONYMS.get(split.lower(), split.lower())
+
+
+def named_in_each(paths: Sequence[str]) -> list[str | None]:
+    """The part that each path mentions in its own name, or else in a folder that the paths do not all share."""
+    shared = len(os.path.commonprefix(paths).rpartition("/")[0])  # noqa: RUF071 (it is cut back to a slash)
+    return [next(filter(None, map(named_in, reversed(path[shared:].split("/")))), None) for path in paths]
+
+
+def example(names: Iterable[str]) -> str:
+    """The part to suggest in a message, which is the one for training if there is one."""
+    return min(filter(is_named_as_a_part, names), key=lambda name: usual_name(named_in(name) or "") != "train")
 
 
 def is_named_as_a_part(name: str) -> bool:
@@ -46,10 +63,15 @@ def are_parts(names: Sequence[str]) -> bool:
 
 
 def chosen(paths: Sequence[str], split: str) -> list[str]:
-    """The paths that are named exactly `split`, or else those that have it as a word of their name."""
+    """The paths that are named exactly `split`, or else have it as a word of their name, or else mention that part."""
     exact = [path for path in paths if _name_of(path).partition(".")[0].casefold() == split.casefold()]
     word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])", re.IGNORECASE)
-    return exact or [path for path in paths if word.search(_name_of(path))]
+    named = zip(paths, named_in_each(paths), strict=True)
+    return (
+        exact
+        or [path for path in paths if word.search(_name_of(path))]
+        or [path for path, part in named if part and usual_name(part) == usual_name(split)]
+    )
 
 
 def _name_of(path: str) -> str:
@@ -69,14 +91,14 @@ def _composed(names: Sequence[str]) -> set[str]:
 
 
 @contextlib.contextmanager
-def choosing() -> Iterator[None]:
-    """Marks the reading of a part whose classes will be numbered over all parts afterwards."""
-    token = _is_being_chosen.set(True)
+def among_others() -> Iterator[None]:
+    """Marks the reading of sources whose classes will be numbered together with those of others afterwards."""
+    token = _is_among_others.set(True)
     try:
         yield
     finally:
-        _is_being_chosen.reset(token)
+        _is_among_others.reset(token)
 
 
-def is_being_chosen() -> bool:
-    return _is_being_chosen.get()
+def is_among_others() -> bool:
+    return _is_among_others.get()

@@ -13,12 +13,18 @@ _NAMES_AN_IMAGE = re.compile(
     b"image_array|" + b"|".join(re.escape(each.encode()) for each in EXTENSIONS), re.IGNORECASE
 )
 _NAMED_AS_DATA = re.compile("label|annot|class|train|val|test|split|caption", re.IGNORECASE)
+_NO_MANIFEST = re.compile(r"sample[ _-]?submission|classes|class_|dataset_info|requirements", re.IGNORECASE)
 START_BYTES = 1 << 14
 
 
 def is_paper(name: str) -> bool:
     """Whether a file's name shows that it is meant for people."""
     return bool(_PAPER.fullmatch(name.rpartition("/")[2])) and not has_image_extension(name)
+
+
+def lists_no_samples(name: str) -> bool:
+    """Whether a file's name shows that it is not the dataset's manifest."""
+    return is_paper(name) or bool(_NO_MANIFEST.match(name.rpartition("/")[2]))
 
 
 def is_loose_text(name: str) -> bool:

@@ -180,7 +180,7 @@ def _separator_score(
         return 0 if any(other in cell for other in ";\t|") else 2 if has_image_extension(cell) else exists(cell)
 
     if separator == SPACE:  # Spaces occur in any file, so a line counts only if it starts with a path.
-        rows = [row for row in map(lists.Layout().split, lines) if len(row) > 1]
+        rows = [row for row in map(lists.Layout(exists).split, lines) if len(row) > 1]
         return sum(weight(row[0]) for row in rows if ",," not in row[0]), False, 0
     read = (next(csv_module().reader([line], delimiter=separator, skipinitialspace=True)) for line in lines)
     several = [row for row in (list(map(str.strip, row)) for row in read) if sum(map(bool, row)) > 1]

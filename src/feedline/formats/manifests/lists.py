@@ -56,6 +56,10 @@ class Layout:
         if len(parts) < 2 or (has_image_extension(parts[0]) and parts[0].count(".") == 1):
             return parts
         found = _PATH_AND_REST.fullmatch(line)
+        words = [] if found else line.split()
+        has_numbers = len(words) > 2 and all(map(NUMBER.fullmatch, words[1:]))
+        if has_numbers and self.exists(words[0]) and not self.exists(parts[0]):  # The line starts with a bare id.
+            return words
         if not found or (has_image_extension(parts[0]) and not self.exists(found[1])):
             return [line] if not found and (has_image_extension(line) or self.exists(line)) else parts
         words = found[2].split()

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from feedline.core import account
 from feedline.core.errors import OptionError, listed, shown
-from feedline.formats import cells
+from feedline.formats import cells, splits
 
 _SURE = re.compile(r"(data[ _-]?|official[ _-]?)?(split|partition)s?([ _-]?name)?", re.IGNORECASE)
 _LIKELY = re.compile(r"(sub|data[ _-]?|image[ _-]?)?set|usage|phase|stage|mode|fold|part|.*split.*", re.IGNORECASE)
-_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "validate": "val", "testing": "test"}
 _PART = re.compile(r"(public|private)?[ _-]?(train|val|test|dev|eval|holdout)\w*", re.IGNORECASE)
 _MAX_PARTS = 12
 Cells = Callable[[int], Sequence[str]]
@@ -63,7 +62,7 @@ def _has_only_parts(column: Sequence[str]) -> bool:
 
 def _matching(parts: list[str], split: str) -> list[bool] | None:
     """Letter case is ignored. "val" also means "validation", and so on, unless a part has that very name."""
-    for key in (str.lower, lambda name: _SYNONYMS.get(name.lower(), name.lower())):
+    for key in (str.lower, splits.usual_name):
         if any(matches := [key(part) == key(split) for part in parts]):
             return matches
     return None
