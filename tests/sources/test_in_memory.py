@@ -1,5 +1,6 @@
 """Images that are Python objects, `.npy` files, and the datasets of the `datasets` library."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -14,8 +15,11 @@ import pytest
 
 import feedline
 from feedline import DataError, FeedlineWarning, OptionError
+from feedline.core.errors import BadSample
 from feedline.core.files import HELD
 from feedline.formats import objects
+from feedline.imaging import codecs
+from feedline.imaging.raster import Use
 from tests import pictures
 from tests.storage.comparing import epoch, facts
 from tests.tables import CLASSES, contents, hub_table, jpegs, locators, write
@@ -51,18 +55,17 @@ def test_every_layout_of_an_array_gives_its_pixels(tmp_path, array, expected):
 
 
 def test_a_fourth_channel_is_dropped_with_a_warning():
-    with pytest.warns(FeedlineWarning, match="4 channels"):
+    with pytest.warns(FeedlineWarning, match="loses its fourth band"):
         assert np.array_equal(batch_of(np.concatenate([RGB, RGB[..., :1]], axis=3))["image"], RGB)
 
 
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (RGB / 255, r"holds float64.*\* 255"),
-        (RGB.astype(np.int64), "holds int64"),
+        (RGB.astype(np.complex64), "holds complex64"),
         (RGB[0], r"shape \(6, 8, 3\).*array\[None\]"),
         (RGB.reshape(10, -1), r"shape \(10, 144\)"),
-        (np.zeros((2, 6, 8, 13), np.uint8), "1, 3 or 4 channels"),
+        (np.zeros((2, 20, 30, 40), np.uint8), "must be square"),
     ],
 )
 def test_a_doubtful_array_is_refused_as_images_and_is_a_dataset_object_on_its_own(tmp_path, array, message):
@@ -73,6 +76,49 @@ def test_a_doubtful_array_is_refused_as_images_and_is_a_dataset_object_on_its_ow
         feedline.index({"image": array})
     with feedline.load(array, batch_size=100, shuffle=False, workers=0) as stream:
         assert np.array_equal(stream.peek(), array)
+
+
+@pytest.mark.parametrize("kind", ["u1", "u2", ">u2", "i2", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(5, 18, 20, 1), (5, 18, 20, 4), (5, 18, 20, 13), (5, 9, 9, 40)])
+def test_an_array_of_any_type_and_bands_has_its_full_range(tmp_path, kind, shape):
+    values = (np.random.default_rng(0).random(shape) * (255 if kind == "u1" else 9000)).astype(kind)
+    forms = [values, values.transpose(0, 3, 1, 2).copy(), np.asfortranarray(values)]
+    for at, array in enumerate(forms + [values[..., 0]] * (shape[3] == 1)):
+        np.save(path := tmp_path / f"{at}.npy", array)
+        for source in ({"image": array}, {"image": list(array)}, path, {"image": np.load(path, "r")}):
+            batch = batch_of(source, fields=[feedline.Image("image", full_range=True)], normalize="rl")
+            assert np.array_equal(batch["image"], values.astype(np.float32))
+
+
+def test_wide_arrays_are_read_in_place_by_workers_and_from_the_cache(tmp_path):
+    np.save(path := tmp_path / "a.npy", depth := RGB[..., :1] / np.float32(7))
+    assert {file.path for file in locators(feedline.index(path))} == {bytes(path)}
+    source = {"image": np.load(path, "r"), "seg": (masks := RGB[..., 1].astype(np.int64) * 9 - 1)}
+    fields = [feedline.Image("image", full_range=True), "seg"]
+    with feedline.load(source, types={"seg": "mask"}, fields=fields, batch_size=4, workers=1) as stream:
+        for batch in (batch for _ in range(3) for batch in stream):
+            assert np.array_equal(batch["image"], depth[batch["index"]])
+            assert np.array_equal(batch["seg"], masks[batch["index"]])
+        assert batch_of(stream.table, fields=fields, normalize="rl")["image"].tolist() == depth.tolist()
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(DataError, match="cut short"):
+        feedline.index(path)
+
+
+def test_wide_arrays_as_pictures_are_like_files():
+    assert np.array_equal(batch_of({"image": RGB.astype(np.uint16) * 257})["image"], RGB)
+    with pytest.warns(FeedlineWarning, match="nearly black.*full_range=True"):
+        batch_of({"image": RGB.astype(np.uint16)})
+    for array in (RGB / 255, RGB.astype(np.int64)):
+        with pytest.raises(DataError, match=r"3 bands of .*64.*full_range=True.*convert it to uint8"):
+            batch_of({"image": array})
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "I", "F"])
+def test_pil_images_keep_their_values_as_masks(mode):
+    masks = [PIL.Image.fromarray(each).convert(mode) for each in RGB]
+    batch = batch_of({"image": masks}, fields=[feedline.Mask("image")], normalize="rl")
+    assert batch["image"].tolist() == [np.asarray(each).tolist() for each in masks]
 
 
 def test_a_dict_has_labels_and_masks_beside_the_images():
@@ -232,3 +278,13 @@ def test_a_dataset_with_a_transform_or_without_images_makes_its_own_samples(data
             assert stream.peek()[key].tolist() == values
     with pytest.raises(DataError, match="has a transform"):
         feedline.index(transformed)
+
+
+def test_a_mutated_raw_image_is_read_or_bad():
+    whole, rng = contents(feedline.index({"image": RGB[:1].astype(np.uint16)}))[0], random.Random(0)
+    assert np.array_equal(codecs.read(whole, Use.VALUES).samples, RGB[0])
+    for _ in range(2000):
+        at = rng.randrange(30)
+        with contextlib.suppress(BadSample):
+            data = whole[:at] + bytes([rng.randrange(128)]) + whole[at + 1 :]
+            assert codecs.read(data, Use.VALUES).samples.shape == RGB[0].shape

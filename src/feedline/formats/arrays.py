@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import os
 import reprlib
 import sys
@@ -17,7 +18,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files
 from feedline.core.texts import Texts
-from feedline.formats import columns, pixels, signatures
+from feedline.formats import columns, npy, pixels, signatures
 from feedline.formats.options import SourceOptions
 from feedline.storage import memory
 
@@ -89,44 +90,38 @@ def read(source: Any, options: SourceOptions) -> Catalog:
 
 def _column(name: str, values: Any, options: SourceOptions) -> Files:
     is_mask = options.type_of(name) == "mask"
-    return dataclasses.replace(_files(f"the column {name!r}", values, options, is_mask), is_mask=is_mask)
+    return dataclasses.replace(_files(f"the column {name!r}", values, options), is_mask=is_mask)
 
 
 def _as_numpy(name: str, values: Any) -> NDArray[Any]:
     try:
         return np.asarray(values.detach().cpu() if _is_a(values, "torch", "Tensor") else values)
     except (TypeError, RuntimeError) as error:
-        raise OptionError(f"The images in {name} cannot be read ({error}). Convert them to uint8.") from None
+        raise OptionError(f"The images in {name} cannot be read ({error}). Convert them to uint8 or float32.") from None
 
 
-def _checked(name: str, array: NDArray[Any], is_mask: bool) -> pixels.Shape:
-    """A mask may have any type of whole numbers, as long as they fit a byte."""
-    fits = is_mask and array.dtype.kind in "biu" and array.size > 0 and array.min() >= 0 and array.max() <= 255
-    if problem := pixels.problem(array.shape, np.dtype(np.uint8) if fits else array.dtype):
-        raise OptionError(f"The array of images in {name} {problem}")
-    shape = pixels.shape_of(array.shape)
-    assert shape is not None
-    pixels.report(name, array.shape, shape)
-    return shape
+def _checked(name: str, array: NDArray[Any]) -> npy.Layout:
+    if isinstance(layout := npy.layout_of(name, array.shape, array.dtype), str):
+        raise OptionError(f"The array of images in {name} {layout}")
+    return layout
 
 
-def _files(name: str, values: Any, options: SourceOptions, is_mask: bool = False) -> Files:
+def _files(name: str, values: Any, options: SourceOptions) -> Files:
     if not (_is_an_array(values) and values.ndim > 1):
-        return _of_items(name, list(values), options.root, is_mask)
+        return _of_items(name, list(values), options.root)
     array = _as_numpy(name, values)
-    shape = _checked(name, array, is_mask)
-    is_as_stored = array.dtype == np.uint8 and pixels.is_as_stored(array.shape, shape)
+    layout = _checked(name, array)
     with memory.Holder("array") as holder:
-        if is_as_stored and array.flags.c_contiguous:
-            home, offset = holder.locate(array.data, array.ctypes.data)
+        if layout.is_as_stored and array.flags.c_contiguous:
+            home, offset = holder.locate(npy.bytes_of(array), array.ctypes.data)
         else:
             home, offset = 0, 0
-            for part in pixels.converted(array, shape):
+            for part in layout.converted(array):
                 holder.append(part)
-    return pixels.files(holder.homes[home], offset, len(array), shape)
+    return layout.files(holder.homes[home], offset, len(array))
 
 
-def _of_items(name: str, items: Sequence[Any], root: str | None, is_mask: bool) -> Files:
+def _of_items(name: str, items: Sequence[Any], root: str | None) -> Files:
     places, names = np.tile(np.array([0, 0, ABSENT, UNCHECKED], np.int64), (len(items), 1)), []
     with memory.Holder("list") as holder:
         for row, item in enumerate(items):
@@ -135,21 +130,24 @@ def _of_items(name: str, items: Sequence[Any], root: str | None, is_mask: bool) 
             if isinstance(item, str | os.PathLike):
                 names[row], places[row, 2] = os.path.abspath(os.path.join(root or "", item)), WHOLE_FILE
             elif item is not None:
-                data = item if isinstance(item, _BYTES) else _encoded(name, row, item, is_mask)
+                data = item if isinstance(item, _BYTES) else _encoded(name, row, item)
                 places[row, 1:3] = holder.append(memoryview(data)), memoryview(data).nbytes
     account.found(len(items))
     return Files((holder.homes[0],), Texts.of([names]), places)
 
 
-def _encoded(name: str, row: int, item: Any, is_mask: bool) -> bytes:
-    """A PIL image or an array as a PPM or PGM file."""
+def _encoded(name: str, row: int, item: Any) -> bytes:
+    """A PIL image or an array as a file, which serves as a picture, as a mask and at full range."""
     if _is_a(item, "PIL.Image", "Image"):
-        keeps_mode = item.mode in ("L", "F") or item.mode.startswith("I") or (is_mask and item.mode in ("1", "P"))
         with contextlib.suppress(OSError):  # Pillow decodes a file only now.
-            item = np.asarray(item if keeps_mode else item.convert("RGB"))
+            if item.mode in ("P", "LA", "RGBA"):
+                item.save(file := io.BytesIO(), "PNG", compress_level=0)
+                return file.getvalue()
+            item = np.asarray(item if item.mode in ("1", "L", "F") or item.mode[0] == "I" else item.convert("RGB"))
+            item = item.view(np.uint8) != 0 if item.dtype == bool else item  # Pillow stores True as 255.
     if not _is_an_array(item):
         raise DataError(f"Row {row} of {name} is {reprlib.repr(item)}, which is no image. Leave that row out.")
     array = _as_numpy(name, item)[None]
     array = array[..., None] if array.ndim == 3 else array
-    shape = _checked(name, array, is_mask)
-    return shape.header + b"".join(pixels.converted(array, shape))
+    layout = _checked(name, array)
+    return layout.header + b"".join(layout.converted(array))

@@ -50,9 +50,10 @@ class NoPicture(BadSample):
     """A valid file whose samples have no meaning as 8-bit RGB."""
 
     def __init__(self, raster: Raster) -> None:
+        otherwise = ", or convert it to uint8" if raster.samples.shape[2] in (1, 3) else ""
         super().__init__(
             f"has {described(raster.samples)}, which is not supported as an 8-bit RGB picture. To get its values, "
-            f"pass {FULL_RANGE}"
+            f"pass {FULL_RANGE}{otherwise}"
         )
 
 

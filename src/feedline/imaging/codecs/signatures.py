@@ -22,6 +22,7 @@ _CODECS = {
     "gif": rb"GIF8[79]a",
     "webp": rb"RIFF....WEBP",
     "npy": rb"\x93NUMPY",
+    "raw": rb"FEEDLINE-RAW ",
     "avif": rb"....ftyp(?:avi[fs]|(?:mif1|msf1)....(?:....){0,6}avi[fs])",
     "heic": rb"....ftyp(?:hei[cxms]|hev[cxms]|mif1|msf1)",
     "jpeg2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",

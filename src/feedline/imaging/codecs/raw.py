@@ -1,0 +1,27 @@
+"""One image of an array, after the header that `formats/npy.py` gives it: its type, its size and its order of axes."""
+
+import re
+
+import numpy as np
+
+from feedline.core.errors import BadSample
+from feedline.imaging.raster import CUT_SHORT, Raster, Use, check_size
+
+_HEADER = re.compile(
+    rb"FEEDLINE-RAW (\|[bui]1|[<>][uif][248]) ([1-9]\d{0,9}) ([1-9]\d{0,9}) ([1-9]\d{0,9}) (HWC|CHW)\n"
+)
+
+
+def read(data: bytes, use: Use) -> Raster:
+    if not (header := _HEADER.match(data)):
+        raise BadSample("has a damaged header")
+    kind, (height, width, bands) = np.dtype(header[1].decode()), map(int, header.group(2, 3, 4))
+    check_size(height, width, bands)
+    if len(data) - header.end() != height * width * bands * kind.itemsize:
+        raise BadSample(CUT_SHORT)
+    flat = np.frombuffer(data, kind, offset=header.end())
+    is_planar = header[5] == b"CHW"
+    samples = np.moveaxis(flat.reshape(bands, height, width), 0, 2) if is_planar else flat.reshape(height, width, bands)
+    if kind.kind == "b":
+        return Raster(samples.astype(np.uint8, order="C"), white=1)
+    return Raster(samples.astype(kind.newbyteorder("="), order="C"))  # The copy is aligned too.
