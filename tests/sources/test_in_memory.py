@@ -132,6 +132,36 @@ def test_a_dict_has_labels_and_masks_beside_the_images():
         feedline.index({"image": RGB, "label": [0, 1, 2]})
 
 
+def test_pictures_are_found_under_any_name():
+    pngs = [pictures.encoded(each, ".png") for each in RGB]
+    masks = [PIL.Image.fromarray(each).convert("P") for each in RGB]
+    frame = pd.DataFrame({"mask": masks, "png": pngs, "split": ["train", "test"] * 5})
+    for source in (frame, frame.to_dict("list")):
+        batch = batch_of(source, split="test", fields={"image": "image", "seg": feedline.Mask("mask")})
+        assert np.array_equal(batch["image"], RGB[1::2])
+        assert np.array_equal(batch["seg"], np.stack(masks[1::2]))
+
+
+def test_arrays_under_other_names_are_images_only_if_types_says_so(tmp_path):
+    with pytest.raises(OptionError, match=r"types={'x': .image.}"):
+        feedline.index({"x": RGB, "y": range(10)})
+    assert np.array_equal(batch_of({"x": RGB, "y": range(10)}, types={"x": "image"})["image"], RGB)
+    paths = [tmp_path / f"{row}.png" for row in range(10)]
+    for path, each in zip(paths, RGB, strict=True):
+        path.write_bytes(pictures.encoded(each, ".png"))
+    source = {"image": paths, "seg": RGB[..., 0]}
+    assert batch_of(source, size=3)["seg"].shape == (10, 6, 8)
+    assert batch_of(source, size=3, types={"seg": "mask"})["seg"].shape == (10, 3, 3)
+    with pytest.raises(OptionError, match=r"types={'seg': .mask.}"):
+        batch_of(source, fields=["image", feedline.Mask("seg")])
+
+
+def test_arrays_that_would_be_dataset_objects_by_mistake_get_the_remedy():
+    for source, options in (((RGB, np.arange(10)), {}), ((RGB, [0] * 10), {}), (RGB / 255, {"size": 3})):
+        with pytest.raises(OptionError, match=r'{"image": '):
+            feedline.load(source, batch_size=2, workers=0, **options)
+
+
 def test_lists_of_images():
     pngs = [pictures.encoded(each, ".png") for each in RGB]
     frame = pd.DataFrame({"image": [{"bytes": each, "path": None} for each in pngs], "label": range(10)})

@@ -19,6 +19,7 @@ from feedline.core.errors import DataError, OptionError
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files
 from feedline.core.texts import Texts
 from feedline.formats import columns, npy, pixels, signatures
+from feedline.formats.arrow.layout import is_named_as_a_mask
 from feedline.formats.options import SourceOptions
 from feedline.storage import memory
 
@@ -59,33 +60,84 @@ def _names_in(source: Any) -> list[Any]:
     return list(source) if isinstance(source, Mapping) or _is_a(source, "pandas", "DataFrame") else []
 
 
+def _holds_pictures(values: Any) -> bool:
+    return any(map(_is_a_picture, _first_items(values)))
+
+
+def _is_shaped_as_pictures(values: Any) -> bool:
+    is_of_bytes = _is_an_array(values) and str(values.dtype).endswith("uint8")
+    return is_of_bytes and pixels.shape_of(tuple(values.shape)) is not None
+
+
+def _is_a_tuple_of_columns(source: Any) -> bool:
+    """Whether this is like (images, labels), which as a dataset object would have just those two samples."""
+    if not (isinstance(source, tuple) and len(source) > 1 and _is_an_array(source[0]) and source[0].ndim > 2):
+        return False
+    shapes = [
+        tuple(each.shape) if _is_an_array(each) else (len(each),) if isinstance(each, list) else () for each in source
+    ]
+    return all(shape[:1] == shapes[0][:1] for shape in shapes) and len(shapes[1]) != len(shapes[0])
+
+
 def recognizes(source: Any) -> bool:
     """On its own, an array must be uint8 and shaped like images, since any other is a dataset object."""
     if _is_an_array(source) and source.ndim > 1:
-        return str(source.dtype).endswith("uint8") and pixels.shape_of(tuple(source.shape)) is not None
+        return _is_shaped_as_pictures(source)
     if isinstance(source, list | tuple | np.ndarray):
-        return any(_is_a_picture(each) for each in _first_items(source))
-    return _names_in(source).count("image") == 1 and _holds_images(source["image"])
+        return _holds_pictures(source) or _is_a_tuple_of_columns(source)
+    return any(isinstance(name, str) and _may_hold_images(name, source[name]) for name in _names_in(source))
+
+
+def _may_hold_images(name: str, values: Any) -> bool:
+    """A matrix is a column of vectors, unless it has the name "image"."""
+    return _holds_images(values) and (name == "image" or not _is_an_array(values) or values.ndim != 2)
+
+
+def _image_columns(source: Any, options: SourceOptions) -> list[str]:
+    """An array may as well be a target, so it takes the name "image" or `types` to make images of it."""
+    names = [name for name in _names_in(source) if isinstance(name, str) and _holds_images(source[name])]
+    said = [name for name in names if name == "image" or options.type_of(name) in ("image", "mask")]
+    if "image" in _names_in(source) and "image" not in names:  # It has paths, beside which thumbnails are left out.
+        return said
+    return [name for name in names if name in said or (not options.type_of(name) and _holds_pictures(source[name]))]
 
 
 def read(source: Any, options: SourceOptions) -> Catalog:
+    if _is_a_tuple_of_columns(source):
+        raise OptionError('The source is a tuple of arrays. Name them, as in {"image": images, "label": labels}.')
     if not (_names_in(source) or options.given):
         return Catalog({"image": _files("the array" if _is_an_array(source) else "the list", source, options)})
     source = source if _names_in(source) else {"image": source}
-    held = {
-        name: _column(name, source[name], options)
-        for name in _names_in(source)
-        if name == "image"
-        or (isinstance(name, str) and options.type_of(name) in ("image", "mask") and _holds_images(source[name]))
-    }
+    if not (held := {name: _column(name, source[name], options) for name in _image_columns(source, options)}):
+        return _of_paths(source, options)
     # The other columns are read beside paths that stand in for the images.
     stand_ins = {name: [f"/memory/{row}.ppm" for row in range(len(files))] for name, files in held.items()}
-    whole = {**source, **stand_ins} if isinstance(source, Mapping) else source.assign(**stand_ins)
+    last = [name for name in held if is_named_as_a_mask(name)]  # The first column of images is the default.
+    if isinstance(source, Mapping):
+        whole = {name: source[name] for name in source if name not in last} | stand_ins
+    else:
+        whole = source.drop(columns=last).assign(**stand_ins)
     catalog = columns.read(whole, options)
-    if len(catalog) < len(held["image"]):  # A column of splits has chosen some rows.
-        rows = np.array([Path(name).stem for name in catalog.images["image"].names.tolist()], np.int64)
+    # A column such as "index" has been renamed.
+    held = {name if name in catalog.images else f"source_{name}": files for name, files in held.items()}
+    if len(catalog) < len(held[first := next(iter(held))]):  # A column of splits has chosen some rows.
+        rows = np.array([Path(name).stem for name in catalog.images[first].names.tolist()], np.int64)
         held = {name: files.take(rows) for name, files in held.items()}
     return dataclasses.replace(catalog, columns=catalog.columns | held)
+
+
+def _of_paths(source: Any, options: SourceOptions) -> Catalog:
+    """Reads columns whose arrays are not known to be images. If nothing else could be, the error names one."""
+    arrays = [name for name in _names_in(source) if _is_an_array(source[name]) and source[name].ndim > 2]
+    has_paths = any(
+        isinstance(each, str | os.PathLike) for name in _names_in(source) for each in _first_items(source[name])
+    )
+    if arrays and not (has_paths or options.root or options.types or "image" in _names_in(source)):
+        raise OptionError(
+            f'The table has no column "image". If {arrays[0]!r} holds the images, rename it, or pass '
+            f'types={{{arrays[0]!r}: "image"}}.'
+        )
+    return columns.read(source, options)
 
 
 def _column(name: str, values: Any, options: SourceOptions) -> Files:

@@ -70,6 +70,9 @@ def _field(field: Field, catalog: Catalog) -> Field:
     if column in catalog.numbers or (isinstance(field, Image | Mask) and column not in catalog.images):
         holds = "numbers" if column in catalog.numbers else "text"
         remedy = "or another column" if holds == "numbers" else f'or if those are paths, types={{{column!r}: "image"}}'
+        if holds == "numbers" and catalog.numbers[column].ndim > 2 and not isinstance(field, Text):
+            kind = "mask" if isinstance(field, Mask) else "image"
+            remedy = f'or to read its arrays as {kind}s, pass types={{{column!r}: "{kind}"}}'
         raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, {remedy}.")
     return dataclasses.replace(field, column=column)
 

@@ -11,7 +11,7 @@ from feedline.core import account, urls
 from feedline.core.errors import shown
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files, Home, has_image_extension
 from feedline.formats import path_repair, signatures
-from feedline.formats.arrow import members, schemas, values
+from feedline.formats.arrow import layout, members, schemas, values
 from feedline.formats.manifests import headers
 from feedline.formats.manifests.roots import exists
 from feedline.formats.options import SourceOptions
@@ -65,7 +65,7 @@ def columns_in(table: pa.Table, seen: set[str], roots: Sequence[str], options: S
             found = [name for name in texts + ids if _holds_bare_names(name, table[name], roots)][:1]
 
     def rank(name: str) -> tuple[bool, ...]:
-        is_a_mask = kinds[name] == "mask" or any(word in name.casefold() for word in ("label", "mask", "annotation"))
+        is_a_mask = kinds[name] == "mask" or layout.is_named_as_a_mask(name)
         is_a_url = name in texts and any(map(urls.is_url, _probes(table[name])))
         return is_a_mask, name.casefold() != "image", name not in said, is_a_url
 

@@ -50,6 +50,10 @@ def is_named_as_a_shard(path: str) -> bool:
     return bool(_SHARD.match(name) or _NUMBERED.fullmatch(name))
 
 
+def is_named_as_a_mask(column: str) -> bool:
+    return any(word in column.casefold() for word in ("label", "mask", "annotation"))
+
+
 def glance(root: str) -> Glance | None:
     """Finds one table in a folder, unless the folder has tar shards or more than a few images. It lists little."""
     pending, table, pictures, others = [root], None, 0, False

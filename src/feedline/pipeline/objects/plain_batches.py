@@ -44,7 +44,7 @@ def checked_for_objects(spec: Spec) -> Spec:
             )
             raise OptionError(
                 f"{option.name} does not apply to a dataset object, whose samples come as __getitem__ returns them. "
-                f"{way}, or load the files themselves."
+                f'{way}, or load the files themselves. Pass an array of images as {{"image": array}}.'
             )
     return dataclasses.replace(spec, fields={})
 
