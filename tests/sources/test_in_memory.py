@@ -110,7 +110,7 @@ def test_wide_arrays_as_pictures_are_like_files():
     with pytest.warns(FeedlineWarning, match="nearly black.*full_range=True"):
         batch_of({"image": RGB.astype(np.uint16)})
     for array in (RGB / 255, RGB.astype(np.int64)):
-        with pytest.raises(DataError, match=r"3 bands of .*64.*full_range=True.*convert it to uint8"):
+        with pytest.raises(DataError, match=r"3 bands of .*64.*full_range=True.*convert it to uint8\.$"):
             batch_of({"image": array})
 
 
@@ -238,6 +238,12 @@ def test_a_mutated_npy_header_is_read_or_named_in_an_error(tmp_path):
             assert all(contents(feedline.index(path)))
         except (DataError, FeedlineWarning) as error:
             assert "a.npy" in str(error)
+
+
+def test_pixels_that_are_stored_as_lists_get_the_remedy():
+    for name, types in (("image", None), ("x", {"x": "image"})):
+        with pytest.raises(DataError, match=r'holds lists.*{"image": array}'):
+            feedline.index(pa.table({name: RGB.tolist()}), types=types)
 
 
 def test_an_arrow_table_that_is_sliced_or_mapped(tmp_path):

@@ -76,10 +76,12 @@ class BatchRequest:
         if bad and spec.on_error == "raise":
             if misplaced := self._misplaced(bad[0]):
                 raise DataError(misplaced)
+            if "full_range=True" in (sentence := self.sentence(bad[0])):
+                raise DataError(sentence)  # The file is valid, so skipping it is no remedy.
             remedy = 'run "feedline check" on the source to list every bad file'
             if self._stream_data.dataset.catalog.is_of_objects:
                 remedy = "workers=0 to debug it in your own process"
-            raise DataError(f'{self.sentence(bad[0])} Pass on_error="skip", or {remedy}.')
+            raise DataError(f'{sentence} Pass on_error="skip", or {remedy}.')
         if len(self.bad) > (allowed := errors_allowed(spec, self._stream_data.selection.samples)):
             raise too_many_errors(allowed, self._misplaced(bad[0]) or self.sentence(bad[0]))
         if spec.on_error == "replace":

@@ -79,10 +79,12 @@ def _catalog(group: Sequence[Index], roots: Sequence[str], options: SourceOption
     seen = {field.name for index in group for field in index.table.schema if members.looks_like_images(field)}
     if not (pictures := images.columns_in(table, seen, roots, options)):
         raise DataError(
-            f"{shown(source)} has no column of images among {listed(table.column_names)}. Name it with "
-            'types={"NAME": "image"}, and give root= if it holds paths that start in another folder.'
+            f"{shown(source)} has no column of images among {listed(table.column_names)}. "
+            + images.remedy_for_none(table.schema, options)
         )
-    account.note(f"The images are in the column {listed([repr(name) for name in pictures])}.")
+    account.note(
+        f"The images are in the column{'s' * (len(pictures) > 1)} {listed([repr(name) for name in pictures])}."
+    )
     usable = [field.name for field in table.schema if field.name not in pictures and _is_kept(field)]
     label = labels.chosen(table.schema, usable, options)
     if label is not None and label not in usable:

@@ -72,6 +72,18 @@ def columns_in(table: pa.Table, seen: set[str], roots: Sequence[str], options: S
     return sorted([name for name in table.column_names if name in found + said], key=rank)
 
 
+def remedy_for_none(schema: pa.Schema, options: SourceOptions) -> str:
+    """What to do about a table in which no images are found."""
+    for field in schema:
+        is_meant = options.type_of(field.name) == "image" or field.name.casefold() in _USUAL_NAMES
+        if is_meant and schemas.is_list(getattr(field.type, "storage_type", field.type)):
+            return (
+                f"{field.name!r} holds lists, which cannot be read in place. If they are pixels, make one array of "
+                'them and pass {"image": array}, or store them as PNG files\' bytes.'
+            )
+    return 'Name it with types={"NAME": "image"}, and give root= if it holds paths that start in another folder.'
+
+
 def _holds_bare_names(name: str, column: pa.ChunkedArray, roots: Sequence[str]) -> bool:
     """Whether a column names images without their extensions, as Kaggle's ids do."""
     if name.casefold() in headers.LABEL_NAMES:
@@ -90,9 +102,9 @@ def files(source: str, name: str, column: pa.ChunkedArray, homes: Sequence[Home]
         places[:, at] = pc.struct_field(column, part).to_numpy()
     outside = np.flatnonzero(places[:, 2] == WHOLE_FILE)
     if len(absent := np.flatnonzero(places[:, 2] == ABSENT)):
+        which = f"{len(absent):,} rows such as row {absent[0]} have" if len(absent) > 1 else f"row {absent[0]} has"
         account.doubt(
-            f"In {shown(source)}, {len(absent):,} rows such as row {absent[0]} have no {name!r}. They are bad samples, "
-            'which on_error="skip" passes over.'
+            f'In {shown(source)}, {which} no {name!r}. Such a row is a bad sample, which on_error="skip" passes over.'
         )
     if len(outside) == len(column):
         return _of_paths(source, name, names, outside, roots)
