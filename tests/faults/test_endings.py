@@ -160,11 +160,14 @@ def test_closing_from_a_signal_handler_and_exiting_beside_a_prefetching_thread_a
     assert (done.returncode, done.stderr) == (0, "") and "stream is closed" in done.stdout
 
 
-def test_a_signal_that_comes_during_a_destructor_is_neither_lost_nor_printed():
-    code = """
-        import ctypes, functools, operator, signal, time, zmq
+@pytest.mark.parametrize("stall", [0, 0.1])
+def test_a_signal_that_comes_during_a_destructor_is_neither_lost_nor_printed(stall):
+    code = f"""
+        import ctypes, functools, operator, signal, threading, time, zmq
         from feedline.system.children import until_signalled
 
+        start = threading.Thread.start  # On a busy machine, a new thread may run long before its starter goes on.
+        threading.Thread.start = lambda thread: (start(thread), time.sleep({stall}))
         frames = [zmq.Frame(b"pixels", copy=True)]
         with until_signalled():
             # No Python runs between the two calls, so the frame's destructor is the first to notice the signal.

@@ -11,10 +11,12 @@ import warnings
 import zipfile
 import zlib
 
+import numpy as np
 import pytest
 
 import feedline
 from feedline.formats.braces import expand_braces
+from tests import pictures
 from tests.recordings import write_tar, write_tub
 
 pytestmark = pytest.mark.filterwarnings("error::feedline.FeedlineWarning")
@@ -256,3 +258,18 @@ def test_braces_expand_as_in_a_shell():
     assert expand_braces("{a{1..2},b}\\{x}") == ["a1\\{x}", "a2\\{x}", "b\\{x}"] and expand_braces("a{b") == ["a{b"]
     pytest.raises(feedline.DataError, expand_braces, "{a,{1..9999999}{1..9999999}}").match("over 10,000,000 names")
     pytest.raises(feedline.DataError, expand_braces, "{{1..2}").match("do not pair up")
+
+
+def test_a_replaced_copy_is_an_error_and_no_reason_to_skip_samples(tmp_path):
+    def write(count):
+        members = [(f"{n}.jpg", pictures.encoded(pictures.picture(n))) for n in range(count)]
+        return feedline.index(write_tar(tmp_path / "a.tar.gz", members, "w:gz"))
+
+    with feedline.load(write(2), batch_size=1, workers=0, on_error="skip") as stream:
+        write(3)
+        pytest.raises(feedline.DataError, stream.peek).match("a.tar.gz has changed")
+
+
+def test_an_npz_file_is_no_zip_of_images(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros((2, 8, 8), np.uint8))
+    pytest.raises(feedline.DataError, feedline.index, tmp_path / "a.npz").match(r"np\.load")

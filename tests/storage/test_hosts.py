@@ -29,7 +29,7 @@ def test_a_host_waits_for_a_store_that_is_down(serve, proxy, pets_url):
     daemon = serve(pets_url, "--bind", "tcp://127.0.0.1:0", "--workers", 0)
     proxy.fault = lambda request: "reset"
     command = [*COMMAND, "worker", daemon.address, "--workers", "1", "--timeout", "100"]
-    environment = os.environ | {"FEEDLINE_STORAGE_SECONDS": "1"}
+    environment = os.environ | {"FEEDLINE_STORAGE_SECONDS": "8"}  # Less would take a busy mock for a stalled one.
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as host:
         try:
             assert any("could not be read in" in line for line in host.stderr)

@@ -14,6 +14,11 @@ def opened(path: str, options: SourceOptions) -> str | Part | None:
     An archive that holds nothing gives a catalog without columns, which `joining.joined` leaves out.
     """
     is_zip = unpacking.is_zip(path)
+    if is_zip and path.lower().endswith(".npz") and not options.format:
+        raise DataError(
+            f"{shown(path)} holds NumPy arrays. Load them as a dict, as in "
+            '{"image": arrays["x"], "label": arrays["y"]} with arrays = np.load(path).'
+        )
     is_tar = not is_zip and unpacking.is_tar(path)
     if is_tar or urls.without_query(path).lower().endswith(".zip"):
         start = unpacking.first_block(path)

@@ -18,7 +18,7 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files
 from feedline.core.texts import Texts
-from feedline.formats import columns, npy, pixels, signatures
+from feedline.formats import columns, pixels, signatures
 from feedline.formats.arrow.layout import is_named_as_a_mask
 from feedline.formats.options import SourceOptions
 from feedline.storage import memory
@@ -66,7 +66,7 @@ def _holds_pictures(values: Any) -> bool:
 
 def _is_shaped_as_pictures(values: Any) -> bool:
     is_of_bytes = _is_an_array(values) and str(values.dtype).endswith("uint8")
-    return is_of_bytes and pixels.shape_of(tuple(values.shape)) is not None
+    return is_of_bytes and pixels.has_the_usual_shape(tuple(values.shape))
 
 
 def _is_a_tuple_of_columns(source: Any) -> bool:
@@ -152,8 +152,8 @@ def _as_numpy(name: str, values: Any) -> NDArray[Any]:
         raise OptionError(f"The images in {name} cannot be read ({error}). Convert them to uint8 or float32.") from None
 
 
-def _checked(name: str, array: NDArray[Any]) -> npy.Layout:
-    if isinstance(layout := npy.layout_of(name, array.shape, array.dtype), str):
+def _checked(name: str, array: NDArray[Any]) -> pixels.Layout:
+    if isinstance(layout := pixels.layout_of(name, array.shape, array.dtype), str):
         raise OptionError(f"The array of images in {name} {layout}")
     return layout
 
@@ -165,7 +165,7 @@ def _files(name: str, values: Any, options: SourceOptions) -> Files:
     layout = _checked(name, array)
     with memory.Holder("array") as holder:
         if layout.is_as_stored and array.flags.c_contiguous:
-            home, offset = holder.locate(npy.bytes_of(array), array.ctypes.data)
+            home, offset = holder.locate(pixels.bytes_of(array), array.ctypes.data)
         else:
             home, offset = 0, 0
             for part in layout.converted(array):

@@ -1,4 +1,4 @@
-"""Arrays of images as files. A PPM or PGM header before an image's raw pixels makes it a file that workers decode."""
+"""Arrays of images as files. A header before an image's raw pixels makes it a file that the workers decode."""
 
 import math
 from collections.abc import Iterator
@@ -12,91 +12,80 @@ from feedline.core.files import UNCHECKED, Files, Home
 from feedline.core.texts import Texts
 
 _CHANNELS = (1, 3, 4)
+_MOST_LIKELY_BANDS = 16
 _BYTES_AT_ONCE, _NAMES_AT_ONCE = 16 << 20, 1 << 14
 
 
-class Shape(NamedTuple):
-    """How an array holds its images."""
+class Layout(NamedTuple):
+    """Each image of an array is a file that consists of `header` and `length` bytes of pixels."""
 
-    height: int
-    width: int
-    channels: int
-    """1 or 3. A fourth is dropped."""
-    axis: int | None
-    """The array's axis of channels."""
+    header: bytes
+    length: int
+    is_as_stored: bool = True
+    """False for 8-bit RGB with its channels first, which is transposed to make a PPM."""
 
-    @property
-    def header(self) -> bytes:
-        return b"P%d %d %d 255\n" % (6 if self.channels == 3 else 5, self.width, self.height)
+    def converted(self, array: NDArray[Any]) -> Iterator[memoryview]:
+        """Yields the bytes, a few images at a time."""
+        step, ordered = 1 + _BYTES_AT_ONCE // self.length, array if self.is_as_stored else np.moveaxis(array, 1, -1)
+        return (bytes_of(np.ascontiguousarray(ordered[at : at + step])) for at in range(0, len(array), step))
 
-    @property
-    def length(self) -> int:
-        return self.height * self.width * self.channels
+    def files(self, home: Home, offset: int, count: int) -> Files:
+        """The images that lie end to end from this offset."""
+        places = np.tile(np.array([0, offset, self.length, UNCHECKED], np.int64), (count, 1))
+        places[:, 1] += np.arange(count) * self.length
+        account.found(count)
+        return Files((home._replace(header=self.header),), _names(count), places)
 
 
-def shape_of(dimensions: tuple[int, ...]) -> Shape | None:
-    """Returns None unless these are (N, H, W), (N, H, W, C) or (N, C, H, W). (H, W, 3) is more likely one image."""
+def bytes_of(contiguous: NDArray[Any]) -> memoryview:
+    return contiguous.reshape(-1).view(np.uint8).data
+
+
+def has_the_usual_shape(dimensions: tuple[int, ...]) -> bool:
+    """Whether these are (N, H, W), or have 1, 3 or 4 channels. (H, W, 3) is more likely one image."""
     if 0 in dimensions[1:]:
-        return None
+        return False
     if len(dimensions) == 3:
-        return None if dimensions[2] in _CHANNELS else Shape(*dimensions[1:3], 1, None)
-    for axis in (3, 1) if len(dimensions) == 4 else ():
-        if dimensions[axis] in _CHANNELS:
-            height, width = dimensions[1:3] if axis == 3 else dimensions[2:]
-            return Shape(height, width, min(3, dimensions[axis]), axis)
-    return None
+        return dimensions[2] not in _CHANNELS
+    return len(dimensions) == 4 and (dimensions[3] in _CHANNELS or dimensions[1] in _CHANNELS)
 
 
-def problem(dimensions: tuple[int, ...], kind: np.dtype[Any]) -> str | None:
-    """Why an array cannot be read as images, and the remedy. It continues a sentence that names the array."""
-    if shape_of(dimensions) is None:
+def layout_of(name: str, dimensions: tuple[int, ...], kind: np.dtype[Any]) -> Layout | str:
+    """Returns the layout, or else the problem and its remedy, to continue a sentence that names the array."""
+    if not (axis := _axis_of_bands(dimensions)) and not has_the_usual_shape(dimensions):
         return (
-            f"has the shape {dimensions}, and images have (N, H, W), or (N, H, W, C) or (N, C, H, W) with 1, 3 or 4 "
-            "channels. Reshape it, and pass a single image as array[None]."
+            f"has the shape {dimensions}, and images have (N, H, W), (N, H, W, C) or (N, C, H, W). With more than "
+            f"{_MOST_LIKELY_BANDS} bands they must be square. Reshape it, and pass a single image as array[None]."
         )
     if not dimensions[0]:
         return "has no images. Check the filter that made it."
-    if kind != np.uint8:
-        scaled = "(array * 255).round()" if kind.kind in "fb" else "(array >> 8)" if kind.itemsize == 2 else "array"
-        return (
-            f"holds {kind}, and images are uint8 from 0 to 255. Convert it, for example with {scaled}.astype('uint8')."
-        )
+    if kind.kind not in "buif" or kind.itemsize > 8:
+        return f"holds {kind}, and images hold integers or floats of up to 64 bits. Convert it with astype."
+    if axis == 1:
+        account.note(f"The images in {name} have their channels first.")
+    bands, (height, width) = dimensions[axis] if axis else 1, dimensions[2:] if axis == 1 else dimensions[1:3]
+    length = math.prod(dimensions[1:]) * kind.itemsize
+    if kind == np.uint8 and bands in (1, 3):
+        return Layout(b"P%d %d %d 255\n" % (5 if bands == 1 else 6, width, height), length, axis != 1 or bands == 1)
+    header = f"FEEDLINE-RAW {kind.str} {height} {width} {bands} {'CHW' if axis == 1 else 'HWC'}\n"
+    return Layout(header.encode(), length)
+
+
+def _axis_of_bands(dimensions: tuple[int, ...]) -> int | None:
+    """A usual number of channels shows the axis, and so do square images. Otherwise it is the shortest, if short."""
+    if len(dimensions) != 4 or 0 in dimensions[1:]:
+        return None
+    _, first, middle, last = dimensions
+    if has_the_usual_shape(dimensions):
+        return 3 if last in _CHANNELS else 1
+    if first != last and middle in (first, last):
+        return 3 if middle == first else 1
+    if first != last and min(first, last) <= min(middle, _MOST_LIKELY_BANDS):
+        return 3 if last < first else 1
     return None
 
 
-def is_as_stored(dimensions: tuple[int, ...], shape: Shape) -> bool:
-    """Whether each image of a C-ordered array is already its file's pixels."""
-    return math.prod(dimensions[1:]) == shape.length and (shape.axis != 1 or shape.channels == 1)
-
-
-def report(name: str, dimensions: tuple[int, ...], shape: Shape) -> None:
-    if shape.axis is not None and dimensions[shape.axis] == 4:
-        account.doubt(
-            f"The images in {name} have 4 channels, and the last is dropped as alpha. If that is right, pass just "
-            "the first three."
-        )
-    elif shape.axis == 1:
-        account.note(f"The images in {name} have their channels first.")
-
-
-def converted(array: NDArray[Any], shape: Shape) -> Iterator[memoryview]:
-    """Yields the pixels in the order of the images' files, a few images at a time."""
-    step = 1 + _BYTES_AT_ONCE // shape.length
-    for start in range(0, len(array), step):
-        part = array[start : start + step]
-        part = part if shape.axis is None else np.moveaxis(part, shape.axis, -1)[..., :3]
-        yield np.ascontiguousarray(part, np.uint8).data
-
-
-def names(count: int) -> Texts:
+def _names(count: int) -> Texts:
     """The fingerprint and the splits depend on these names, so they must never change."""
     starts = range(0, count, _NAMES_AT_ONCE)
     return Texts.of([f"image {row}" for row in range(at, min(count, at + _NAMES_AT_ONCE))] for at in starts)
-
-
-def files(home: Home, offset: int, count: int, shape: Shape) -> Files:
-    """The images that lie end to end from this offset."""
-    places = np.tile(np.array([0, offset, shape.length, UNCHECKED], np.int64), (count, 1))
-    places[:, 1] += np.arange(count) * shape.length
-    account.found(count)
-    return Files((home._replace(header=shape.header),), names(count), places)

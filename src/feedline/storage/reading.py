@@ -62,6 +62,9 @@ def read(file: Locator) -> tuple[bytes, int | None]:
         except OSError as error:
             if file.archive and file.archive.is_in_memory and error.errno in (errno.ENOENT, errno.EACCES):
                 raise _out_of_reach(file) from None
+            if error.errno == errno.ENOENT and file.archive and file.archive.path != file.archive.origin:
+                # The unpacked copy has been replaced, which is no fault of this one sample.
+                raise has_changed(file.archive.origin) from None
             if error.errno in _PERMANENT_ERRORS:
                 raise BadSample(_PERMANENT_ERRORS[error.errno]) from None
             if (wait := next(waits, None)) is None:

@@ -11,9 +11,10 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -62,25 +63,33 @@ class Stop(BaseException):
 def until_signalled() -> Iterator[None]:
     """Ends the `with` block quietly at SIGINT, SIGTERM or SIGHUP."""
 
-    def stop(*_: object) -> None:
+    def stop(_: int, frame: FrameType | None) -> None:
+        if frame and any(each.f_code is stop_again.__code__ for each, _ in traceback.walk_stack(frame)):
+            return  # That hook would swallow `Stop` too. The signal keeps coming until it has been left.
+        is_stopping.set()
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
         raise Stop
+
+    def repeat_signal() -> None:
+        while not is_stopping.wait(0.01):
+            signal.pthread_kill(main_thread, signal.SIGTERM)
 
     def stop_again(lost: "sys.UnraisableHookArgs") -> None:
         """Sends the signal again if `Stop` was raised in a destructor, which swallows exceptions."""
         if lost.exc_type is not Stop:
             sys.__unraisablehook__(lost)
             return
+        is_stopping.clear()
         signal.signal(signal.SIGTERM, stop)
-        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        threading.Thread(target=repeat_signal, daemon=True).start()
 
-    def show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         """Hides `Stop`, which pyzmq's destructors print because they cannot raise it."""
         if kind is not Stop:
-            shown_before(kind, error, traceback)
+            shown_before(kind, error, trace)
 
-    shown_before = sys.excepthook
+    shown_before, is_stopping, main_thread = sys.excepthook, threading.Event(), threading.get_ident()
     sys.unraisablehook, sys.excepthook = stop_again, show
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
