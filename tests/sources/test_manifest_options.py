@@ -231,7 +231,9 @@ def test_files_that_are_all_elsewhere_are_pointed_to(written, tmp_path, on_error
     pytest.raises(feedline.DataError, first_batch, written("gone.png,1\n")).match("pass root= the folder")
 
 
+@pytest.mark.extras
 def test_root_may_be_a_url(written, tmp_path):
+    pytest.importorskip("s3fs")  # It brings fsspec and aiohttp.
     path = written("path,label\na.png,1\nb.png,0\n", "web/a.png", "web/b.png")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

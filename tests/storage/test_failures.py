@@ -213,6 +213,7 @@ def test_the_patience_is_checked(proxy, monkeypatch):
 
 
 def test_a_wrong_address_fails_before_an_outage_would(monkeypatch, time_limits):
+    pytest.importorskip("s3fs")  # It brings fsspec and aiohttp.
     monkeypatch.delenv("FEEDLINE_STORAGE_SECONDS")
     time_limits(UNSEEN_STORAGE=0.3)
     pytest.raises(feedline.DataError, feedline.index, "http://127.0.0.1:1/a.tar").match("To try for over 0.3 s")
