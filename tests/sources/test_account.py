@@ -188,6 +188,7 @@ def test_an_error_comes_with_what_was_left_out(tmp_path):
     assert "1.dcm" in cli("check", tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_check_shows_the_whole_account(tmp_path):
     pictures.write_set(tmp_path, 4)
     make(tmp_path, ["README.md", "cat/a.HEIC"])

@@ -53,6 +53,7 @@ def outcome(path):
     return Fingerprint.of(catalog).digest, types, catalog.classes, list(account.doubts), list(account.notes)
 
 
+@pytest.mark.slow
 def test_pyarrow_and_the_size_of_chunks_change_nothing(tmp_path, monkeypatch):
     path, parsed, columns = tmp_path / "data.csv", [], arrow_csv.columns
     monkeypatch.setattr(arrow_csv, "columns", lambda *arguments: parsed.append(columns(*arguments)) or parsed[-1])

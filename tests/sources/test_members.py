@@ -223,6 +223,7 @@ def test_what_cannot_be_asked_for(tmp_path):
         pytest.raises(feedline.OptionError, first_batch, table, fields, **options).match(words)
 
 
+@pytest.mark.slow
 def test_check_and_preview(tmp_path):
     source = shards(tmp_path, {"011.txt": None})
     assert "txt: text, missing in 1 samples" in cli("check", source, "--workers", 1).stdout

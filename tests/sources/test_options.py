@@ -146,6 +146,7 @@ def test_a_dataset_object_takes_none_of_them():
     )
 
 
+@pytest.mark.slow
 def test_the_commands_take_them_as_flags(tmp_path, serve):
     pictures.write_set(tmp_path / "train", 4)
     pictures.write_set(tmp_path / "val", 2, classes=("dog",))

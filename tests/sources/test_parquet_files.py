@@ -104,6 +104,7 @@ def test_only_compressed_images_need_the_cache_folder(tmp_path, monkeypatch):
         feedline.index(write(tmp_path / "b.parquet", hub_table(range(5)), compression="snappy"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "snappy"])
 def test_indexing_holds_no_row_group_in_memory(tmp_path, compression):
     images = [b"\xff\xd8\xff" + random.Random(row).randbytes(100_000) for row in range(400)]
@@ -197,6 +198,7 @@ def test_a_mutated_file_is_read_or_named_in_an_error(tmp_path, name, keywords):
     assert refused > 10
 
 
+@pytest.mark.slow
 def test_a_footer_on_which_pyarrow_would_abort_is_an_error(tmp_path):
     whole = write(tmp_path / "a.parquet", {"image": pa.array([{"bytes": jpegs([0])[0]}, None], IMAGE)}).read_bytes()
     optional, required = b"\x25\x02\x18\x05bytes", b"\x25\x00\x18\x05bytes"  # The statistics then no longer fit.

@@ -243,6 +243,7 @@ def test_images_as_paths(tmp_path):
         feedline.index(ids)
 
 
+@pytest.mark.slow
 def test_the_commands_and_a_served_table(tmp_path, serve):
     path = write(tmp_path / "set/train.parquet", hub_table(range(12), objects=[{"a": 1}] * 12))
     write(tmp_path / "set/test.parquet", hub_table([20]))
