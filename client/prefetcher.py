@@ -317,4 +317,4 @@ class Prefetcher:
             no_shared_memory = no_shared_memory or self._transport.obstacle
         else:
             no_shared_memory = ""
-        self._slowdowns.warn(no_shared_memory, no_cache)
+        self._slowdowns.warn(no_shared_memory, no_cache, ready.cache.is_on_disk)

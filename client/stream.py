@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from feedline.client.batch_source import IN_PROCESS, BatchSource
+from feedline.client.cache_report import cache_report
 from feedline.client.conversion import converter
 from feedline.client.cursor import Cursor
 from feedline.client.plan import Plan
@@ -161,10 +162,9 @@ class Stream:
         """Counts and seconds by stage since the stream was opened, the cache's size, and what limits it now."""
         return self._counts | {
             "bad_samples": len(self._bad_rows),
-            "cache_bytes": self._source.cache.used,
-            "cache_budget": self._source.cache.budget,
             "transport": self._source.last_transport,
-            **self._source.timer.stage_times.report(),
+            **(times := self._source.timer.stage_times.report()),
+            **cache_report(self._source.cache, self._source.about.samples, times["bottleneck"]),
         }
 
     def close(self) -> None:

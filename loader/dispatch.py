@@ -4,6 +4,8 @@ import itertools
 import logging
 from collections.abc import Collection
 
+import msgspec
+
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
 from feedline.loader.fair_queue import FairQueue
 from feedline.loader.isolation import Isolation
@@ -215,7 +217,7 @@ class Dispatcher:
             bad_drawn=task.bad_drawn,
             credit=session.credit.ahead,
             holdable=session.credit.holdable,
-            cache=self.registry.cache,
+            cache=msgspec.structs.replace(self.registry.cache, row_bytes=session.row_bytes),
             encoding=done.encoding,
             doubt=done.doubt,
         )

@@ -53,7 +53,12 @@ class Registry:
     def sum_caches(self) -> None:
         """Call when a host's cache has changed, or the host is gone."""
         caches = [host.cache for host in self.hosts.values()]
-        self.cache = CacheBytes(sum(each.used for each in caches), sum(each.budget for each in caches))
+        self.cache = CacheBytes(
+            used=sum(each.used for each in caches),
+            budget=sum(each.budget for each in caches),
+            is_on_disk=any(each.is_on_disk for each in caches),
+            reach=max((each.budget * each.ranks for each in caches), default=0),
+        )
 
     def count(self, worker: Worker, done: Done, samples: int) -> None:
         worker.batches += 1

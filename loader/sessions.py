@@ -54,6 +54,8 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
+        self.row_bytes = self._rows_measured = self._bytes_measured = 0
+        """The mean of what a row takes in a cache."""
         self.time_limit = time_limits.SAMPLE
         """Seconds that one step of a sample may take. It grows with the slowest step that has succeeded."""
         self.has_failed = self.has_ended = False
@@ -66,6 +68,10 @@ class Session:
         self.batches += 1
         self.samples += samples
         self.hits += done.hits
+        if done.frame_bytes:
+            self._rows_measured += 1
+            self._bytes_measured += done.frame_bytes
+            self.row_bytes = self._bytes_measured // self._rows_measured
         self.stage_times.add(0, done.seconds, now)
         self.credit.measure(done.arrays)
         is_quick = sum(done.seconds) < _LIGHT_SECONDS if self.objects else done.hits == samples and not self.transform
@@ -115,6 +121,7 @@ class Task(BatchRequest):
         assign.spec, assign.key = session.spec_json, session.pixel_key
         assign.over_socket = place != session.place or session.spec.transport == "frames"
         assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
+        assign.roots = session.stream_data.roots
         assign.objects, assign.is_private = session.objects, session.is_private
         assign.alone, assign.time_limit = self.alone, self.time_limit
         return assign

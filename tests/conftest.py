@@ -19,6 +19,7 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("FEEDLINE_CACHE_DIR", raising=False)
 
 
 @pytest.fixture(scope="session")

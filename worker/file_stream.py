@@ -1,31 +1,37 @@
 """What a worker keeps for a stream of files and columns: its pipeline, its slots and its segments of the cache."""
 
-import hashlib
 from collections.abc import Mapping
 
 from feedline.core.spec import Spec
 from feedline.pipeline.compiled import compile_pipeline
+from feedline.pipeline.explanation import cached_stages
+from feedline.pipeline.interfaces import FrameCache, SegmentKey
 from feedline.pipeline.job import Job
 from feedline.pipeline.seeding import Seeded
 from feedline.protocol.messages import Assign, Done
-from feedline.worker.cache.segment import Segment, Segments
+from feedline.worker.cache.caches import Caches
 from feedline.worker.stream_state import AnyJob, StreamState
+
+_JOBS_THAT_MEASURE = 32
 
 
 class FileStream(StreamState):
-    def __init__(
-        self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Segments | None
-    ) -> None:
+    def __init__(self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Caches | None) -> None:
         self._pipeline = compile_pipeline(spec, functions, over_socket=over_socket)
         super().__init__(over_socket, segments)
         self._unscaled = self._pipeline.unscaled
-        self._caches: list[Segment | None] = [None] * len(self._pipeline.sources)
+        self._caches: list[FrameCache | None] = [None] * len(self._pipeline.sources)
+        self._jobs = 0
 
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         assert first_try is None or isinstance(first_try, Job)
         if self._segments:
             self._open_caches(self._segments, assign)
-        return Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
+        job = Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
+        self._jobs += 1
+        if self._jobs <= _JOBS_THAT_MEASURE:
+            job.measure_a_frame()
+        return job
 
     def done(self, job: AnyJob) -> Done:
         assert isinstance(job, Job)
@@ -33,11 +39,18 @@ class FileStream(StreamState):
         done.doubt = job.doubt
         return done
 
-    def _open_caches(self, segments: Segments, assign: Assign) -> None:
+    def _open_caches(self, segments: Caches, assign: Assign) -> None:
         """Opens the segments that are missing. It tries before each batch, since memory may have come free."""
-        for at, cache in enumerate(self._caches):
+        for at, (cache, source) in enumerate(zip(self._caches, self._pipeline.sources, strict=True)):
             if cache:
-                cache.is_full = False
+                cache.start_batch()
+                self._cache_obstacle = cache.obstacle or self._cache_obstacle
             else:
-                key = hashlib.sha256(ascii((assign.dataset, self._pipeline.sources[at].cache_key)).encode()).hexdigest()
-                self._caches[at], self._cache_obstacle = segments.open(key, assign.frame_count)
+                key = SegmentKey(
+                    dataset=f"{assign.dataset} {source.column}",
+                    rows=assign.frame_count,
+                    root=assign.roots[at],
+                    stages=source.cached_stages,
+                    description=cached_stages(self._pipeline, source),
+                )
+                self._caches[at], self._cache_obstacle = segments.open(key, assign.session)

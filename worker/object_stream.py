@@ -1,10 +1,10 @@
 """What a worker keeps for a stream of a user's dataset object."""
 
-import hashlib
 from collections.abc import Mapping
 
 from feedline.core.errors import CannotUnpickle, DataError
 from feedline.core.spec import Spec
+from feedline.pipeline.interfaces import FrameCache, SegmentKey
 from feedline.pipeline.objects.calls import BatchMaker
 from feedline.pipeline.objects.job import ObjectJob, ObjectWork
 from feedline.pipeline.objects.plain_batches import PlainBatches
@@ -12,7 +12,7 @@ from feedline.pipeline.seeding import Seeded
 from feedline.protocol.messages import OWN_HOST, Assign
 from feedline.transforms import handover
 from feedline.transforms.handover import LoadedDataset
-from feedline.worker.cache.segment import Segment, Segments
+from feedline.worker.cache.caches import Caches
 from feedline.worker.settings import WorkerSettings
 from feedline.worker.stream_state import AnyJob, StreamState
 
@@ -24,14 +24,14 @@ class ObjectStream(StreamState):
         spec: Spec,
         loaded: LoadedDataset,
         functions: Mapping[str, Seeded],
-        segments: Segments | None,
+        segments: Caches | None,
         settings: WorkerSettings,
     ) -> None:
         super().__init__(assign.over_socket, segments)
         self._settings, self._first = settings, assign
         self._encoding = "pickle" if assign.is_private and settings.host == OWN_HOST else "plain"
         self._replaced: object = None
-        self._caches: dict[str, Segment] = {}
+        self._caches: dict[SegmentKey, FrameCache] = {}
         dataset = loaded.dataset
         maker = dataset if isinstance(dataset, BatchMaker) else PlainBatches(dataset, spec, functions)
         self._work = ObjectWork(spec, loaded, maker, self.slots, self._encoding)
@@ -40,7 +40,8 @@ class ObjectStream(StreamState):
         if first_try and first_try.collator.buffer:
             self.slots.give_back(first_try.collator.buffer)
         for cache in self._caches.values():
-            cache.is_full = False  # Memory may have come free.
+            cache.start_batch()
+            self._cache_obstacle = cache.obstacle or self._cache_obstacle
         return ObjectJob(assign, self._work, self._start_worker, self._cache)
 
     def _start_worker(self) -> bool:
@@ -63,11 +64,9 @@ class ObjectStream(StreamState):
         loaded.is_started = True
         return True
 
-    def _cache(self, key: str, rows: int) -> Segment | None:
+    def _cache(self, key: SegmentKey) -> FrameCache | None:
         if self._segments and key not in self._caches:
-            segment, self._cache_obstacle = self._segments.open(
-                hashlib.sha256(f"{key} {rows}".encode()).hexdigest(), rows
-            )
+            segment, self._cache_obstacle = self._segments.open(key, None)
             if segment:
                 self._caches[key] = segment
         return self._caches.get(key)

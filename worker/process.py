@@ -18,7 +18,7 @@ from feedline.system import children, fork_safety, shm
 from feedline.transforms import handover
 from feedline.worker import versions
 from feedline.worker.batch_server import BatchServer, serving
-from feedline.worker.cache.segment import Segments
+from feedline.worker.cache.caches import Caches
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.object_stream import ObjectStream
 from feedline.worker.pool import Pool
@@ -36,7 +36,7 @@ def preload(transforms_fd: int) -> None:
 def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings.threads, settings.host != OWN_HOST
-    segments = None if settings.fds.allocator is None else Segments(settings.fds.allocator, settings.number)
+    segments = None if settings.fds.allocator is None else Caches(settings.fds.allocator, settings)
     handover.loaded(settings.fds.transforms)
     key = None if settings.fds.key is None else Key.from_list(json.loads(shm.content(settings.fds.key)))
     reading.accept_copies(settings.checked_at)
@@ -99,7 +99,7 @@ class _Tasks:
         pool: Pool,
         loader: sockets.Socket,
         batch_server: BatchServer,
-        segments: Segments | None,
+        segments: Caches | None,
         settings: WorkerSettings,
     ) -> None:
         self._pool, self._loader, self._batch_server, self._segments = pool, loader, batch_server, segments

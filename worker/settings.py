@@ -41,6 +41,8 @@ class WorkerSettings:
     batch_server: str
     advertised: str | None
     encrypts: bool
+    cache: int
+    cache_dir: str
     fds: Descriptors
 
 

@@ -4,12 +4,23 @@ import dataclasses
 from typing import Literal, Self
 
 from feedline.core import checks
+from feedline.protocol.messages import OWN_HOST, CacheSize
 from feedline.system import machine
-from feedline.worker.cache.budget import cache_budget
+from feedline.worker.cache.budget import cache_budget, disk_budget
 
 # Processes are faster than threads, which contend for the GIL several times a sample, but each takes its own memory.
 _PROCESSES_BEFORE_THREADS = 16
 Forks = Literal["always", "if safe", "never"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """The distributed job whose ranks on this host share a cache in memory."""
+
+    name: str
+    rank: int
+    ranks_here: int
+    """For how many ranks' budgets a segment has room."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,15 +36,27 @@ class PoolConfig:
     """Whether workers that run the user's code are forked from a template that has loaded it."""
     has_images: bool = True
     """Whether workers import the image kernels as they start."""
+    cache_dir: str = ""
+    """The folder that the cache is in; empty if it is in memory."""
+    job: Job | None = None
 
     @property
     def threads_in_all(self) -> int:
         """The threads in each worker. Streams with a transform have their own, so that others never wait for it."""
         return self.threads * (1 if self.transforms is None else 2)
 
+    def cache_size(self, used: int, budget: int, host: str = OWN_HOST) -> CacheSize:
+        return CacheSize(used, budget, host, bool(self.cache_dir), self.job.ranks_here if self.job else 1)
+
     @classmethod
-    def sized(cls, pool: tuple[int, int], cache: object, transforms: int | None = None, sharers: int = 1) -> Self:
-        """Builds a config from a `pool_size` and the user's `cache`. `sharers` daemons divide the default cache."""
+    def sized(
+        cls, pool: tuple[int, int], cache: object, transforms: int | None = None, sharers: int = 1, cache_dir: str = ""
+    ) -> Self:
+        """Builds a config from a `pool_size`, the user's `cache` and a `cache_folder`. `sharers` daemons divide the
+        default cache in memory.
+        """
+        if cache_dir and (budget := disk_budget(cache, cache_dir)):
+            return cls(*pool, budget, False, transforms, cache_dir=cache_dir)
         return cls(*pool, cache_budget(cache, sharers), cache is None, transforms)
 
 

@@ -4,7 +4,7 @@ import abc
 from typing import TYPE_CHECKING, Union
 
 from feedline.protocol.messages import Assign, Done, Encoding, Obstacles
-from feedline.worker.cache.segment import Segments
+from feedline.worker.cache.caches import Caches
 from feedline.worker.slots import Slot, Slots
 
 if TYPE_CHECKING:  # `Job` imports Numba, which a worker for dataset objects does not need.
@@ -15,7 +15,7 @@ AnyJob = Union["Job[Slot]", "ObjectJob[Slot]"]
 
 
 class StreamState(abc.ABC):
-    def __init__(self, over_socket: bool, segments: Segments | None) -> None:
+    def __init__(self, over_socket: bool, segments: Caches | None) -> None:
         self.slots, self._segments = Slots(shared=not over_socket), segments
         self._cache_obstacle = ""
         self._unscaled: list[str] = []
@@ -38,6 +38,7 @@ class StreamState(abc.ABC):
             unscaled=self._unscaled,
             seconds=job.seconds(),
             hits=job.hits,
+            frame_bytes=job.frame_bytes,
             obstacles=Obstacles(slot.obstacle, self._cache_obstacle),
             encoding=self._encoding,
         )

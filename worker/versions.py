@@ -1,6 +1,7 @@
 """The versions of everything besides the data and the spec that affects pixels. A daemon's workers must all agree."""
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -9,6 +10,11 @@ from pathlib import Path
 
 from feedline.transforms import handover
 
+OWN_CODE = "Feedline's code"
+_DECODING_PACKAGES = (
+    *("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"),
+    *("simplejpeg", "pillow", "pillow-heif", "tifffile", "imagecodecs"),
+)
 _NEVER_IN_A_WORKER = ("cli", "client", "formats", "loader", "rl", "sampling", "service")
 """Every other package is hashed, so that code cannot escape the check by moving to a new package."""
 
@@ -20,7 +26,7 @@ def of_sources(transforms_fd: int | None) -> dict[str, str]:
         with contextlib.suppress(OSError):
             code.update(file.read_bytes())
     origins = handover.origins(transforms_fd)
-    return {"Feedline's code": code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
+    return {OWN_CODE: code.hexdigest()[:8]} | {f"the transform {name}": each for name, each in origins.items()}
 
 
 def _workers_files() -> list[Path]:
@@ -40,3 +46,15 @@ def with_libraries(sources: dict[str, str]) -> dict[str, str]:
         for name, module in libraries.items()
     }
     return sources | found | {"the processor": platform.machine()}
+
+
+@functools.cache
+def of_decoding(own_code: str) -> str:
+    """Returns the version of everything that makes cached pixels, without importing any of it."""
+    from importlib import metadata
+
+    found = [own_code, platform.machine()]
+    for package in _DECODING_PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found.append(f"{package} {metadata.version(package)}")
+    return ", ".join(found)

@@ -1,17 +1,17 @@
-"""The supervisor's side of the cache: which segments there are, who uses them, and how the budget is spent."""
+"""The supervisor's side of the cache in memory: which segments there are, who uses them, and the budget."""
 
 import collections
 import contextlib
 import dataclasses
 import json
-import os
 import socket
 
 from feedline.system import machine, shm
 from feedline.system.shm import HUGE_PAGE
+from feedline.worker.cache import sharing
+from feedline.worker.cache.memory import MOST_STRIPES, SegmentMemory
 from feedline.worker.sizing import PoolConfig
 
-MOST_STRIPES = 16
 _MOST_UNUSED = 32
 _SMALLEST_STRIPE = 256 << 20
 _SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some, or choose a size with the cache option"
@@ -19,21 +19,31 @@ _SHORT_OF_MEMORY = "too little memory is free to keep a safe reserve; free some,
 
 @dataclasses.dataclass
 class _Segment:
-    fds: list[int]
-    """The memfds of the stripes, followed by that of the index."""
-    ends: list[int]
-    """How many bytes of each memfd have been granted."""
+    memory: SegmentMemory
+    membership: sharing.Membership | None
     stale: int = 0
     """How many of the granted bytes hold records whose files have since changed."""
     users: collections.Counter[socket.socket] = dataclasses.field(default_factory=collections.Counter)
 
+    def close(self) -> None:
+        if self.membership:
+            self.membership.end()
+        self.memory.close()
+
 
 class Allocator:
+    """In a segment that ranks share, each allocator counts only its own grants, against its own budget."""
+
     def __init__(self, pool_config: PoolConfig) -> None:
         self._ceiling, self._keeps_reserve = pool_config.cache if pool_config.workers else 0, pool_config.keeps_reserve
+        self._job = job = pool_config.job
+        ranks = job.ranks_here if job else 1
+        mappable = min(machine.usable_memory(), machine.address_space() // 4)
+        capacity = max(pool_config.cache, min(ranks * pool_config.cache, mappable))
         # Linux lets one process at a time write to a file, so each worker has a stripe that it prefers.
-        self._stripes = max(1, min(pool_config.workers, MOST_STRIPES, pool_config.cache // _SMALLEST_STRIPE))
-        self._stripe_bytes = (pool_config.cache // self._stripes + HUGE_PAGE) & -HUGE_PAGE
+        self._stripes = max(1, min(ranks * pool_config.workers, MOST_STRIPES, capacity // _SMALLEST_STRIPE))
+        self._stripe_bytes = (capacity // self._stripes + HUGE_PAGE) & -HUGE_PAGE
+        self._first_stripe = job.rank * pool_config.workers if job else 0
         self._segments: dict[str, _Segment] = {}
         """The segments by key, with the least recently used first."""
         self.budget = self._ceiling
@@ -49,19 +59,19 @@ class Allocator:
 
     @property
     def used(self) -> int:
-        return sum(sum(segment.ends) for segment in self._segments.values())
+        return sum(segment.memory.own_bytes for segment in self._segments.values())
 
     def answer(self, worker: socket.socket) -> None:
-        """Handles one request from a worker's `Segments`."""
+        """Handles one request from a worker's `Connection`."""
         with contextlib.suppress(OSError):  # The worker has died, and `forget` will be called.
             verb, key, *numbers = json.loads(worker.recv(4096))
             if verb == "open":
-                fds, obstacle = self._open(worker, key, *numbers)
-                socket.send_fds(worker, [json.dumps([len(fds), obstacle]).encode()], fds)
+                fds, obstacle, joined = self._open(worker, key, *numbers)
+                socket.send_fds(worker, [json.dumps([len(fds), obstacle, joined]).encode()], fds)
             elif verb == "stale":
                 self._segments[key].stale += numbers[0]
             elif verb == "grant":
-                worker.send(json.dumps(self._grant(self._segments[key], *numbers)).encode())
+                worker.send(json.dumps(self._grant(self._segments[key].memory, *numbers)).encode())
             else:
                 self._segments[key] = self._segments.pop(key)
                 self._segments[key].users -= collections.Counter([worker])
@@ -76,53 +86,54 @@ class Allocator:
         """Closes unused segments that are old or stale. Records never move, so only that frees stale ones."""
         unused = [(key, segment) for key, segment in self._segments.items() if not segment.users]
         for age, (key, segment) in enumerate(reversed(unused)):
-            if age >= _MOST_UNUSED or 4 * segment.stale > sum(segment.ends):
-                _close(self._segments.pop(key).fds)
+            if age >= _MOST_UNUSED or 4 * segment.stale > segment.memory.own_bytes:
+                self._segments.pop(key).close()
 
-    def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str]:
-        """Returns the segment's memfds, or else none and the cause. A full user-set budget gives an empty cause."""
+    def _open(self, worker: socket.socket, key: str, rows: int) -> tuple[list[int], str, int]:
+        """Returns the segment's memfds, or else none and the cause; and when it was joined, if it is shared.
+
+        A full user-set budget gives an empty cause.
+        """
         if key not in self._segments:
             if not self._make_room(8 * rows):
-                return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else ""
-            fds = []
+                return [], _SHORT_OF_MEMORY if self.budget < self._ceiling else "", 0
             try:
-                for size in [self._stripe_bytes] * self._stripes + [8 * rows]:
-                    fds.append(shm.memfd("cache"))
-                    os.ftruncate(fds[-1], size)  # Only what is written takes memory.
-                os.posix_fallocate(fds[-1], 0, 8 * rows)
+                self._segments[key] = self._new_segment(key, rows)
             except OSError as error:
-                _close(fds)
-                return [], shm.explained(error)
-            self._segments[key] = _Segment(fds, [0] * self._stripes + [8 * rows])
-        self._segments[key].users[worker] += 1
-        return self._segments[key].fds, ""
+                return [], shm.explained(error), 0
+        segment = self._segments[key]
+        segment.users[worker] += 1
+        return segment.memory.workers_fds, "", segment.membership.joined if segment.membership else 0
 
-    def _grant(self, segment: _Segment, preferred: int, record_bytes: int, records: int) -> tuple[int, int]:
+    def _new_segment(self, key: str, rows: int) -> _Segment:
+        memory = SegmentMemory.new(self._stripes, self._stripe_bytes, rows, self._job.rank if self._job else 0)
+        if self._job is None:
+            return _Segment(memory, None)
+        return _Segment(*sharing.joined(self._job, key, memory))
+
+    def _grant(self, memory: SegmentMemory, worker_number: int, record_bytes: int, records: int) -> tuple[int, int]:
         """Returns the start and end of a region for up to this many records, in one stripe. It may be empty."""
         if self.used + record_bytes <= self.budget:  # A full cache is asked for every batch, so it skips this check.
             self.adjust_budget()
-        for stripe in ((preferred + step) % self._stripes for step in range(self._stripes)):
-            room = self._stripe_bytes - segment.ends[stripe]
-            if room >= record_bytes and self._make_room(record_bytes):
-                # Regions shrink as the budget runs out, so that little of it is left unused in any worker's region.
-                length = record_bytes * max(1, min(records, min(room, (self.budget - self.used) // 16) // record_bytes))
-                start = stripe * self._stripe_bytes + segment.ends[stripe]
-                if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
-                    length -= (start + length) % HUGE_PAGE
-                segment.ends[stripe] += length
-                return start, start + length
+        with contextlib.suppress(TimeoutError), memory.locked():
+            for step in range(memory.stripes):
+                stripe = (self._first_stripe + worker_number + step) % memory.stripes
+                start, room = memory.free_part(stripe)
+                if room >= record_bytes and self._make_room(record_bytes):
+                    # Regions shrink as the budget runs out, so that little of it is left unused in any of them.
+                    room = min(room, (self.budget - self.used) // 16)
+                    length = record_bytes * max(1, min(records, room // record_bytes))
+                    if length >= max(2 * HUGE_PAGE, record_bytes + HUGE_PAGE):  # So that no huge page has two owners.
+                        length -= (start + length) % HUGE_PAGE
+                    memory.take(stripe, length)
+                    return start, start + length
         return 0, 0
 
     def _make_room(self, needed: int) -> bool:
         """Evicts unused segments. Nothing is evicted within a segment, because under shuffling that only loses hits."""
         unused = [key for key, segment in self._segments.items() if not segment.users]
-        if self.used - sum(sum(self._segments[key].ends) for key in unused) + needed > self.budget:
+        if self.used - sum(self._segments[key].memory.own_bytes for key in unused) + needed > self.budget:
             return False
         while self.used + needed > self.budget:
-            _close(self._segments.pop(unused.pop(0)).fds)
+            self._segments.pop(unused.pop(0)).close()
         return True
-
-
-def _close(fds: list[int]) -> None:
-    for fd in fds:
-        os.close(fd)

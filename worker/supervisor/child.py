@@ -66,6 +66,8 @@ class Child:
                 batch_server=batch_server,
                 advertised=advertised,
                 encrypts=host_config.endpoints.encrypt,
+                cache=pool_config.cache,
+                cache_dir=pool_config.cache_dir,
                 fds=fds,
             )
             self.process: children.Process = (

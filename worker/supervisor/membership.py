@@ -23,10 +23,9 @@ from feedline.storage.fingerprint import probes_of
 from feedline.system import machine
 from feedline.transforms import handover
 from feedline.worker import versions
-from feedline.worker.cache.allocator import Allocator
 from feedline.worker.endpoints import Endpoints, HostConfig
 from feedline.worker.sizing import PoolConfig
-from feedline.worker.supervisor.supervisor import Supervisor
+from feedline.worker.supervisor.supervisor import Supervisor, cache_keeper
 
 _log = logging.getLogger("feedline")
 SECONDS_TO_FIND, SECONDS_TO_RETURN = 30.0, 3600.0
@@ -42,7 +41,7 @@ def work_for(
     timeout: float | None = None,
 ) -> NoReturn:
     """`endpoints` is called only once the daemon has answered, since it may need the route to the daemon."""
-    allocator, sources = Allocator(pool_config), versions.of_sources(pool_config.transforms)
+    allocator, sources = cache_keeper(pool_config), versions.of_sources(pool_config.transforms)
     own = list(versions.with_libraries(sources).items())
     generation = 0
     with sockets.Context() as context:

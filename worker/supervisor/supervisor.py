@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from feedline.protocol import sockets, wire
-from feedline.protocol.messages import Abandoned, Activity, CacheSize, CannotStart, Lost, Pulse, SampleInProgress
+from feedline.protocol.messages import Abandoned, Activity, CannotStart, Lost, Pulse, SampleInProgress
 from feedline.system import adoption
 from feedline.worker.cache.allocator import Allocator
+from feedline.worker.cache.disk.keeper import DiskKeeper
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.child import Child
@@ -33,6 +34,10 @@ class _Replica:
     not_before: float = 0.0
 
 
+def cache_keeper(pool_config: PoolConfig) -> Allocator | DiskKeeper:
+    return DiskKeeper(pool_config.cache) if pool_config.cache_dir and pool_config.workers else Allocator(pool_config)
+
+
 @contextlib.contextmanager
 def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[None]:
     """Runs the daemon's own supervisor in a thread. Every worker ends when that thread does."""
@@ -41,9 +46,8 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[No
     def run() -> None:
         try:
             with sockets.Context() as context, sockets.dial(context, host_config.loader) as loader:
-                Supervisor(host_config, pool_config, Allocator(pool_config), loader).run(
-                    _LocalLink(loader), stop_reader
-                )
+                supervisor = Supervisor(host_config, pool_config, cache_keeper(pool_config), loader)
+                supervisor.run(_LocalLink(loader), stop_reader)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -82,7 +86,11 @@ class _LocalLink:
 
 class Supervisor:
     def __init__(
-        self, host_config: HostConfig, pool_config: PoolConfig, allocator: Allocator, loader: sockets.Socket
+        self,
+        host_config: HostConfig,
+        pool_config: PoolConfig,
+        allocator: Allocator | DiskKeeper,
+        loader: sockets.Socket,
     ) -> None:
         self._host_config, self._pool_config, self._allocator, self._loader = (
             host_config,
@@ -111,9 +119,10 @@ class Supervisor:
                     for replica in self._replicas
                     if replica.child
                 }
-                if reported != (
-                    size := CacheSize(self._allocator.used, self._allocator.budget, self._host_config.host)
-                ):
+                size = self._pool_config.cache_size(
+                    self._allocator.used, self._allocator.budget, self._host_config.host
+                )
+                if reported != size:
                     sockets.send(self._loader, reported := size)
                 poller = select.poll()
                 template_fd = self._template.socket.fileno() if self._template else None

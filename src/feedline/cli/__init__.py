@@ -9,7 +9,7 @@ import click
 from feedline.core.errors import FeedlineError
 from feedline.system import machine
 
-_NAMES = ("bench", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker")
+_NAMES = ("bench", "cache", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker")
 
 
 class _Failure(click.ClickException):

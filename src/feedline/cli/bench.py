@@ -8,6 +8,7 @@ import click
 
 from feedline.cli import dataset_objects, display, timing
 from feedline.cli.flags import given, json_flag, pool_flags, source_flags, spec_flags
+from feedline.client.cache_report import size_option
 from feedline.core import checks
 from feedline.core.catalog import Catalog
 from feedline.core.errors import MixedSizes, shown_bytes
@@ -85,9 +86,12 @@ def _cache_and_size_advice(
     elif needed <= budget:
         advice.append(f"The dataset fits the cache: it takes about {shown_bytes(needed)} of {shown_bytes(budget)}.")
     else:
-        more = f' Use cache="{-(-needed // 10**6)}MB" to fit it all.' if needed < machine.available_memory() else ""
+        more = f' Use cache="{size_option(needed)}" to fit it all.' if needed < machine.available_memory() else ""
         share = f"{budget / needed:.0%} of the {shown_bytes(needed)} needed"
         advice.append(f"The cache of {shown_bytes(budget)} holds about {share}.{more}")
+    if needed:
+        then = "Later runs would then decode nothing" if needed <= budget else "Each image would then be decoded once"
+        advice.append(f'To keep it on a fast local disk, use cache_dir with cache="{size_option(needed)}". {then}.')
     if spec.size and spec.max_side is None:
         side = 100 * -(-2 * max(spec.size) // 100)
         [run] = timing.first_epochs(

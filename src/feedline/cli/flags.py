@@ -29,6 +29,9 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 key_flag = click.option(
     "--key", metavar="PATH", help=f'A file or folder from "feedline keys". For TCP, by default ${keys.VARIABLE}.'
 )
+cache_dir_flag = click.option(
+    "--cache-dir", metavar="FOLDER", help="Keep the cache here, for later runs too. By default $FEEDLINE_CACHE_DIR."
+)
 _SOURCE_EXAMPLES = {"root": "FOLDER", "label": "COLUMN", "classes": "NAME,...", "types": "COLUMN=TYPE,..."}
 
 
@@ -67,7 +70,7 @@ def pool_flags(command: _Command) -> _Command:
     command = click.option(
         "--cache",
         metavar="SIZE",
-        help="For decoded pixels, such as 8GB or 0. By default, up to a quarter of what is free.",
+        help="For decoded pixels, such as 8GB or 0. By default, a quarter of free memory or half the free disk.",
     )(command)
     command = click.option("--threads", type=int, metavar="N", help="Threads in each worker.")(command)
     return click.option("--workers", type=int, metavar="N", help="Processes. By default they fill the CPUs.")(command)

@@ -8,13 +8,14 @@ import click
 
 from feedline import formats
 from feedline.cli import display, service
-from feedline.cli.flags import key_flag, pool_flags, source_flags
+from feedline.cli.flags import cache_dir_flag, key_flag, pool_flags, source_flags
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.formats import objects
 from feedline.formats.options import SourceOptions
 from feedline.protocol import addresses, keys
 from feedline.system import children
+from feedline.worker.cache.budget import cache_folder
 from feedline.worker.endpoints import Endpoints
 from feedline.worker.sizing import PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
@@ -25,6 +26,7 @@ from feedline.worker.supervisor.ray.launcher import Cluster
 @click.option("--bind", metavar="ADDRESS", help="tcp://HOST:PORT or ipc://PATH. By default, a private socket.")
 @source_flags
 @pool_flags
+@cache_dir_flag
 @key_flag
 @click.option(
     "--worker-bind",
@@ -41,6 +43,7 @@ def serve(
     workers: int | None,
     threads: int | None,
     cache: str | None,
+    cache_dir: str | None,
     key: str | None,
     worker_bind: str | None,
     advertise: str | None,
@@ -56,13 +59,15 @@ def serve(
     from feedline.service import daemon
 
     children.fill_standard_descriptors()
-    cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache)
+    folder = cache_folder(cache_dir)
+    cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache, folder)
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
     pool = (0, 1) if cluster else pool_size(workers, threads)
     by_name = _by_name(named_sources)
     factories = {name: source for name, source in by_name.items() if objects.is_a_factory(source)}
-    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, service.transforms_file(named_transforms, factories))
+    transforms = service.transforms_file(named_transforms, factories)
+    pool_config = PoolConfig.sized(pool, 0 if cluster else cache, transforms, cache_dir=folder)
     address = addresses.numeric(addresses.checked_address(bind, listening=True))
     own = keys.given(key, address, keys.LOADER)
     endpoints = Endpoints.beside(address, own is not None).changed(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from feedline.cli.flags import import_path
-from feedline.core.errors import OptionError, shown_bytes
+from feedline.core.errors import OptionError, shown, shown_bytes
 from feedline.transforms import handover
 from feedline.worker.sizing import PoolConfig
 
@@ -48,7 +48,8 @@ def transforms_file(named_transforms: tuple[str, ...], factories: Mapping[str, s
 def described(pool_config: PoolConfig) -> str:
     if not pool_config.workers:
         return "no workers of its own"
-    return f"workers={pool_config.workers}, threads={pool_config.threads}, cache={shown_bytes(pool_config.cache)}"
+    cache = shown_bytes(pool_config.cache) + f" in {shown(pool_config.cache_dir)}" * bool(pool_config.cache_dir)
+    return f"workers={pool_config.workers}, threads={pool_config.threads}, cache={cache}"
 
 
 def start_log() -> None:

@@ -5,10 +5,11 @@ import logging
 import click
 
 from feedline.cli import service
-from feedline.cli.flags import key_flag, pool_flags
+from feedline.cli.flags import cache_dir_flag, key_flag, pool_flags
 from feedline.core import checks
 from feedline.protocol import addresses, keys
 from feedline.system import children
+from feedline.worker.cache.budget import cache_folder
 from feedline.worker.endpoints import Endpoints
 from feedline.worker.sizing import PoolConfig, pool_size
 
@@ -16,6 +17,7 @@ from feedline.worker.sizing import PoolConfig, pool_size
 @click.command()
 @click.argument("address", required=False)
 @pool_flags
+@cache_dir_flag
 @key_flag
 @click.option(
     "--bind",
@@ -29,6 +31,7 @@ def worker(
     workers: int | None,
     threads: int | None,
     cache: str | None,
+    cache_dir: str | None,
     key: str | None,
     bind: str | None,
     advertise: str | None,
@@ -43,7 +46,10 @@ def worker(
     loader = addresses.checked_address(address)
     own = keys.given(key, loader, keys.WORKER)
     pool_config = PoolConfig.sized(
-        pool_size(workers, threads, fewest=1), cache, service.transforms_file(named_transforms, {})
+        pool_size(workers, threads, fewest=1),
+        cache,
+        service.transforms_file(named_transforms, {}),
+        cache_dir=cache_folder(cache_dir),
     )
     timeout = checks.checked("--timeout", timeout, checks.optional(checks.seconds))
 

@@ -163,6 +163,13 @@ class Files:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def root(self) -> bytes:
+        """The folder or URL that holds all homes, with a slash at its end."""
+        paths = [home.origin or os.path.join(home.path, b"") for home in self.homes]
+        shared = os.path.commonprefix(paths) or b""  # noqa: RUF071 (cut back to a slash below)
+        return shared[: shared.rfind(b"/") + 1]
+
     def take(self, rows: Rows) -> Self:
         places = None if self.places is None else self.places[rows]
         return dataclasses.replace(self, names=self.names.take(rows), places=places)

@@ -250,8 +250,9 @@ def known_rank(launch: launchers.Launch) -> int:
 def _check_names(options: Mapping[str, Any]) -> None:
     names = [option.name for option in dataclasses.fields(Spec)]
     for name in options:
-        if name in ("workers", "threads", "cache", "ray"):
-            raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{name}".')
+        if name in ("workers", "threads", "cache", "cache_dir", "ray"):
+            flag = name.replace("_", "-")
+            raise OptionError(f'{name} belongs to the daemon: give it to load(), or "feedline serve --{flag}".')
         if name == "key":
             raise OptionError("key belongs to connect(). The daemon behind load() admits only its own user.")
         if name == "format":

@@ -42,9 +42,9 @@ class Source:
     stacker: Stacker
 
     @property
-    def cache_key(self) -> tuple[str, str, str]:
-        """A key that is equal for two streams of one dataset if they can share this column's cached frames."""
-        return self.column, self.kind.name, self.renderer.cached_stages
+    def cached_stages(self) -> str:
+        """A key that is equal for two streams if they cache the same pixels for a file."""
+        return f"{self.kind.name} {self.renderer.cached_stages}"
 
 
 class Output(NamedTuple):

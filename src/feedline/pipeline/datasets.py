@@ -29,8 +29,11 @@ class Dataset:
     def __init__(self, name: str, catalog: Catalog) -> None:
         fingerprint = Fingerprint.of(catalog)
         self.name, self.catalog, self.fingerprint, self.probes = name, catalog, str(fingerprint), fingerprint.probes
-        self.identity = hashlib.sha256(ascii((name, self.fingerprint)).encode()).hexdigest()[:24]
-        """The dataset's cache key. The name is not enough: other hosts' caches outlive a restart with other data."""
+        homes = [[home.path for home in files.homes] for files in catalog.images.values()]
+        self.identity = hashlib.sha256(ascii((name, self.fingerprint, homes)).encode()).hexdigest()[:24]
+        """The dataset's key in the cache in memory. Other hosts' caches outlive a restart with other data, and ranks
+        that share a cache may each have a copy of the files.
+        """
         self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
         self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
 
@@ -60,6 +63,7 @@ class StreamData:
             rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
         self.spec = resolved(checked_for_objects(spec) if catalog.is_of_objects else spec, catalog)
         self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
+        self.roots = [files.root for files in self.files]
         self.members: list[Members] = []
         """The columns of members that the workers read. Each is read once, however many keys take from it."""
         self._extracts: dict[int, list[tuple[str, Extract]]] = {}

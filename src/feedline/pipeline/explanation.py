@@ -1,11 +1,13 @@
 """A pipeline in words, for `Stream.explain`."""
 
+import dataclasses
+
 from feedline.core import ops
 from feedline.core.catalog import Catalog
 from feedline.core.errors import as_a_table, listed
 from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
 from feedline.core.views import Kind
-from feedline.pipeline.compiled import Pipeline, Route, compile_pipeline
+from feedline.pipeline.compiled import Pipeline, Route, Source, compile_pipeline
 from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.recipe_rendering import RecipeRenderer
 from feedline.pipeline.resolving import members_of, resolved
@@ -57,6 +59,14 @@ def _sampling(spec: Spec) -> str:
 
 def _transform(spec: Spec) -> str:
     return f"transform {ops.transform_name(spec.transform or '')}, one call at a time"
+
+
+def cached_stages(pipeline: Pipeline, source: Source) -> str:
+    """Says what the cache holds of one column."""
+    views = [(view, at) for view, at in pipeline.views if pipeline.sources[at] is source]
+    stages = _image_stages(dataclasses.replace(pipeline, views=views))[0][1:]
+    start = "decode" + {Kind.MASK: " as masks", Kind.FULL_RANGE: " at full range"}.get(source.kind, "")
+    return ", ".join([start + " without EXIF" * (not pipeline.spec.exif), *(each.split(": ")[0] for each in stages)])
 
 
 def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:

@@ -37,6 +37,10 @@ class Frames:
         self.doubts: dict[tuple[int, int], str] = {}
         """A sentence about each file that decodes to a doubtful result, by frame and source."""
         self._has_masks = any(source.kind is Kind.MASK for source in pipeline.sources)
+        self.frame_bytes = [0] * len(caches)
+        """For each source, what one of its frames takes in the cached form; 0 until one has been seen in it."""
+        self.measures = False
+        """Whether to find that out even with no cache."""
         self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
         self._remote: RemoteFrames | None = None
         if any(map(has_urls, assign.files)):
@@ -49,12 +53,36 @@ class Frames:
         return list(map(located, self._assign.files))
 
     def all_cached(self) -> Cached | None:
-        cached = []
+        cached: Cached = []
         for cache, stream in zip(self._caches, self._streams, strict=True):
             if not cache or not (found := cache.get_all(self.numbers, stream)):
                 return None
+            self.frame_bytes[len(cached)] = found[0].size
             cached.append(found)
         return cached
+
+    @property
+    def may_be_on_disk(self) -> bool:
+        """Whether `read_all` is worth a try."""
+        return not self._remote and bool(self._caches) and all(cache and cache.is_warm for cache in self._caches)
+
+    def read_all(self, frames: list[int]) -> Cached | None:
+        """Like `all_cached`, for some of the frames and a cache on disk. The offsets of the other frames are 0."""
+        cached: Cached = []
+        rows = self.numbers[frames].tolist()
+        for cache, stream, files in zip(self._caches, self._streams, self.files, strict=True):
+            if not cache or (pixels := cache.read_all(rows, stream, [files[at] for at in frames])) is None:
+                return None
+            offsets = np.zeros(len(self.numbers), np.int64)
+            offsets[frames] = np.arange(0, pixels.size, pixels[0].size)
+            self.frame_bytes[len(cached)] = pixels[0].size
+            cached.append((pixels[0], offsets))
+        return cached
+
+    def read_ahead(self) -> None:
+        for source, cache in enumerate(self._caches):
+            if cache:
+                cache.read_ahead(functools.partial(lambda source: self.files[source], source))
 
     def cached(self, source: int, at: int, watch: Stopwatch) -> Image | None:
         cache = self._caches[source]
@@ -63,15 +91,17 @@ class Frames:
         if self._remote:
             image = self._remote.cached(cache, source, at, self.files[source][at], watch)
         else:
-            image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at].path)
+            image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at])
         if image is not None:
+            self.frame_bytes[source] = image.size
             watch.lap(CACHE)
         return image
 
     def decoded(
         self, source: int, at: int, draws: Draws | None, decoder: Decoder, watch: Stopwatch
-    ) -> tuple[Image, bool]:
-        """Returns the image, and whether it is in the cached form, that is, past all the stages that are not random.
+    ) -> tuple[Image, bool, bool]:
+        """Returns the image; whether it is in the cached form, that is, past all the stages that are not random; and
+        whether the cache had it after all, under the file's content.
 
         With `draws`, only their crop need be decoded. The image is valid until the decoder's next call.
         """
@@ -79,6 +109,10 @@ class Frames:
         file = self.files[source][at]
         data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
         watch.lap(READ)
+        row = self.numbers.item(at)
+        if cache and stamp is not None and (found := cache.get_by_content(row, file, data, stamp)) is not None:
+            watch.lap(CACHE)
+            return found, True, True
         if not cache or cache.is_full:
             stamp = None
         decoder.applies_exif = self._pipeline.spec.exif
@@ -95,12 +129,15 @@ class Frames:
         watch.lap(DECODE)
         image = renderer.fitted(image, decoder.full_size)
         if not cache or stamp is None:
-            return image, False
+            if self.measures and not self.frame_bytes[source]:
+                self.frame_bytes[source] = renderer.cached_form(image).size
+            return image, False, False
         image = renderer.cached_form(image)
+        self.frame_bytes[source] = image.size
         watch.lap(RESIZE)
-        cache.put(self.numbers.item(at), self._assign.session, stamp, image)
+        cache.put(row, self._assign.session, file, data, stamp, image)
         watch.lap(CACHE)
-        return image, True
+        return image, True, False
 
     def _compare_sizes(self, source: int, at: int, size: tuple[int, int]) -> None:
         """Doubts a mask that has the shape of none of its sample's images, which are decoded before it."""

@@ -7,7 +7,7 @@ from typing import Generic
 
 import numpy as np
 
-from feedline.core.diagnosis import READ, RESIZE
+from feedline.core.diagnosis import CACHE, READ, RESIZE
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError
 from feedline.core.files import Locator
 from feedline.imaging.decoding import Decoder
@@ -25,6 +25,8 @@ from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 
 _BAD_PER_MESSAGE = 1024
+_SAMPLES_READ_AT_ONCE = 16
+"""From a cache on disk. So few are still in the processor's cache when the kernel gets to them."""
 
 
 class Job(Generic[AnyBuffer]):
@@ -72,6 +74,11 @@ class Job(Generic[AnyBuffer]):
         todo = [i for i in range(count) if forms[i] is None] if self._cached is None else range(0, count, self._run)
         self._made = count if self._cached is not None else len(todo)
         self._is_finishing = False
+        is_plain = pipeline.copies_in_bulk and not (first_try or self._members or assign.alone)
+        self._reads_runs = is_plain and self._frames.may_be_on_disk
+        if self._reads_runs:
+            self._run = min(self._run, _SAMPLES_READ_AT_ONCE)
+            todo = range(0, count, self._run)
         self.positions = iter(todo)
         """The first position of each piece of work. Threads share this iterator, whose `next` is atomic."""
 
@@ -103,15 +110,37 @@ class Job(Generic[AnyBuffer]):
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> None:
         """Does one piece of the work. Whatever goes wrong is kept for `failure`."""
+        if not (position or self._is_finishing):
+            self._frames.read_ahead()
+        if self._reads_runs and not self._is_finishing:
+            self._make_run(slice(position, position + self._run), decoder, watch)
+        else:
+            self._make(position, decoder, watch)
+
+    def _make_run(self, run: slice, decoder: Decoder, watch: Stopwatch) -> None:
+        """Makes neighbouring samples from the cache on disk in one call, or else one by one."""
+        cached = self._frames.read_all(self._samples.frames_of(run))
+        watch.lap(CACHE)
+        if cached is not None:
+            self._make(run.start, decoder, watch, cached)
+            return
+        for position in range(len(self.rows))[run]:
+            watch.status.begin(self.assign.task, self.rows[position], self.assign.time_limit)
+            self._make(position, decoder, watch)
+            if self.cancelled or position in self._errors:
+                return
+
+    def _make(self, position: int, decoder: Decoder, watch: Stopwatch, cached: Cached | None = None) -> None:
+        cached = self._cached if cached is None else cached
         try:
             if self._is_finishing:
                 self._finish(watch)
-            elif self._cached is None:
+            elif cached is None:
                 if self._has_read_members(position, watch):
                     self.collator.forms[position] = self._samples.make(position, decoder, watch)
             else:
                 run = slice(position, position + self._run)
-                self.collator.forms[run] = [self._samples.copy_cached(run, self._cached)] * len(self.rows[run])
+                self.collator.forms[run] = [self._samples.copy_cached(run, cached)] * len(self.rows[run])
                 watch.lap(RESIZE)
                 for each in range(len(self.rows))[run] if self._members else ():
                     if not self._has_read_members(each, watch):
@@ -172,6 +201,15 @@ class Job(Generic[AnyBuffer]):
     @property
     def hits(self) -> int:
         return self._made - len(self._samples.missed)
+
+    def measure_a_frame(self) -> None:
+        """Makes `frame_bytes` known even if nothing is cached, which takes one more resize."""
+        self._frames.measures = True
+
+    @property
+    def frame_bytes(self) -> int:
+        """What one of the rows takes in the cache, or 0 if that is not known."""
+        return sum(sizes) if all(sizes := self._frames.frame_bytes) else 0
 
     def _probes(self, positions: list[int]) -> list[FileProbe]:
         files = [self._blamed(position) for position in positions if self._pipeline.sources or position in self._bad]

@@ -53,10 +53,10 @@ class RemoteFrames:
         for at in _in_order_of_use(assign):
             number = self._numbers[at]
             for source, stream in enumerate(self._streams):
-                cache = self._caches[source]
-                is_ready, stamp = cache.entry_status(number, stream) if cache else (False, None)
+                cache, file = self._caches[source], functools.partial(lambda s, a: files(s)[a], source, at)
+                is_ready, stamp = cache.entry_status(number, stream, file) if cache else (False, None)
                 if not is_ready and (source, number) not in done:
-                    yield FileUse((source, number), files(source)[at], stamp)
+                    yield FileUse((source, number), file(), stamp)
 
     def cached(self, cache: FrameCache, source: int, at: int, file: Locator, watch: Stopwatch) -> Image | None:
         key = source, self._numbers[at]
@@ -66,7 +66,7 @@ class RemoteFrames:
             watch.lap(READ)
             return stamp
 
-        image = cache.get(self._numbers[at], self._streams[source], file.path, stamp_of)
+        image = cache.get(self._numbers[at], self._streams[source], file, stamp_of)
         if image is not None:
             self._lookahead.mark_used(key)
         return image

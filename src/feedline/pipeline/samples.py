@@ -87,6 +87,10 @@ class Samples:
             return self._write_fused(position, crops)
         return self._write(position, self._uint8_images(position, crops, watch), self._to_normalize)
 
+    def frames_of(self, run: slice) -> list[int]:
+        """Returns the indices, among the task's frames, of those that these samples show."""
+        return [at for at in dict.fromkeys(self._places[run].ravel().tolist()) if at >= 0]
+
     def copy_cached(self, run: slice, cached: Cached) -> Form:
         """Writes many cached samples in one call. Each takes microseconds, so a Python loop would double the cost."""
         pipeline = self._pipeline
@@ -160,9 +164,10 @@ class Samples:
             if (image := self._frames.cached(source, at, watch)) is not None:
                 pixels.append((image, True))
                 continue
-            self.missed.add(position)
             only = self._draws[0][position] if len(pipeline.views) == 1 else None
-            image, is_cached_form = self._frames.decoded(source, at, only, decoder, watch)
+            image, is_cached_form, is_a_hit = self._frames.decoded(source, at, only, decoder, watch)
+            if not is_a_hit:
+                self.missed.add(position)
             pixels.append((image if source == len(pipeline.sources) - 1 else image.copy(), is_cached_form))
         self._reading.pop(position, None)
         crops = []

@@ -110,6 +110,11 @@ class CacheBytes(Record):
 
     used: Whole = 0
     budget: Whole = 0
+    is_on_disk: bool = False
+    reach: Whole = 0
+    """What the largest host's cache may hold, with the shares of all its ranks."""
+    row_bytes: Whole = 0
+    """The mean of what one of this stream's rows takes in a cache; 0 while that is not known."""
 
 
 class Obstacles(Record):
@@ -350,6 +355,8 @@ class Done(Message):
     encoding: Encoding = "arrays"
     doubt: str = ""
     """A sentence about a file that has decoded to a doubtful result."""
+    frame_bytes: Whole = 0
+    """What one of the rows takes in a cache, or 0."""
 
 
 class BadSamples(Message):
@@ -404,6 +411,8 @@ class Assign(Message, kw_only=True):
     """The stream's public key, from `Open`."""
     dataset: str = ""
     """Identifies the dataset's name and content in the cache's keys."""
+    roots: list[bytes] = msgspec.field(default_factory=list)
+    """For each entry of `files`, the folder that all files of its column are in."""
     frame_count: Whole = 0
     alone: bool = False
     """Whether to make one sample at a time with no other work, so that a crash identifies exactly one sample."""
@@ -474,6 +483,9 @@ class CacheSize(Message):
     used: Whole
     budget: Whole
     host: str = OWN_HOST
+    is_on_disk: bool = False
+    ranks: Whole = 1
+    """How many ranks, each with such a budget, share the cache."""
 
 
 class CannotStart(Message):

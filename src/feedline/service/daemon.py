@@ -15,7 +15,6 @@ from feedline.loader.scheduler import Scheduler
 from feedline.loader.server import Server
 from feedline.protocol import addresses, handshake, keys, packing, sockets, wire
 from feedline.protocol.keys import Key, Pair
-from feedline.protocol.messages import CacheSize
 from feedline.service.private_daemon import DaemonSettings
 from feedline.service.steering import check_flips
 from feedline.system import children, machine, shm
@@ -75,7 +74,8 @@ def run(
             handover.factories(pool_config.transforms),
         )
         server, registry = Server(listeners.router, scheduler, listeners.access), scheduler.registry
-        registry.take_cache_size(CacheSize(0, pool_config.cache))  # A stream may open before the supervisor reports.
+        # A stream may open before the supervisor reports.
+        registry.take_cache_size(pool_config.cache_size(0, pool_config.cache))
 
         def watching(is_over: Callable[[], bool]) -> Callable[[], bool]:
             def check() -> bool:

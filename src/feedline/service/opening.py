@@ -1,7 +1,7 @@
 """The entry points `index`, `load` and `connect`. The last two differ only in how they find a daemon."""
 
 import os
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from feedline import formats
 from feedline.client.batch_source import BatchSource
@@ -10,7 +10,7 @@ from feedline.client.session import check_size
 from feedline.client.stream import Stream
 from feedline.core import checks
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError, OptionError, listed
+from feedline.core.errors import DataError, OptionError, listed, warn
 from feedline.core.spec import Spec, functions_of
 from feedline.core.table import Table
 from feedline.formats import objects
@@ -21,7 +21,8 @@ from feedline.service.keywords import LoadKeywords, Options, SourceKeywords, wit
 from feedline.service.ranks import Ranks
 from feedline.service.starting import Pool, own_functions, started
 from feedline.storage import waiting
-from feedline.worker.sizing import PoolConfig, pool_size
+from feedline.worker.cache.budget import cache_folder, check_cache
+from feedline.worker.sizing import pool_size
 
 if TYPE_CHECKING:
     from feedline.transforms.user_pickles import PickledDataset
@@ -48,6 +49,7 @@ def load(
     workers: int | None = None,
     threads: int | None = None,
     cache: int | str | None = None,
+    cache_dir: str | os.PathLike[str] | Literal[False] | None = None,
     ray: str | bool | None = None,
     **options: Unpack[LoadKeywords],
 ) -> Stream:
@@ -62,7 +64,10 @@ def load(
     share of the CPUs. `cache` is the memory for decoded pixels: bytes, a text such as "8GB", or 0 for none;
     by default this rank's share of a quarter of what is free, and less once the host runs low.
 
-    With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those three
+    `cache_dir`, by default $FEEDLINE_CACHE_DIR, keeps the cache in that folder instead, for other processes and later
+    runs too. `cache` is then its size there, by default half of the disk's free space.
+
+    With `ray`, the address of a running Ray cluster or "auto", the workers run on its nodes, and those four
     are for each node.
 
     With `workers=0`, each batch is made in the caller's own thread, with no cache: the same bytes, for debugging.
@@ -72,11 +77,15 @@ def load(
     dataset = source if objects.recognizes(source) else None
     if dataset is not None:
         objects.refuse(source_options)
+        if cache_dir:
+            warn("cache_dir has no effect, since what a dataset object's own code returns is not cached. Leave it out.")
+    folder = cache_folder(cache_dir)
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
-        PoolConfig.sized(pool_size(0, threads), cache)  # These options have no effect here, but are still validated.
+        pool_size(0, threads)  # These options have no effect here, but are still validated.
+        check_cache(cache, folder)
         return Stream(_in_process(source, dataset, source_options, ranks.spec), ranks.refreshed, dataset)
     prefetcher = private_prefetcher(
-        source, ranks.spec, workers, threads, cache, source_options, ray, ranks, dataset is not None
+        source, ranks.spec, workers, threads, cache, source_options, ray, ranks, dataset is not None, folder
     )
     return Stream(prefetcher, ranks.refreshed, dataset)
 
@@ -152,14 +161,13 @@ def private_prefetcher(
     ray: object = None,
     ranks: Ranks | None = None,
     is_an_object: bool = False,
+    cache_dir: str = "",
 ) -> Prefetcher:
     if is_an_object:  # Its code runs in one thread at a time, so only more processes would help.
-        catalog, pool = (
-            objects.read(source),
-            Pool(workers, 1 if threads is None else threads, cache, ray, has_images=False),
-        )
+        check_cache(cache, cache_dir)
+        catalog, pool = objects.read(source), Pool(workers, 1 if threads is None else threads, 0, ray, has_images=False)
         return started(_name_of(source), lambda: catalog, spec, pool, ranks, _pickled(source))[0]
-    pool = Pool(workers, threads, cache, ray)
+    pool = Pool(workers, threads, cache, ray, cache_dir=cache_dir, share=(spec.rank, spec.world_size))
     return started(formats.name_of(source), lambda: _indexed(source, source_options, spec), spec, pool, ranks)[0]
 
 

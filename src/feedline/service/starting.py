@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hmac
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,14 @@ from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
 from feedline.system import launchers, machine
 from feedline.transforms import handover
-from feedline.worker.sizing import Forks, PoolConfig, pool_size
+from feedline.worker.sizing import Forks, Job, PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 if TYPE_CHECKING:
     from feedline.transforms.user_pickles import PickledDataset
 
 _SECONDS_TO_START_A_DAEMON = 60.0
+_MOST_UNANNOUNCED_RANKS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Pool:
     ray: object = None
     has_images: bool = True
     forks: Forks = "if safe"
+    cache_dir: str = ""
+    """From `cache_folder`."""
+    share: tuple[int, int] = 0, 1
+    """The rank and the world size, for a job that no launcher describes."""
 
     @property
     def is_on_ray(self) -> bool:
@@ -42,9 +48,18 @@ class Pool:
 
     def config_for(self, launch: launchers.Launch) -> PoolConfig:
         sizes = pool_size(self.workers, self.threads, launch.cpus, fewest=1)
-        sized = PoolConfig.sized(sizes, self.cache, sharers=launch.ranks_here)
+        sized = PoolConfig.sized(sizes, self.cache, sharers=launch.ranks_here, cache_dir=self.cache_dir)
         cache = sized.cache if self.has_images else 0
-        return dataclasses.replace(sized, cache=cache, has_images=self.has_images, forks=self.forks)
+        job = self._job(launch) if cache and not sized.cache_dir else None
+        return dataclasses.replace(sized, cache=cache, has_images=self.has_images, forks=self.forks, job=job)
+
+    def _job(self, launch: launchers.Launch) -> Job | None:
+        if launch.ranks_here > 1:
+            return Job(launchers.job_name(), os.getpid() if launch.rank is None else launch.rank, launch.ranks_here)
+        rank, world_size = self.share
+        # Each of these ranks takes the whole default budget for its own, and they need it only once.
+        ranks = 1 if self.cache is None else min(world_size, _MOST_UNANNOUNCED_RANKS)
+        return Job(launchers.job_name(), rank, ranks) if world_size > 1 else None
 
 
 def started(
@@ -59,7 +74,8 @@ def started(
     transforms = _pickled_functions(spec)
     check_size(spec)
     if pool.is_on_ray:
-        config, cluster = PoolConfig.sized((0, 1), 0), Cluster.checked(pool.ray, pool.workers, pool.threads, pool.cache)
+        cluster = Cluster.checked(pool.ray, pool.workers, pool.threads, pool.cache, pool.cache_dir)
+        config = PoolConfig.sized((0, 1), 0)
     else:
         config, cluster = pool.config_for(ranks.launch if ranks else launchers.current()), None
     daemon = PrivateDaemon(name, config, transforms, {name: dataset.parts} if dataset else {}, cluster)

@@ -23,6 +23,7 @@ _VARIABLES = {
     "MPI": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "PMI_RANK"),
 }
 """For each launcher, the environment variables that give the fields of `_Claim`."""
+_JOB_VARIABLES = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE")
 REMEDY_FOR_AN_UNKNOWN_RANK = (
     "Open the stream after torch.distributed is initialized (with Lightning, in train_dataloader), or pass rank and "
     "world_size as numbers."
@@ -75,6 +76,11 @@ def current() -> Launch:
     rank = _rank_from_node(world_size, ranks_here) if rank is None else rank
     ranks_here = min(world_size, ranks_here or _estimated_ranks_here(rank, world_size))
     return Launch(innermost.launcher, rank, world_size, ranks_here, _cpus(agreeing[-1], ranks_here))
+
+
+def job_name() -> str:
+    """Returns a text that is equal for the ranks of one job, and differs between jobs if their launcher names them."""
+    return " ".join(os.environ.get(variable, "") for variable in _JOB_VARIABLES)
 
 
 def world_size_variable() -> int:

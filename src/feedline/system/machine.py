@@ -122,10 +122,13 @@ def _limits_and_free_memory() -> Iterator[tuple[int, int]]:
 
 def available_memory() -> int:
     """Returns the bytes that can be allocated now without evicting anything but page cache."""
-    free = [usable_memory(), *(free for _, free in _limits_and_free_memory())]
-    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        free.append(address_space)
-    return max(0, min(free))
+    return max(0, min(usable_memory(), address_space(), *(free for _, free in _limits_and_free_memory())))
+
+
+def address_space() -> int:
+    """Returns how many bytes a process may map, which `ulimit -v` limits."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return 2**63 if limit == resource.RLIM_INFINITY else limit
 
 
 def spare_memory() -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.core.errors import as_a_table
 from feedline.core.ops import transform_name
 from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
-from feedline.worker.cache.budget import cache_budget
+from feedline.worker.cache.budget import cache_folder, check_cache
 
 if TYPE_CHECKING:
     from feedline.torch._loader import DataLoader
@@ -16,7 +16,7 @@ _HERE, _NATIVE = "this process", "native, on Feedline's kernels"
 def explained(loader: "DataLoader[Any]") -> str:
     is_torchs = loader._is_iterable or loader._workers.cannot_pickle
     workers = _HERE if not loader.num_workers else "torch's workers" if is_torchs else "workers"
-    has_cache = workers == "workers" and cache_budget(loader._own.cache) > 0
+    has_cache = workers == "workers" and check_cache(loader._own.cache, cache_folder(loader._own.cache_dir))
     lines = [] if loader._is_iterable else [(_HERE, _sampling(loader))]
     for part in leaves(with_native_folders(loader.dataset) if loader._own.native else loader.dataset):
         stages = _of_a_folder(part, has_cache) if isinstance(part, NativeFolder) else [_as_written(part, loader)]

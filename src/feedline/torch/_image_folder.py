@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import hashlib
 import os
 import sys
 import threading
@@ -16,6 +17,7 @@ from feedline.core.errors import BadSample, DataError, full_name
 from feedline.core.files import Locator
 from feedline.core.ops import Draws, Image
 from feedline.imaging import headers
+from feedline.pipeline.interfaces import SegmentKey
 from feedline.pipeline.objects.calls import Calls
 from feedline.storage import reading
 from feedline.transforms import recipes
@@ -46,7 +48,15 @@ class NativeFolder:
         self._keeps_info = self.recipe.dtype is None and not (
             self.recipe.rest and all(map(_ignores_info, self.recipe.rest))
         )
-        self._cache_key = f"folder {number} {self.recipe.cache_key}"
+        rows = len(self._samples)
+        some_paths = [os.fspath(self._samples[row][0]) for row in range(0, rows, 1 + rows // 64)]
+        self._cache_key = SegmentKey(
+            dataset=hashlib.sha256(ascii((number, some_paths)).encode()).hexdigest(),
+            rows=rows,
+            root=os.path.join(os.path.abspath(os.fsencode(original.root)), b""),
+            stages=f"ImageFolder {self.recipe.cache_key}",
+            description=", ".join(["decode for a DataLoader", *self.recipe.described()[0]]),
+        )
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -69,26 +79,32 @@ class NativeFolder:
 
     def pixels(self, found: FolderRow, calls: Calls) -> Image:
         """Returns the image after the native geometry."""
-        recipe, watch, path = self.recipe, calls.watch, os.fsencode(found.path)
-        draws, cache = calls.draws(recipe.draws), calls.cache(self._cache_key, len(self._samples))
+        recipe, watch, row = self.recipe, calls.watch, found.row
+        draws, cache = calls.draws(recipe.draws), calls.cache(self._cache_key)
+        path = os.fsencode(found.path)
+        file = Locator(os.path.abspath(path) if cache and cache.is_on_disk else path)
         watch.lap(TRANSFORM)
         # A stream's number says when a file was last checked. torch sees a rewritten file at once, so we always check.
-        image = cache.get(found.row, time.monotonic_ns(), path) if cache else None
+        image = cache.get(row, time.monotonic_ns(), file) if cache else None
+        if image is None:
+            data, stamp = _read(path)
+            watch.lap(READ)
+            image = cache.get_by_content(row, file, data, stamp) if cache and stamp is not None else None
         is_cached_form = image is not None
         if image is not None:
             calls.cache_hits += 1
             watch.lap(CACHE)
         else:
-            data, stamp = _read(path)
-            watch.lap(READ)
             stamp = stamp if cache and not cache.is_full else None
             image = self._decoded(data, found.path, draws if stamp is None else None)
             watch.lap(DECODE)
             if cache and stamp is not None:
                 image, is_cached_form = recipe.cached_form(image), True
                 watch.lap(RESIZE)
-                cache.put(found.row, 0, stamp, image)
+                cache.put(row, 0, file, data, stamp, image)
                 watch.lap(CACHE)
+        if is_cached_form:
+            calls.frame_bytes = image.size
         pixels = recipe.augmented(image, is_cached_form, draws)
         watch.lap(AUGMENT if is_cached_form else RESIZE)
         return pixels

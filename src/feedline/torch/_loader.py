@@ -1,5 +1,6 @@
 """The class that users see."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeV
 import torch
 from torch.utils.data import DistributedSampler, IterableDataset
 
+from feedline.client.cache_report import cache_report
 from feedline.client.timer import Timer
 from feedline.core import checks
 from feedline.core.errors import OptionError, warn
@@ -20,7 +22,7 @@ from feedline.torch._order import RankShare, length_of
 from feedline.torch._progress import Layout, Progress
 from feedline.torch._sampler_state import nested
 from feedline.torch._workers import Workers
-from feedline.worker.cache.budget import cache_budget
+from feedline.worker.cache.budget import cache_folder, check_cache
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 _Sample = TypeVar("_Sample", covariant=True)
@@ -38,6 +40,7 @@ class _Options(NamedTuple):
 
     seed: int | None
     cache: int | str | None
+    cache_dir: str | os.PathLike[str] | Literal[False] | None
     native: bool
     rank: int | Literal["auto"] | None
     world_size: int | None
@@ -51,7 +54,7 @@ class DataLoader(_Base[_Sample]):
 
     seed: With the epoch, it decides the order and every sample's random numbers. By default, it is drawn from
         `generator` or from torch's global generator when the loader is first used.
-    cache: The memory for an `ImageFolder`'s decoded images, as for `feedline.load`.
+    cache, cache_dir: The size and folder of the cache for an `ImageFolder`'s decoded images, as for `feedline.load`.
     native: Lets an `ImageFolder`, and the leading stages of its transform, run on Feedline's decoder and kernels.
     rank, world_size: Give each rank its share of the sampler's indices, with none repeated. `rank` may be "auto".
     ray: The address of a Ray cluster, or "auto". Each of its nodes then runs `num_workers` workers.
@@ -79,6 +82,7 @@ class DataLoader(_Base[_Sample]):
         in_order: bool = True,
         seed: int | None = None,
         cache: int | str | None = None,
+        cache_dir: str | os.PathLike[str] | Literal[False] | None = None,
         native: bool = True,
         rank: int | Literal["auto"] | None = None,
         world_size: int | None = None,
@@ -93,7 +97,9 @@ class DataLoader(_Base[_Sample]):
             **({} if in_order else {"in_order": False}),  # torch has had it since 2.6.
         )
         seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
-        self._own = _Options(seed, cache, checks.checked("native", native, checks.flag), rank, world_size, ray)
+        self._own = _Options(
+            seed, cache, cache_dir, checks.checked("native", native, checks.flag), rank, world_size, ray
+        )
         for name, value in self._own._asdict().items():
             self.__dict__.setdefault(name, value)  # Lightning makes a copy from the attributes that are named so.
         self._has_default_prefetch = prefetch_factor is None
@@ -102,11 +108,11 @@ class DataLoader(_Base[_Sample]):
         _accelerate.hook_in()
 
     def _check_own_options(self) -> None:
-        cache_budget(self._own.cache)
+        check_cache(self._own.cache, folder := cache_folder(self._own.cache_dir))
         if self._own.ray not in (None, False):
             if not self.num_workers:
                 raise OptionError("ray needs num_workers, the number of workers on each node, to be 1 or more.")
-            Cluster.checked(self._own.ray, self.num_workers, 1, self._own.cache)
+            Cluster.checked(self._own.ray, self.num_workers, 1, self._own.cache, folder)
         if self._own.rank is None and self._own.world_size not in (None, 1):
             raise OptionError(
                 f'world_size={self._own.world_size} needs rank too: this process\'s number, from 0, or "auto".'
@@ -213,10 +219,9 @@ class DataLoader(_Base[_Sample]):
             "batches": workers.batches,
             "samples": workers.samples,
             "cache_hits": workers.cache_hits,
-            "cache_bytes": cache.used,
-            "cache_budget": cache.budget,
             "transport": engine and engine.transport,
-            **timer.stage_times.report(),
+            **(times := timer.stage_times.report()),
+            **cache_report(cache, length_of(self.dataset) or 0, times["bottleneck"]),
         }
 
     def explain(self) -> str:

@@ -14,6 +14,7 @@ from feedline.torch._engines import Engine, InTorchsWorkers, InTrainer, InWorker
 from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
 from feedline.torch._order import Indices, Order
 from feedline.transforms import user_pickles
+from feedline.worker.cache.budget import cache_folder
 
 if TYPE_CHECKING:
     from feedline.torch._loader import DataLoader
@@ -114,7 +115,14 @@ def native_folders(loader: "DataLoader[Any]") -> list[NativeFolder]:
 
 def _pool(loader: "DataLoader[Any]") -> Pool:
     context = loader.multiprocessing_context
-    pool = Pool(loader.num_workers, 1, loader._own.cache, loader._own.ray, has_images=bool(native_folders(loader)))
+    own, spec = loader._own, loader._ranks_spec()
+    if native_folders(loader):
+        share = (spec.rank, spec.world_size) if spec else (0, 1)
+        pool = Pool(loader.num_workers, 1, own.cache, own.ray, cache_dir=cache_folder(own.cache_dir), share=share)
+    else:
+        pool = Pool(loader.num_workers, 1, 0, own.ray, has_images=False)
+        if own.cache_dir:
+            warn("cache_dir has no effect, since only an ImageFolder's images are cached. Leave it out.")
     # Code that is written for torch's default workers is written to be forked.
     return dataclasses.replace(pool, forks="never" if context and context.get_start_method() == "spawn" else "always")
 

@@ -51,7 +51,8 @@ def _drive(cluster: Cluster, loader: str, key: list[str] | None, transforms: byt
         for id, node in nodes.items():
             if node.actor is None and time.monotonic() >= node.not_before:
                 on_it = NodeAffinitySchedulingStrategy(id, soft=False)
-                sizes = cluster.workers, cluster.threads, cluster.cache, int(alive[id]["Resources"]["CPU"])
+                cpus = int(alive[id]["Resources"]["CPU"])
+                sizes = cluster.workers, cluster.threads, cluster.cache, cluster.cache_dir, cpus
                 node.actor = supervisor.options(scheduling_strategy=on_it).remote()
                 node.result = node.actor.run.remote(_seen_from(node.name, loader), key, transforms, *sizes)
         time.sleep(_SECONDS_BETWEEN_LOOKS)

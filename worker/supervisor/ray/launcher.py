@@ -28,9 +28,10 @@ class Cluster:
     workers: int | None
     threads: int | None
     cache: int | None
+    cache_dir: str
 
     @classmethod
-    def checked(cls, address: object, workers: int | None, threads: int | None, cache: object) -> Self:
+    def checked(cls, address: object, workers: int | None, threads: int | None, cache: object, cache_dir: str) -> Self:
         address = "auto" if address is True else address
         if not (isinstance(address, str) and re.fullmatch(r"auto|(ray://)?[\w.:\[\]-]+:[0-9]{1,5}", address, re.ASCII)):
             raise OptionError(
@@ -40,7 +41,7 @@ class Cluster:
         budget = checks.checked("cache", cache, checks.optional(byte_count))
         if importlib.util.find_spec("ray") is None:
             raise missing("Placing workers on a cluster", "ray")
-        return cls(address, workers and int(workers), threads and int(threads), budget)
+        return cls(address, workers and int(workers), threads and int(threads), budget, cache_dir)
 
 
 @dataclasses.dataclass(frozen=True)

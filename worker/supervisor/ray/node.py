@@ -15,6 +15,7 @@ def work(
     workers: int | None,
     threads: int | None,
     cache: int | None,
+    cache_dir: str,
     cpus: int,
 ) -> str:
     """Works for the daemon. It returns only on failure, with the reason."""
@@ -22,7 +23,7 @@ def work(
     try:
         transforms_fd = None if transforms is None else shm.file_of("transforms", transforms)
         pool_config = PoolConfig.sized(
-            pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, transforms_fd
+            pool_size(workers, threads, min(cpus, machine.usable_cpus())), cache, transforms_fd, cache_dir=cache_dir
         )
         own = None if key is None else Key.from_list(key)
         work_for(loader, own, lambda: Endpoints.towards(loader, encrypt=own is not None), pool_config, lambda: None)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.pipeline import seeding
-from feedline.pipeline.interfaces import FrameCache
+from feedline.pipeline.interfaces import FrameCache, SegmentKey
 from feedline.pipeline.stopwatch import Stopwatch
 
 _SAMPLE_KEY, _BATCH_KEY = 20, 21
@@ -28,6 +28,8 @@ class Calls:
         self.seeds: list[int] = hashing.of_rows(keys, _SAMPLE_KEY, seed, epoch).tolist()
         self.batch_seed = (sum(self.seeds) + int(hashing.key(_BATCH_KEY, seed, epoch))) % 2**64
         self.watch, self.cache_hits = watch, 0
+        self.frame_bytes = 0
+        """What the last image takes in the cache, if that is known."""
         self.columns: dict[str, Any] = {}
         """The batch's `index`, and with `pad_last` its `valid`. A sampler of torch's gives neither."""
         self.position: int | None = None
@@ -81,7 +83,7 @@ class Calls:
         """Returns bytes for an array of the finished batch. The user's code must not get them, and keep them."""
         return np.empty(size, np.uint8)
 
-    def cache(self, key: str, rows: int) -> FrameCache | None:
+    def cache(self, key: SegmentKey) -> FrameCache | None:
         return None
 
 

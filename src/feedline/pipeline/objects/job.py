@@ -3,7 +3,7 @@
 import dataclasses
 import traceback
 from collections.abc import Callable
-from typing import Any, Generic, Protocol
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feedline.core.diagnosis import TRANSFORM
 from feedline.core.errors import CannotUnpickle, DataError, OptionError, RaisedByDataset, listed
 from feedline.core.spec import Spec
-from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
+from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, SegmentKey, Status
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.pipeline.objects.plain_batches import BadSamplesFound, PlainBatches
 from feedline.pipeline.objects.slot import ObjectSlot
@@ -23,10 +23,6 @@ from feedline.transforms import long_lists, module_state
 from feedline.transforms.handover import LoadedDataset
 
 _LONGEST_TIME_LIMIT = 1 << 40
-
-
-class SampleStatus(Status, Protocol):
-    def begin(self, task: int, row: int, time_limit: int, activity: int = ...) -> None: ...
 
 
 @dataclasses.dataclass
@@ -51,13 +47,14 @@ class ObjectJob(Generic[AnyBuffer]):
         assign: Assign,
         stream: ObjectWork[AnyBuffer],
         start_worker: Callable[[], bool],
-        cache: Callable[[str, int], FrameCache | None],
+        cache: Callable[[SegmentKey], FrameCache | None],
     ) -> None:
         """`start_worker` prepares the dataset for this worker unless that is done, and returns whether it had to."""
         self.assign, self.stream, self.start_worker, self.cache = assign, stream, start_worker, cache
         self.collator = ObjectSlot(stream.buffers, stream.last_bytes)
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         self.positions, self.fetches, self.hits, self.cancelled = iter([0]), 0, 0, False
+        self.frame_bytes = 0
         self._failure: BadSamples | TaskError | None = None
         self._watches: list[Stopwatch] = []
 
@@ -100,7 +97,7 @@ class ObjectJob(Generic[AnyBuffer]):
         except BaseException as error:  # Even `sys.exit`.
             blame = blame or calls.blame(indices)
             self._failure = TaskError(assign.task, *_reported(error, blame, stream.maker), [])
-        self.hits = calls.cache_hits
+        self.hits, self.frame_bytes = calls.cache_hits, calls.frame_bytes
         long_lists.after_a_batch()
         watch.lap(TRANSFORM)
 
@@ -152,7 +149,7 @@ class _WorkerCalls(Calls):
     def __init__(self, job: ObjectJob[Any], watch: Stopwatch) -> None:
         assign, spec = job.assign, job.stream.spec
         super().__init__(np.frombuffer(assign.keys, np.int64), spec.seed, assign.epoch, watch)
-        self._status: SampleStatus = watch.status  # type: ignore[assignment]
+        self._status = watch.status
         self._job, timeout = job, min(spec.timeout, _LONGEST_TIME_LIMIT)
         # As for a transform, a first call gets the whole timeout, and a later one leaves time for a retry.
         self._first = max(assign.time_limit, int(timeout)), int(Activity.FIRST_CALL)
@@ -177,5 +174,5 @@ class _WorkerCalls(Calls):
     def allocate(self, size: int) -> NDArray[np.uint8]:
         return self._job.collator.allocate(size)
 
-    def cache(self, key: str, rows: int) -> FrameCache | None:
-        return self._job.cache(key, rows)
+    def cache(self, key: SegmentKey) -> FrameCache | None:
+        return self._job.cache(key)

@@ -1,0 +1,67 @@
+"""Opening a segment in a worker, in whichever cache its host has."""
+
+import functools
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.pipeline.interfaces import FrameCache, SegmentKey
+from feedline.system import machine, shm
+from feedline.worker import versions
+from feedline.worker.cache.connection import Connection
+from feedline.worker.cache.segment import Segment
+from feedline.worker.settings import WorkerSettings
+
+
+class Caches:
+    """A segment counts as in use for as long as anything refers to it."""
+
+    def __init__(self, fd: int, settings: WorkerSettings) -> None:
+        self._supervisor, self._settings = Connection(fd, settings.number), settings
+        self._in_memory: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
+
+    def open(self, key: SegmentKey, stream: int | None) -> tuple[FrameCache | None, str]:
+        """Returns the segment, or None if there is no room, shared memory or supervisor, with any cause to warn of.
+
+        `stream` is None if files are to be checked at every use.
+        """
+        if self._settings.cache_dir:
+            return self._on_disk(self._settings.cache_dir, key, stream), ""
+        if segment := self._in_memory.get(name := key.digest(self._settings.sources[versions.OWN_CODE])):
+            return segment, ""
+        fds: list[int] = []
+        try:
+            fds, obstacle, joined = self._supervisor.open(name, key.rows)
+            if not fds:
+                return None, obstacle
+            segment = self._in_memory[name] = Segment(self._supervisor, name, fds, joined)
+        except OSError as error:
+            if fds:
+                self._supervisor.close(name, fds)
+            return None, shm.explained(error)
+        weakref.finalize(segment, self._supervisor.close, name, fds)
+        return segment, ""
+
+    def _on_disk(self, cache_dir: str, key: SegmentKey, stream: int | None) -> FrameCache:
+        from feedline.worker.cache.disk.segment import DiskSegment
+
+        machine.keep_freed_memory()  # Each record is read into a new array.
+        stamps = None if stream is None else self._stamps(key.digest(stream), key.rows)
+        code = versions.of_decoding(self._settings.sources[versions.OWN_CODE])
+        report_usage = functools.partial(self._supervisor.tell, "used", "")
+        return DiskSegment(cache_dir, self._settings.cache, key, code, stamps, report_usage)
+
+    def _stamps(self, name: str, rows: int) -> NDArray[np.int64] | None:
+        fds: list[int] = []
+        try:
+            fds = self._supervisor.open(name, rows)[0]
+            mapping = shm.Mapping(fds, populate=False) if fds else None
+        except OSError:
+            mapping = None
+        if mapping is None:
+            if fds:
+                self._supervisor.close(name, fds)
+            return None
+        weakref.finalize(mapping, self._supervisor.close, name, fds)
+        return mapping.array().view(np.int64)
