@@ -19,6 +19,7 @@ from feedline.protocol.keys import given
 from feedline.worker import template
 
 COMMAND = [sys.executable, "-P", "-m", "feedline"]
+_NOT_SLOTS = ("heartbeat", "table", "cache", "ledger", "stamps", "transforms")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and memfd")
 
 
@@ -80,7 +81,7 @@ def slots_of(pid):
     return {
         name
         for name in names
-        if name.startswith("/memfd:feedline-") and not name.endswith(("heartbeat", "table", "cache", "transforms"))
+        if name.startswith("/memfd:feedline-") and not name.endswith(_NOT_SLOTS)
     }
 
 
