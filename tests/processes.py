@@ -78,11 +78,7 @@ def slots_of(pid):
     for fd in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
             names.add(os.readlink(f"/proc/{pid}/fd/{fd}").split()[0])
-    return {
-        name
-        for name in names
-        if name.startswith("/memfd:feedline-") and not name.endswith(_NOT_SLOTS)
-    }
+    return {name for name in names if name.startswith("/memfd:feedline-") and not name.endswith(_NOT_SLOTS)}
 
 
 def isolated(*flags):

@@ -88,9 +88,10 @@ def test_check_stops_when_the_store_is_down_and_blames_no_file(pets_url, proxy, 
     assert "bad:" not in done.stdout
 
 
-def test_a_new_stream_gets_changed_objects_and_keeps_the_rest_from_the_cache(tmp_path, upload, proxy, moto, serve):
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_new_stream_gets_changed_objects_and_the_rest_from_the_cache(tmp_path, upload, proxy, moto, serve, on_disk):
     paths = write_set(folder := tmp_path / "set", 16)
-    daemon = serve(url := upload(folder), "--workers", 1)
+    daemon = serve(url := upload(folder), "--workers", 1, *["--cache-dir", tmp_path / "pixels"] * on_disk)
     with daemon.connect("set", **OPTIONS) as stream:
         list(stream)
         daemon.wait_until_idle()
@@ -103,10 +104,12 @@ def test_a_new_stream_gets_changed_objects_and_keeps_the_rest_from_the_cache(tmp
     assert {request.path[-8:] for request in whole_reads(proxy)} == {paths[3].name}
 
 
-@pytest.mark.parametrize("cache", ["0", "50MB"])
-def test_a_changed_shard_is_neither_misread_nor_served_from_the_cache(tmp_path, upload, proxy, moto, serve, cache):
+@pytest.mark.parametrize(("cache", "on_disk"), [("0", False), ("50MB", False), ("50MB", True)])
+def test_a_changed_shard_is_neither_misread_nor_cached(tmp_path, upload, proxy, moto, serve, cache, on_disk):
     before = shard(path := tmp_path / "shards/a.tar", range(24)).stat().st_size
-    daemon = serve(url := upload(path.parent), "--workers", 1, "--cache", cache)
+    daemon = serve(
+        url := upload(path.parent), "--workers", 1, "--cache", cache, *["--cache-dir", tmp_path / "pixels"] * on_disk
+    )
     for _ in range(2):
         daemon.wait_until_idle()
         proxy.requests.clear()

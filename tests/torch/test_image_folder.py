@@ -162,3 +162,27 @@ def test_tv_tensors_keep_their_classes_and_attributes():
     by_column = lambda samples: tuple(zip(*samples, strict=True))
     with DataLoader(Detection(), 2, collate_fn=by_column, num_workers=1) as loader:
         assert_same(list(loader), list(data.DataLoader(Detection(), 2, collate_fn=by_column)))
+
+
+def test_a_later_loader_finds_the_images_in_cache_dir(folder, tmp_path):
+    transform = v1.Compose([v1.RandomResizedCrop(16), v1.ToTensor()])
+    plain = list(DataLoader(ImageFolder(folder, transform), 4, seed=1))
+    for hits in (0, 16):
+        with DataLoader(ImageFolder(folder, transform), 4, num_workers=1, seed=1, cache_dir=tmp_path) as loader:
+            assert_same(list(loader), plain)
+            assert loader.stats()["cache_hits"] == hits
+            assert "fit in cache_dir" in loader.stats()["cache_advice"]
+
+
+def test_ranks_share_the_cache_in_memory(folder):
+    options = {"batch_size": 4, "num_workers": 1, "shuffle": True, "world_size": 2}
+    with (
+        DataLoader(ImageFolder(folder, evaluation()), rank=0, **options) as first,
+        DataLoader(ImageFolder(folder, evaluation()), rank=1, **options) as second,
+    ):
+        list(first), list(second)
+        before = first.stats()["cache_hits"] + second.stats()["cache_hits"]
+        for loader in (first, second):
+            loader.set_epoch(7)
+            list(loader)
+        assert first.stats()["cache_hits"] + second.stats()["cache_hits"] - before == 16

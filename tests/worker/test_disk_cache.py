@@ -313,6 +313,7 @@ def test_bad_folders(data, tmp_path):
         (tmp_path / "file/below", "cannot be kept in .*below: Not a directory"),
         (tmp_path / "linked", "is a link, or belongs to another user"),
         ("s3://bucket/cache", "cache_dir must be the path of a folder on a local disk"),
+        (data / "cache", "would be taken for a part of .*pets. Give cache_dir .* a folder outside"),
         (True, "cache_dir must be"),
     ]:
         with pytest.raises(feedline.OptionError, match=message):
@@ -332,7 +333,9 @@ def test_the_index_grows_beyond_its_first_size(tmp_path):
     entries = {name: index.Entry(name + 1, 2, name + 2, 1, 0, 1, 1, 1, 0) for name in names}
     writer, reader = index.Index(tmp_path, add_level), index.Index(tmp_path, add_level)
     assert writer.create() and all(writer.store(name, entry) for name, entry in entries.items())
-    assert all(reader.at_place(name, name + 1) == reader.with_content(name, name + 2) == entries[name] for name in names)
+    assert all(
+        reader.at_place(name, name + 1) == reader.with_content(name, name + 2) == entries[name] for name in names
+    )
     assert reader.at_place(names[0], 12345) is None and len(list(tmp_path.iterdir())) > 2
 
 

@@ -109,7 +109,9 @@ def test_a_later_stream_sees_a_changed_file(data):
     options = {"batch_size": 5, "rank": 0, "world_size": 2, "shuffle": False}
     with feedline.load(data, **OPTIONS | options) as first:
         list(first), list(first)
-        pictures.write(sorted(data.glob("cat/*"))[2], pictures.picture(1000))  # The fingerprint does not probe this one.
+        pictures.write(
+            sorted(data.glob("cat/*"))[2], pictures.picture(1000)
+        )  # The fingerprint does not probe this one.
         with feedline.load(data, **OPTIONS | options) as later, feedline.load(data, workers=0, **options) as plain:
             assert frozen(later) == frozen(plain)
             assert later.stats()["cache_hits"] == 39

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from feedline.core import checks
 from feedline.core.errors import OptionError, shown, shown_bytes
@@ -24,12 +25,21 @@ def cache_budget(cache: object, sharers: int = 1) -> int:
     return budget
 
 
-def cache_folder(cache_dir: object) -> str:
+def cache_folder(cache_dir: object, sources: Iterable[object] = ()) -> str:
     """Returns the absolute path that the option or else the environment gives, or an empty text for none."""
     if cache_dir is None:
         cache_dir = os.environ.get(VARIABLE, "")
-    path = checks.checked("cache_dir", cache_dir, _local_path)
-    return path and os.path.abspath(os.path.expanduser(path))
+    if not (path := checks.checked("cache_dir", cache_dir, _local_path)):
+        return ""
+    path = os.path.abspath(os.path.expanduser(path))
+    for source in (os.fsdecode(each) for each in sources if isinstance(each, str | os.PathLike)):
+        first = os.path.relpath(os.path.realpath(path), os.path.realpath(os.path.expanduser(source))).split("/")[0]
+        if os.path.isdir(os.path.expanduser(source)) and (first == "." or not first.startswith(".")):
+            raise OptionError(
+                f"The cache cannot be kept in {shown(path)}, where it would be taken for a part of {shown(source)}. "
+                f"Give cache_dir or {VARIABLE} a folder outside the dataset."
+            )
+    return path
 
 
 def _local_path(value: object) -> str:

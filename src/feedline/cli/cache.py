@@ -24,8 +24,8 @@ def cache() -> None:
     """List, clear or fill the cache of decoded images in a folder."""
 
 
-def _folder(cache_dir: str | None) -> str:
-    if not (folder := cache_folder(cache_dir)):
+def _folder(cache_dir: str | None, *sources: str) -> str:
+    if not (folder := cache_folder(cache_dir, sources)):
         raise OptionError(f"Name the cache's folder with --cache-dir, or set {VARIABLE}.")
     return folder
 
@@ -76,7 +76,7 @@ def fill(
     **flags: Any,
 ) -> None:
     """Decode SOURCE into the cache. Give the options that the training runs will use, such as --size and --augment."""
-    folder, spec = _folder(cache_dir), spec_from({"batch_size": 64, "shuffle": False} | given(flags))
+    folder, spec = _folder(cache_dir, source), spec_from({"batch_size": 64, "shuffle": False} | given(flags))
     if objects.is_a_factory(source):
         raise OptionError("What a dataset object's own code returns is not cached. Name its files instead.")
     table = display.indexed(source, source_options)

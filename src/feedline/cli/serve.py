@@ -59,12 +59,12 @@ def serve(
     from feedline.service import daemon
 
     children.fill_standard_descriptors()
-    folder = cache_folder(cache_dir)
+    by_name = _by_name(named_sources)
+    folder = cache_folder(cache_dir, by_name.values())
     cluster = None if ray is None else Cluster.checked(ray, workers, threads, cache, folder)
     if cluster and (worker_bind or advertise):
         raise OptionError("With --ray, each node chooses its own address. Leave out --worker-bind and --advertise.")
     pool = (0, 1) if cluster else pool_size(workers, threads)
-    by_name = _by_name(named_sources)
     factories = {name: source for name, source in by_name.items() if objects.is_a_factory(source)}
     transforms = service.transforms_file(named_transforms, factories)
     pool_config = PoolConfig.sized(pool, 0 if cluster else cache, transforms, cache_dir=folder)

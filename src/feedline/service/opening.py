@@ -79,7 +79,7 @@ def load(
         objects.refuse(source_options)
         if cache_dir:
             warn("cache_dir has no effect, since what a dataset object's own code returns is not cached. Leave it out.")
-    folder = cache_folder(cache_dir)
+    folder = cache_folder(cache_dir, [source])
     if checks.checked("workers", workers, checks.optional(checks.whole(0, 1024))) == 0 and not ray:
         pool_size(0, threads)  # These options have no effect here, but are still validated.
         check_cache(cache, folder)

@@ -48,12 +48,12 @@ class NativeFolder:
         self._keeps_info = self.recipe.dtype is None and not (
             self.recipe.rest and all(map(_ignores_info, self.recipe.rest))
         )
-        rows = len(self._samples)
+        self.root, rows = original.root, len(self._samples)
         some_paths = [os.fspath(self._samples[row][0]) for row in range(0, rows, 1 + rows // 64)]
         self._cache_key = SegmentKey(
             dataset=hashlib.sha256(ascii((number, some_paths)).encode()).hexdigest(),
             rows=rows,
-            root=os.path.join(os.path.abspath(os.fsencode(original.root)), b""),
+            root=os.path.join(os.path.abspath(os.fsencode(self.root)), b""),
             stages=f"ImageFolder {self.recipe.cache_key}",
             description=", ".join(["decode for a DataLoader", *self.recipe.described()[0]]),
         )

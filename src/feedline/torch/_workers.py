@@ -116,9 +116,10 @@ def native_folders(loader: "DataLoader[Any]") -> list[NativeFolder]:
 def _pool(loader: "DataLoader[Any]") -> Pool:
     context = loader.multiprocessing_context
     own, spec = loader._own, loader._ranks_spec()
-    if native_folders(loader):
+    if folders := native_folders(loader):
         share = (spec.rank, spec.world_size) if spec else (0, 1)
-        pool = Pool(loader.num_workers, 1, own.cache, own.ray, cache_dir=cache_folder(own.cache_dir), share=share)
+        cache_dir = cache_folder(own.cache_dir, [each.root for each in folders])
+        pool = Pool(loader.num_workers, 1, own.cache, own.ray, cache_dir=cache_dir, share=share)
     else:
         pool = Pool(loader.num_workers, 1, 0, own.ray, has_images=False)
         if own.cache_dir:
