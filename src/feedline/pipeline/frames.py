@@ -61,10 +61,10 @@ class Frames:
             cached.append(found)
         return cached
 
-    @property
-    def may_be_on_disk(self) -> bool:
-        """Whether `read_all` is worth a try."""
-        return not self._remote and bool(self._caches) and all(cache and cache.is_warm for cache in self._caches)
+    def expected_from_disk(self) -> int:
+        """Returns about how many bytes `read_all` would give for each frame, or 0 if it is not worth a try."""
+        sizes = [cache.last_hit_bytes if cache else 0 for cache in self._caches]
+        return sum(sizes) if all(sizes) and not self._remote else 0
 
     def read_all(self, frames: list[int]) -> Cached | None:
         """Like `all_cached`, for some of the frames and a cache on disk. The offsets of the other frames are 0."""

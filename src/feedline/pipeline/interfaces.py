@@ -79,8 +79,8 @@ class FrameCache(abc.ABC):
     is_on_disk = False
     is_full = False
     """Whether `put` would store nothing."""
-    is_warm = False
-    """Whether `read_all` is worth a try."""
+    last_hit_bytes = 0
+    """The size of what the last `get` has read from a disk. If that has missed, `read_all` is not worth a try."""
     obstacle = ""
     """Why nothing more is stored, if the user should know."""
 

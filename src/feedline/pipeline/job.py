@@ -25,8 +25,8 @@ from feedline.storage.fingerprint import probes_of
 from feedline.transforms import user_function
 
 _BAD_PER_MESSAGE = 1024
-_SAMPLES_READ_AT_ONCE = 16
-"""From a cache on disk. So few are still in the processor's cache when the kernel gets to them."""
+_BYTES_READ_AT_ONCE = 4 << 20
+"""From a cache on disk. So much is still in the processor's cache when the kernel gets to it."""
 
 
 class Job(Generic[AnyBuffer]):
@@ -75,9 +75,10 @@ class Job(Generic[AnyBuffer]):
         self._made = count if self._cached is not None else len(todo)
         self._is_finishing = False
         is_plain = pipeline.copies_in_bulk and not (first_try or self._members or assign.alone)
-        self._reads_runs = is_plain and self._frames.may_be_on_disk
+        frame_bytes = self._frames.expected_from_disk() if is_plain and self._cached is None else 0
+        self._reads_runs = frame_bytes > 0
         if self._reads_runs:
-            self._run = min(self._run, _SAMPLES_READ_AT_ONCE)
+            self._run = min(self._run, 1 + _BYTES_READ_AT_ONCE * count // (frame_bytes * len(self._frames.numbers)))
             todo = range(0, count, self._run)
         self.positions = iter(todo)
         """The first position of each piece of work. Threads share this iterator, whose `next` is atomic."""

@@ -8,6 +8,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ _LOOKUPS_THAT_SHOW_THE_PACKS_IN_USE = 10_000
 _SMALLEST_USUAL_RECORD = 4096
 _LARGEST_RECORD = 2**31 - BLOCK
 """What Linux reads or writes in one call."""
-_SLOW_READ_SECONDS, _PAGE_CACHE_BYTES_PER_SECOND = 0.00004, 3e9
+_SLOW_READ_SECONDS, _PAGE_CACHE_BYTES_PER_SECOND = 0.00002, 3e9
 
 
 class DiskSegment(FrameCache):
@@ -165,14 +166,13 @@ class DiskSegment(FrameCache):
     def _is_checked(self, row: int, stream: int, entry: Entry) -> bool:
         return not stream or (self._stamps is not None and self._stamps[row] == entry.stamp != 0)
 
-    def _current_entry(self, row: int, stream: int, file: Locator, stamp_of: StampOf) -> Entry | None:
-        self._lookups += 1
-        entry = self._entry(file)
-        if entry and not self._is_checked(row, stream, entry):
-            if (stamp := stamp_of(file.path)) is None or stamp & _UNSIGNED != entry.stamp:
-                return None
-            self._note_checked(row, entry.stamp)
-        return entry
+    def _is_current(self, row: int, stream: int, file: Locator, entry: Entry, stamp_of: StampOf) -> bool:
+        if self._is_checked(row, stream, entry):
+            return True
+        if (stamp := stamp_of(file.path)) is None or stamp & _UNSIGNED != entry.stamp:
+            return False
+        self._note_checked(row, entry.stamp)
+        return True
 
     def _note_checked(self, row: int, stamp: int) -> None:
         if self._stamps is not None:
@@ -183,9 +183,10 @@ class DiskSegment(FrameCache):
         return (self._is_checked(row, stream, entry), entry.stamp) if entry else (False, None)
 
     def get(self, row: int, stream: int, file: Locator, stamp_of: StampOf = reading.stamp_of) -> Image | None:
-        entry = self._current_entry(row, stream, file, stamp_of)
-        pixels = entry and self._pixels(file, entry)
-        self.is_warm = pixels is not None
+        self._lookups += 1
+        entry = self._entry(file)
+        pixels = self._pixels(file, entry) if entry and self._is_current(row, stream, file, entry, stamp_of) else None
+        self.last_hit_bytes = 0 if pixels is None else pixels.size
         return pixels
 
     def get_by_content(self, row: int, file: Locator, data: bytes, stamp: int) -> Image | None:
@@ -198,17 +199,15 @@ class DiskSegment(FrameCache):
         return None
 
     def read_all(self, rows: list[int], stream: int, files: Sequence[Locator]) -> NDArray[np.uint8] | None:
-        all_pixels, shape = None, None
-        for at, (row, file) in enumerate(zip(rows, files, strict=True)):
-            if not (entry := self._current_entry(row, stream, file, reading.stamp_of)):
-                return None
-            if all_pixels is None:
-                shape = entry[5:8]
-                if (all_pixels := _allocated(len(rows), *shape)) is None:
-                    return None
-            if entry[5:8] != shape or not self._read_into(all_pixels[at], entry):
-                return None
-        return all_pixels
+        """Each step runs for all files before the next, which keeps its code in the processor's cache."""
+        found = list(filter(None, map(self._entry, files)))
+        if len(found) < len(files) or len(shapes := {(each.height, each.width, each.channels) for each in found}) > 1:
+            return None
+        if not all(map(self._is_current, rows, repeat(stream), files, found, repeat(reading.stamp_of))):
+            return None
+        self._lookups += len(rows)
+        pixels = _allocated(len(rows), *shapes.pop())
+        return pixels if pixels is not None and self._read_into(pixels, found) else None
 
     def read_ahead(self, files: Callable[[], Sequence[Locator]]) -> None:
         was_slow, self._was_slow = self._was_slow, False
@@ -219,21 +218,26 @@ class DiskSegment(FrameCache):
 
     def _pixels(self, file: Locator, entry: Entry) -> Image | None:
         pixels = _allocated(entry.height, entry.width, entry.channels)
-        if pixels is not None and self._read_into(pixels, entry):
+        if pixels is not None and self._read_into(pixels, [entry]):
             return pixels
         with contextlib.suppress(OSError):  # So that `put` does not take the record for a sound one.
             self._index.store(self._keys(file)[0], entry._replace(pack=0))
         return None
 
-    def _read_into(self, pixels: Image, entry: Entry) -> bool:
+    def _read_into(self, pixels: NDArray[np.uint8], entries: Sequence[Entry]) -> bool:
+        """Reads records of one size end to end, and returns whether all are sound."""
+        memory, length = pixels.data.cast("B"), pixels.size // len(entries)
+        opened, started = self._reader.opened, time.perf_counter()
         try:
-            pack, started = self._reader.opened(entry.pack), time.perf_counter()
-            length = os.preadv(pack.fd, [pixels.data], entry.offset)
+            for start, entry in zip(range(0, pixels.size, length), entries, strict=True):
+                record, pack = memory[start : start + length], opened(entry.pack)
+                if os.preadv(pack.fd, (record,), entry.offset) < length or _checksum(entry, record) != entry.checksum:
+                    return False
         except OSError:
             return False
-        if time.perf_counter() - started > _SLOW_READ_SECONDS + length / _PAGE_CACHE_BYTES_PER_SECOND:
+        if (time.perf_counter() - started) / len(entries) > _SLOW_READ_SECONDS + length / _PAGE_CACHE_BYTES_PER_SECOND:
             self._was_slow = True
-        return length == pixels.size and _checksum(entry, pixels) == entry.checksum
+        return True
 
     def put(self, row: int, stream: int, file: Locator, data: bytes, stamp: int, pixels: Image) -> None:
         """The entry is written after the pixels, so a worker that dies midway leaves only a gap."""
@@ -253,11 +257,11 @@ class DiskSegment(FrameCache):
 
     def _store(self, row: int, name: int, entry: Entry, pixels: Image) -> bool:
         self._note_checked(row, entry.stamp)
-        return self._index.store(name, entry._replace(checksum=_checksum(entry, pixels)))
+        return self._index.store(name, entry._replace(checksum=_checksum(entry, pixels.data)))
 
 
-def _checksum(entry: Entry, pixels: Image) -> int:
-    return hashed(pixels.data, hashed(_CHECKED_FIELDS.pack(*entry[:-1])))
+def _checksum(entry: Entry, pixels: memoryview) -> int:
+    return hashed(pixels, hashed(_CHECKED_FIELDS.pack(*entry[:-1])))
 
 
 def _allocated(*shape: int) -> NDArray[np.uint8] | None:
