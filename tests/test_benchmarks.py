@@ -56,11 +56,25 @@ def test_a_benchmark_prints_and_saves_its_figures(name, tmp_path):
 
 
 def test_the_comparison_prints_a_row_for_each_loader_and_again_from_its_saved_results(tmp_path):
-    options = "--case drive --loader feedline --loader joblib --files 128 --rounds 1 --seconds 0.05 --warmup 0.05"
+    options = "--case first-drive --loader feedline --loader joblib --files 128 --rounds 1 --settle 0"
     output = run("compare", *options.split(), "--json", tmp_path / "compare.json")
     rows = re.findall(r"^(?:feedline|joblib) +[\d,]+ .* HWC .*$", output, re.MULTILINE)
     assert len(rows) == 2, output
     assert set(rows) <= set(run("compare", "--from", tmp_path / "compare.json").splitlines())
+
+
+def test_the_comparison_reads_the_cache_dir_of_an_earlier_process():
+    """The command fails unless every sample comes from the cache, once, and with the right pixels."""
+    output = run("compare", "--case", "warm-photo", "--loader", "feedline-dir", "--files", 128, "--rounds", 1)
+    assert re.search(r"^feedline-dir +[\d,]+ .* CHW ", output, re.MULTILINE), output
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--case second-*", "matches none of first-drive"), ("--case epochs-*", "epochs-drive needs --baseline")],
+)
+def test_a_case_that_cannot_run_is_refused(options, message):
+    assert message in run("compare", *options.split(), status=2)
 
 
 def test_a_folder_without_images_is_refused(tmp_path):

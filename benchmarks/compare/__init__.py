@@ -1,41 +1,47 @@
-"""Feedline and its peers side by side, in alternating rounds on the same cores. Each measurement is a new process."""
+"""Feedline and its peers side by side, in alternating rounds on the same cores."""
 
-import contextlib
-import functools
+import fnmatch
 import importlib.util
+import itertools
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import click
 
-from benchmarks.compare.cases import CASES, LOADERS, Case, Job
-from benchmarks.harness import COUNT, SECONDS, alternate, describe_machine, output_file, usable_cores
+from benchmarks.compare import disk
+from benchmarks.compare.cases import CASES, LOADERS, Case, Job, Timing
+from benchmarks.compare.rounds import Rounds, install_baseline
+from benchmarks.harness import COUNT, SECONDS, describe_machine, output_file, usable_cores
 from benchmarks.workloads import WORKLOADS, count_originals, images_option, make_dataset
 
-# A measurement gets this long for its imports, start-up, compiling and check, or for the trainers' epochs.
-TIMEOUT_SECONDS = 300
-COLUMNS = "{:<16}{:>9}{:>18}{:>10}{:>10}{:>8}{:>7}  {}"
-HEADINGS = ("loader", "images/s", "min–max", "feedline", "by round", "layout", "error", "settings")
+COLUMNS = "{:<17}{:>9}{:>18}{:>10}{:>10}{:>9}{:>8}{:>8}{:>7}  {}"
+HEADINGS = ("loader", "images/s", "min–max", "feedline", "by round", "seconds", "in all", "layout", "error", "settings")
 LEGEND = (
-    "images/s: the median of the rounds. feedline: Feedline's median over this loader's.\n"
-    "by round: the median of that ratio within each round. error: mean distance from OpenCV, in 8-bit levels;\n"
+    "images/s: the median of the rounds, without start-up. feedline: the first row's median over this loader's.\n"
+    "by round: the median of that ratio within each round. seconds: from opening the loader to its last batch.\n"
+    "in all: this loader's seconds over the first row's. error: mean distance from OpenCV, in 8-bit levels;\n"
     "for a crop, from the window of its file that matches best, on a thumbnail."
 )
+
+
+def _matching_cases(pattern: str) -> list[str]:
+    if not (names := fnmatch.filter(CASES, pattern)):
+        raise ValueError(f"{pattern} matches none of {', '.join(CASES)}")
+    return names
 
 
 def _saved_results(text: str) -> dict[str, Any]:
     try:
         saved = json.loads(Path(text).read_text())
-        return {key: saved[key] for key in ("machine", "cases")}
+        cases = {name: saved["cases"][name] for name in CASES if name in saved["cases"]}
+        return {"machine": saved["machine"], "cases": cases}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{text} is not a file that --json saved ({error!r})") from None
 
@@ -44,7 +50,19 @@ def _saved_results(text: str) -> dict[str, Any]:
 @images_option("drive")
 @images_option("photo")
 @images_option("large")
-@click.option("--case", "cases", type=click.Choice(CASES), multiple=True, help="Run this case. It can be repeated.")
+@click.option(
+    "--case",
+    "cases",
+    type=_matching_cases,
+    multiple=True,
+    metavar="NAME",
+    help=f"Run this case, or those that match a pattern such as 'first-*'. It can be repeated. {', '.join(CASES)}.",
+)
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Another checkout of Feedline, for the cases nocache-* and epochs-*.",
+)
 @click.option(
     "--loader",
     "loaders",
@@ -53,8 +71,11 @@ def _saved_results(text: str) -> dict[str, Any]:
     help="Run this loader. It can be repeated. The default is those that can be the fastest in each case.",
 )
 @click.option("--rounds", type=COUNT, default=3, help="Measurements of each loader.")
-@click.option("--seconds", type=SECONDS, default=3.0, help="The length of each measurement.")
-@click.option("--warmup", type=SECONDS, default=0.75, help="Untimed seconds after the first batch.")
+@click.option("--seconds", type=SECONDS, default=3.0, help="The length of a measurement that is not of whole epochs.")
+@click.option("--warmup", type=SECONDS, default=0.75, help="Untimed seconds before such a measurement.")
+@click.option(
+    "--settle", type=click.FloatRange(min=0), default=12.0, help="Seconds from freeing a cache to filling one."
+)
 @click.option(
     "--files", type=click.IntRange(min=128), default=4096, help="Copies to read. Fewer may fit the processor's cache."
 )
@@ -67,7 +88,7 @@ def _saved_results(text: str) -> dict[str, Any]:
     "--from", "saved", type=_saved_results, metavar="FILE", help="Keep what --json saved, and run only each --case."
 )
 def compare(
-    cases: tuple[str, ...],
+    cases: tuple[list[str], ...],
     loaders: tuple[str, ...],
     cores: int | None,
     json_file: Path | None,
@@ -78,7 +99,13 @@ def compare(
     """Times Feedline and its peers on shuffled float32 batches. It exits with 1 if a loader is missing or fails."""
     if chart and (chart.suffix not in (".svg", ".png") or not importlib.util.find_spec("matplotlib")):
         raise click.UsageError("--chart needs matplotlib, and a name that ends in .svg or .png.")
-    names = cases or (() if saved else CASES)
+    names = [name for name in CASES if any(name in each for each in cases) or not (cases or saved)]
+    for name in list(names):
+        if need := _unmet_need(CASES[name], options["baseline"]):
+            if cases:
+                raise click.UsageError(f"The case {name} needs {need}.")
+            print(f"The case {name} is left out, because it needs {need}.")
+            names.remove(name)
     plan = {name: chosen for name in names if (chosen := _choose_loaders(CASES[name], loaders))}
     if names and not plan:
         raise click.UsageError(f"None of {', '.join(loaders)} takes part in {', '.join(names)}.")
@@ -90,11 +117,10 @@ def compare(
     print(f"{machine['cpu']}, {machine['cores']} cores.")
 
     results = {"machine": machine, "cases": saved["cases"] if saved else {}}
-    for name in CASES:
-        if name in plan:
-            results["cases"][name] = _run_case(name, plan[name], options)
-        if name in results["cases"]:
-            print(f"\n{_table(name, results['cases'][name])}\n", flush=True)
+    kept = [(name, summary) for name, summary in results["cases"].items() if name not in plan]
+    for name, summary in itertools.chain(kept, _run_cases(plan, options)):
+        results["cases"][name] = summary
+        print(f"\n{_table(name, summary)}\n", flush=True)
         # The file is written after every case, so that --from can continue an interrupted run.
         if json_file:
             json_file.write_text(json.dumps(results, indent=1) + "\n")
@@ -106,77 +132,55 @@ def compare(
     sys.exit(int(any("problem" in row for case in results["cases"].values() for row in case["loaders"].values())))
 
 
+def _unmet_need(case: Case, baseline: Path | None) -> str | None:
+    if not baseline and any(name.startswith("baseline") for name in case.others):
+        return "--baseline"
+    if case.timing is Timing.COLD and not disk.can_limit_memory():
+        return "the right to make a memory cgroup, which root usually has"
+    return None
+
+
 def _choose_loaders(case: Case, named: tuple[str, ...]) -> list[str]:
     if not named:
         return list(case.usual_loaders)
     return [name for name in (*case.usual_loaders, *case.slower) if name in named or "all" in named]
 
 
-def _run_case(name: str, loaders: list[str], options: dict[str, Any]) -> dict[str, Any]:
+def _run_cases(plan: dict[str, list[str]], options: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    with tempfile.TemporaryDirectory(prefix="feedline-") as installed:
+        baseline = options["baseline"] and install_baseline(options["baseline"], Path(installed))
+        for (key, share), names in itertools.groupby(plan, lambda name: (CASES[name].workload, CASES[name].files)):
+            workload = WORKLOADS[key]
+            files = int(options["files"] * share) // workload.batch_size * workload.batch_size
+            with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
+                folder = make_dataset(Path(scratch, "images"), workload.camera, files, options[workload.camera.name])
+                for name in names:
+                    yield name, _run_case(name, plan[name], folder, baseline, options)
+
+
+def _run_case(
+    name: str, loaders: list[str], folder: Path, baseline: Path | None, options: dict[str, Any]
+) -> dict[str, Any]:
     case, started, load = CASES[name], time.monotonic(), os.getloadavg()[0]
-    workload = WORKLOADS[case.workload]
-    files = int(options["files"] * case.files) // workload.batch_size * workload.batch_size
-    images = options[workload.camera.name]
     pool = {key: options[key] for key in ("workers", "threads") if options[key]}
-    problems: dict[str, dict[str, Any]] = {}
-
-    with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
-        folder = make_dataset(Path(scratch, "images"), workload.camera, files, images)
-        size = sum(path.stat().st_size for path in folder.iterdir())
-
-        def run(loader: str) -> dict[str, Any]:
-            """A loader that has had a problem is not run again."""
-            job = Job(loader, name, str(folder), scratch, usable_cores(), options["seconds"], options["warmup"], pool)
-            result = problems.get(loader) or _run_measurement(job)
-            if "problem" in result:
-                problems[loader] = result
-            print(f"{name}, {loader}:", result.get("problem") or f"{result['rate']:,.0f} images/s", file=sys.stderr)
-            return result
-
-        runs = alternate({loader: functools.partial(run, loader) for loader in loaders}, options["rounds"])
+    lengths = {"seconds": options["seconds"], "warmup": options["warmup"], "epochs": case.timing.epochs}
+    job = Job(case.subject, name, str(folder), str(folder.parent), usable_cores(), feedline_options=pool, **lengths)
+    runs = Rounds(job, baseline, options["settle"]).run(loaders, options["rounds"])
+    workload, images = job.workload, options[job.workload.camera.name]
     return {
         "timing": case.timing,
         "size": workload.size,
         "batch_size": workload.batch_size,
         "synthetic": not images,
-        "samples": count_originals(workload.camera, files, images),
-        "files": files,
-        "bytes": size,
+        "samples": count_originals(workload.camera, len(job.paths), images),
+        "files": len(job.paths),
+        "bytes": sum(map(os.path.getsize, job.paths)),
         # These are kept with each case, since one file can hold the cases of several runs.
-        **{key: options[key] for key in ("rounds", "seconds", "warmup")},
+        **{key: options[key] for key in ("rounds", "seconds", "warmup", "settle")},
         "load_average": load,
         "wall_seconds": time.monotonic() - started,
         "loaders": _summarize(runs, case.subject),
     }
-
-
-def _run_measurement(job: Job) -> dict[str, Any]:
-    limit = job.warmup + job.seconds + TIMEOUT_SECONDS
-    with tempfile.TemporaryDirectory() as scratch:
-        result, log = Path(scratch, "result.json"), Path(scratch, "log")
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.compare.measure", json.dumps(asdict(job)), result],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                process_group=0,
-            )
-        try:
-            status = process.wait(limit)
-        except subprocess.TimeoutExpired:
-            return {"problem": f"failed (no result within {limit:.0f} s)"}
-        finally:
-            # A worker left behind would take its core from the next loader.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        if status == 0:
-            return dict(json.loads(result.read_text()))
-        text = log.read_text(errors="replace").strip()
-        print(text, file=sys.stderr)
-        reason = text.splitlines()[-1] if text else "no message"
-        return {"problem": f"failed (exit status {status}: {reason})", "log": text}
 
 
 def _summarize(results: dict[str, list[dict[str, Any]]], subject: str) -> dict[str, dict[str, Any]]:
@@ -189,11 +193,15 @@ def _summarize(results: dict[str, list[dict[str, Any]]], subject: str) -> dict[s
             row["problem"] = runs[-1]["problem"]
             continue
         row.update(median=median(rates[name]), min=min(rates[name]), max=max(rates[name]))
+        if "wall_seconds" in runs[0]:
+            row["seconds"] = median(run["wall_seconds"] for run in runs)
         if subject in rates and name != subject:
             row["ratio"] = median(rates[subject]) / row["median"]
             # Pairing runs of the same round cancels slow drift in the machine's speed.
             pairs = zip(rates[subject], rates[name], strict=True)
             row["round_ratio"] = median(ours / theirs for ours, theirs in pairs)
+            if "seconds" in row:
+                row["total_ratio"] = row["seconds"] / loaders[subject]["seconds"]
     return loaders
 
 
@@ -212,16 +220,19 @@ def _table(name: str, summary: dict[str, Any]) -> str:
 
 def _row(loader: str, row: dict[str, Any]) -> str:
     if "problem" in row:
-        return f"{loader:<16} {row['problem']}"
+        return f"{loader:<17} {row['problem']}"
     runs = row["runs"]
     checked = "layout" in runs[0]
+    sizes = {key: f"{runs[0][key] / 1e6:,.0f}MB" for key in ("memory_limit", "bytes_read") if key in runs[0]}
     return COLUMNS.format(
         loader,
         f"{row['median']:,.0f}",
         f"{row['min']:,.0f}–{row['max']:,.0f}",
         f"{row['ratio']:.2f}×" if "ratio" in row else "",
         f"{row['round_ratio']:.2f}×" if "ratio" in row else "",
+        f"{row['seconds']:.2f}" if "seconds" in row else "",
+        f"{row['total_ratio']:.2f}×" if "total_ratio" in row else "",
         runs[0]["layout"] if checked else "",
         f"{max(run['error_levels'] for run in runs):.2f}" if checked else "",
-        " ".join(f"{key}={value}" for key, value in runs[0]["settings"].items()) or "defaults",
+        " ".join(f"{key}={value}" for key, value in (runs[0]["settings"] | sizes).items()) or "defaults",
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +28,14 @@ class Setup(NamedTuple):
 
     # Takes the job, and returns the best settings for `job.cores` cores. They are saved with the results.
     settings: Callable[["Job"], dict[str, int]]
-    # Takes the job and the settings, and gives an endless iterator of `Batch`.
+    # Takes the job and the settings, and gives an iterator of `Batch` that lasts for at least `job.epochs`.
     batches: Callable[..., AbstractContextManager[Iterator["Batch"]]]
     # Starts a service that several trainers share, and gives the keywords for `batches`.
     service: Callable[..., AbstractContextManager[dict[str, str]]] | None = None
+    # Takes the job and the settings. It runs untimed, in a process of its own, before a case's first round.
+    prepare: Callable[..., None] | None = None
+    # The modules that `batches` imports. They are imported before any clock starts.
+    imports: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,22 @@ class Loader:
     tolerance: float = SAME_FILTER
     # Settings that tell apart the loaders that share a `Setup`.
     variant: dict[str, Any] = field(default_factory=dict)
+    # Whether it takes gigabytes of new memory while it is timed.
+    fills_memory: bool = False
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether its `Setup` has a `prepare`. Importing the `Setup` to find out could take seconds."""
+        return self.setup.startswith(("loaders.FEEDLINE", "ffcv."))
 
 
 LOADERS = {
-    "feedline": Loader("loaders.FEEDLINE_LOAD", "no cache", variant={"cache": 0}),
-    "feedline-cache": Loader("loaders.FEEDLINE_LOAD", "Feedline"),
-    "feedline-serve": Loader("loaders.FEEDLINE_SERVE", "Feedline"),
+    "feedline": Loader("loaders.FEEDLINE_LOAD", "Feedline", fills_memory=True),
+    "feedline-nocache": Loader("loaders.FEEDLINE_LOAD", "Feedline", variant={"cache": 0}),
+    "feedline-dir": Loader("loaders.FEEDLINE_DIR", "Feedline", variant={"cache": "20GB"}),
+    "feedline-serve": Loader("loaders.FEEDLINE_SERVE", "Feedline", fills_memory=True),
+    "baseline": Loader("loaders.FEEDLINE_LOAD", "the baseline", fills_memory=True),
+    "baseline-nocache": Loader("loaders.FEEDLINE_LOAD", "the baseline", variant={"cache": 0}),
     "torch-pillow": Loader("pytorch.PILLOW", "PyTorch", tolerance=OTHER_FILTER),
     "torch-opencv": Loader("pytorch.OPENCV", "PyTorch"),
     "torch-resize": Loader("pytorch.TORCH_RESIZE", "PyTorch", tolerance=OTHER_FILTER),
@@ -61,18 +75,30 @@ LOADERS = {
     "dali": Loader("loaders.DALI", "DALI", tolerance=OTHER_FILTER),
     "ffcv": Loader("ffcv.FFCV", "FFCV", variant={"operations": "custom"}),
     "ffcv-stock": Loader("ffcv.FFCV", "FFCV", variant={"operations": "stock"}),
+    "ffcv-quasi": Loader("ffcv.FFCV", "FFCV", variant={"operations": "custom", "os_cache": False}),
     "joblib": Loader("loaders.JOBLIB", "joblib"),
     "ceiling": Loader("loaders.DECODE_ONLY", "decoding"),
+    "disk": Loader("disk.READ_ONLY", "the disk"),
 }
+# These make no images, so there is nothing to check.
+CEILINGS = ("ceiling", "disk")
 
 
 class Timing(StrEnum):
     """What is timed. The values are shown above each case's table."""
 
+    FIRST = "the first epoch"
+    THREE = "the first three epochs"
+    WARM = "a second run's first epoch, from the page cache"
+    COLD = "a second run's first epoch, from the disk"
     STEADY = "no cache"
-    FILLING = "the first epoch of a fresh stream"
     CACHED = "after one epoch"
     TRAINERS = "four trainers for three epochs, from cold"
+
+    @property
+    def epochs(self) -> int | None:
+        """How many epochs are timed, or None if a number of seconds is."""
+        return {"THREE": 3, "TRAINERS": 3, "STEADY": None, "CACHED": None}.get(self.name, 1)
 
 
 @dataclass(frozen=True)
@@ -92,43 +118,48 @@ class Case:
         return (self.subject, *self.others)
 
 
-_RARELY = ("torch-pillow", "joblib")
+def _from_files(name: str, peers: tuple[str, ...], slower: tuple[str, ...], files: int = 1) -> dict[str, Case]:
+    """The cases of a workload that begin with nothing cached."""
+    case = partial(Case, name, files=files)
+    return {
+        f"first-{name}": case(Timing.FIRST, "feedline", ("feedline-nocache", *peers), (*slower, "dali", *_RARELY)),
+        f"nocache-{name}": case(Timing.FIRST, "feedline-nocache", ("baseline-nocache",)),
+        f"epochs-{name}": case(Timing.THREE, "feedline", ("baseline",)),
+    }
 
+
+def _from_stored_pixels(name: str, workload: str, files: int) -> dict[str, Case]:
+    """The cases that begin with a full `cache_dir`. They share it, and the cold one empties the page cache."""
+    case = partial(Case, workload, files=files)
+    return {
+        f"warm-{name}": case(Timing.WARM, "feedline-dir", ("ffcv",), ("ffcv-stock",)),
+        f"cold-{name}": case(Timing.COLD, "feedline-dir", ("ffcv-quasi", "disk"), ("ffcv",)),
+    }
+
+
+_RARELY = ("torch-pillow", "joblib")
+_AREA_PEERS = ("torch-opencv", "grain", "spdl")
+_TORCH_PEERS = ("torch-resize", "grain-torch", "spdl-torch")
+
+# Neighbours with the same workload and number of files share their files.
 CASES = {
-    "drive": Case(
-        "drive",
-        Timing.STEADY,
-        "feedline",
-        ("torch-opencv", "grain", "spdl", "dali", "ceiling"),
-        ("torch-resize", "grain-torch", "spdl-torch", *_RARELY),
-    ),
-    "photo": Case(
-        "photo",
-        Timing.STEADY,
-        "feedline",
-        ("torch-resize", "grain-torch", "spdl-torch", "dali", "ceiling"),
-        ("torch-opencv", "grain", "spdl", *_RARELY),
-    ),
-    "crop": Case(
-        "crop",
-        Timing.STEADY,
-        "feedline",
-        ("torch-resize", "grain-torch", "spdl-torch", "dali", "spdl-linear"),
-        ("torch-opencv", "grain", "spdl", *_RARELY),
-    ),
     # With fewer frames, the epoch would be over in a third of a second.
-    "filling-drive": Case("drive", Timing.FILLING, "feedline-cache", ("feedline",), files=6),
-    "filling-photo": Case("photo", Timing.FILLING, "feedline-cache", ("feedline",)),
-    "filling-crop": Case("crop", Timing.FILLING, "feedline-cache", ("feedline",)),
-    "cached-drive": Case("drive", Timing.CACHED, "feedline-cache", ("ffcv",), ("ffcv-stock",)),
-    "cached-photo": Case("photo", Timing.CACHED, "feedline-cache", ("ffcv",), ("ffcv-stock",)),
-    "cached-crop": Case("crop-500", Timing.CACHED, "feedline-cache", ("ffcv",), ("ffcv-stock",)),
+    **_from_files("drive", _AREA_PEERS, (*_TORCH_PEERS, "ceiling"), files=6),
+    **_from_files("photo", _TORCH_PEERS, (*_AREA_PEERS, "ceiling")),
+    **_from_files("crop", _TORCH_PEERS, (*_AREA_PEERS, "spdl-linear")),
+    # Each is 5 to 6 GB of raw pixels, so that a quarter of it has room for a loader's processes and buffers.
+    **_from_stored_pixels("drive", "drive", files=32),
+    **_from_stored_pixels("photo", "photo", files=8),
+    **_from_stored_pixels("crop", "crop-500", files=3),
+    "cached-drive": Case("drive", Timing.CACHED, "feedline", ("ffcv",), ("ffcv-stock",)),
+    "cached-photo": Case("photo", Timing.CACHED, "feedline", ("ffcv",), ("ffcv-stock",)),
+    "cached-crop": Case("crop-500", Timing.CACHED, "feedline", ("ffcv",), ("ffcv-stock",)),
     "trainers": Case("photo", Timing.TRAINERS, "feedline-serve", ("torch-resize",), ("torch-opencv", "torch-pillow")),
     # 256 files are 770 MB, far more than any processor's cache holds.
     "large": Case(
         "large",
         Timing.STEADY,
-        "feedline",
+        "feedline-nocache",
         ("spdl-torch", "dali", "spdl-reduced"),
         ("torch-resize", "torch-opencv", "grain", "grain-torch", "spdl", *_RARELY),
         files=1 / 16,
@@ -137,7 +168,7 @@ CASES = {
 
 
 class Batch(NamedTuple):
-    """Images, and their rows in `Job.paths`. Only the ceiling leaves the images out."""
+    """Images, and their rows in `Job.paths`. Only the ceilings leave the images out."""
 
     image: NDArray[np.float32] | None
     index: ArrayLike
@@ -156,8 +187,8 @@ class Job:
     seconds: float
     warmup: float
     feedline_options: dict[str, int]
+    epochs: int | None
     seed: int = 0
-    epochs: int | None = None
 
     @property
     def case(self) -> Case:
@@ -166,6 +197,10 @@ class Job:
     @property
     def workload(self) -> Workload:
         return WORKLOADS[self.case.workload]
+
+    @property
+    def cache_dir(self) -> Path:
+        return Path(self.scratch, "cache")
 
     @property
     def batch_shape(self) -> tuple[int, int, int, int]:

@@ -1,30 +1,34 @@
 """The README's chart: Feedline's speed as a multiple of its fastest rival's, in each case."""
 
+import fnmatch
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.compare.cases import LOADERS
+from benchmarks.compare.cases import CASES, CEILINGS, LOADERS
 
 INK, FAINT, FASTER, SLOWER = "#1f2328", "#656d76", "#2f6fde", "#e08a1e"
 # With fixed ids and no date, the same results give the same file.
 STYLE = {"font.size": 9.5, "text.color": INK, "svg.hashsalt": "feedline"}
-# These do less work than Feedline: they do not resize, do not antialias, or decode at a reduced size.
-NOT_RIVALS = ("ceiling", "spdl-linear", "spdl-reduced")
+# These are Feedline itself, or do less work: they do not resize, do not antialias, or decode at a reduced size.
+NOT_RIVALS = ("feedline-nocache", *CEILINGS, "spdl-linear", "spdl-reduced")
 GROUPS = {
-    "No cache, against the fastest of PyTorch, Grain, SPDL and DALI": ("drive", "photo", "crop"),
-    "The epoch that fills the cache, against no cache": ("filling-drive", "filling-photo", "filling-crop"),
-    "Cached, against FFCV on raw pixels": ("cached-drive", "cached-photo", "cached-crop"),
-    "Four trainers for three epochs, against four PyTorch DataLoaders": ("trainers",),
-    "12-megapixel JPEGs with max_side, against peers that decode them in full": ("large",),
+    "The first epoch with all defaults, against the fastest tuned peer": "first-*",
+    "Later epochs with all defaults, against FFCV on raw pixels": "cached-*",
+    "A second run's first epoch from cache_dir, against FFCV on raw pixels": "warm-*",
+    "The same with a cache four times the memory, against FFCV's quasi-random order": "cold-*",
+    "Four trainers for three epochs, against four PyTorch DataLoaders": "trainers",
+    "12-megapixel JPEGs with max_side, against peers that decode them in full": "large",
 }
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
     rivals = {name: rival for name, case in results["cases"].items() if (rival := _fastest_rival(case["loaders"]))}
-    groups = {title: drawn for title, names in GROUPS.items() if (drawn := [name for name in names if name in rivals])}
+    measured = [name for name in CASES if name in rivals]
+    groups = {title: names for title, pattern in GROUPS.items() if (names := fnmatch.filter(measured, pattern))}
+    rivals = {name: rivals[name] for names in groups.values() for name in names}
     lines = len(rivals) + 1.5 * len(groups) + 4
     reach = max([1, *(rival["ratio"] for rival in rivals.values())])
     host, gap = results["machine"], 0.02 * reach

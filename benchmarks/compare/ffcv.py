@@ -1,5 +1,6 @@
-"""FFCV on a file of raw pixels, which the first round writes. The conversion is not timed."""
+"""FFCV on a file of raw pixels, whose conversion is not timed."""
 
+import filecmp
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -17,13 +18,15 @@ from ffcv.pipeline.compiler import Compiler
 from ffcv.pipeline.operation import Operation
 from ffcv.pipeline.state import State
 from ffcv.transforms import NormalizeImage, RandomHorizontalFlip
+from ffcv.writer import MIN_PAGE_SIZE
 from numpy.typing import NDArray
 
 from benchmarks.compare.cases import Batch, Job, Setup
 from benchmarks.compare.pixels import Pixels, Reader, coefficients, decode
 from benchmarks.workloads import CROP_AREA, CROP_ASPECT, Workload
 
-# FFCV allocates its buffers anew for each pass, and then faults on every page. So a pass is many epochs long.
+# FFCV allocates its buffers anew for each pass, and then faults on every page. So a pass is many epochs long,
+# unless the first epoch is what is timed.
 EPOCHS_A_PASS = 128
 
 
@@ -33,14 +36,17 @@ def settings(job: Job) -> dict[str, int]:
 
 
 @contextmanager
-def batches(job: Job, threads: int, batches_ahead: int, operations: str) -> Iterator[Iterator[Batch]]:
+def batches(
+    job: Job, threads: int, batches_ahead: int, operations: str, os_cache: bool = True
+) -> Iterator[Iterator[Batch]]:
     loader = Loader(
-        _converted(job),
+        _file(job),
         job.workload.batch_size,
         num_workers=threads,
-        os_cache=True,
-        order=OrderOption.RANDOM,
-        indices=np.tile(np.arange(len(job.paths), dtype=np.uint64), EPOCHS_A_PASS),
+        os_cache=os_cache,
+        # With its own cache of pages, a fully random order would hold the whole file in memory.
+        order=OrderOption.RANDOM if os_cache else OrderOption.QUASI_RANDOM,
+        indices=np.tile(np.arange(len(job.paths), dtype=np.uint64), job.epochs or EPOCHS_A_PASS),
         pipelines={"image": _pipeline(job.workload, operations), "index": [IntDecoder()]},
         batches_ahead=batches_ahead,
     )
@@ -62,28 +68,36 @@ class _Samples:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self._latest: tuple[str, Pixels] | None = None
 
     def __len__(self) -> int:
         return len(self._job.paths)
 
     def __getitem__(self, row: int) -> tuple[Pixels, int]:
-        job = self._job
-        if job.workload.crop:
-            return decode(job.paths[row]), row
-        pixels = np.empty(job.batch_shape[1:], np.uint8)
-        Reader(job)(job.paths[row], pixels)
-        return pixels, row
+        path = self._job.paths[row]
+        # Neighbouring files are mostly copies of one image, and converting it once saves minutes.
+        if not (self._latest and filecmp.cmp(path, self._latest[0], shallow=False)):
+            self._latest = path, self._convert(path)
+        return self._latest[1], row
+
+    def _convert(self, path: str) -> Pixels:
+        if self._job.workload.crop:
+            return decode(path)
+        pixels = np.empty(self._job.batch_shape[1:], np.uint8)
+        Reader(self._job)(path, pixels)
+        return pixels
 
 
-def _converted(job: Job) -> str:
-    path = Path(job.scratch, "raw.beton")
-    if not path.exists():
+def _file(job: Job) -> str:
+    return str(Path(job.scratch, "raw.beton"))
+
+
+def convert(job: Job, **settings: object) -> None:
+    if not os.path.exists(path := _file(job)):
         fields = {"image": RGBImageField("raw", max_resolution=job.workload.max_side), "index": IntField()}
-        DatasetWriter(f"{path}.part", fields, num_workers=job.cores).from_indexed_dataset(_Samples(job))
+        # The quasi-random order holds two pages for each sample of a batch. Only the smallest pages fit the limit.
+        DatasetWriter(f"{path}.part", fields, MIN_PAGE_SIZE, job.cores).from_indexed_dataset(_Samples(job))
         os.rename(f"{path}.part", path)
-        # Otherwise the kernel writes it out during the measurement.
-        os.sync()
-    return str(path)
 
 
 class Finish(Operation):
@@ -123,4 +137,4 @@ class Finish(Operation):
         return finish
 
 
-FFCV = Setup(settings, batches)
+FFCV = Setup(settings, batches, prepare=convert)

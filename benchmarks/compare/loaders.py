@@ -29,13 +29,39 @@ def _feedline_settings(job: Job) -> dict[str, int]:
 
 
 @contextmanager
-def _feedline(job: Job, address: str | None = None, **pool: int) -> Iterator[Iterator[Batch]]:
+def _feedline(job: Job, address: str | None = None, **pool: Any) -> Iterator[Iterator[Batch]]:
     """Feedline, with its defaults unless the command line gives workers or threads."""
     import feedline
 
     options = job.workload.stream_options() | {"seed": job.seed}
     with feedline.connect(address, **options) if address else feedline.load(job.folder, **options, **pool) as stream:
         yield (Batch(batch["image"], batch["index"]) for batch in endless(stream))
+
+
+def _compile_kernels(job: Job, **pool: int) -> None:
+    import feedline
+
+    with feedline.load(job.paths[: job.workload.batch_size], **job.workload.stream_options(), **pool) as stream:
+        for _ in itertools.chain(stream, stream, stream):
+            pass
+
+
+def _fill_cache_dir(job: Job, **pool: Any) -> None:
+    """The earlier run: one epoch, with another seed."""
+    if not job.cache_dir.exists():
+        with _feedline(replace(job, seed=job.seed + 1), cache_dir=job.cache_dir, **pool) as batches:
+            for _ in itertools.islice(batches, job.batches_an_epoch):
+                pass
+
+
+@contextmanager
+def _feedline_from_cache_dir(job: Job, **pool: Any) -> Iterator[Iterator[Batch]]:
+    import feedline
+
+    with feedline.load(job.folder, **job.workload.stream_options(), cache_dir=job.cache_dir, **pool) as stream:
+        yield (Batch(batch["image"], batch["index"]) for batch in stream)
+        if (hits := stream.stats()["cache_hits"]) < len(job.paths):
+            raise RuntimeError(f"only {hits:,} of {len(job.paths):,} samples came from the earlier run's cache_dir")
 
 
 @contextmanager
@@ -67,7 +93,7 @@ def _grain(job: Job, threads: int, prefetch: int, resize: str) -> Iterator[Itera
     read, normalize = Reader(job, resize_filter(resize)), Normalizer(job)
     dataset = (
         grain.MapDataset.source(plan)
-        .repeat()
+        .repeat(1 if job.epochs else None)
         .map(lambda rows: Batch(normalize(read.batch(rows)), rows))
         .to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=prefetch))
     )
@@ -147,7 +173,7 @@ def _joblib(job: Job, threads: int) -> Iterator[Iterator[Batch]]:
     queue: Queue = multiprocessing.Queue(maxsize=2 * threads)
     # The queue pickles and pipes every byte, so batches cross as uint8 and become float32 on arrival.
     normalize = Normalizer(job)
-    with _running(_produce, [(job, threads, queue)], queue) as arrivals:
+    with _running(_produce, [(replace(job, epochs=None), threads, queue)], queue) as arrivals:
         yield normalize.recycle(Batch(normalize(pixels), rows) for pixels, rows in arrivals)
 
 
@@ -171,7 +197,8 @@ def _decode_only_settings(job: Job) -> dict[str, int]:
 def _decode_only(job: Job, processes: int) -> Iterator[Iterator[Batch]]:
     """The ceiling: every core reads and decodes, and nothing is resized, normalized or sent."""
     queue: Queue = multiprocessing.Queue()
-    with _running(_decode, [(replace(job, seed=seed), queue) for seed in range(processes)], queue) as arrivals:
+    arguments = [(replace(job, seed=seed, epochs=None), queue) for seed in range(processes)]
+    with _running(_decode, arguments, queue) as arrivals:
         yield (Batch(None, rows) for rows in arrivals)
 
 
@@ -213,10 +240,11 @@ def _running(produce: Callable[..., None], arguments: list[tuple[Any, ...]], que
             process.join()
 
 
-FEEDLINE_LOAD = Setup(_feedline_settings, _feedline)
-FEEDLINE_SERVE = Setup(_feedline_settings, _feedline, _feedline_service)
-GRAIN = Setup(_grain_settings, _grain)
-SPDL = Setup(_spdl_settings, _spdl)
-DALI = Setup(_dali_settings, _dali)
+FEEDLINE_LOAD = Setup(_feedline_settings, _feedline, prepare=_compile_kernels)
+FEEDLINE_DIR = Setup(_feedline_settings, _feedline_from_cache_dir, prepare=_fill_cache_dir)
+FEEDLINE_SERVE = Setup(_feedline_settings, _feedline, _feedline_service, _compile_kernels)
+GRAIN = Setup(_grain_settings, _grain, imports=("grain",))
+SPDL = Setup(_spdl_settings, _spdl, imports=("spdl.pipeline",))
+DALI = Setup(_dali_settings, _dali, imports=("nvidia.dali",))
 JOBLIB = Setup(_joblib_settings, _joblib)
 DECODE_ONLY = Setup(_decode_only_settings, _decode_only)

@@ -28,7 +28,7 @@ def check(batch: Batch, job: Job) -> dict[str, Any]:
     image, rows, workload, loader = batch.image, np.ravel(batch.index), job.workload, LOADERS[job.loader]
     if image is None or image.dtype != np.float32:
         raise WrongOutput(f"expected float32 images, got {None if image is None else image.dtype}")
-    layouts = (workload.layout,) if job.loader.startswith("feedline") else ("HWC", "CHW")
+    layouts = (workload.layout,) if job.loader.startswith(("feedline", "baseline")) else ("HWC", "CHW")
     shapes = {"HWC": job.batch_shape, "CHW": (workload.batch_size, 3, *workload.size)}
     layout = next((name for name in layouts if image.shape == shapes[name]), None)
     if layout is None:
@@ -48,6 +48,13 @@ def check(batch: Batch, job: Job) -> dict[str, Any]:
     if error > tolerance:
         raise WrongOutput(f"pixels are {error:.2f} levels from OpenCV's on average; {tolerance} is allowed")
     return {"layout": layout, "error_levels": error}
+
+
+def check_rows(rows: NDArray[np.int64], job: Job) -> None:
+    """Checks the rows of all the job's epochs, in the order of their arrival."""
+    epochs = np.sort(rows.reshape(job.epochs, -1))
+    if epochs.shape[1] != len(job.paths) or np.any(epochs != np.arange(len(job.paths))):
+        raise WrongOutput("expected every row once in each epoch")
 
 
 def _distance_from_whole_images(levels: NDArray[np.float64], paths: list[str]) -> float:
