@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find src client loader worker -name '*.py'))
 
-KERNELS := kernels.render kernels.antialias kernels.color_jitter kernels.frame_stack kernels.warp jpeg.scan
+KERNELS := render antialias color_jitter frame_stack warp scan
 
 .PHONY: demo test lint install install-test install-lint benchmark clean
 
@@ -15,7 +15,7 @@ demo: install
 test: export PYTHONDONTWRITEBYTECODE :=
 test: export OPENBLAS_NUM_THREADS := 1
 test: install-test
-	@printf 'import feedline.imaging.%s\n' $(KERNELS) | xargs -P 2 -I {} $(BIN)/python -P -c {}
+	@printf 'from feedline.imaging.precompiled import %s\n' $(KERNELS) | xargs -P 2 -I {} $(BIN)/python -P -c {}
 	$(BIN)/pytest -n 4 --dist worksteal -m "not slow" $(ARGS)
 
 lint: install-test install-lint

@@ -8,12 +8,12 @@ import traceback
 from typing import NoReturn
 
 from feedline.core.errors import ServiceError
-from feedline.imaging import opencv
+from feedline.imaging import opencv, precompiled
 from feedline.system import children, compile_notice, machine
 from feedline.worker.heartbeat import Heartbeat
 from feedline.worker.settings import Role, TemplateSettings, WorkerSettings
 
-_KERNELS = ("feedline.imaging.kernels.render", "feedline.imaging.jpeg.scan")
+_KERNELS = ("render", "scan")
 
 
 def main() -> None:
@@ -36,8 +36,10 @@ def _run_template(settings: TemplateSettings) -> NoReturn:
 
     def load() -> None:
         with machine.starting_up():  # Frozen objects also stay shared, since no worker's collector writes to them.
-            for kernel in _KERNELS if settings.has_images else ():
-                importlib.import_module(kernel)
+            # Kernels that are not compiled yet are left to the workers, which share that work, unless the user's code
+            # may need them here.
+            if settings.has_images and (settings.transforms is not None or all(map(precompiled.is_saved, _KERNELS))):
+                importlib.import_module("feedline.worker.file_stream")
             from feedline.worker.process import preload
 
             preload(settings.transforms)
@@ -57,11 +59,11 @@ def _run_worker(settings: WorkerSettings) -> None:
     try:
         heartbeat = Heartbeat(settings.fds.heartbeat, settings.threads_in_all)
         compile_notice.report = heartbeat.set_compiling
-        with machine.starting_up():  # Numba's many objects would otherwise make each full collection take 50 ms.
+        with machine.starting_up():  # Otherwise each full collection would visit every imported object.
             # Importing a kernel compiles it unless it is cached. Odd and even workers go in opposite orders, so that on
             # the very first start each finds half of the kernels compiled by the other.
             for kernel in _KERNELS[:: -1 if settings.number % 2 else 1] if settings.has_images else ():
-                importlib.import_module(kernel)
+                getattr(precompiled, kernel)
             from feedline.worker.process import work
         work(settings, heartbeat)
     except BaseException as error:

@@ -28,7 +28,7 @@ from feedline.worker.stream_state import AnyJob, StreamState
 _SESSIONS_PER_GENERATION = 1 << 44
 
 
-def preload(transforms_fd: int) -> None:
+def preload(transforms_fd: int | None) -> None:
     """Loads the user's code, so that workers that are forked from this process find it loaded."""
     handover.loaded(transforms_fd)
 

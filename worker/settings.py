@@ -50,14 +50,14 @@ class WorkerSettings:
 class TemplateSettings:
     socket: int
     """The descriptor on which the template gets each worker's settings, and sends a `TemplateReport`."""
-    transforms: int
+    transforms: int | None
     has_images: bool
     forks_always: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Role:
-    """What a new interpreter is to be. One field is set."""
+    """What a new process is to be. One field is set."""
 
     worker: WorkerSettings | None = None
     template: TemplateSettings | None = None

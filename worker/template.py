@@ -1,4 +1,4 @@
-"""The template process, which loads the user's code once and then forks a worker for each request."""
+"""The template process, which loads our code and the user's once, and then forks a worker for each request."""
 
 import dataclasses
 import os
@@ -49,6 +49,7 @@ def serve(settings: TemplateSettings, load: Callable[[], None]) -> WorkerSetting
     fork_safety.reopen_files(users)
     worker = msgspec.json.decode(request, type=WorkerSettings)
     received = dict(zip(worker.fds.by_name(), fds, strict=True))
-    os.close(received["transforms"])  # The loaded code is remembered by the template's own descriptor.
-    received["transforms"] = settings.transforms
+    if settings.transforms is not None:
+        os.close(received["transforms"])  # The loaded code is remembered by the template's own descriptor.
+        received["transforms"] = settings.transforms
     return dataclasses.replace(worker, fds=dataclasses.replace(worker.fds, **received))

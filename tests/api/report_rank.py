@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 import feedline
+from feedline.worker import template
 
 how, source, results = sys.argv[1:]
 
@@ -17,7 +18,11 @@ def opened():
 
 
 def save(stream, rows):
-    workers = [each for each in psutil.Process().children(recursive=True) if "feedline.worker" in each.cmdline()]
+    workers = [
+        each
+        for each in psutil.Process().children(recursive=True)
+        if "feedline.worker" in each.cmdline() and each.name() != template.NAME
+    ]
     report = {
         "rank": stream.spec.rank,
         "world_size": stream.spec.world_size,

@@ -11,7 +11,7 @@ import pytest
 
 import feedline
 from feedline.imaging import decoding
-from feedline.imaging.jpeg import decoder
+from feedline.imaging.precompiled import scan
 from tests.marks import slow
 from tests.pictures import opencv_rgb, rows
 from tests.processes import cli, wait_for_a_timeout, wait_until
@@ -21,13 +21,13 @@ BEFORE_THE_KERNEL = """
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if "feedline.worker" in sys.orig_argv:
         from feedline.imaging import decoding
-        from feedline.imaging.jpeg import decoder
+        from feedline.imaging.precompiled import scan
         decoding.is_faster_for = lambda *_: True  # Also on processors that would leave it to simplejpeg.
-        real = decoder.decode_scan
+        real = scan.decode_scan
         def decode_scan(file, *more):
             {}
             return real(file, *more)
-        decoder.decode_scan = decode_scan
+        scan.decode_scan = decode_scan
 """
 CRASHING_DECODER = BEFORE_THE_KERNEL.format('bytes(file).endswith(b"CRASH") and ctypes.string_at(0)')
 
@@ -38,7 +38,7 @@ def copy(pets, tmp_path):
     return tmp_path / "pets"
 
 
-@pytest.mark.skipif(not decoder._HAS_AVX2, reason="the kernel is used only on processors with AVX2")
+@pytest.mark.skipif(not scan.HAS_AVX2, reason="the kernel is used only on processors with AVX2")
 def test_the_images_of_these_tests_are_decoded_by_our_own_kernel(pets, monkeypatch):
     monkeypatch.delattr(decoding.Decoder, "_by_libraries")
     for path in pets.paths:
@@ -188,7 +188,10 @@ def test_a_kernel_that_is_compiled_in_mid_run_does_not_make_a_sample_stuck(serve
     slow_compiler = """
         import sys, time
         if "feedline.worker" in sys.orig_argv:
+            from feedline.storage import machine_code
             from numba.core import dispatcher, caching
+            read = machine_code.read
+            machine_code.read = lambda module: read("none" if module.endswith("color_jitter") else module)
             load, compile = caching.Cache.load_overload, dispatcher._FunctionCompiler.compile
             is_late = lambda function: function.__name__ == "change_colors"
             caching.Cache.load_overload = lambda own, *more: None if is_late(own._py_func) else load(own, *more)

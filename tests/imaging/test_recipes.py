@@ -205,4 +205,4 @@ def test_a_native_recipe_needs_no_torch():
         recipe.write(recipe.augmented(np.zeros((9, 9, 3), np.uint8), False, [0.5] * 22), np.empty(192, np.uint8))
         print(json.dumps([before, loaded()]))
     """
-    assert output_of(python(code)) == [[], ["numba"]]
+    assert output_of(python(code)) == [[], []]

@@ -39,7 +39,7 @@ def cache_keeper(pool_config: PoolConfig) -> Allocator | DiskKeeper:
 
 
 @contextlib.contextmanager
-def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[None]:
+def supervising(host_config: HostConfig, pool_config: PoolConfig, template: Template | None = None) -> Iterator[None]:
     """Runs the daemon's own supervisor in a thread. Every worker ends when that thread does."""
     stop_reader, stop_writer = os.pipe()
 
@@ -47,7 +47,7 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig) -> Iterator[No
         try:
             with sockets.Context() as context, sockets.dial(context, host_config.loader) as loader:
                 supervisor = Supervisor(host_config, pool_config, cache_keeper(pool_config), loader)
-                supervisor.run(_LocalLink(loader), stop_reader)
+                supervisor.run(_LocalLink(loader), stop_reader, template)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
             raise
@@ -104,8 +104,12 @@ class Supervisor:
         self._template: Template | None = None
         self._cannot_start = ""
 
-    def run(self, link: LoaderLink, stop: int | None = None) -> None:
-        """Supervises until the link breaks or `stop` is readable, and then kills every worker."""
+    def run(self, link: LoaderLink, stop: int | None = None, template: Template | None = None) -> None:
+        """Supervises until the link breaks or `stop` is readable, and then kills every worker.
+
+        It takes over a `template` that is already running. It starts one itself only for the user's code.
+        """
+        self._template = template
         next_check, reported = time.monotonic() + 1, None
         try:
             while True:
@@ -162,16 +166,17 @@ class Supervisor:
             if replica.child is None and time.monotonic() >= replica.not_before:
                 try:
                     # A retry is always a fresh interpreter, in case the fork was the cause of the failure.
-                    template = self._live_template() if self._forks and not replica.failed_starts else None
+                    template = None if replica.failed_starts else self._live_template()
                     if template is None or template.is_idle:
                         replica.child = Child(self._host_config, replica.name, number, self._pool_config, template)
                 except OSError as error:
                     self._failed_to_start(replica, f"could not be started: {error}")
 
-    def _live_template(self) -> Template:
+    def _live_template(self) -> Template | None:
         if self._template and self._template.is_idle and not self._template.is_running:
             self._drop_template()
-        self._template = self._template or Template(self._pool_config)
+        if self._forks and not self._template:
+            self._template = Template(self._pool_config)
         return self._template
 
     def _drop_template(self) -> None:

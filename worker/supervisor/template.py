@@ -5,11 +5,12 @@ import os
 import signal
 import socket
 import subprocess
+from typing import Self
 
 import msgspec
 
 from feedline.core import time_limits
-from feedline.system import adoption, children, compile_notice
+from feedline.system import adoption, children, compile_notice, forking
 from feedline.worker.settings import Role, TemplateReport, TemplateSettings, WorkerSettings
 from feedline.worker.sizing import PoolConfig
 
@@ -17,8 +18,8 @@ _LONGEST_REPORT = 1 << 16
 
 
 class Template:
-    def __init__(self, pool_config: PoolConfig) -> None:
-        assert pool_config.transforms is not None
+    def __init__(self, pool_config: PoolConfig, fork_without: list[int] | None = None) -> None:
+        """Starts a fresh interpreter, or with `fork_without` a fork of this process that closes those descriptors."""
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         """When it is readable, call `receive`."""
         with theirs, contextlib.ExitStack() as on_failure:
@@ -26,8 +27,12 @@ class Template:
             settings = TemplateSettings(
                 theirs.fileno(), pool_config.transforms, pool_config.has_images, pool_config.forks == "always"
             )
-            fds = [settings.socket, settings.transforms]
-            self._process = children.spawn("feedline.worker", Role(template=settings), fds)
+            role, fds = Role(template=settings), [fd for fd in (settings.socket, settings.transforms) if fd is not None]
+            self._process: children.Process = (
+                children.spawn("feedline.worker", role, fds)
+                if fork_without is None
+                else forking.spawn("feedline.worker", role, [*fork_without, self.socket.fileno()])
+            )
             on_failure.pop_all()
         self.socket.setblocking(False)
         self.obstacle = ""
@@ -36,6 +41,18 @@ class Template:
         self._checks_loading = self._checks_stopped = 0
         self._forking: adoption.Adopted | None = None
         self._adopting = contextlib.ExitStack()
+
+    @classmethod
+    def forked(cls, pool_config: PoolConfig, own_fds: list[int]) -> Self | None:
+        """Forks a template from a daemon that has only made its imports, and has no more than `own_fds` open."""
+        with contextlib.suppress(OSError):
+            if (
+                pool_config.workers
+                and pool_config.forks != "never"
+                and forking.is_safe([*own_fds, pool_config.transforms])
+            ):
+                return cls(pool_config, own_fds)
+        return None
 
     @property
     def is_idle(self) -> bool:

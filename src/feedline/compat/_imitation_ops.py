@@ -42,11 +42,11 @@ class Wobble(StackOp):
     def write(
         self, pixels: Image, starts: NDArray[np.int64], size: Sequence[int], draws: Any, scaling: Any, out: NDArray[Any]
     ) -> None:
-        from feedline.imaging.kernels.warp import warp_stacks
+        from feedline.imaging.precompiled import warp
 
         (height, width), (centre, spread) = size, scaling
         warps, margin = self.warps(height, width, draws).ravel(), self.reach(height, width)
-        warp_stacks(pixels, starts, height, width, margin, warps, centre, spread, out.ravel().view(np.uint8))
+        warp.warp_stacks(pixels, starts, height, width, margin, warps, centre, spread, out.ravel().view(np.uint8))
 
     @staticmethod
     def reach(height: int, width: int) -> int:

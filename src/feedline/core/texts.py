@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,8 @@ class Texts:
 
     Neighbouring names share folders and more, so this takes about a quarter of the memory that whole names would.
     """
-    starts: NDArray[np.int64]
-    """The offset in `packed` of each prefix and suffix, followed by the end of the last."""
+    starts: NDArray[np.signedinteger[Any]]
+    """The offset in `packed` of each prefix and suffix, followed by the end of the last. It is int32 if that fits."""
     digest: str
 
     @classmethod
@@ -48,7 +48,8 @@ class Texts:
             shared = encoded(os.path.commonprefix(block))  # noqa: RUF071 (any common start will do)
             packed += shared + (b"\0" + whole).replace(b"\0" + shared, b"\0")
             pieces += len(block) + 1
-        array, starts, done = np.frombuffer(packed, np.uint8), np.zeros(pieces + 1, np.int64), 1
+        array, done = np.frombuffer(packed, np.uint8), 1
+        starts: NDArray[Any] = np.zeros(pieces + 1, np.int32 if len(array) < 2**31 else np.int64)
         for start in range(0, len(array), _BYTES_AT_ONCE):
             ends = np.flatnonzero(array[start : start + _BYTES_AT_ONCE] == 0)
             starts[done : (done := done + len(ends))] = ends + (start + 1)

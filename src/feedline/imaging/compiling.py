@@ -29,7 +29,11 @@ def step(function: _Function) -> _Function:
 
 
 def kernel(signature: Any) -> Callable[[_Function], _Function]:
-    """Compiles a kernel at import, for one signature, since Numba's cache can mix up several that are saved at once."""
+    """Compiles a kernel at import, for one signature, since Numba's cache can mix up several that are saved at once.
+
+    A kernel takes arrays, numbers and tuples of numbers, returns a number or nothing, and raises no error of its own.
+    Call it through `imaging/precompiled/`, which spares the caller the import of Numba.
+    """
 
     def compile_now(function: _Function) -> _Function:
         # Numba makes millions of objects, and garbage collection would take a fifth of its time.

@@ -12,7 +12,7 @@ from feedline.imaging import codecs, doubts, headers
 from feedline.imaging.codecs import by_opencv
 from feedline.imaging.jpeg import libjpeg, zero_runs
 from feedline.imaging.jpeg.decoder import BaselineDecoder, is_faster_for
-from feedline.imaging.jpeg.scan import SPARE_OUTPUT_BYTES
+from feedline.imaging.precompiled import scan
 from feedline.imaging.raster import CUT_SHORT, Raster, Use, as_rgb, check_size, upright, upright_view
 
 Image = NDArray[np.uint8]
@@ -104,7 +104,7 @@ class Decoder:
         return self._last[1]
 
     def _buffer_for(self, header: headers.JpegHeader, divisor: int) -> Image:
-        needed = math.prod(header.size_at(divisor)) * max(3, min(4, header.components)) + SPARE_OUTPUT_BYTES
+        needed = math.prod(header.size_at(divisor)) * max(3, min(4, header.components)) + scan.SPARE_OUTPUT_BYTES
         if needed > _MAX_REUSED_BYTES:
             return np.empty(needed, np.uint8)
         if len(self._buffer) < needed:

@@ -21,11 +21,16 @@ from llvmlite import binding
 
 def versioned_name(module: str, name: str) -> str:
     """The name under which the kernel `name` of the imported `module` is cached."""
-    modules = [module]
-    for each in modules:  # The list grows during the loop, until it has every module that the kernel can reach.
-        modules += [imported for imported in _read(each)[1] if imported not in modules]
-    code = _digest([_read(each)[0] for each in sorted(modules)], numba.__version__, llvmlite.__version__)
+    code = _digest(list(sources_of(module).values()), numba.__version__, llvmlite.__version__)
     return f"{name}__{code}__{_processor()}"
+
+
+def sources_of(*imported: str) -> dict[str, str]:
+    """The source of these modules and of every module of ours that they can reach, by name."""
+    modules = list(imported)
+    for each in modules:  # The list grows during the loop.
+        modules += [reached for reached in _read(each)[1] if reached not in modules]
+    return {each: _read(each)[0] for each in sorted(modules)}
 
 
 def remove_outdated(folder: str, versioned: str) -> None:

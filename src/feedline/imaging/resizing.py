@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from feedline.core.ops import Image, ResizeAndCrop
 from feedline.core.scaling import centre_and_spread
-from feedline.imaging.kernels import render
 from feedline.imaging.opencv import opencv
+from feedline.imaging.precompiled import render
 
 Floats = NDArray[np.float32]
 _ONE_IMAGE = np.array([0], np.int64)
@@ -24,10 +24,10 @@ def resized(window: Image, size: Sequence[int], linear: bool = False, color: int
 
 def antialiased(image: Image, radius: int, size: Sequence[int], geometry: ResizeAndCrop) -> Image:
     """Resizes as Pillow does, and returns the part of this `size` that `geometry` chooses."""
-    from feedline.imaging.kernels.antialias import resize  # Imported here, so that only its users compile it.
+    from feedline.imaging.precompiled import antialias  # Imported here, so that only its users compile it.
 
     out = np.empty((*size, 3), np.uint8)
-    resize(image, radius, *geometry, size[1], out.ravel())
+    antialias.resize(image, radius, *geometry, size[1], out.ravel())
     return out
 
 

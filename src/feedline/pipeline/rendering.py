@@ -17,7 +17,7 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Crop, Draws, Image, PixelOp, ResizeAndCrop, Window
 from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import ANTIALIASED, Spec, channels, pixel_type
-from feedline.imaging.kernels import render
+from feedline.imaging.precompiled import render
 from feedline.imaging.resizing import antialiased, in_two_steps, resized
 from feedline.transforms.crops import CenterCrop
 from feedline.transforms.draws import draw_slices

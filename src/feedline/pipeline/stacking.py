@@ -61,7 +61,7 @@ class Stacker:
         self, first: Image, distances: NDArray[np.int64], blanks: NDArray[np.bool_], draws: Sequence[Draws], out: Image
     ) -> None:
         """Like `finished`, for many stacks of cached images. `distances` has their byte offsets from `first`."""
-        from feedline.imaging.kernels.frame_stack import interleave  # Importing compiles it, so do that only here.
+        from feedline.imaging.precompiled import frame_stack  # Importing may compile it, so do that only here.
 
         spec, renderer, (count, stack) = self._spec, self.renderer, distances.shape
         pixels = first.shape[0] * first.shape[1]
@@ -70,7 +70,7 @@ class Stacker:
         if renderer.only_copies(first) and self._op:
             self._write_by_op(first.ravel(), distances.ravel(), first.shape[:2], draws, out)
         elif renderer.only_copies(first):
-            interleave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
+            frame_stack.interleave(first.ravel(), distances.ravel(), stack, unit, out.ravel())
         elif self._uint8_stacker:
             as_uint8 = np.empty((count, out.shape[1] // pixel_type(spec).itemsize), np.uint8)
             self._uint8_stacker.write_many(first, distances, blanks, draws, as_uint8)
@@ -85,7 +85,7 @@ class Stacker:
                 made = distances[part].size
                 renderer.write_many(first, distances[part], draws[part], frames[: made * size])
                 if not self._op:
-                    interleave(frames[:size], places[:made], stack, unit, out[part].ravel())
+                    frame_stack.interleave(frames[:size], places[:made], stack, unit, out[part].ravel())
                 else:
                     self._write_by_op(
                         frames, np.arange(0, made * size, pixels), first.shape[:2], draws[part], out[part]

@@ -24,6 +24,7 @@ from feedline.worker.endpoints import Endpoints, HostConfig
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.ray.launcher import Cluster, Launcher
 from feedline.worker.supervisor.supervisor import supervising
+from feedline.worker.supervisor.template import Template
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ def run(
     pool_config: PoolConfig,
     on_ready: Callable[[str], None] | None = None,
     until: Callable[[], bool] = lambda: False,
+    template: Template | None = None,
 ) -> None:
     """Serves until a signal or `until()`. It listens and starts its workers first, and indexes while they start.
 
@@ -57,7 +59,7 @@ def run(
             url = stack.enter_context(exporting(network.metrics, lambda: fetch_status(listeners.own)))
             logging.getLogger("feedline").info("Metrics are at %s", url)
         sources = versions.of_sources(pool_config.transforms)
-        stack.enter_context(supervising(HostConfig(listeners.own, network.endpoints, sources), pool_config))
+        stack.enter_context(supervising(HostConfig(listeners.own, network.endpoints, sources), pool_config, template))
         launcher = network.cluster and Launcher(network.cluster, *listeners.for_ray(), pool_config.transforms)
         if launcher:
             stack.callback(launcher.close)
@@ -140,6 +142,8 @@ def serve_parent() -> None:
             raise children.Stop
         return {settings.name: packing.unpacked(shm.Mapping([settings.table_fd], populate=False).array())}
 
+    children.prepare_for_workers()
+    template = Template.forked(settings.pool_config, [settings.table_fd, settings.indexed_fd])
     logging.basicConfig(format="feedline: %(message)s")
     network = Network(settings.address, Endpoints.beside(settings.address), cluster=settings.cluster, is_private=True)
-    run(network, table_from_parent, settings.pool_config, until=children.is_orphaned)
+    run(network, table_from_parent, settings.pool_config, until=children.is_orphaned, template=template)

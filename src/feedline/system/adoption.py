@@ -70,7 +70,7 @@ def fork_sibling() -> bool:
 
 
 class Adopted:
-    """A `children.Process` for an adopted child. `pid` is 0 until that child has reported it."""
+    """A `children.Process` for an adopted or forked child. `pid` is 0 until that child has reported it."""
 
     def __init__(self) -> None:
         self.pid = 0

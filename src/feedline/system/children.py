@@ -51,8 +51,12 @@ def spawn(module: str, settings: object, fds: Sequence[int]) -> subprocess.Popen
     if home not in (sysconfig.get_path("purelib"), *environment.get("PYTHONPATH", "").split(os.pathsep)):
         # This package may have been found through sys.path alone, which a child does not inherit.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), home]))
-    command = [sys.executable, "-P", "-m", module, str(os.getpid()), json.dumps(msgspec.to_builtins(settings))]
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+    arguments = command(module, settings)
+    return subprocess.Popen(arguments, env=environment, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=True)
+
+
+def command(module: str, settings: object) -> list[str]:
+    return [sys.executable, "-P", "-m", module, str(os.getpid()), json.dumps(msgspec.to_builtins(settings))]
 
 
 class Stop(BaseException):

@@ -31,8 +31,8 @@ class ColorJitter(PixelOp):
         return [(kind, amount) for kind, amount in changes if amount != (0 if kind == HUE else 1)]
 
     def apply(self, image: Image, draws: Draws) -> Image:
-        from feedline.imaging.kernels.color_jitter import change_colors
+        from feedline.imaging.precompiled import color_jitter
 
         for kind, amount in self.changes(draws):
-            change_colors(image.ravel(), image.shape[2], kind, amount)
+            color_jitter.change_colors(image.ravel(), image.shape[2], kind, amount)
         return image

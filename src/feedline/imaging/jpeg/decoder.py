@@ -1,16 +1,14 @@
 """The baseline JPEG kernel's wrapper, which holds its buffers, and the choice of which files to try it on."""
 
 import numpy as np
-from llvmlite import binding
 from numpy.typing import NDArray
 
 from feedline.core.ops import Window
 from feedline.imaging.headers import JpegHeader
 from feedline.imaging.jpeg.layout import huffman_tables, layout
-from feedline.imaging.jpeg.scan import SPARE_OUTPUT_BYTES, decode_scan, scratch_bytes
+from feedline.imaging.precompiled import scan
 
 _MIN_WIDTH = 5  # libjpeg filters chroma another way in narrower images.
-_HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
 
 def is_faster_for(data: bytes, header: JpegHeader) -> bool:
@@ -18,7 +16,7 @@ def is_faster_for(data: bytes, header: JpegHeader) -> bool:
 
     It has been measured only on processors with AVX2.
     """
-    return _HAS_AVX2 and len(data) >= max(6000, header.height * header.width // 16)
+    return scan.HAS_AVX2 and len(data) >= max(6000, header.height * header.width // 16)
 
 
 class BaselineDecoder:
@@ -40,13 +38,13 @@ class BaselineDecoder:
             self._header, self._layout, self._tables = header, layout(data, header), huffman_tables(data, header)
         height, width = header.size_at(divisor)
         size = 3 * height * width
-        if self._layout is None or width < _MIN_WIDTH or len(buffer) < size + SPARE_OUTPUT_BYTES:
+        if self._layout is None or width < _MIN_WIDTH or len(buffer) < size + scan.SPARE_OUTPUT_BYTES:
             return None
-        if len(self._scratch) < (needed := scratch_bytes(len(data), header.width)):
+        if len(self._scratch) < (needed := scan.scratch_bytes(len(data), header.width)):
             self._scratch, self._built = np.empty(needed, np.uint8), None
         has_tables, self._built = self._built == self._tables, None
         file, window = np.frombuffer(data, np.uint8), window or (0, 0, height, width)
-        if not decode_scan(file, self._layout, 8 // divisor, window, has_tables, self._scratch, buffer):
+        if not scan.decode_scan(file, self._layout, 8 // divisor, window, has_tables, self._scratch, buffer):
             return None
         self._built = self._tables
         return buffer[:size].reshape(height, width, 3)

@@ -6,6 +6,7 @@ tiles are transformed into three planes, and after each row of units the planes 
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numpy.typing import NDArray
 
 from feedline.imaging.compiling import BYTES, READ_BYTES, Pointer, int64, kernel, step
@@ -23,8 +24,10 @@ _PLANE_ROWS = 32
 # A damaged block can read 64 codes of 31 bits before its position is checked.
 _OVERRUN_BYTES = 512
 _END_OF_IMAGE, _FIRST_RESTART = 0xD9, 0xD0
+HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
 
+@kernel(numba.int64(numba.int64, numba.int64))
 def scratch_bytes(file_bytes: int, width: int) -> int:
     fixed = 64 + 3 * huffman.TABLES_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64
     return fixed + (3 * _PLANE_ROWS + 6) * (width + 2 * _TILE_WIDTH) + file_bytes + _OVERRUN_BYTES

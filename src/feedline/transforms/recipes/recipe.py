@@ -69,7 +69,7 @@ class Recipe:
 
     def write(self, pixels: Image, out: NDArray[np.uint8]) -> None:
         """Converts and normalizes the result of `augmented` into `out`, the bytes of one CHW sample of `dtype`."""
-        from feedline.imaging.kernels import render
+        from feedline.imaging.precompiled import render
 
         height, width, _ = pixels.shape
         if len(out) != height * width * (12 if self.dtype == "float32" else 3):  # The kernel checks nothing.
