@@ -42,7 +42,7 @@ def loaded(folder, **options):
     return stream, daemon
 
 
-@pytest.mark.skipif(not machine_code.is_supported(), reason="code is saved only for Linux on x86-64")
+@pytest.mark.skipif(not machine_code.is_supported(), reason="needs Linux on x86-64 and a known Numba")
 def test_no_process_loads_numba_or_llvm_once_the_kernels_are_compiled(tmp_path):
     assert precompiled.render and precompiled.scan and precompiled.color_jitter and precompiled.antialias
     for row in range(10):

@@ -17,7 +17,7 @@ from tests.imaging.test_kernel_cache import edit, package
 from tests.processes import output_of, python
 
 __all__ = ["package"]
-pytestmark = pytest.mark.skipif(not machine_code.is_supported(), reason="code is saved only for Linux on x86-64")
+pytestmark = pytest.mark.skipif(not machine_code.is_supported(), reason="needs Linux on x86-64 and a known Numba")
 
 RUN_TOY = python("""
     import json, sys

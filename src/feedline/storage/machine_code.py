@@ -6,6 +6,7 @@ import hashlib
 import importlib.util
 import itertools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -16,6 +17,10 @@ PACKAGE = Path(__file__).parents[1]
 _TARGET_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
 _PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags")
 _DIGEST_LENGTH = 64
+_NEWEST_KNOWN_NUMBA = 0, 68
+"""Saved code relies on the layout of Numba's internals, where a change could crash and not just fail. So a newer Numba
+runs the kernels itself, until this has been raised and tests/imaging pass.
+"""
 
 
 class Function(msgspec.Struct):
@@ -41,7 +46,10 @@ class Code(msgspec.Struct):
 def is_supported() -> bool:
     """Whether code can be saved here. Code for a processor that the user has named is left to Numba's own cache."""
     is_x86_linux = sys.platform == "linux" and os.uname().machine == "x86_64"
-    return is_x86_linux and not any(variable in os.environ for variable in _TARGET_VARIABLES)
+    if not is_x86_linux or any(variable in os.environ for variable in _TARGET_VARIABLES):
+        return False
+    version = re.search(r'"version": "(\d+)\.(\d+)', compilers()[0])
+    return version is not None and (int(version[1]), int(version[2])) <= _NEWEST_KNOWN_NUMBA
 
 
 def read(module: str) -> Code:
