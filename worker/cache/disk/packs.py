@@ -32,7 +32,7 @@ class PackReader:
     def opened(self, number: int) -> OpenFile:
         if file := self._open.get(number):
             return file
-        file = OpenFile(f"{self._prefix}{number:08x}{PACK_SUFFIX}", os.O_RDONLY)
+        file = self._newly_opened(number)
         os.posix_fadvise(file.fd, 0, 0, os.POSIX_FADV_RANDOM)
         if os.fstat(file.fd).st_mtime < max(self._started, time.time() - _SECONDS_BETWEEN_TOUCHES):
             with contextlib.suppress(OSError):
@@ -40,6 +40,15 @@ class PackReader:
         if len(self._open) < _MOST_OPEN:
             self._open[number] = file
         return file
+
+    def _newly_opened(self, number: int) -> OpenFile:
+        return OpenFile(f"{self._prefix}{number:08x}{PACK_SUFFIX}", os.O_RDONLY)
+
+    def start_reading(self, number: int, offset: int, length: int) -> None:
+        """Has the disk fetch a record. That is no use of its pack, since the record may turn out to be outdated."""
+        with contextlib.suppress(OSError):
+            file = self._open.get(number) or self._newly_opened(number)
+            os.posix_fadvise(file.fd, offset, length, os.POSIX_FADV_WILLNEED)
 
 
 class PackWriter:

@@ -212,9 +212,8 @@ class DiskSegment(FrameCache):
     def read_ahead(self, files: Callable[[], Sequence[Locator]]) -> None:
         was_slow, self._was_slow = self._was_slow, False
         for entry in filter(None, map(self._entry, files())) if was_slow else ():
-            with contextlib.suppress(OSError):
-                pack, length = self._reader.opened(entry.pack), entry.height * entry.width * entry.channels
-                os.posix_fadvise(pack.fd, entry.offset, min(length, _LARGEST_RECORD) or 1, os.POSIX_FADV_WILLNEED)
+            length = min(entry.height * entry.width * entry.channels, _LARGEST_RECORD)
+            self._reader.start_reading(entry.pack, entry.offset, length or 1)  # A length of 0 would mean all the rest.
 
     def _pixels(self, file: Locator, entry: Entry) -> Image | None:
         pixels = _allocated(entry.height, entry.width, entry.channels)
