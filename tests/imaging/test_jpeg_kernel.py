@@ -2,7 +2,10 @@
 
 import io
 import math
+import os
 import random
+import subprocess
+import sys
 
 import cv2
 import numba
@@ -115,6 +118,40 @@ def test_every_pair_of_chroma_levels_gives_libjpegs_colour():
     convert(y.astype(np.uint8), cb.astype(np.uint8), cr.astype(np.uint8), out)
     factors = np.array([[0, -22554, 116130], [91881, -46802, 0]])
     assert np.array_equal(out, np.clip(y[:, None] + ((np.stack([cb, cr], 1) - 128) @ factors + 32768 >> 16), 0, 255))
+
+
+@pytest.mark.parametrize("divisor", [1, 2])
+@pytest.mark.parametrize(
+    ("level", "factor", "is_taken"),
+    [(192, 7, True), (192, 8, False), (64, 8, True), (64, 9, False), (192, 128, False), (64, 128, False)],
+)
+def test_values_that_could_overflow_16_bits_are_declined_even_if_they_wrap_to_0(level, factor, is_taken, divisor):
+    data = bytearray(jpeg(np.full((16, 16, 3), level, np.uint8), "grey", 100))  # The DC coefficient is ±512.
+    data[data.index(b"\xff\xdb") + 5] = factor
+    pixels = ours(bytes(data), divisor)
+    assert (pixels is not None) == is_taken
+    assert pixels is None or np.array_equal(pixels, opencv_rgb(bytes(data))[::divisor, ::divisor])
+
+
+_DOT = """
+import numba, numpy as np
+from feedline.imaging.simd import float32, int16, int32
+
+@numba.njit
+def weigh(pairs, out):
+    lanes = int16.load_shorts(float32.pointer(pairs, 0, np.int16), 0)
+    int32.store(float32.pointer(out, 0, np.int32), 0, int16.dot(lanes, 11363, -10704))
+
+pairs, out = np.random.default_rng(0).integers(-32768, 32768, (16, 2), np.int16), np.empty(16, np.int32)
+weigh(pairs, out)
+assert np.array_equal(out, pairs @ np.array([11363, -10704]))
+"""
+
+
+@pytest.mark.slow
+def test_the_transforms_products_are_right_without_avx2():
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-c", _DOT], env=generic, check=True)
 
 
 def test_every_truncation_is_declined():

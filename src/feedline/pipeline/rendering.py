@@ -47,7 +47,7 @@ class Renderer:
     """Runs a spec's pixel stages. It is immutable, so threads can share it."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self._dtype = spec, pixel_type(spec)
+        self.spec, self._dtype, self._channels = spec, pixel_type(spec).str, channels(spec)
         self._linear, self._color, self._planar = (
             spec.interpolation == "linear",
             _COLORS[spec.color],
@@ -59,6 +59,7 @@ class Renderer:
         steps = draw_slices(spec.augment)
         self._crops = [(each, own) for each, own in steps if isinstance(each, Crop)]
         self._radius = ANTIALIASED.get(spec.interpolation, 0)
+        self._resizes_outside = bool(self._radius) or spec.interpolation == "two-step"
         self._crop_after_resizing: CenterCrop | None = None
         if spec.size and spec.fit == "crop" and not (self._crops and isinstance(self._crops[-1][0], CenterCrop)):
             self._crops.append((CenterCrop(1.0), slice(0)))
@@ -161,23 +162,29 @@ class Renderer:
         return self.spec.size or (window.shape[0], window.shape[1])
 
     def _form(self, key: str, height: int, width: int, depth: int) -> Shaped:
-        return key, self._dtype.str, (depth, height, width) if self._planar else (height, width, depth)
+        return key, self._dtype, (depth, height, width) if self._planar else (height, width, depth)
 
     def form(self, key: str, window: Image) -> Shaped:
         """Returns the name, type and shape of the array that `write` makes of this window."""
-        return self._form(key, *self._size(window), channels(self.spec))
+        height, width = self._size(window)
+        return self._form(key, height, width, self._channels)
 
     def form_of_uint8(self, key: str, pixels: Image) -> Shaped:
         return self._form(key, *pixels.shape)
 
     def _is_flipped(self, draws: Draws) -> bool:
-        return sum(draws[at] < p for at, p in self._flips) % 2 == 1
+        is_flipped = False
+        for at, p in self._flips:
+            is_flipped ^= draws[at] < p
+        return is_flipped
 
     def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
         """Fills `out`, the bytes of one sample."""
         items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
-        window = self._resized_outside_the_kernel(window)
-        render.render(window, items, *self._size(window), self._linear, self._color, self._planar, self._scaling, out)
+        height, width = self._size(window)
+        if self._resizes_outside:
+            window = self._resized_outside_the_kernel(window)
+        render.render(window, items, height, width, self._linear, self._color, self._planar, self._scaling, out)
 
     def only_copies(self, cached_form: Image) -> bool:
         """Whether `write` would only copy this cached image, and change no byte."""

@@ -52,6 +52,8 @@ class Samples:
         for repeat in range(repeats if pipeline.recipe else 0):
             self._draw_for_image_transform(repeat)
         self._to_normalize = {} if pipeline.image_transform else pipeline.pictures
+        is_one_picture = pipeline.route is Route.FUSED and len(pipeline.views) == 1
+        self._only_picture = next(iter(pipeline.pictures.items())) if is_one_picture else None
 
     def _draws_for(self, repeat: int) -> Sequence[Draws]:
         """Returns each sample's random numbers, for the views with this `View.repeat`."""
@@ -79,6 +81,8 @@ class Samples:
         return shown(self._frames.files[source][at].name)
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> Form:
+        if self._only_picture:
+            return self._make_only_picture(position, *self._only_picture, decoder, watch)
         pipeline = self._pipeline
         if pipeline.route is Route.SEVERAL_FRAMES:
             return self._write(position, self._joined(position, decoder, watch), {})
@@ -115,6 +119,18 @@ class Samples:
             return source.stacker.form(output.key, first)
         key, kind, shape = source.renderer.form(output.key, first)
         return key, kind, (len(output.frames), *shape)
+
+    def _make_only_picture(
+        self, position: int, key: str, renderer: Renderer, decoder: Decoder, watch: Stopwatch
+    ) -> Form:
+        """`_cropped` and `_write_fused` for the usual sample. Their loops would slow a small JPEG down."""
+        draws = self._draws[0][position]
+        image, is_cached_form = self._frame(position, 0, self._places.item(position, 0), draws, decoder, watch)
+        window = renderer.crop(image, is_cached_form, draws)
+        form = (renderer.form(key, window),)
+        if rooms := self._collator.room_for(position, form):
+            renderer.write(window, draws, rooms[0][position])
+        return form
 
     def _write_fused(self, position: int, crops: Crops) -> Form:
         pictures = self._pipeline.pictures
@@ -157,18 +173,23 @@ class Samples:
                 joined[key] = pipeline.sources[source].stacker.finished(parts, self._draws[view.repeat][position])
         return joined | {key: each for key, each in own.items() if key not in joined}
 
+    def _frame(
+        self, position: int, source: int, at: int, only: Draws | None, decoder: Decoder, watch: Stopwatch
+    ) -> tuple[Image, bool]:
+        """Returns a frame, and whether it is in the cached form. With `only`, it may lack what those draws crop off."""
+        if (image := self._frames.cached(source, at, watch)) is not None:
+            return image, True
+        image, is_cached_form, is_a_hit = self._frames.decoded(source, at, only, decoder, watch)
+        if not is_a_hit:
+            self.missed.add(position)
+        return image if source == len(self._pipeline.sources) - 1 else image.copy(), is_cached_form
+
     def _cropped(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> Crops:
         pipeline, pixels = self._pipeline, []
+        only = self._draws[0][position] if len(pipeline.views) == 1 else None
         for source in range(len(pipeline.sources)):
             self._reading[position] = source, at
-            if (image := self._frames.cached(source, at, watch)) is not None:
-                pixels.append((image, True))
-                continue
-            only = self._draws[0][position] if len(pipeline.views) == 1 else None
-            image, is_cached_form, is_a_hit = self._frames.decoded(source, at, only, decoder, watch)
-            if not is_a_hit:
-                self.missed.add(position)
-            pixels.append((image if source == len(pipeline.sources) - 1 else image.copy(), is_cached_form))
+            pixels.append(self._frame(position, source, at, only, decoder, watch))
         self._reading.pop(position, None)
         crops = []
         for view, source in pipeline.views:

@@ -1,8 +1,8 @@
 """Timing the stages of a job."""
 
 import contextlib
+import os
 import time
-from pathlib import Path
 
 from feedline.core.diagnosis import DISK, READ, WORKER_STAGES
 from feedline.pipeline.interfaces import Status
@@ -35,5 +35,9 @@ def _busy_seconds() -> float:
     """Returns this process's CPU time plus the time that this thread has waited for a CPU."""
     queued = 0
     with contextlib.suppress(OSError, ValueError, IndexError):
-        queued = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+        fd = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        try:
+            queued = int(os.read(fd, 256).split()[1])
+        finally:
+            os.close(fd)
     return time.process_time() + queued / 1e9

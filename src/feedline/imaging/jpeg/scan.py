@@ -16,9 +16,10 @@ from feedline.imaging.simd.int16 import SHORT_LANES
 from feedline.imaging.simd.int32 import LANES
 
 Bytes = NDArray[np.uint8]
-SPARE_OUTPUT_BYTES = 3 * SHORT_LANES
+SPARE_OUTPUT_BYTES = 3 * SHORT_LANES + 4
 _TILE_BYTES = 2 * idct.TILE_VALUES
 _TILE_WIDTH = 8 * LANES
+_ORDER_BYTES = 4 * 3 * 6 * LANES
 # The planes are ring buffers of two rows of units, which is all that the chroma filter needs and fits the CPU's cache.
 _PLANE_ROWS = 32
 # A damaged block can read 64 codes of 31 bits before its position is checked.
@@ -29,7 +30,7 @@ HAS_AVX2 = bool(binding.get_host_cpu_features().get("avx2"))
 
 @kernel(numba.int64(numba.int64, numba.int64))
 def scratch_bytes(file_bytes: int, width: int) -> int:
-    fixed = 64 + 3 * huffman.TABLES_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64
+    fixed = 64 + 3 * huffman.TABLES_BYTES + 6 * _TILE_BYTES + idct.WORK_BYTES + 64 + _ORDER_BYTES
     return fixed + (3 * _PLANE_ROWS + 6) * (width + 2 * _TILE_WIDTH) + file_bytes + _OVERRUN_BYTES
 
 
@@ -37,6 +38,22 @@ def scratch_bytes(file_bytes: int, width: int) -> int:
 def _ends_with(marker: int, unread_bits: int, data: Pointer, at: int, end: int) -> bool:
     """Whether a restart interval's data was consumed up to its last byte, and is followed by this marker."""
     return bool(unread_bits < 8 and at + 1 < end and data[at + 1] == marker)
+
+
+@step
+def _list_blocks(across: int, lumas: int, blocks: int, distinct: int, order: Pointer) -> None:
+    """Lists the blocks of sixteen units as the file has them: each one's component, and the byte offsets of its tables
+    and of its place in the tiles. Branching on a block's kind instead would be mispredicted after each block's end.
+    """
+    for i in range(LANES * blocks):
+        unit, b = i // blocks, i % blocks
+        component, tile, lane = b - lumas + 1, b, unit
+        if b < lumas:
+            x = unit * across + (b & 1)
+            component, tile, lane = 0, (b & 2) + x // LANES, x % LANES
+        order[3 * i] = component
+        order[3 * i + 1] = huffman.TABLES_BYTES * (component if component < distinct else 1)
+        order[3 * i + 2] = tile * _TILE_BYTES + 2 * lane
 
 
 @step
@@ -94,7 +111,8 @@ def decode_scan(
     tiles = pointer(tables, 3 * huffman.TABLES_BYTES, np.int16)
     work = pointer(tiles, 6 * _TILE_BYTES, np.int32)
     last_dc = pointer(work, idct.WORK_BYTES, np.int64)
-    planes = pointer(last_dc, 64, np.uint8)
+    order = pointer(last_dc, 64, np.int32)
+    planes = pointer(order, _ORDER_BYTES, np.uint8)
     lines = pointer(planes, 3 * _PLANE_ROWS * stride, np.uint8)
     stream = pointer(lines, 6 * stride, np.uint8)
 
@@ -106,12 +124,14 @@ def decode_scan(
         )
         if not huffman.build_tables(data, definitions, own):
             return False
-    for i in range(6 * idct.TILE_VALUES):
-        tiles[i] = 0
+    for tile in range(6):
+        idct.clear_tile(pointer(tiles, tile * _TILE_BYTES, np.int16))
     for i in range(stride):
         lines[i] = 128
 
     lumas, unit_height = across * down, block * down
+    blocks = lumas + components - 1
+    _list_blocks(across, lumas, blocks, distinct, order)
     units_across = (width + 8 * across - 1) // (8 * across)
     height, width = (height * block + 7) // 8, (width * block + 7) // 8
     # As in libjpeg, 4:2:0 chroma is reduced half as much as luma, and then needs no upsampling.
@@ -119,29 +139,26 @@ def decode_scan(
     shape = height, width, components, across // chroma_scale, down // chroma_scale, block
     upper, left, lower, right = window[0], window[1], window[0] + window[2], window[1] + window[3]
     position = limit = until_restart = intervals = written = int64(0)
+    bits = huffman.bits_from(stream, position)
     for top in range(0, height, unit_height):
         for first in range(0, units_across, LANES):
-            for unit in range(LANES if first + LANES <= units_across else units_across - first):
+            for i in range(blocks * (LANES if first + LANES <= units_across else units_across - first)):
                 if until_restart == 0:
                     if intervals:
                         if not _ends_with(_FIRST_RESTART + (intervals - 1) % 8, limit - position, data, at, end):
                             return False
                         at += 2
                     length, at = huffman.unstuff(data, at, end, stream)
-                    position, limit, until_restart, intervals = int64(0), 8 * length, numbers[5], intervals + 1
+                    position, limit, until_restart, intervals = int64(0), 8 * length, blocks * numbers[5], intervals + 1
+                    bits = huffman.bits_from(stream, position)
                     last_dc[0] = last_dc[1] = last_dc[2] = 0
                 until_restart -= 1
-                for b in range(lumas + components - 1):
-                    component, tile, lane = b - lumas + 1, b, unit
-                    if b < lumas:
-                        x = unit * across + (b & 1)
-                        component, tile, lane = 0, (b & 2) + x // LANES, x % LANES
-                    own = pointer(tables, huffman.TABLES_BYTES * (component if component < distinct else 1), np.uint32)
-                    place = pointer(tiles, tile * _TILE_BYTES + 2 * lane, np.int16)
-                    position, last_dc[component] = huffman.read_block(stream, position, own, last_dc[component], place)
-                    if not 0 <= position <= limit:
-                        return False
-            for tile in range(lumas + components - 1):
+                dc, own = pointer(last_dc, 8 * order[3 * i], np.int64), pointer(tables, order[3 * i + 1], np.uint32)
+                place = pointer(tiles, order[3 * i + 2], np.int16)
+                position, bits = huffman.read_block(stream, position, bits, own, dc, place)
+                if not 0 <= position <= limit:
+                    return False
+            for tile in range(blocks):
                 component, size = tile - lumas + 1, block * chroma_scale
                 y, x = top * chroma_scale // down, size * first
                 if tile < lumas:

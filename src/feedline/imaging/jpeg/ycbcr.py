@@ -26,7 +26,7 @@ def upsample(near: Pointer, far: Pointer, count: int, tall: bool, smooth: bool, 
 
 @step
 def to_rgb(luma: Pointer, blue: Pointer, red: Pointer, width: int, out: Pointer) -> None:
-    """Converts one row to RGB. It writes up to 31 pixels past the row's end.
+    """Converts one row to RGB. It writes up to 31 pixels and four bytes past the row's end.
 
     libjpeg adds 91,881 Cr, -22,554 Cb - 46,802 Cr and 116,130 Cb, each divided by 65,536 and rounded. Here those
     factors are split into parts whose products fit 16 bits, with the same results.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.imaging.compiling import BYTES, Pointer, float32, int64, kernel, step
-from feedline.imaging.simd.float32 import add_two_taps, float_bits, halves, pointer, store_bytes
+from feedline.imaging.simd.float32 import add_tap, float_bits, halves, pointer, store_bytes
 from feedline.imaging.simd.int32 import LANES, fence, load, prefetch, stream_line, stream_scaled
 
 Bytes = NDArray[np.uint8]
@@ -22,12 +22,6 @@ _BOX, _UPSCALING_BOX, _LINEAR = range(3)
 
 
 @step
-def _weights_of(i: int, taps: int) -> int:
-    """The index of a target pixel's first two weights. Four pixels are interleaved, so its next two are 8 further."""
-    return (i & -4) * taps + 2 * (i & 3)
-
-
-@step
 def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weights: Pointer) -> None:
     """Computes, for each target pixel of one axis, its first source pixel and the weights from there on.
 
@@ -35,8 +29,8 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
     """
     inverse = target / source
     scale = 1.0 / inverse
-    for padded in range((target + 3) & -4):
-        i, at = padded if padded < target else 0, _weights_of(padded, taps)
+    for i in range(target):
+        at = i * taps
         if method == _BOX:
             low = i * scale
             high = low + scale
@@ -45,7 +39,7 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
                 end = start + k + 1.0
                 cover = (high if high < end else end) - (low if k == 0 else end - 1.0)
                 counts = cover > 1e-9 and start + k < source
-                weights[at + 8 * (k >> 1) + (k & 1)] = cover * inverse if counts else 0.0
+                weights[at + k] = cover * inverse if counts else 0.0
         else:
             if method == _LINEAR:
                 centre = (i + 0.5) * scale - 0.5
@@ -61,7 +55,21 @@ def _taps(source: int, target: int, method: int, taps: int, first: Pointer, weig
                 start, share = source - 1, 0.0
             weights[at] = 1.0 - share
             weights[at + 1] = share
-        first[padded] = start
+        first[i] = start
+
+
+@step
+def _lay_out_columns(first: Pointer, weights: Pointer, taps: int, width: int, starts: Pointer, lanes: Pointer) -> int:
+    """Rearranges the results of `_taps` for `add_tap`, and returns how many of the taps any pixel uses."""
+    used = 1
+    for x in range((width + 3) & -4):
+        own = x if x < width else 0
+        starts[x] = 3 * first[own]
+        for k in range(taps):
+            weight, at = weights[own * taps + k], 4 * ((x & -4) * taps + 4 * k + (x & 3))
+            lanes[at] = lanes[at + 1] = lanes[at + 2] = lanes[at + 3] = weight
+            used = k + 1 if weight != 0 and k >= used else used
+    return used
 
 
 @step
@@ -76,7 +84,7 @@ def _tap_count(source: int, target: int, method: int) -> int:
 def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Pointer, count: int) -> None:
     """The weighted sum of image rows, two at a time. A row of weight 0 may lie outside, and is not read."""
     for k in range(0, taps, 2):
-        a, b = weights[4 * k], weights[4 * k + 1]
+        a, b = weights[k], weights[k + 1]
         upper = pointer(top, k * stride, np.uint8)
         lower = pointer(upper, stride if b > 0 else 0, np.uint8)
         if k == 0:
@@ -88,13 +96,15 @@ def _blend_rows(top: Pointer, stride: int, weights: Pointer, taps: int, row: Poi
 
 
 @step
-def _blend_columns(row: Pointer, first: Pointer, weights: Pointer, taps: int, line: Pointer, width: int) -> None:
+def _blend_columns(
+    row: Pointer, starts: Pointer, lanes: Pointer, taps: int, used: int, line: Pointer, width: int
+) -> None:
     """One output row, rounded to uint8 so that all later stages see whole levels."""
     for x in range(0, width, 4):
-        total, starts = halves(), pointer(first, 4 * x, np.int32)
-        for k in range(0, taps, 2):
-            own = pointer(weights, 4 * (x * taps + 4 * k), np.float32)
-            total = add_two_taps(total, pointer(row, 12 * k, np.float32), starts, own)
+        total, own = halves(), pointer(starts, 8 * x, np.int64)
+        for k in range(used):
+            weights = pointer(lanes, 16 * (x * taps + 4 * k), np.float32)
+            total = add_tap(total, pointer(row, 12 * k, np.float32), own, weights)
         store_bytes(line, 3 * x, total)
 
 
@@ -213,10 +223,11 @@ def render(
     row_length = (columns + across + 1) * 3  # Taps of weight 0 and the spare lanes read past the last pixel.
 
     row_size, line_size = _padded(4 * row_length), _padded(12 * width)
-    scratch = np.empty(
-        row_size + 6 * line_size + 4 * ((height + 3) * (down + 1) + (width + 3) * (across + 1)), np.uint8
-    )
-    row = pointer(scratch, 0, np.float32)
+    lanes_size = _padded(16 * (width + 3) * across)
+    taps_size = 4 * (height * (down + 1) + width * (across + 3) + 6)
+    scratch = np.empty(64 + lanes_size + row_size + 6 * line_size + taps_size, np.uint8)
+    lanes = pointer(scratch, -int64(scratch.ctypes.data) & 63, np.float32)
+    row = pointer(lanes, lanes_size, np.float32)
     centre = pointer(row, row_size, np.float32)
     spread = pointer(centre, line_size, np.float32)
     line = pointer(spread, line_size, np.uint8)
@@ -224,19 +235,22 @@ def render(
     mirrored = pointer(arranged, line_size, np.uint8)
     values = pointer(mirrored, line_size, np.uint8)
     first_row = pointer(values, line_size, np.int32)
-    row_weights = pointer(first_row, 4 * (height + 3), np.float32)
-    first_column = pointer(row_weights, 4 * (height + 3) * down, np.int32)
-    column_weights = pointer(first_column, 4 * (width + 3), np.float32)
+    row_weights = pointer(first_row, 4 * height, np.float32)
+    first_column = pointer(row_weights, 4 * height * down, np.int32)
+    column_weights = pointer(first_column, 4 * width, np.float32)
+    starts = pointer(column_weights, 4 * width * across, np.int64)
 
-    resizing = rows != height or columns != width
+    resizing, used = rows != height or columns != width, 0
     if resizing:
         _taps(rows, height, method, down, first_row, row_weights)
         _taps(columns, width, method, across, first_column, column_weights)
+        used = _lay_out_columns(first_column, column_weights, across, width, starts, lanes)
         for i in range(columns * 3, row_length):
             row[i] = 0
-    for i in range(count):
-        channel = i // width if planar else i % channels
-        centre[i], spread[i] = scaling[channel], scaling[3 + channel]
+    for channel in range(channels):
+        first, apart = (channel * width, 1) if planar else (channel, channels)
+        for x in range(width):
+            centre[first + apart * x], spread[first + apart * x] = scaling[channel], scaling[3 + channel]
     runs, run = (channels, width) if planar else (1, count)
     for at in range(len(items) * height):
         sample, y = at // height, at % height
@@ -254,16 +268,16 @@ def render(
             _halve(levels, stride, pointer(row, 0, np.uint8), line, width)
             levels = line
         elif resizing:
-            _blend_rows(
-                levels, stride, pointer(row_weights, 4 * _weights_of(y, down), np.float32), down, row, columns * 3
-            )
-            # A constant count lets the compiler unroll the two common cases.
-            if across == 2:
-                _blend_columns(row, first_column, column_weights, 2, line, width)
-            elif across == 4:
-                _blend_columns(row, first_column, column_weights, 4, line, width)
+            _blend_rows(levels, stride, pointer(row_weights, 4 * y * down, np.float32), down, row, columns * 3)
+            # A constant count lets the compiler unroll the common cases.
+            if used == 2:
+                _blend_columns(row, starts, lanes, across, 2, line, width)
+            elif used == 3:
+                _blend_columns(row, starts, lanes, across, 3, line, width)
+            elif used == 4:
+                _blend_columns(row, starts, lanes, across, 4, line, width)
             else:
-                _blend_columns(row, first_column, column_weights, across, line, width)
+                _blend_columns(row, starts, lanes, across, used, line, width)
             levels = line
         if item & 1:
             _mirror(levels, width, depth, mirrored)

@@ -1,4 +1,4 @@
-"""What the kernels need that Numba lacks: raw pointers, and float32 lanes for four RGB pixels.
+"""What the kernels need that Numba lacks: raw pointers, and float32 lanes for four RGB pixels, each padded to four.
 
 Pointers compile in half the time that arrays take. The lanes are needed because LLVM's vectorizer cannot see across
 pixels whose addresses come from a table. They are generic LLVM vectors, which become SSE, AVX or NEON as the host
@@ -13,9 +13,11 @@ from numba.extending import intrinsic, models, register_model
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), 16)
-_EIGHT_FLOATS = ir.VectorType(ir.FloatType(), 8)
+_PIXEL = ir.VectorType(ir.FloatType(), 4)
 _INTS = ir.VectorType(_I32, 16)
 _BYTES = ir.VectorType(ir.IntType(8), 16)
+WITHOUT_PADDING = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 3, 7, 11, 15]
+"""The order that turns four pixels of four lanes each into plain RGB, with the spare lanes at the end."""
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -59,38 +61,38 @@ def shuffled(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
 
 
-def _add_two_taps(_typing: Any, total: Any, row: Any, first: Any, weights: Any) -> Any:
-    """For each pixel j of four, adds `row[first[j]] * weights[2 * j]` and the same for the next pixel and weight.
+def clipped(builder: Any, values: Any) -> Any:
+    """Clips each lane to 0..255."""
+    for beyond, level in (("<", 0), (">", 255)):
+        limit = ir.Constant(values.type, [level] * values.type.count)
+        values = builder.select(builder.icmp_signed(beyond, values, limit), limit, values)
+    return values
+
+
+def _add_tap(_typing: Any, total: Any, row: Any, first: Any, weights: Any) -> Any:
+    """For each pixel j of four, adds `row[first[j]:][:4] * weights[4 * j:][:4]`, where `row` has RGB floats.
 
     Multiplying and adding are never fused, so that every host rounds alike.
     """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         sums, row, first, weights = args
-
-        def eight_from(address: Any) -> Any:
-            return builder.load(builder.bitcast(address, _EIGHT_FLOATS.as_pointer()), align=4)
-
-        starts = [builder.mul(builder.load(builder.gep(first, [_I32(j)])), _I32(3)) for j in range(4)]
-        pairs, factors = [eight_from(builder.gep(row, [start])) for start in starts], eight_from(weights)
-        left, right = (shuffled(builder, pairs[j], pairs[j + 1], list(range(16))) for j in (0, 2))
-        lanes = [(j, channel) for j in range(4) for channel in range(3)] + [(3, 2)] * 4
-        for tap in range(2):
-            values = shuffled(builder, left, right, [8 * j + 3 * tap + channel for j, channel in lanes])
-            scales = shuffled(builder, factors, factors, [2 * j + tap for j, _ in lanes])
-            sums = builder.fadd(sums, builder.fmul(values, scales))
-        return sums
+        starts = [builder.gep(row, [builder.load(builder.gep(first, [_I32(j)]))]) for j in range(4)]
+        pixels = [builder.load(builder.bitcast(start, _PIXEL.as_pointer()), align=4) for start in starts]
+        left, right = (shuffled(builder, pixels[j], pixels[j + 1], list(range(8))) for j in (0, 2))
+        factors = builder.load(builder.bitcast(weights, _FLOATS.as_pointer()), align=4)
+        return builder.fadd(sums, builder.fmul(shuffled(builder, left, right, list(range(16))), factors))
 
     return _LANES(total, row, first, weights), emit
 
 
 def _store_bytes(_typing: Any, row: Any, _at: Any, value: Any) -> Any:
-    """`row[at:at + 16] = value`, rounded down and capped at 255."""
+    """Stores the four pixels as RGB at `row[at]`, rounded down and clipped to 0..255. It writes four more bytes."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        whole, white = builder.fptosi(args[2], _INTS), ir.Constant(_INTS, [255] * 16)
-        narrow = builder.trunc(builder.select(builder.icmp_signed(">", whole, white), white, whole), _BYTES)
-        builder.store(narrow, builder.bitcast(builder.gep(args[0], [args[1]]), _BYTES.as_pointer()), align=1)
+        narrow = builder.trunc(clipped(builder, builder.fptosi(args[2], _INTS)), _BYTES)
+        pixels = shuffled(builder, narrow, narrow, WITHOUT_PADDING)
+        builder.store(pixels, builder.bitcast(builder.gep(args[0], [args[1]]), _BYTES.as_pointer()), align=1)
         return context.get_dummy_value()
 
     return types.none(row, types.intp, value), emit
@@ -99,5 +101,5 @@ def _store_bytes(_typing: Any, row: Any, _at: Any, value: Any) -> Any:
 pointer = intrinsic(_pointer)
 float_bits = intrinsic(_float_bits)
 halves = intrinsic(_halves)
-add_two_taps = intrinsic(_add_two_taps)
+add_tap = intrinsic(_add_tap)
 store_bytes = intrinsic(_store_bytes)

@@ -10,13 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from feedline.imaging.simd.float32 import shuffled
-from feedline.imaging.simd.vectors import address_of, clipped, in_each_lane, vector_type
+from feedline.imaging.simd.float32 import clipped, shuffled
+from feedline.imaging.simd.vectors import address_of, in_each_lane, vector_type
 
 LANES = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(_I32, LANES)
-_WORDS = vector_type("feedline_words", _VECTOR)
+WORDS = vector_type("feedline_words", _VECTOR)
 
 
 def _store_narrowed(builder: Any, pointer_type: Any, pointer: Any, at: Any, vector: Any) -> None:
@@ -26,7 +26,7 @@ def _store_narrowed(builder: Any, pointer_type: Any, pointer: Any, at: Any, vect
 
 
 def _all_lanes(_typing: Any, _value: Any) -> Any:
-    return _WORDS(types.int64), lambda _c, builder, _s, args: in_each_lane(builder, args[0], _VECTOR)
+    return WORDS(types.int64), lambda _c, builder, _s, args: in_each_lane(builder, args[0], _VECTOR)
 
 
 def _load(_typing: Any, source: Any, _at: Any) -> Any:
@@ -37,12 +37,12 @@ def _load(_typing: Any, source: Any, _at: Any) -> Any:
         narrow = builder.load(address_of(builder, args[0], args[1], kind), align=1)
         return narrow if kind == _VECTOR else (builder.sext if source.dtype.signed else builder.zext)(narrow, _VECTOR)
 
-    return _WORDS(source, types.intp), emit
+    return WORDS(source, types.intp), emit
 
 
 def _store(_typing: Any, target: Any, _at: Any, _words: Any) -> Any:
     """`target[at:at + 16] = words`, truncated."""
-    return types.none(target, types.intp, _WORDS), lambda _c, builder, _s, args: _store_narrowed(builder, target, *args)
+    return types.none(target, types.intp, WORDS), lambda _c, builder, _s, args: _store_narrowed(builder, target, *args)
 
 
 def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> Any:
@@ -52,7 +52,7 @@ def _store_pairs(_typing: Any, target: Any, _at: Any, _even: Any, _odd: Any) -> 
         order = [lane + half for lane in range(LANES) for half in (0, LANES)]
         _store_narrowed(builder, target, args[0], args[1], shuffled(builder, args[2], args[3], order))
 
-    return types.none(target, types.intp, _WORDS, _WORDS), emit
+    return types.none(target, types.intp, WORDS, WORDS), emit
 
 
 def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any, _shift: Any) -> Any:
@@ -64,11 +64,13 @@ def _store_floats(_typing: Any, target: Any, _at: Any, _words: Any, _factor: Any
         floats = builder.fadd(builder.fmul(builder.sitofp(args[2], kind), factor), shift)
         builder.store(floats, address_of(builder, args[0], args[1], kind), align=1)
 
-    return types.none(target, types.intp, _WORDS, types.float32, types.float32), emit
+    return types.none(target, types.intp, WORDS, types.float32, types.float32), emit
 
 
 def _add_two_pixels(_typing: Any, _total: Any, row: Any, first: Any, weights: Any) -> Any:
-    """`float32.add_two_taps` for a row of bytes and whole weights. It reads eight bytes for each pair of pixels."""
+    """For each pixel j of four, adds the RGB bytes of pixel `first[j]` times `weights[2 * j]`, and the same for the
+    next pixel and weight. It reads eight bytes for each pair of pixels.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         sums, row, first, weights = args
@@ -85,7 +87,7 @@ def _add_two_pixels(_typing: Any, _total: Any, row: Any, first: Any, weights: An
             sums = builder.add(sums, builder.mul(builder.zext(values, _VECTOR), scales))
         return sums
 
-    return _WORDS(_WORDS, row, first, weights), emit
+    return WORDS(WORDS, row, first, weights), emit
 
 
 def _store_nontemporal(builder: Any, target: Any, at: Any, line: Any) -> None:
@@ -112,7 +114,7 @@ def _stream_scaled(_typing: Any, _words: Any, centre: Any, spread: Any, target: 
         scaled = builder.fdiv(builder.fsub(builder.sitofp(args[0], kind), less), by)
         _store_nontemporal(builder, args[3], args[4], scaled)
 
-    return types.none(_WORDS, centre, spread, target, types.intp), emit
+    return types.none(WORDS, centre, spread, target, types.intp), emit
 
 
 def _prefetch(_typing: Any, source: Any, _at: Any) -> Any:
@@ -136,7 +138,7 @@ def _fence(_typing: Any) -> Any:
 
 def _to_level(_typing: Any, _words: Any) -> Any:
     """Clips each lane to 0..255."""
-    return _WORDS(_WORDS), lambda _c, builder, _s, args: clipped(builder, args[0])
+    return WORDS(WORDS), lambda _c, builder, _s, args: clipped(builder, args[0])
 
 
 def _leading_zeros(_typing: Any, _words: Any) -> Any:
@@ -146,7 +148,7 @@ def _leading_zeros(_typing: Any, _words: Any) -> Any:
         flags = builder.bitcast(builder.icmp_signed("!=", args[0], ir.Constant(_VECTOR, None)), ir.IntType(LANES))
         return builder.zext(builder.cttz(flags, ir.IntType(1)(0)), _I64)
 
-    return types.int64(_WORDS), emit
+    return types.int64(WORDS), emit
 
 
 def _bits_at(_typing: Any, source: Any, _at: Any) -> Any:

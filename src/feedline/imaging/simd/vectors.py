@@ -41,14 +41,6 @@ def in_each_lane(builder: Any, number: Any, vector: Any) -> Any:
     return shuffled(builder, single, single, [0] * vector.count)
 
 
-def clipped(builder: Any, values: Any) -> Any:
-    """Clips each lane to 0..255."""
-    for beyond, level in (("<", 0), (">", 255)):
-        limit = ir.Constant(values.type, [level] * values.type.count)
-        values = builder.select(builder.icmp_signed(beyond, values, limit), limit, values)
-    return values
-
-
 def address_of(builder: Any, pointer: Any, at: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer())
 
