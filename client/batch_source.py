@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from feedline.client.plan import Range
 from feedline.client.timer import Timer
@@ -10,6 +10,9 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import FeedlineError
 from feedline.core.spec import Spec
 from feedline.protocol.messages import BadRow, CacheBytes, Opened
+
+if TYPE_CHECKING:
+    from feedline.client.device.sink import Sink
 
 Batch = Any
 """A dict, unless it has the structure of a dataset object's samples."""
@@ -33,6 +36,8 @@ class BatchSource(Protocol):
     cache: CacheBytes
     timer: Timer
     last_transport: str | None
+    sink: "Sink | None"
+    """If it is set, `take` returns batches on its device."""
 
     @property
     def is_usable(self) -> bool:

@@ -1,14 +1,19 @@
-"""A batch as the kind of array that `to=` asks for."""
+"""A batch as the kind of array that `to=` or `device=` asks for."""
 
 import contextlib
+import functools
 import importlib
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError, warn
 from feedline.core.narrowing import needs_64_bits
+from feedline.core.spec import Spec
+
+if TYPE_CHECKING:
+    from feedline.client.device.sink import Sink
 
 Converter = Callable[[str, NDArray[Any]], Any]
 """Takes a batch's key and its NumPy array. A result that shares that array's memory keeps it alive."""
@@ -18,14 +23,34 @@ def converter(to: str, wide: Collection[str] = ()) -> Converter:
     """`wide` names the columns whose values need 64 bits somewhere in the dataset."""
     if to == "numpy":
         return lambda _, array: array
-    try:
-        library = importlib.import_module(to)
-    except ImportError as error:
-        title = "PyTorch" if to == "torch" else "JAX"
-        raise OptionError(
-            f'to="{to}" needs {title}, which cannot be imported ({error}). Install it with: pip install {to}'
-        ) from None
+    library = _imported(to, f'to="{to}"')
     return _ToJax(library, wide) if to == "jax" else lambda _, array: library.from_numpy(array)
+
+
+def sink_for(spec: Spec, pictures: Sequence[str]) -> "Sink | None":
+    """Returns None if the spec has no device. `pictures` are the batch's keys that hold 8-bit images."""
+    if spec.device is None:
+        return None
+    _imported("torch", f'device="{spec.device}"')
+    from feedline.client.device.preparing import prepared
+    from feedline.client.device.sink import Sink
+
+    return Sink(spec.device, functools.partial(prepared, spec, pictures))
+
+
+def check_device(spec: Spec) -> None:
+    """Raises `OptionError` if the spec has a device that this process cannot use."""
+    sink_for(spec, ())
+
+
+def _imported(name: str, option: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        title = "PyTorch" if name == "torch" else "JAX"
+        raise OptionError(
+            f"{option} needs {title}, which cannot be imported ({error}). Install it with: pip install {name}"
+        ) from None
 
 
 class _ToJax:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from feedline.pipeline.local import LocalPipeline, Made
 from feedline.protocol import packing
 from feedline.protocol.messages import CacheBytes
 
+if TYPE_CHECKING:
+    from feedline.client.device.sink import Sink
+
 
 class InProcess:
     """A `BatchSource` that runs the pipeline in the caller's thread."""
@@ -28,6 +32,7 @@ class InProcess:
         self._pipeline.stream_data.warnings += check_stream(self._pipeline.stream_data)
         self.about = self._pipeline.stream_data.opened(session=0, credit=1, cache=self.cache)
         self.last_transport: str | None = IN_PROCESS
+        self.sink: Sink | None = None
         self._ranges: Iterator[Range] = iter(())
         self._next: Made | None = None
 
@@ -51,15 +56,19 @@ class InProcess:
 
     def take(self, peek: bool = False) -> Batch:
         assert self._next is not None
+        batch = copy.deepcopy(self._next.batch) if peek else self._next.batch
+        batch = self.sink.moved(batch, self._pipeline.deferred) if self.sink else batch
         if peek:
-            return copy.deepcopy(self._next.batch)
+            return batch
         made, self._next = self._next, None
         self.timer.delivered(made.seconds)
         self.timer.unreported()
-        return made.batch
+        return batch
 
     def catalog(self) -> Catalog:
         return packing.unpacked(np.concatenate(self._pipeline.dataset.packed))
 
     def close(self) -> None:
         self.is_usable = False
+        if self.sink:
+            self.sink.release_all()

@@ -5,6 +5,7 @@ Every fault is handled in the same way: the range is requested again.
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import itertools
 import os
@@ -12,7 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from feedline.client.batch_source import Batch, Summary, closed
 from feedline.client.finishing import Finisher
@@ -26,11 +27,16 @@ from feedline.client.table import fetch_catalog
 from feedline.client.timer import TRAINER, TRANSPORT, WAIT, Timer
 from feedline.core.catalog import Catalog
 from feedline.core.errors import ServiceError, error_named
+from feedline.core.scaling import Deferred
 from feedline.core.spec import MAX_PREFETCH, Spec
 from feedline.protocol import addresses, batch_layout, plain_data
 from feedline.protocol.keys import Key
 from feedline.protocol.messages import Failed, Gone, Opened, Ready, Want, WantedRange
 from feedline.system import shm
+
+if TYPE_CHECKING:
+    from feedline.client.device.pinning import Pins
+    from feedline.client.device.sink import Sink, Transfer
 
 _Result = TypeVar("_Result")
 _REMAKES = 3
@@ -44,6 +50,10 @@ class _Request:
     """The request's number on the wire; 0 until the loader has been asked."""
     ready: Ready | None = None
     result: shm.Mapping | Pieces | Failed | None = None
+    is_pinned: bool = False
+    """Whether the batch lies in a pinned slot, on which it has a lease."""
+    transfer: "Transfer | None" = None
+    """Set once the batch has been sent to the device. Its slot may then hold another batch."""
 
 
 class Prefetcher:
@@ -64,6 +74,9 @@ class Prefetcher:
         """Set only if all the workers are this process's own descendants. Otherwise no pickle is accepted."""
         self.on_timeout: Callable[[ServiceError], None] | None = None
         """If set, it gets the error for each timeout, and the wait goes on."""
+        self.sink: Sink | None = None
+        self.pins: Pins | None = None
+        """If it is set, slots are pinned. A sink has its own."""
         self._resources = resources = Resources(address, key, dataset, spec, daemon)
         self._session, self._poller, self._transport = resources.session, resources.poller, resources.transport
         weakref.finalize(self, resources.close)
@@ -150,17 +163,63 @@ class Prefetcher:
         request = self._window[0]
         assert request.ready is not None
         self._warn_if_slower(request.ready, is_frames=isinstance(request.result, Pieces))
-        batch = self._unpack(request, peek)
+        if self.sink:
+            batch = self.sink.receive(self._sent(request, self.sink))
+            batch = copy.deepcopy(batch) if peek else batch
+        else:
+            batch = self._unpack(request, peek)
+        if request.is_pinned and (request.transfer is None or request.transfer.stays_in_part):
+            self._leases.fence(request.number)
         self.timer.lap(TRANSPORT)
+        must_release = self._release_fenced(request.ready.holdable)
         if not peek:
             self.timer.delivered(request.ready.seconds)
             self._withdraw(self._window.popleft())
             # Credit returns on delivery, so the next batch is made while this one is used. If the trainer takes batches
             # in quick succession, the requests are coalesced, so that each process wakes once for several.
-            coalesced = 0 if self.spec.prefetch else min(self._credit // 4, _MOST_COALESCED)
+            coalesced = 0 if self.spec.prefetch or must_release else min(self._credit // 4, _MOST_COALESCED)
             if self._credit - len(self._window) >= coalesced or self.timer.seconds_unreported > _COALESCE_SECONDS:
                 self._ask()
+            if self.sink:
+                self._look_ahead(self.sink)
+                self.timer.lap(TRANSPORT)
         return batch
+
+    def _release_fenced(self, holdable: int) -> bool:
+        """The trainer's own copies from a pinned slot can be on any stream, so only a wait for the whole GPU shows that
+        they have finished. That is put off for as long as there are leases to grant. Returns whether there are none.
+        """
+        if not (pins := self._pins) or len(self._leases) < holdable:
+            return False
+        self._leases.release_dropped(pins.wait_for_all_copies)
+        self.timer.lap(TRAINER)
+        return True
+
+    @property
+    def _pins(self) -> "Pins | None":
+        return self.sink.pins if self.sink else self.pins
+
+    def _sent(self, request: _Request, sink: "Sink") -> "Transfer":
+        assert request.ready is not None
+        if request.transfer is None:
+            deferred = Deferred(request.ready.unscaled, tuple(request.ready.scaling))
+            request.transfer = sink.send(self._unpack(request, peek=False), deferred)
+        return request.transfer
+
+    def _look_ahead(self, sink: "Sink") -> None:
+        """Starts copying the next batch to the device, if it has arrived. An error belongs to that batch and not to
+        the one that is being delivered, so the batch is asked for again, and fails when it is due.
+        """
+        try:
+            self._receive()
+        except Exception:
+            self._session.start_over()
+            self._forget_session()
+        if self._window and isinstance((request := self._window[0]).result, shm.Mapping | Pieces):
+            try:
+                self._sent(request, sink)
+            except Exception:
+                self._withdraw(request)
 
     def _unpack(self, request: _Request, peek: bool) -> Batch:
         ready, result = request.ready, request.result
@@ -168,13 +227,14 @@ class Prefetcher:
         self.last_transport = "shared memory" if isinstance(result, shm.Mapping) else "frames"
         if isinstance(result, Pieces):
             copied, normalized = self._finisher.copied, self._finisher.normalized
-            made = {
-                each.key: (normalized if each.key in ready.unscaled else copied)(result, each) for each in ready.arrays
-            }
+            unscaled = () if self.sink else ready.unscaled
+            made = {each.key: (normalized if each.key in unscaled else copied)(result, each) for each in ready.arrays}
         else:
             root, copying, made = result.array(), peek or len(self._leases) >= ready.holdable, {}
             if not copying:
-                self._leases.grant(request.number).release_with(root)  # Every view of the batch keeps `root` alive.
+                request.is_pinned = self._pins is not None and self._pins.pin(result)
+                # Every view of the batch keeps `root` alive, and the sink keeps those that it is copying.
+                self._leases.grant(request.number).release_with(root)
                 self._asked.pop(request.number, None)  # Now the lease frees the slot, and `_withdraw` does not.
             for each in ready.arrays:
                 # Trainers collect labels and the like, which must not keep the images alive.
@@ -194,6 +254,8 @@ class Prefetcher:
             self._window.clear()
             self._asked.clear()
             self._finisher.buffers.clear()
+            if self.sink:
+                self.sink.release_all()
 
     def _wait(self) -> _Request:
         started = now = time.monotonic()
@@ -266,6 +328,7 @@ class Prefetcher:
         if self._asked.pop(request.number, None):
             self._leases.decline(request.number)
         request.number, request.ready, request.result = 0, None, None
+        request.is_pinned, request.transfer = False, None
 
     def _receive(self) -> None:
         for message in self._session.messages():

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.client.batch_source import IN_PROCESS, BatchSource
 from feedline.client.cache_report import cache_report
-from feedline.client.conversion import converter
+from feedline.client.conversion import converter, sink_for
 from feedline.client.cursor import Cursor
 from feedline.client.plan import Plan
 from feedline.core.errors import FeedlineError, FeedlineWarning, OptionError, too_many_errors, warn
@@ -40,6 +40,7 @@ class Stream:
         self._source, self._latest_spec, self._objects = source, latest_spec, objects
         try:
             about = source.about
+            source.sink = sink_for(source.spec, about.pictures)
             self._convert = converter(source.spec.to, about.wide_columns)
             for text in about.warnings:
                 warn(text)
@@ -123,7 +124,7 @@ class Stream:
             self._seek(*((cursor.epoch, cursor.position) if in_a_pass else cursor.next_pass()))
             self._source_is_at = None
             self._warn_once(self._source.head().doubt)
-            batch: dict[str, Any] = self._converted(self._source.take(peek=True))
+            batch: dict[str, Any] = self._take(peek=True)
             return batch
 
     def sample(self, row: int) -> dict[str, Any]:
@@ -133,7 +134,8 @@ class Stream:
         """
         with self._source.locked():
             self._local = self._local or self._local_pipeline()
-            sample: dict[str, Any] = self._converted(self._local.sample(row, self.epoch))
+            made, sink = self._local.sample(row, self.epoch), self._source.sink
+            sample: dict[str, Any] = sink.moved(made, self._local.deferred) if sink else self._converted(made)
             return sample
 
     def _local_pipeline(self) -> "LocalPipeline":
@@ -209,6 +211,10 @@ class Stream:
             self._source.follow(self._cursor.plan.ranges(epoch, position))
             self._source_is_at = epoch, position
 
+    def _take(self, peek: bool = False) -> Any:
+        batch = self._source.take(peek)
+        return batch if self._source.sink else self._converted(batch)
+
     def _converted(self, value: Any, key: str = "") -> Any:
         if isinstance(value, np.ndarray):
             return self._convert(key, value) if value.dtype.kind in "biufc" else value
@@ -234,7 +240,7 @@ class Stream:
         summary = self._source.head()
         self._count_bad(summary.bad)
         self._warn_once(summary.doubt)
-        batch: dict[str, Any] = self._converted(self._source.take())
+        batch: dict[str, Any] = self._take()
         self._counts["batches"] += 1
         self._counts["samples"] += summary.samples
         self._counts["cache_hits"] += summary.cache_hits

@@ -220,6 +220,7 @@ class Dispatcher:
             cache=msgspec.structs.replace(self.registry.cache, row_bytes=session.row_bytes),
             encoding=done.encoding,
             doubt=done.doubt,
+            scaling=done.scaling,
         )
         self._outbox.append((session.peer, ready))
 

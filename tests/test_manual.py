@@ -17,7 +17,7 @@ HAS_TORCHVISION = importlib.util.find_spec("torchvision") is not None
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("error::feedline.FeedlineWarning")]
 ROOT = Path(__file__).parents[1]
 # One needs a GPU, and the other's output depends on the machine.
-CANNOT_RUN_HERE = ('.to("cuda"', '["diagnosis"]', *["torchvision"] * (not HAS_TORCHVISION))
+CANNOT_RUN_HERE = ('device="cuda"', '["diagnosis"]', *["torchvision"] * (not HAS_TORCHVISION))
 
 
 def tokenizer(texts, padding, return_tensors):

@@ -34,6 +34,12 @@ def test_a_spec_of_version_1():
     )
 
 
+def test_a_spec_of_version_3():
+    assert feedline.Spec.from_json((STORED / "spec-3.json").read_text()) == feedline.Spec(
+        batch_size=8, size=16, layout="CHW", dtype="bfloat16", channels_last=True, device="cuda:1"
+    )
+
+
 # One dataset for each of the two ways of shuffling.
 @pytest.mark.parametrize(
     ("samples", "next_rows"),

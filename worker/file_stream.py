@@ -19,7 +19,7 @@ class FileStream(StreamState):
     def __init__(self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Caches | None) -> None:
         self._pipeline = compile_pipeline(spec, functions, over_socket=over_socket)
         super().__init__(over_socket, segments)
-        self._unscaled = self._pipeline.unscaled
+        self._deferred = self._pipeline.deferred
         self._caches: list[FrameCache | None] = [None] * len(self._pipeline.sources)
         self._jobs = 0
 

@@ -3,6 +3,7 @@
 import abc
 from typing import TYPE_CHECKING, Union
 
+from feedline.core.scaling import NOTHING_DEFERRED
 from feedline.protocol.messages import Assign, Done, Encoding, Obstacles
 from feedline.worker.cache.caches import Caches
 from feedline.worker.slots import Slot, Slots
@@ -18,7 +19,7 @@ class StreamState(abc.ABC):
     def __init__(self, over_socket: bool, segments: Caches | None) -> None:
         self.slots, self._segments = Slots(shared=not over_socket), segments
         self._cache_obstacle = ""
-        self._unscaled: list[str] = []
+        self._deferred = NOTHING_DEFERRED
         self._encoding: Encoding = "arrays"
 
     @abc.abstractmethod
@@ -35,10 +36,11 @@ class StreamState(abc.ABC):
             fd=slot.fd,
             slots=self.slots.names(),
             arrays=job.collator.layout(),
-            unscaled=self._unscaled,
+            unscaled=list(self._deferred.keys),
             seconds=job.seconds(),
             hits=job.hits,
             frame_bytes=job.frame_bytes,
             obstacles=Obstacles(slot.obstacle, self._cache_obstacle),
             encoding=self._encoding,
+            scaling=list(self._deferred.scaling),
         )

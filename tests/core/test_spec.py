@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -41,7 +42,9 @@ BAD = [
     ("normalize", [(0.5, 0), (0.5, (1, -1, 1))], "std above 0"),
     ("normalize", [((123.7, 116.3, 103.5), (58.4, 57.1, 57.4))], "divide both by 255"),
     ("layout", ["NCHW", None], '"HWC", "CHW"'),
-    ("dtype", ["float64", np.uint8, float], '"float32" or "float16"'),
+    ("dtype", ["float64", np.uint8, float], '"float32", "float16" or "bfloat16"'),
+    ("channels_last", [1, None], "True or False"),
+    ("device", ["", "CUDA", "cuda:", "cuda:-1", "cuda:01", -1, True, 0.0, ["cuda"]], '"cuda", "cuda:1" or "cpu"'),
     ("on_error", ["ignore"], '"raise", "skip", "replace"'),
     ("max_errors", [-1, 1.5, "1%"], "count of samples"),
     ("transport", ["shm"], '"auto", "frames"'),
@@ -70,6 +73,12 @@ def test_every_option_has_a_bad_value_above():
         ({"rank": 2, "world_size": 2}, "rank must be below world_size"),
         ({"color": "gray", "normalize": "imagenet"}, "three channels"),
         ({"normalize": None, "dtype": "float16"}, "gives uint8"),
+        ({"device": "cpu", "to": "jax"}, 'to="jax" asks for other arrays'),
+        ({"device": "cpu", "to": "numpy"}, 'to="numpy" asks for other arrays'),
+        ({"dtype": "bfloat16"}, "needs PyTorch's tensors"),
+        ({"dtype": "bfloat16", "normalize": None, "device": "cpu"}, "gives uint8"),
+        ({"channels_last": True, "layout": "CHW", "to": "jax"}, "channels_last needs PyTorch's tensors"),
+        ({"channels_last": True, "device": "cpu"}, 'Pass layout="CHW"'),
         ({"workers": -1}, "workers must be"),
         ({"threads": 0}, "threads must be"),
         ({"cache": "lots"}, "cache must be"),
@@ -97,12 +106,27 @@ def test_values_take_one_standard_form_that_survives_json():
         assert feedline.Spec.from_json(saved) == spec
 
 
+def test_a_device_without_torch_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(feedline.OptionError, match=r'device="cuda" needs PyTorch.*pip install torch'):
+        feedline.load("never looked at", batch_size=1, device="cuda")
+
+
+def test_only_a_spec_with_a_device_needs_version_3():
+    plain = json.loads(feedline.Spec(batch_size=1, to="torch").to_json())
+    assert plain["version"] == 1 and not plain.keys() & {"device", "channels_last"}
+    for options, device in (({"device": 1}, "cuda:1"), ({"to": "torch", "dtype": "bfloat16"}, "cpu")):
+        spec = feedline.Spec(batch_size=1, **options)
+        assert (spec.device, spec.to, json.loads(spec.to_json())["version"]) == (device, "torch", 3)
+        assert feedline.Spec.from_json(spec.to_json()) == spec
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("spec.json", "not the JSON of a spec"),
         ("[]", "not a Feedline spec"),
-        (json.dumps({"format": "feedline-spec", "version": 3}), "Upgrade Feedline"),
+        (json.dumps({"format": "feedline-spec", "version": 4}), "Upgrade Feedline"),
         (json.dumps({"format": "feedline-spec", "version": 1, "batch_size": 1, "sise": 3}), "Did you mean size"),
     ],
 )

@@ -15,6 +15,7 @@ LEAVES = {
     Seconds: st.floats(0, 1e9),
     Whole: st.integers(0, 2**63 - 1),
     int: st.integers(0, 2**63 - 1),
+    float: st.floats(allow_nan=False),
     str: st.text(st.characters(), max_size=8),
     bytes: st.binary(max_size=8),
     bool: st.booleans(),

@@ -71,14 +71,14 @@ def check_against_torch():
     assert type(new_accelerator().skip_first_batches(data.DataLoader(ALL), 1)) is data.DataLoader
 
 
-def train(folder, seedable, workers=0, resume=None, way=None):
+def train(folder, seedable, workers=0, resume=None, way=None, device=None):
     accelerator = new_accelerator(use_seedable_sampler=seedable)
     torch.manual_seed(accelerator.process_index + (10 if resume else 0))
     model = torch.nn.Linear(3, 1)
     model, optimizer, loader = accelerator.prepare(
         model,
         torch.optim.SGD(model.parameters(), lr=0.001),
-        DataLoader(Noisy(), 16 // accelerator.num_processes, shuffle=True, num_workers=workers),
+        DataLoader(Noisy(), 16 // accelerator.num_processes, shuffle=True, num_workers=workers, device=device),
     )
     seen, (first_epoch, skipped) = [], divmod(resume or 0, len(loader))
     if resume:
@@ -111,6 +111,7 @@ def check_resuming(folder, wholes):
     """Step 7 is in the middle of the second epoch, and step 8 is its last."""
     wholes = wholes[new_accelerator().process_index]
     assert_resumed(train(f"{folder}/False", False, 1, 7, "skip"), wholes[False], 7, "a worker")
+    assert_resumed(train(f"{folder}/False", False, 1, 7, "skip", "cpu"), wholes[False], 7, "a device")
     ways = ["", "skip", "set_epoch", "skip, set_epoch", "same epoch, skip", "same epoch, set_epoch"]
     for seedable, step, way in [*itertools.product([False], [7, 8], ways), (True, 7, "skip"), (True, 8, "")]:
         assert_resumed(train(f"{folder}/{seedable}", seedable, 0, step, way), wholes[seedable], step, (seedable, way))

@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 from collections.abc import Mapping
 
@@ -21,7 +22,7 @@ def assert_same(got, wanted):
         np.testing.assert_array_equal(np.asarray(got), np.asarray(wanted), strict=True)
     elif isinstance(wanted, Mapping):
         assert_same(list(got.items()), list(wanted.items()))
-    elif isinstance(wanted, list | tuple):
+    elif isinstance(wanted, list | tuple | collections.deque):
         for one, other in zip(got, wanted, strict=True):
             assert_same(one, other)
     elif dataclasses.is_dataclass(wanted):

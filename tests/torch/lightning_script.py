@@ -27,6 +27,7 @@ class Model(lightning.LightningModule):
 
     def training_step(self, batch):
         assert type(self.trainer.train_dataloader) is DataLoader
+        assert self.trainer.train_dataloader.device == self.options.get("device")
         self.seen.append(batch["labels"].tolist())
         return (self.layer(batch["x"])[:, 0] - batch["labels"]).square().mean()
 
@@ -90,8 +91,10 @@ def check_resuming(folder, ranks):
     for steps in (6, 8):
         resumed = fit(resume=f"{folder}/stopped/step={steps}.ckpt", max_steps=12, max_epochs=-1)
         assert_resumed(resumed, wholes["passed to fit"], steps, "max_steps")
+    path = f"{folder}/passed to fit/every_n_train_steps-step=6.ckpt"
+    assert_resumed(fit(resume=path, options={"device": "cpu"}), wholes["passed to fit"], 6, "a device")
     if len(ranks) == 1:
-        resumed = fit(resume=f"{folder}/passed to fit/every_n_train_steps-step=6.ckpt", options={"num_workers": 1})
+        resumed = fit(resume=path, options={"num_workers": 1})
         assert_resumed(resumed, wholes["passed to fit"], 6, "a worker")
 
 

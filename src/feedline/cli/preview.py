@@ -17,7 +17,7 @@ from feedline.cli.flags import given, source_flags, spec_flags
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
-from feedline.core.spec import Spec, spec_from, state_prefixes
+from feedline.core.spec import Spec, overridden, state_prefixes
 from feedline.core.views import View, views_of
 from feedline.formats import objects
 from feedline.formats.options import SourceOptions
@@ -49,8 +49,7 @@ def preview(
 
     if not output.lower().endswith((".png", ".jpg", ".jpeg")) or not os.path.isdir(os.path.dirname(output) or "."):
         raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
-    options = vars(_saved_spec(saved)).copy() if saved else {"batch_size": _DEFAULT_SAMPLES}
-    spec = spec_from(options | (chosen := given(flags)))
+    spec = overridden(_saved_spec(saved) if saved else Spec(batch_size=_DEFAULT_SAMPLES), chosen := given(flags))
     for option, flag in (("transform", "--transform"), ("image_transform", "--image-transform")):
         if isinstance(name := getattr(spec, option), str):
             raise OptionError(
@@ -88,6 +87,7 @@ def _saved_spec(path: str) -> Spec:
 def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
     """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
     plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
+    plain |= {"device": None, "channels_last": False}
     if spec.image_transform is None:
         plain["normalize"] = None
     single = dataclasses.replace(

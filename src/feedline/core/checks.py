@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -174,8 +175,17 @@ def window(value: Any) -> tuple[int, int, int, int]:
 def float_type(value: Any) -> str:
     """Also accepts NumPy's and torch's type objects."""
     name = str(getattr(value, "__name__", value)).removeprefix("torch.")
-    if name not in ("float32", "float16"):
-        raise Invalid('"float32" or "float16" (for uint8, pass normalize=None)')
+    if name not in ("float32", "float16", "bfloat16"):
+        raise Invalid('"float32", "float16" or "bfloat16" (for uint8, pass normalize=None)')
+    return name
+
+
+def device(value: Any) -> str:
+    """Also accepts a `torch.device`, and a GPU's number. Whether the device exists is checked where it is used."""
+    is_torchs = (type(value).__module__, type(value).__name__) == ("torch", "device")
+    name = f"cuda:{value}" if _is_whole(value) else str(value) if is_torchs else value
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z]{1,20}(:(0|[1-9][0-9]{0,5}))?", name)):
+        raise Invalid('a device of PyTorch, such as "cuda", "cuda:1" or "cpu"')
     return name
 
 

@@ -1,5 +1,8 @@
 """Every normalization is `(value - centre) / spread` in float32, for pixel values from 0 to 255."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +15,18 @@ _MEAN_AND_STD = {
     "tf": ((0.5,), (0.5,)),
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
+Scaling = tuple[float, ...]
+"""The centres of three channels, and then their spreads."""
+
+
+class Deferred(NamedTuple):
+    """The keys of a batch whose images are still uint8, and how the client is to normalize them."""
+
+    keys: Sequence[str]
+    scaling: Scaling
+
+
+NOTHING_DEFERRED = Deferred((), ())
 
 
 def centre_and_spread(mode: Normalize, bgr: bool = False) -> NDArray[np.float32]:
@@ -21,6 +36,10 @@ def centre_and_spread(mode: Normalize, bgr: bool = False) -> NDArray[np.float32]
     if bgr and mode == "imagenet":
         rows = rows[:, ::-1]
     return np.ascontiguousarray(rows, np.float32)
+
+
+def scaling_of(mode: Normalize, bgr: bool = False) -> Scaling:
+    return tuple(centre_and_spread(mode, bgr).ravel().tolist())
 
 
 def is_uniform(scaling: NDArray[np.float32]) -> bool:
@@ -43,7 +62,13 @@ def can_defer_normalizing(spec: Spec) -> bool:
         return False
     if spec.image_transform is not None:
         return False  # The client may know it only by name.
-    if spec.windows or spec.batch_transform or (spec.fields is not None and (spec.transform or not spec.size)):
-        return False  # The client can normalize only a single array of images of one size.
+    if not spec.device and (spec.windows or (spec.fields is not None and (spec.transform or not spec.size))):
+        return False  # Without torch, the client can normalize only a single array of images of one size.
+    return can_be_last(spec, spec.normalize)
+
+
+def can_be_last(spec: Spec, mode: Normalize) -> bool:
+    """Whether this normalization can move behind the stages that follow it, which are padding and a batch transform."""
+    has_zeros = spec.pad == "zeros" and (spec.stack > 1 or bool(spec.windows))
     # A padding frame must be 0 after normalizing, and only some normalizations map a pixel of 0 to 0.
-    return spec.pad == "first" or spec.stack == 1 or not centre_and_spread(spec.normalize)[0].any()
+    return spec.batch_transform is None and not (has_zeros and centre_and_spread(mode)[0].any())

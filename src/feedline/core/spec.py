@@ -15,9 +15,10 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.system import launchers
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last", "image_transform", "native")
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
+_SINCE_VERSION_3 = ("device", "channels_last")
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
@@ -107,7 +108,8 @@ class Spec:
     native: bool = _option(checks.flag, "Run the stages of image_transform that Feedline knows on its kernels.", True)
     normalize: Normalize = _option(checks.normalization, "rl, tf, imagenet, max, or none for uint8.", "rl")
     layout: str = _option(one_of("HWC", "CHW"), "The order of an image's axes: HWC or CHW.", "HWC")
-    dtype: str = _option(checks.float_type, "The type of normalized pixels: float32 or float16.", "float32")
+    dtype: str = _option(checks.float_type, "The type of normalized pixels: float32, float16 or bfloat16.", "float32")
+    channels_last: bool = _option(checks.flag, "Give CHW images the memory format torch.channels_last.", False)
     stack: int = _option(whole(1, MAX_STACK), "Frames of one episode to join on the channel axis.", 1)
     pad: str = _option(one_of("first", "zeros"), "What a stack has before its episode began: first or zeros.", "first")
     transitions: bool = _option(checks.flag, "Add next_image, reward, terminated, truncated and discount.", False)
@@ -125,6 +127,9 @@ class Spec:
     )
     transport: str = _option(one_of("auto", "frames"), "auto, or frames for no shared memory.", "auto")
     to: str = _option(one_of("numpy", "torch", "jax"), "The kind of array: numpy, torch or jax.", "numpy")
+    device: str | None = _option(
+        optional(checks.device), "The torch device that batches arrive on, such as cuda.", None
+    )
     prefetch: int | None = _option(optional(whole(1, MAX_PREFETCH)), "Batches to make ahead.", None)
     timeout: float = _option(checks.seconds, "Seconds without progress before an error.", 60.0)
 
@@ -134,6 +139,7 @@ class Spec:
             object.__setattr__(self, "rank", known_rank(launch))
             object.__setattr__(self, "world_size", launch.world_size)
         checks.standardize(self)
+        _settle_device(self)
         if self.image_transform is not None:
             _check_with_image_transform(self)
         _check_with_full_range(self)
@@ -165,11 +171,11 @@ class Spec:
         options |= {"augment": list(map(ops.as_json, self.augment)), "subset": subsets.as_json(self.subset)}
         options |= {"images": views.as_json(self.images), "fields": self.fields and field_kinds.as_json(self.fields)}
         options |= {name: ops.transform_name(function) for name, function in functions_of(self).items()}
-        for name in _SINCE_VERSION_2:
+        for name in _SINCE_VERSION_2 + _SINCE_VERSION_3:
             if options[name] == getattr(Spec, name):
                 del options[name]
         needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
-        return json.dumps(stored.stamped("spec", 2 if needs_version_2 else 1, options))
+        return json.dumps(stored.stamped("spec", 3 if self.device else 2 if needs_version_2 else 1, options))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -181,6 +187,25 @@ class Spec:
         options = stored.unstamped("spec", FORMAT_VERSION, saved, "to_json()")
         _check_names(options)
         return cls(**options)
+
+
+def _settle_device(spec: Spec) -> None:
+    """A device implies torch. The options that only torch can apply imply a device, by default the CPU."""
+    if spec.channels_last and spec.layout != "CHW" and spec.image_transform is None:
+        raise OptionError('channels_last is a memory format for images of the shape CHW. Pass layout="CHW" too.')
+    if spec.device is not None and spec.to == "jax":
+        raise _device_needs_torch(spec.to)
+    if spec.device is not None:
+        object.__setattr__(spec, "to", "torch")
+    elif spec.channels_last or spec.dtype == "bfloat16":
+        if spec.to != "torch":
+            option = "channels_last" if spec.channels_last else 'dtype="bfloat16"'
+            raise OptionError(f'{option} needs PyTorch\'s tensors. Pass device="cuda", device="cpu" or to="torch".')
+        object.__setattr__(spec, "device", "cpu")
+
+
+def _device_needs_torch(to: str) -> OptionError:
+    return OptionError(f'device gives PyTorch\'s tensors, and to="{to}" asks for other arrays. Leave one of them out.')
 
 
 def _check_with_image_transform(spec: Spec) -> None:
@@ -235,7 +260,9 @@ def check_options_for_pictures(spec: Spec) -> None:
 
 def before_image_transform(spec: Spec) -> Spec:
     """Returns the spec of the uint8 pixels that the image transform gets, or `spec` itself if it has none."""
-    return spec if spec.image_transform is None else dataclasses.replace(spec, image_transform=None, normalize=None)
+    if spec.image_transform is None:
+        return spec
+    return dataclasses.replace(spec, image_transform=None, normalize=None, channels_last=False)
 
 
 def known_rank(launch: launchers.Launch) -> int:
@@ -268,7 +295,10 @@ def _check_names(options: Mapping[str, Any]) -> None:
 def spec_from(options: Mapping[str, Any]) -> Spec:
     """Builds a spec from a user's keywords, and raises `OptionError` for unknown or missing ones."""
     _check_names(options)
-    return Spec(**options)
+    spec = Spec(**options)
+    if options.get("to", spec.to) != spec.to:
+        raise _device_needs_torch(options["to"])
+    return spec
 
 
 def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
@@ -277,7 +307,17 @@ def spec_of(spec: Spec | None, options: Mapping[str, Any]) -> Spec:
         raise OptionError(
             f"spec must be a stream's spec, or Spec.from_json() of a saved one; got a {type(spec).__name__}."
         )
-    return spec if spec and not options else spec_from({**(vars(spec) if spec else {"batch_size": 1}), **options})
+    return spec if spec and not options else overridden(spec or Spec(batch_size=1), options)
+
+
+def overridden(spec: Spec, options: Mapping[str, Any]) -> Spec:
+    """Returns the spec with these keywords. Where they contradict its `to` or its `device`, they win."""
+    kept = vars(spec).copy()
+    if options.get("device") is not None:
+        del kept["to"]
+    elif isinstance(to := options.get("to"), str) and to != "torch":
+        del kept["device"]
+    return spec_from(kept | dict(options))
 
 
 def functions_of(spec: Spec) -> dict[str, Callable[..., Any] | str]:
@@ -306,7 +346,8 @@ def channels(spec: Spec) -> int:
 
 
 def pixel_type(spec: Spec) -> np.dtype[Any]:
-    return np.dtype(np.uint8 if spec.normalize is None else spec.dtype)
+    """Returns the type of the images as NumPy arrays. NumPy has no bfloat16, so that is rounded to on the device."""
+    return np.dtype(np.uint8 if spec.normalize is None else np.float32 if spec.dtype == "bfloat16" else spec.dtype)
 
 
 def known_sample_bytes(spec: Spec) -> int:

@@ -80,18 +80,18 @@ class Pipeline:
     outputs: list[Output]
     own_frame: int
     """The index, among a sample's frames, of the frame at the sample's own row."""
-    unscaled: list[str]
-    """The keys that are left for the client to normalize."""
+    deferred: scaling.Deferred
+    """What is left for the client to normalize."""
 
 
 def compile_pipeline(
     spec: Spec, functions: Mapping[str, Seeded], *, over_socket: bool = False, may_fuse: bool = True
 ) -> Pipeline:
-    """`spec` must be resolved, and `functions` has the user's code by option. With `over_socket`, batches stay uint8, a
-    quarter of the bytes, wherever the client can normalize them.
+    """`spec` must be resolved, and `functions` has the user's code by option. With `over_socket` or a device,
+    batches stay uint8, a quarter of the bytes, wherever the client can normalize them.
     """
-    if sends_uint8 := over_socket and scaling.can_defer_normalizing(spec):
-        spec = dataclasses.replace(spec, normalize=None, dtype="float32")
+    seeded = functions.get("image_transform")
+    spec, recipe, later = _deferring(spec, seeded.recipe if isinstance(seeded, SeededRecipe) else None, over_socket)
     read = sources_of(views_of(spec))
     views = [(view, read.index(view.source)) for view in views_of(spec)]
     with_size = functools.cache(lambda size: dataclasses.replace(before_image_transform(spec), size=size))
@@ -102,8 +102,7 @@ def compile_pipeline(
         )
         for column, kind, size in read
     ]
-    seeded = functions.get("image_transform")
-    if recipe := seeded.recipe if isinstance(seeded, SeededRecipe) else None:
+    if recipe:
         sources = [dataclasses.replace(each, renderer=RecipeRenderer(each.renderer.spec, recipe)) for each in sources]
     pictures = {view.key: sources[source].renderer for view, source in views if view.kind is Kind.PICTURE}
     outputs = _outputs(spec, views)
@@ -123,8 +122,19 @@ def compile_pipeline(
         pictures=pictures,
         outputs=outputs,
         own_frame=image_offsets(spec).index(0),
-        unscaled=[each.key for each in outputs if sends_uint8 and each.view.key in pictures],
+        deferred=scaling.Deferred([each.key for each in outputs if later and each.view.key in pictures], later),
     )
+
+
+def _deferring(spec: Spec, recipe: Recipe | None, over_socket: bool) -> tuple[Spec, Recipe | None, scaling.Scaling]:
+    """Returns the spec and the recipe without any normalization that is left to the client, and that normalization."""
+    if (over_socket or spec.device) and scaling.can_defer_normalizing(spec):
+        later = scaling.scaling_of(spec.normalize, spec.color == "bgr")
+        return dataclasses.replace(spec, normalize=None, dtype="float32"), recipe, later
+    shorter = recipe.without_normalizing() if recipe and spec.device else None
+    if recipe and shorter and scaling.can_be_last(spec, recipe.mean_and_std):
+        return spec, shorter, scaling.scaling_of(recipe.mean_and_std)
+    return spec, recipe, ()
 
 
 def _outputs(spec: Spec, views: list[tuple[View, int]]) -> list[Output]:

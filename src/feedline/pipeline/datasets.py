@@ -12,9 +12,9 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
 from feedline.core.members import Extract, Members
 from feedline.core.narrowing import needs_64_bits
-from feedline.core.spec import Spec, image_offsets, known_sample_bytes
+from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_prefixes
 from feedline.core.texts import Rows
-from feedline.core.views import sources_of, views_of
+from feedline.core.views import Kind, sources_of, views_of
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.objects.plain_batches import checked_for_objects
 from feedline.pipeline.resolving import members_of, resolved
@@ -93,6 +93,7 @@ class StreamData:
 
     def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:
         """Returns the reply to the stream's `Open`."""
+        pictures = [view.key for view in views_of(self.spec) if view.kind is Kind.PICTURE and self.spec.device]
         return Opened(
             session=session,
             dataset=self.dataset.name,
@@ -104,6 +105,7 @@ class StreamData:
             credit=credit,
             cache=cache,
             wide_columns=self.wide_columns,
+            pictures=[prefix + key for prefix in state_prefixes(self.spec) for key in pictures],
         )
 
     def listed_members(self, rows: Rows) -> list[MemberList]:

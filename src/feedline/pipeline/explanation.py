@@ -36,8 +36,17 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
         lines.append((workers, f"gather windows of {listed(spec.windows)}"))
     if spec.batch_transform is not None:
         lines.append((workers, f"batch transform {ops.transform_name(spec.batch_transform)}"))
-    lines.append(("this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"))
-    return as_a_table(lines)
+    return as_a_table(lines + _delivery(spec, normalizes=bool(pipeline.deferred.keys)))
+
+
+def _delivery(spec: Spec, normalizes: bool = False) -> list[tuple[str, str]]:
+    if spec.device is None:
+        return [("this process", f"deliver batches of {spec.batch_size:,} as {spec.to}")]
+    stages = ["normalize" + f" ({spec.normalize})" * (spec.image_transform is None)] * normalizes
+    stages += [f"write as {spec.dtype}"] * (normalizes or spec.dtype == "bfloat16")
+    stages += ["lay out as channels_last"] * spec.channels_last
+    copying = "this process", f"copy batches of {spec.batch_size:,} to {spec.device}"
+    return [copying, *[(spec.device, ", ".join(stages))] * bool(stages)]
 
 
 def _of_objects(spec: Spec, is_local: bool) -> str:
@@ -46,8 +55,7 @@ def _of_objects(spec: Spec, is_local: bool) -> str:
     stages += ["image transform"] * (spec.image_transform is not None) + ["collate"]
     if spec.batch_transform is not None:
         stages.append(f"batch transform {ops.transform_name(spec.batch_transform)}")
-    delivery = "this process", f"deliver batches of {spec.batch_size:,} as {spec.to}"
-    return as_a_table([(loader, _sampling(spec)), *((workers, stage) for stage in stages), delivery])
+    return as_a_table([(loader, _sampling(spec)), *((workers, stage) for stage in stages), *_delivery(spec)])
 
 
 def _sampling(spec: Spec) -> str:

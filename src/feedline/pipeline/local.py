@@ -63,6 +63,7 @@ class LocalPipeline:
         self.stream_data = StreamData(self.dataset, spec, rows)
         self._planner, self._decoder = BatchPlanner(self.stream_data), Decoder()
         self._pipeline = compile_pipeline(self.stream_data.spec, self._functions, may_fuse=may_fuse)
+        self.deferred = self._pipeline.deferred
 
     def batch(self, epoch: int, start: int, stop: int) -> Made:
         """Makes the batch for these positions in the epoch."""

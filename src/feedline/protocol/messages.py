@@ -238,6 +238,8 @@ class Opened(Message, kw_only=True):
     cache: CacheBytes
     wide_columns: list[str]
     """For JAX, the batch's keys whose values need 64 bits somewhere in the dataset."""
+    pictures: list[str] = msgspec.field(default_factory=list)
+    """For a device, the batch's keys that hold 8-bit images."""
 
 
 class AskRows(Message):
@@ -282,6 +284,7 @@ class Ready(Message, kw_only=True):
     cache: CacheBytes
     encoding: Encoding = "arrays"
     doubt: str = ""
+    scaling: list[float] = msgspec.field(default_factory=list)
 
 
 class Failed(Message):
@@ -357,6 +360,8 @@ class Done(Message):
     """A sentence about a file that has decoded to a doubtful result."""
     frame_bytes: Whole = 0
     """What one of the rows takes in a cache, or 0."""
+    scaling: list[float] = msgspec.field(default_factory=list)
+    """The three centres and three spreads that normalize the arrays in `unscaled`."""
 
 
 class BadSamples(Message):

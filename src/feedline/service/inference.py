@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from feedline.client.conversion import converter
+from feedline.client.conversion import converter, sink_for
 from feedline.core import checks
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
@@ -25,6 +25,8 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
     spec = spec_of(spec, options)
     from feedline.pipeline.live import Live  # Imports Numba, which the functions below do not need.
 
+    if sink := sink_for(spec, ["image"]):
+        return sink.moved({"image": Live(spec)(frame)})["image"]
     return converter(spec.to)("image", Live(spec)(frame))
 
 

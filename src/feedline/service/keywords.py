@@ -47,6 +47,7 @@ class Options(TypedDict, total=False):
     normalize: str | Sequence[float | Sequence[float]] | None
     layout: str
     dtype: Any
+    channels_last: bool
     stack: int
     pad: str
     transitions: bool
@@ -58,6 +59,7 @@ class Options(TypedDict, total=False):
     max_errors: int | float | None
     transport: str
     to: str
+    device: Any
     prefetch: int | None
     timeout: float
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from feedline.client.conversion import check_device
 from feedline.client.prefetcher import Prefetcher
 from feedline.client.session import check_size
 from feedline.core.catalog import Catalog
@@ -73,6 +74,7 @@ def started(
     """`index` runs while the workers start. Closing the prefetcher ends the daemon."""
     transforms = _pickled_functions(spec)
     check_size(spec)
+    check_device(spec)
     if pool.is_on_ray:
         cluster = Cluster.checked(pool.ray, pool.workers, pool.threads, pool.cache, pool.cache_dir)
         config = PoolConfig.sized((0, 1), 0)

@@ -17,7 +17,7 @@ import secrets
 import sys
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,12 @@ def _map(address: int | None, size: int, protection: int, flags: int, fd: int) -
     return mapped
 
 
+def _unmap(address: int, size: int, before: list[Callable[[], None]]) -> None:
+    for call in before:
+        call()
+    _libc.munmap(address, size)
+
+
 class Mapping:
     """A writable, shared mapping of files, which is unmapped when the last array over it is freed.
 
@@ -81,8 +87,10 @@ class Mapping:
         sizes = [os.fstat(fd).st_size for fd in fds]
         size = sum(sizes)
         reserved = _map(None, size + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1)
-        weakref.finalize(self, _libc.munmap, reserved, size + HUGE_PAGE).atexit = False
-        address = reserved + -reserved % HUGE_PAGE
+        self.before_unmapping: list[Callable[[], None]] = []
+        """Calls to make while the memory is still mapped. They must not refer to this object."""
+        weakref.finalize(self, _unmap, reserved, size + HUGE_PAGE, self.before_unmapping).atexit = False
+        self.address = address = reserved + -reserved % HUGE_PAGE
         flags = (mmap.MAP_PRIVATE if is_private else mmap.MAP_SHARED) | _MAP_FIXED
         flags |= getattr(mmap, "MAP_POPULATE", 0) if populate else 0
         for at, fd, length in zip(itertools.accumulate(sizes, initial=address), fds, sizes, strict=False):

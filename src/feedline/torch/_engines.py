@@ -23,6 +23,7 @@ from feedline.protocol.messages import CacheBytes, Chosen, Revision
 from feedline.service.starting import Pool, started
 from feedline.torch import _errors
 from feedline.torch._batches import TorchBatches
+from feedline.torch._delivery import Delivery
 from feedline.torch._order import Indices, Order
 from feedline.transforms import handover
 from feedline.transforms.user_pickles import PickledDataset
@@ -101,6 +102,9 @@ class InWorkers:
     @property
     def transport(self) -> str | None:
         return self._prefetcher.last_transport
+
+    def deliver_through(self, delivery: Delivery) -> None:
+        self._prefetcher.sink, self._prefetcher.pins = delivery.sink, delivery.pins
 
     def revise(self, dataset: PickledDataset, renews: bool) -> bool:
         """Has the next batches made from this dataset, by new workers if it has changed or with `renews`.

@@ -22,6 +22,11 @@ def explained(loader: "DataLoader[Any]") -> str:
         stages = _of_a_folder(part, has_cache) if isinstance(part, NativeFolder) else [_as_written(part, loader)]
         lines += [(workers, stage) for stage in stages]
     lines.append((workers, f"collate with {transform_name(loader.collate_fn)}"))
+    if device := loader._own.device:
+        lines.append((_HERE, f"copy batches to {device}"))
+        fused = loader._workers.maker_for(loader).fused if workers == "workers" else None
+        if fused and fused.without_normalizing()[1]:
+            lines.append((device, "convert the images from uint8 to float32, in place of the workers"))
     return as_a_table(dict.fromkeys(lines))
 
 

@@ -1,5 +1,6 @@
 """Whole batches of `ImageFolder`s whose transforms are all native. Their workers never import torch."""
 
+import copy
 import operator
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import RESIZE
+from feedline.core.scaling import Scaling, scaling_of
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.torch._image_folder import NativeFolder, is_a, leaves
 
@@ -34,6 +36,16 @@ class FolderBatches(BatchMaker):
             return cls(parts, None if dataset is parts[0] else _places(dataset, parts))
         except (TypeError, IndexError, ValueError):  # A `Subset` has indices that only torch can refuse in its own way.
             return None
+
+    def without_normalizing(self) -> tuple[Self, Scaling]:
+        """Returns a maker of uint8 batches and the scaling that finishes them; or itself, if there is no such."""
+        scalings, folders = {scaling_of(each.recipe.mean_and_std) for each in self._folders}, []
+        for folder in map(copy.copy, self._folders):
+            if len(scalings) > 1 or not (recipe := folder.recipe.without_normalizing()):
+                return self, ()
+            folder.recipe = recipe
+            folders.append(folder)
+        return type(self)(folders, self._places), scalings.pop()
 
     def make(self, indices: Any, calls: Calls) -> list[NDArray[Any]]:
         images, labels = None, np.empty(len(indices), np.int64)

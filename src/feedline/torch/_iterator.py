@@ -4,11 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-import torch
-from torch.utils.data._utils.pin_memory import pin_memory as pinned
-
 from feedline.core.errors import ServiceError
 from feedline.torch import _lightning
+from feedline.torch._delivery import can_pin
 from feedline.torch._order import length_of
 from feedline.torch._progress import Pass
 
@@ -23,13 +21,8 @@ class LoaderIterator:
         self._loader, self._accelerated = loader, loader._accelerated
         self._pass: Pass | None = None
         self._has_workers = False
-        self._pins = (
-            loader.pin_memory
-            and getattr(torch, "accelerator", torch.cuda).is_available()
-            and not torch.backends.mps.is_available()
-        )
         self._leave_accelerate: Callable[[], object] = lambda: None
-        if loader.pin_memory and not self._pins:
+        if loader.pin_memory and loader._own.device is None and not can_pin():
             warnings.warn("pin_memory is set, but there is no accelerator to pin memory for.", stacklevel=3)
 
     def __iter__(self) -> Self:
@@ -81,5 +74,4 @@ class LoaderIterator:
                 current.order.advance()
             raise
         current.order.advance()
-        batch = pinned(batch) if self._pins else batch
         return self._accelerated.delivered(batch, not current.order.ahead(0)) if self._accelerated else batch

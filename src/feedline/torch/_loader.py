@@ -16,6 +16,7 @@ from feedline.core.spec import Spec
 from feedline.protocol.messages import CacheBytes
 from feedline.system import launchers
 from feedline.torch import _accelerate
+from feedline.torch._delivery import device_name, on_device
 from feedline.torch._explanation import explained
 from feedline.torch._iterator import LoaderIterator
 from feedline.torch._order import RankShare, length_of
@@ -45,6 +46,7 @@ class _Options(NamedTuple):
     rank: int | Literal["auto"] | None
     world_size: int | None
     ray: str | bool | None
+    device: str | None = None
 
 
 class DataLoader(_Base[_Sample]):
@@ -58,6 +60,7 @@ class DataLoader(_Base[_Sample]):
     native: Lets an `ImageFolder`, and the leading stages of its transform, run on Feedline's decoder and kernels.
     rank, world_size: Give each rank its share of the sampler's indices, with none repeated. `rank` may be "auto".
     ray: The address of a Ray cluster, or "auto". Each of its nodes then runs `num_workers` workers.
+    device: The device that a batch's tensors arrive on, such as "cuda". They are copied while the previous step runs.
     """
 
     def __init__(
@@ -87,6 +90,7 @@ class DataLoader(_Base[_Sample]):
         rank: int | Literal["auto"] | None = None,
         world_size: int | None = None,
         ray: str | bool | None = None,
+        device: Any = None,
     ) -> None:
         super().__init__(
             *(dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory, drop_last),
@@ -97,9 +101,8 @@ class DataLoader(_Base[_Sample]):
             **({} if in_order else {"in_order": False}),  # torch has had it since 2.6.
         )
         seed = checks.checked("seed", seed, checks.optional(checks.whole(0, 2**64 - 1)))
-        self._own = _Options(
-            seed, cache, cache_dir, checks.checked("native", native, checks.flag), rank, world_size, ray
-        )
+        native = checks.checked("native", native, checks.flag)
+        self._own = _Options(seed, cache, cache_dir, native, rank, world_size, ray, device_name(device))
         for name, value in self._own._asdict().items():
             self.__dict__.setdefault(name, value)  # Lightning makes a copy from the attributes that are named so.
         self._has_default_prefetch = prefetch_factor is None
@@ -178,7 +181,7 @@ class DataLoader(_Base[_Sample]):
                 "depend on num_workers, it cannot be resumed, and its workers are not replaced. To have those, give "
                 "the dataset __len__ and __getitem__ instead."
             )
-        return super().__iter__()  # type: ignore[no-any-return]
+        return on_device(super().__iter__(), self._own.device)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass, and tells the sampler. Naming a restored epoch keeps its position."""

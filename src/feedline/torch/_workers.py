@@ -4,12 +4,11 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from feedline.core.errors import CannotUnpickle, warn
 from feedline.core.spec import MAX_PREFETCH
 from feedline.service.starting import Pool
 from feedline.torch._batches import TorchBatches
+from feedline.torch._delivery import Delivery
 from feedline.torch._engines import Engine, InTorchsWorkers, InTrainer, InWorkers
 from feedline.torch._image_folder import NativeFolder, leaves, with_native_folders
 from feedline.torch._order import Indices, Order
@@ -26,7 +25,7 @@ class Workers:
         self.cannot_pickle = ""
         """Why the dataset runs on torch's own workers, if it does."""
         self.batches = self.samples = self._earlier_hits = 0
-        self._gets_arrays = False
+        self._delivery = Delivery(None, False)
         self._pickled: user_pickles.PickledDataset | None = None
         self._settings: object = None
         self._environment: dict[str, str] = {}
@@ -39,10 +38,12 @@ class Workers:
     def prepare(self, loader: "DataLoader[Any]", seed: int) -> Engine:
         """Call before each pass. As with torch, workers see changes to the dataset unless they are persistent."""
         self._init_seed = seed if self._init_seed is None else self._init_seed
-        engine, settings = self.engine, (os.getpid(), loader.num_workers, loader.timeout, loader.prefetch_factor)
+        engine = self.engine
+        settings = os.getpid(), loader.num_workers, loader.timeout, loader.prefetch_factor, loader.pin_memory
         if settings != self._settings:
             self.close()
             engine, self._settings, self._environment = None, settings, dict(os.environ)
+            self._delivery = Delivery(loader._own.device, loader.pin_memory)
         if not loader.num_workers:
             maker = TorchBatches(loader.dataset, loader.collate_fn, loader._auto_collation, loader._own.native)
             self.engine = engine = engine if isinstance(engine, InTrainer) else InTrainer(maker)
@@ -50,14 +51,14 @@ class Workers:
             return engine
         if engine and loader.persistent_workers and not getattr(engine, "has_shared_memory", False):
             return engine
-        maker, then = self._maker(loader), self._environment
-        self._gets_arrays = maker.fused is not None
+        maker, then = self.maker_for(loader), self._environment
+        fused = self._delivery.adapted(maker.fused)
         names = sorted({*then, *os.environ})
         maker.environment = {name: os.environ.get(name) for name in names if os.environ.get(name) != then.get(name)}
         if not self.cannot_pickle:
             try:
                 owners = [*leaves(loader.dataset), loader.collate_fn, loader.worker_init_fn]
-                dataset = user_pickles.pickled_dataset(maker.fused or maker, owners, self._pickled if engine else None)
+                dataset = user_pickles.pickled_dataset(fused or maker, owners, self._pickled if engine else None)
             except Exception as error:
                 self._give_up_pickling(f"{type(error).__name__}: {error}")
             else:
@@ -68,6 +69,7 @@ class Workers:
                 ):
                     self.close()
                     self.engine = InWorkers(dataset, _pool(loader), _prefetch(loader), loader.timeout)
+                    self.engine.deliver_through(self._delivery)
                 assert self.engine is not None
                 return self.engine
         self.close()
@@ -83,8 +85,7 @@ class Workers:
             self._give_up_pickling(str(error).strip().rpartition("\n")[2])
             self.close()
             return self.next_of(loader, order, indices)
-        if self._gets_arrays and isinstance(engine, InWorkers):
-            batch = list(map(torch.from_numpy, batch))
+        batch = self._delivery.finished(batch, is_from_workers=isinstance(engine, InWorkers))
         self.batches, self.samples = self.batches + 1, self.samples + len(indices.rows)
         return batch
 
@@ -92,8 +93,9 @@ class Workers:
         if engine := self.engine:
             self._earlier_hits, self.engine = self.cache_hits, None
             engine.close()
+            self._delivery.close()
 
-    def _maker(self, loader: "DataLoader[Any]") -> TorchBatches:
+    def maker_for(self, loader: "DataLoader[Any]") -> TorchBatches:
         arguments = loader.dataset, loader.collate_fn, loader._auto_collation, loader._own.native, loader.worker_init_fn
         return TorchBatches(*arguments, self._init_seed or 0)
 

@@ -21,7 +21,7 @@ _BAD_PER_MESSAGE = 1024
 _OPTIONS = (
     *("batch_size", "shuffle", "seed", "drop_last", "pad_last", "rank", "world_size", "subset"),
     *FUNCTION_OPTIONS,
-    *("native", "on_error", "max_errors", "transport", "to", "prefetch", "timeout"),
+    *("native", "on_error", "max_errors", "transport", "to", "device", "prefetch", "timeout"),
 )
 """The options that apply to a dataset object. The others need images or columns that Feedline reads itself."""
 

@@ -5,7 +5,7 @@ import functools
 import importlib
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,11 @@ class Recipe:
     def cache_key(self) -> str:
         """A key that is equal for two recipes if `cached_form` gives the same pixels for both."""
         return repr(self._fixed)
+
+    def without_normalizing(self) -> Self | None:
+        """Returns the recipe that stops at uint8, if normalizing by `mean_and_std` is all that this one then does."""
+        is_last = self.dtype == "float32" and not self.rest
+        return dataclasses.replace(self, dtype="uint8", mean_and_std=None) if is_last else None
 
     def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:
         """Returns the part of a stored image that will be read; without `draws`, for any draws."""

@@ -1,0 +1,1 @@
+"""Delivering batches on a torch device. These modules import torch, so only a stream with `device` imports them."""
