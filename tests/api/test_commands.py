@@ -75,7 +75,7 @@ def test_bad_arguments_give_no_traceback(arguments, words):
 
 def test_help_lists_every_command_and_a_mistyped_one_is_an_error():
     listed = re.findall(r"^  (\w+)  +\S", cli("--help").stdout, re.MULTILINE)
-    assert listed == ["bench", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker"]
+    assert listed == ["bench", "cache", "check", "demo", "dump", "keys", "preview", "serve", "status", "worker"]
     done = cli("statsu")
     assert done.returncode == 2 and "No such command 'statsu'" in done.stderr
 

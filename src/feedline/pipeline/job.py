@@ -137,7 +137,7 @@ class Job(Generic[AnyBuffer]):
             if self._is_finishing:
                 self._finish(watch)
             elif cached is None:
-                if self._has_read_members(position, watch):
+                if not self._members or self._has_read_members(position, watch):
                     self.collator.forms[position] = self._samples.make(position, decoder, watch)
             else:
                 run = slice(position, position + self._run)
