@@ -28,6 +28,8 @@ def size_option(needed: int) -> str:
 
 def _advice(cache: CacheBytes, needed: int, bottleneck: object) -> str:
     size = f"The decoded images take about {shown_bytes(needed)}"
+    if needed <= cache.reach and cache.is_full:
+        return f"{size}, but the cache has no room for all. Raise cache to hold those of all its open streams together."
     if needed <= cache.reach:
         if cache.is_on_disk:
             return f"{size}, and fit in cache_dir."

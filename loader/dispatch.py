@@ -4,8 +4,6 @@ import itertools
 import logging
 from collections.abc import Collection
 
-import msgspec
-
 from feedline.core.errors import DataError, OptionError, ServiceError, shown
 from feedline.loader.fair_queue import FairQueue
 from feedline.loader.isolation import Isolation
@@ -217,7 +215,7 @@ class Dispatcher:
             bad_drawn=task.bad_drawn,
             credit=session.credit.ahead,
             holdable=session.credit.holdable,
-            cache=msgspec.structs.replace(self.registry.cache, row_bytes=session.row_bytes),
+            cache=session.cache_use.added_to(self.registry.cache),
             encoding=done.encoding,
             doubt=done.doubt,
             scaling=done.scaling,

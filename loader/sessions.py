@@ -6,6 +6,7 @@ from feedline.core import time_limits
 from feedline.core.diagnosis import StageTimes
 from feedline.core.spec import functions_of
 from feedline.loader.budget import Budget
+from feedline.loader.cache_use import CacheUse
 from feedline.loader.credit import Credit
 from feedline.loader.links import Links
 from feedline.loader.members import Host, WorkerOf
@@ -54,8 +55,7 @@ class Session:
         """Tasks that wait for a verdict on a suspect, or for the client to show that it still wants them."""
         self.heard = now
         self.progress = self.batches = self.samples = self.hits = 0
-        self.row_bytes = self._rows_measured = self._bytes_measured = 0
-        """The mean of what a row takes in a cache."""
+        self.cache_use = CacheUse()
         self.time_limit = time_limits.SAMPLE
         """Seconds that one step of a sample may take. It grows with the slowest step that has succeeded."""
         self.has_failed = self.has_ended = False
@@ -68,10 +68,7 @@ class Session:
         self.batches += 1
         self.samples += samples
         self.hits += done.hits
-        if done.frame_bytes:
-            self._rows_measured += 1
-            self._bytes_measured += done.frame_bytes
-            self.row_bytes = self._bytes_measured // self._rows_measured
+        self.cache_use.note(done)
         self.stage_times.add(0, done.seconds, now)
         self.credit.measure(done.arrays)
         is_quick = sum(done.seconds) < _LIGHT_SECONDS if self.objects else done.hits == samples and not self.transform

@@ -12,8 +12,6 @@ from feedline.protocol.messages import Assign, Done
 from feedline.worker.cache.caches import Caches
 from feedline.worker.stream_state import AnyJob, StreamState
 
-_JOBS_THAT_MEASURE = 32
-
 
 class FileStream(StreamState):
     def __init__(self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Caches | None) -> None:
@@ -21,17 +19,12 @@ class FileStream(StreamState):
         super().__init__(over_socket, segments)
         self._deferred = self._pipeline.deferred
         self._caches: list[FrameCache | None] = [None] * len(self._pipeline.sources)
-        self._jobs = 0
 
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         assert first_try is None or isinstance(first_try, Job)
         if self._segments:
             self._open_caches(self._segments, assign)
-        job = Job(assign, self._pipeline, self.slots, self._caches, threads, first_try)
-        self._jobs += 1
-        if self._jobs <= _JOBS_THAT_MEASURE:
-            job.measure_a_frame()
-        return job
+        return self._measuring(Job(assign, self._pipeline, self.slots, self._caches, threads, first_try))
 
     def done(self, job: AnyJob) -> Done:
         assert isinstance(job, Job)
@@ -43,8 +36,7 @@ class FileStream(StreamState):
         """Opens the segments that are missing. It tries before each batch, since memory may have come free."""
         for at, (cache, source) in enumerate(zip(self._caches, self._pipeline.sources, strict=True)):
             if cache:
-                cache.start_batch()
-                self._cache_obstacle = cache.obstacle or self._cache_obstacle
+                self._start_batch(cache)
             else:
                 key = SegmentKey(
                     dataset=f"{assign.dataset} {source.column}",

@@ -40,9 +40,8 @@ class ObjectStream(StreamState):
         if first_try and first_try.collator.buffer:
             self.slots.give_back(first_try.collator.buffer)
         for cache in self._caches.values():
-            cache.start_batch()
-            self._cache_obstacle = cache.obstacle or self._cache_obstacle
-        return ObjectJob(assign, self._work, self._start_worker, self._cache)
+            self._start_batch(cache)
+        return self._measuring(ObjectJob(assign, self._work, self._start_worker, self._cache))
 
     def _start_worker(self) -> bool:
         work, first, fd = self._work, self._first, self._settings.fds.transforms

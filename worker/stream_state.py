@@ -4,6 +4,7 @@ import abc
 from typing import TYPE_CHECKING, Union
 
 from feedline.core.scaling import NOTHING_DEFERRED
+from feedline.pipeline.interfaces import FrameCache
 from feedline.protocol.messages import Assign, Done, Encoding, Obstacles
 from feedline.worker.cache.caches import Caches
 from feedline.worker.slots import Slot, Slots
@@ -13,12 +14,13 @@ if TYPE_CHECKING:  # `Job` imports Numba, which a worker for dataset objects doe
     from feedline.pipeline.objects.job import ObjectJob
 
 AnyJob = Union["Job[Slot]", "ObjectJob[Slot]"]
+_JOBS_THAT_MEASURE = 32
 
 
 class StreamState(abc.ABC):
     def __init__(self, over_socket: bool, segments: Caches | None) -> None:
         self.slots, self._segments = Slots(shared=not over_socket), segments
-        self._cache_obstacle = ""
+        self._cache_obstacle, self._cache_was_full, self._jobs = "", False, 0
         self._deferred = NOTHING_DEFERRED
         self._encoding: Encoding = "arrays"
 
@@ -26,10 +28,24 @@ class StreamState(abc.ABC):
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         """`first_try` is the job for the same task before its bad samples were removed."""
 
+    def _start_batch(self, cache: FrameCache) -> None:
+        self._cache_was_full |= cache.is_full
+        self._cache_obstacle = cache.obstacle or self._cache_obstacle
+        cache.start_batch()
+
+    def _measuring(self, job: AnyJob) -> AnyJob:
+        """Has a stream's first jobs find out what their frames would take in a cache, even if there is none."""
+        self._jobs += 1
+        for sizes in job.cached_sizes if self._jobs <= _JOBS_THAT_MEASURE else ():
+            sizes.measures = True
+        return job
+
     def done(self, job: AnyJob) -> Done:
         """Returns the report on a job that has succeeded."""
         slot = job.collator.buffer
         assert slot is not None
+        sizes = [each.mean for each in job.cached_sizes]
+        cache_was_full, self._cache_was_full = self._cache_was_full, False
         return Done(
             task=job.assign.task,
             slot=slot.name,
@@ -39,7 +55,8 @@ class StreamState(abc.ABC):
             unscaled=list(self._deferred.keys),
             seconds=job.seconds(),
             hits=job.hits,
-            frame_bytes=job.frame_bytes,
+            frame_bytes=sum(sizes) if all(sizes) else 0,
+            cache_was_full=cache_was_full,
             obstacles=Obstacles(slot.obstacle, self._cache_obstacle),
             encoding=self._encoding,
             scaling=list(self._deferred.scaling),

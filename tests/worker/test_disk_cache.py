@@ -7,7 +7,6 @@ import shutil
 import signal
 import stat
 import tarfile
-import warnings
 
 import numpy as np
 import pytest
@@ -69,6 +68,9 @@ def test_later_runs_use_it_with_other_seeds_labels_rows_and_files(data, cache_di
     table = feedline.index(data)[np.arange(49, 9, -2)]
     table["label"] = np.arange(20) % 2
     assert hits_of_a_run(table, cache_dir, size=16) == 20
+    lines = [f"{path.relative_to(data.parent)},{row % 3}\n" for row, path in enumerate(data.glob("*/*"))]
+    (data.parent / "labels.csv").write_text("image,label\n" + "".join(lines))
+    assert hits_of_a_run(data.parent / "labels.csv", cache_dir, size=16) == 50
     settle(pictures.write(data / "cat/new.jpg", pictures.picture(77)))
     assert hits_of_a_run(data, cache_dir, size=16) == 50
     assert hits_of_a_run(data, cache_dir, size=17) == 0
@@ -250,6 +252,7 @@ def test_what_nobody_uses_makes_room_and_what_is_in_use_stays(data, cache_dir):
         with opened(data, cache_dir, size, **LARGE) as first:
             list(first), list(second)
             assert hits_in_an_epoch(first) == 50 and hits_in_an_epoch(second) < 16
+            assert "no room for all" in second.stats()["cache_advice"] and "fit in" in first.stats()["cache_advice"]
         wait_until(lambda: hits_in_an_epoch(second) == 50)
     assert size_of(cache_dir) <= size
     assert hits_of_a_run(data, cache_dir, size // 2, **other) < 33
@@ -339,10 +342,15 @@ def test_the_index_grows_beyond_its_first_size(tmp_path):
     assert reader.at_place(names[0], 12345) is None and len(list(tmp_path.iterdir())) > 2
 
 
-def test_stats_say_what_a_cache_would_take_even_with_none(data):
-    with warnings.catch_warnings(action="error"), opened(data, None, cache=0, **LARGE) as stream:
+@pytest.mark.parametrize("augment", [[], [feedline.RandomResizedCrop()]])
+def test_stats_say_what_a_cache_would_take_even_with_none(tmp_path, augment):
+    heights = np.random.default_rng(0).integers(50, 400, 30).tolist()
+    for row, height in enumerate(heights):
+        pictures.write(tmp_path / f"{row}.jpg", pictures.picture(row, height, 100))
+    with opened(tmp_path, None, cache=0, augment=augment, **LARGE) as stream:
         list(stream)
-    assert stream.stats()["cache_bytes_needed"] == pytest.approx(50 * LARGE_RECORD, rel=0.02)
+    needed = 300 * sum(heights) if augment else 30 * LARGE_RECORD
+    assert stream.stats()["cache_bytes_needed"] == pytest.approx(needed, rel=0.01)
     assert "the cache holds 0% of that" in stream.stats()["cache_advice"]
 
 
@@ -368,14 +376,15 @@ def test_the_command_fills_lists_and_clears(data, cache_dir):
         return done.stdout
 
     assert "holds no cache" in run("list")
-    assert "Decoded 50 of 50 samples" in run("fill", data, "--size", 16, "--workers", 1)
-    assert "Decoded 50 of 50" in run("fill", data, "--size", 8, "--augment", "RandomResizedCrop", "--workers", 1)
+    assert "Read 50 samples" in run("fill", data, "--size", 16, "--workers", 1, "--drop-last", "--device", "cuda")
+    assert "fit in cache_dir" in run("fill", data, "--size", 8, "--augment", "RandomResizedCrop", "--workers", 1)
     (cache_dir / "notes.txt").write_text("mine")
     with opened(data, cache_dir, size=16) as stream:
         assert hits_in_an_epoch(stream) == 50
         parts = {part["stages"]: part for part in json.loads(run("list", "--json"))["parts"]}
     resized = parts["decode, resize to 16×16 (area)"]
-    assert resized["is_in_use"] and not parts["decode"]["is_in_use"] and resized["source"] == f"{data}/"
+    assert resized["is_in_use"] and not parts["decode, for random crops"]["is_in_use"]
+    assert resized["source"] == str(data)
     run("clear", resized["id"])
     assert resized["id"] not in run("list")
     assert hits_of_a_run(data, cache_dir, size=20, augment=[feedline.RandomResizedCrop()]) == 50

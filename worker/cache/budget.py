@@ -77,6 +77,7 @@ def byte_count(value: object) -> int:
         return 0
     match = None if isinstance(value, bool) else _SIZE.fullmatch(str(value))
     if match is None or (not match[2] and float(match[1]) % 1):
-        raise checks.Invalid('a number of bytes, a size such as "8GB" or "512MiB", or 0 for none')
+        hint = " (a folder goes in cache_dir)" * ("/" in str(value))
+        raise checks.Invalid(f'a number of bytes, a size such as "8GB" or "512MiB", or 0 for none{hint}')
     power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

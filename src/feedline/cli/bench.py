@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from feedline.cli import dataset_objects, display, timing
-from feedline.cli.flags import given, json_flag, pool_flags, source_flags, spec_flags
+from feedline.cli.flags import cache_dir_flag, given, json_flag, pool_flags, source_flags, spec_flags
 from feedline.client.cache_report import size_option
 from feedline.core import checks
 from feedline.core.catalog import Catalog
@@ -16,7 +16,7 @@ from feedline.core.spec import Spec, spec_from
 from feedline.formats import objects
 from feedline.formats.options import SourceOptions
 from feedline.system import machine
-from feedline.worker.cache.budget import cache_budget
+from feedline.worker.cache.budget import cache_budget, cache_folder, disk_budget
 from feedline.worker.sizing import pool_size
 
 _MIN_SPEEDUP = 1.1
@@ -27,6 +27,7 @@ _MIN_SPEEDUP = 1.1
 @spec_flags("rank", "world_size", "to")
 @source_flags
 @pool_flags
+@cache_dir_flag
 @click.option("--seconds", type=float, default=2.0, show_default=True, help="How long to time each setting.")
 @json_flag
 def bench(
@@ -35,6 +36,7 @@ def bench(
     workers: int | None,
     threads: int | None,
     cache: str | None,
+    cache_dir: str | None,
     seconds: float,
     as_json: bool,
     **flags: Any,
@@ -43,7 +45,9 @@ def bench(
 
     The batch size is 64 unless given. With --workers or --threads, no others are tried.
     """
-    budget, seconds = cache_budget(cache), checks.checked("--seconds", seconds, checks.seconds)
+    folder = cache_folder(cache_dir, [source])
+    budget = disk_budget(cache, folder) if folder else cache_budget(cache)
+    seconds = checks.checked("--seconds", seconds, checks.seconds)
     spec = spec_from({"batch_size": 64} | given(flags))
     pools = [pool_size(workers, threads, fewest=1)]
     if objects.is_a_factory(source):
@@ -61,9 +65,9 @@ def bench(
         spec = dataclasses.replace(spec, size=(224, 224))
         runs = timing.first_epochs(table, spec, pools, seconds)
     best = max(runs, key=lambda run: run.samples_per_second * (_MIN_SPEEDUP if run is runs[0] else 1))
-    cached, needed = timing.cached_epochs(table, spec, (best.workers, best.threads), seconds, budget)
+    cached, needed = timing.cached_epochs(table, spec, (best.workers, best.threads), seconds, budget, folder)
     advice = [f"Use workers={best.workers}, threads={best.threads}" + (", the default." if best is runs[0] else ".")]
-    advice = advice[: len(runs) - 1] + _cache_and_size_advice(table, spec, best, needed, budget, seconds)
+    advice = advice[: len(runs) - 1] + _cache_and_size_advice(table, spec, best, needed, budget, folder, seconds)
     if as_json:
         report = {"samples": len(table), "runs": runs, "best": best, "cached": cached, "cache_bytes_needed": needed}
         click.echo(json.dumps(report | {"advice": advice}, indent=2, default=vars))
@@ -78,7 +82,7 @@ def bench(
 
 
 def _cache_and_size_advice(
-    table: Catalog, spec: Spec, best: timing.Run, needed: int | None, budget: int, seconds: float
+    table: Catalog, spec: Spec, best: timing.Run, needed: int | None, budget: int, cache_dir: str, seconds: float
 ) -> list[str]:
     advice = []
     if needed is None:
@@ -86,10 +90,14 @@ def _cache_and_size_advice(
     elif needed <= budget:
         advice.append(f"The dataset fits the cache: it takes about {shown_bytes(needed)} of {shown_bytes(budget)}.")
     else:
-        more = f' Use cache="{size_option(needed)}" to fit it all.' if needed < machine.available_memory() else ""
+        more = (
+            f' Use cache="{size_option(needed)}" to fit it all.'
+            if cache_dir or needed < machine.available_memory()
+            else ""
+        )
         share = f"{budget / needed:.0%} of the {shown_bytes(needed)} needed"
         advice.append(f"The cache of {shown_bytes(budget)} holds about {share}.{more}")
-    if needed:
+    if needed and not cache_dir:
         then = "Later runs would then decode nothing" if needed <= budget else "Each image would then be decoded once"
         advice.append(f'To keep it on a fast local disk, use cache_dir with cache="{size_option(needed)}". {then}.')
     if spec.size and spec.max_side is None:

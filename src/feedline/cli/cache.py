@@ -18,6 +18,11 @@ from feedline.service import opening
 from feedline.worker.cache.budget import VARIABLE, cache_folder
 from feedline.worker.cache.disk import listing
 
+_NOT_FOR_FILLING = {"shuffle": False, "drop_last": False} | dict.fromkeys(
+    ("weights", "pad_last", "batch_transform", "device", "dtype", "channels_last")
+)
+"""A run's options may include these. They change nothing that is cached, and could skip rows or need a GPU."""
+
 
 @click.group()
 def cache() -> None:
@@ -28,6 +33,10 @@ def _folder(cache_dir: str | None, *sources: str) -> str:
     if not (folder := cache_folder(cache_dir, sources)):
         raise OptionError(f"Name the cache's folder with --cache-dir, or set {VARIABLE}.")
     return folder
+
+
+def _size_of(folder: str) -> int:
+    return sum(part.bytes for part in listing.parts(folder))
 
 
 @cache.command("list")
@@ -63,7 +72,7 @@ def clear(ids: tuple[str, ...], cache_dir: str | None) -> None:
 @cache.command()
 @click.argument("source")
 @cache_dir_flag
-@spec_flags("rank", "world_size", "to", "shuffle", "seed", "weights", "drop_last", "pad_last", "batch_transform")
+@spec_flags("rank", "world_size", "to")
 @source_flags
 @pool_flags
 def fill(
@@ -76,10 +85,10 @@ def fill(
     **flags: Any,
 ) -> None:
     """Decode SOURCE into the cache. Give the options that the training runs will use, such as --size and --augment."""
-    folder, spec = _folder(cache_dir, source), spec_from({"batch_size": 64, "shuffle": False} | given(flags))
+    folder, spec = _folder(cache_dir, source), spec_from({"batch_size": 64} | given(flags | _NOT_FOR_FILLING))
     if objects.is_a_factory(source):
         raise OptionError("What a dataset object's own code returns is not cached. Name its files instead.")
-    table = display.indexed(source, source_options)
+    table, before = display.indexed(source, source_options), _size_of(folder)
     prefetcher = opening.private_prefetcher(table, spec, workers, threads, cache, cache_dir=folder)
     with Stream(prefetcher) as stream, display.progress() as bars:
         if not prefetcher.cache.budget:
@@ -92,8 +101,7 @@ def fill(
             error.add_note("Give the --size that the training runs will use.")
             raise
         stats = stream.stats()
-    samples, hits = stats["samples"], stats["cache_hits"]
-    click.echo(f"Decoded {samples - hits:,} of {samples:,} samples, and found {hits:,} in the cache.")
-    total = sum(part.bytes for part in listing.parts(folder))
-    click.echo(f"{shown(folder)} holds {shown_bytes(total)} of at most {shown_bytes(stats['cache_budget'])}.")
+    total, budget = _size_of(folder), stats["cache_budget"]
+    click.echo(f"Read {stats['samples']:,} samples, which added {shown_bytes(max(0, total - before))} to the cache.")
+    click.echo(f"{shown(folder)} holds {shown_bytes(total)} of at most {shown_bytes(budget)}.")
     click.echo(stats["cache_advice"])

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from feedline.cli import display
-from feedline.client.status import fetch_status
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.spec import Spec
@@ -47,14 +46,16 @@ def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: flo
     return [max(each, key=lambda run: run.samples_per_second) for each in runs.values()]
 
 
-def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget: int) -> tuple[Run | None, int | None]:
+def cached_epochs(
+    table: Catalog, spec: Spec, pool: Pool, seconds: float, budget: int, cache_dir: str
+) -> tuple[Run | None, int | None]:
     """The rate on a sample of the files once it is cached, and the bytes that caching all of them would take."""
     if not budget:
         return None, None
     rows = np.linspace(0, len(table) - 1, min(len(table), max(_CACHED_SAMPLES, spec.batch_size)), dtype=np.int64)
     sample = table.take(rows)
     every_row_once = dataclasses.replace(spec, drop_last=False, subset=None, weights=None)
-    prefetcher = opening.private_prefetcher(sample, every_row_once, *pool, budget)
+    prefetcher = opening.private_prefetcher(sample, every_row_once, *pool, budget, cache_dir=cache_dir)
     with Stream(prefetcher) as stream, display.progress() as bars:
         bar = bars.add_task("Filling the cache", total=len(stream), note="")
         for _ in stream:
@@ -62,9 +63,8 @@ def cached_epochs(table: Catalog, spec: Spec, pool: Pool, seconds: float, budget
         filled = stream.stats()
         bar = bars.add_task("Timing a cached epoch", total=1, note="")
         run = timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
-        hits, samples = (stream.stats()[name] - filled[name] for name in ("cache_hits", "samples"))
-        used = fetch_status(prefetcher.address, 30)["cache"]["bytes"]
-    return (run, int(used * samples / hits * len(table) / len(sample))) if hits else (None, None)
+        hits = stream.stats()["cache_hits"] - filled["cache_hits"]
+    return (run, (filled["cache_bytes_needed"] or 0) * len(table) // len(sample)) if hits else (None, None)
 
 
 def timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:

@@ -35,6 +35,7 @@ IN_MEMORY = b"<%s in memory>"
 HELD = weakref.WeakValueDictionary[tuple[bytes, int], object]()
 """This process's memfds of images, by path and edition. Each stays open for as long as any `Files` names it."""
 _GROUP = 1 << 16
+_ROWS_FOR_THE_ROOT = 256
 _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
 
@@ -165,8 +166,9 @@ class Files:
 
     @property
     def root(self) -> bytes:
-        """The folder or URL that holds all homes, with a slash at its end."""
-        paths = [home.origin or os.path.join(home.path, b"") for home in self.homes]
+        """The deepest folder, URL or archive that holds a sample of the files, with a slash at its end."""
+        files = self.locators(np.linspace(0, len(self) - 1, min(len(self), _ROWS_FOR_THE_ROOT), dtype=np.int64))
+        paths = [file.archive.origin + b"/" if file.archive else file.name for file in files if file.name]
         shared = os.path.commonprefix(paths) or b""  # noqa: RUF071 (cut back to a slash below)
         return shared[: shared.rfind(b"/") + 1]
 

@@ -285,7 +285,8 @@ def _check_names(options: Mapping[str, Any]) -> None:
         if name == "format":
             raise OptionError('format belongs to the source: give it to load(), or "feedline serve --format".')
         if name not in names:
-            close = ["workers"] if name == "num_workers" else difflib.get_close_matches(name[:50], names, 1)
+            close = {"num_workers": ["workers"], "pin_memory": ["device"]}.get(name)
+            close = close or difflib.get_close_matches(name[:50], names, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise OptionError(f"There is no option {name[:50]!r}.{hint} The options are {', '.join(names)}.")
     if "batch_size" not in options:

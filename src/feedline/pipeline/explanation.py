@@ -72,9 +72,13 @@ def _transform(spec: Spec) -> str:
 def cached_stages(pipeline: Pipeline, source: Source) -> str:
     """Says what the cache holds of one column."""
     views = [(view, at) for view, at in pipeline.views if pipeline.sources[at] is source]
-    stages = _image_stages(dataclasses.replace(pipeline, views=views))[0][1:]
+    stages = _image_stages(dataclasses.replace(pipeline, views=views, recipe=None))[0][1:]
+    if isinstance(source.renderer, RecipeRenderer) and source.renderer.recipe_is_first:
+        stages += source.renderer.recipe.cached_steps or ["for an image_transform"]
+    elif any(op.DRAWS for op in pipeline.spec.augment if isinstance(op, ops.Crop)):
+        stages.append("for random crops")
     start = "decode" + {Kind.MASK: " as masks", Kind.FULL_RANGE: " at full range"}.get(source.kind, "")
-    return ", ".join([start + " without EXIF" * (not pipeline.spec.exif), *(each.split(": ")[0] for each in stages)])
+    return ", ".join([start + " without EXIF" * (not pipeline.spec.exif), *stages])
 
 
 def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:

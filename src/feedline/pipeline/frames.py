@@ -15,6 +15,7 @@ from feedline.core.views import Kind
 from feedline.imaging import doubts
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline import full_range, masks
+from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import FrameCache
 from feedline.pipeline.stopwatch import Stopwatch
@@ -37,10 +38,7 @@ class Frames:
         self.doubts: dict[tuple[int, int], str] = {}
         """A sentence about each file that decodes to a doubtful result, by frame and source."""
         self._has_masks = any(source.kind is Kind.MASK for source in pipeline.sources)
-        self.frame_bytes = [0] * len(caches)
-        """For each source, what one of its frames takes in the cached form; 0 until one has been seen in it."""
-        self.measures = False
-        """Whether to find that out even with no cache."""
+        self.cached_sizes = [CachedSizes() for _ in caches]
         self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
         self._remote: RemoteFrames | None = None
         if any(map(has_urls, assign.files)):
@@ -57,7 +55,7 @@ class Frames:
         for cache, stream in zip(self._caches, self._streams, strict=True):
             if not cache or not (found := cache.get_all(self.numbers, stream)):
                 return None
-            self.frame_bytes[len(cached)] = found[0].size
+            self.cached_sizes[len(cached)].seen.append(found[0].size)
             cached.append(found)
         return cached
 
@@ -75,7 +73,7 @@ class Frames:
                 return None
             offsets = np.zeros(len(self.numbers), np.int64)
             offsets[frames] = np.arange(0, pixels.size, pixels[0].size)
-            self.frame_bytes[len(cached)] = pixels[0].size
+            self.cached_sizes[len(cached)].seen.append(pixels[0].size)
             cached.append((pixels[0], offsets))
         return cached
 
@@ -93,7 +91,7 @@ class Frames:
         else:
             image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at])
         if image is not None:
-            self.frame_bytes[source] = image.size
+            self.cached_sizes[source].seen.append(image.size)
             watch.lap(CACHE)
         return image
 
@@ -111,6 +109,7 @@ class Frames:
         watch.lap(READ)
         row = self.numbers.item(at)
         if cache and stamp is not None and (found := cache.get_by_content(row, file, data, stamp)) is not None:
+            self.cached_sizes[source].seen.append(found.size)
             watch.lap(CACHE)
             return found, True, True
         if not cache or cache.is_full:
@@ -129,11 +128,11 @@ class Frames:
         watch.lap(DECODE)
         image = renderer.fitted(image, decoder.full_size)
         if not cache or stamp is None:
-            if self.measures and not self.frame_bytes[source]:
-                self.frame_bytes[source] = renderer.cached_form(image).size
+            if self.cached_sizes[source].measures:
+                self.cached_sizes[source].measure(image, renderer.cached_form)
             return image, False, False
         image = renderer.cached_form(image)
-        self.frame_bytes[source] = image.size
+        self.cached_sizes[source].seen.append(image.size)
         watch.lap(RESIZE)
         cache.put(row, self._assign.session, file, data, stamp, image)
         watch.lap(CACHE)

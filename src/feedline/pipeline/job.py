@@ -11,6 +11,7 @@ from feedline.core.diagnosis import CACHE, READ, RESIZE
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError
 from feedline.core.files import Locator
 from feedline.imaging.decoding import Decoder
+from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.collate import Collator
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.frames import Cached, Frames
@@ -203,14 +204,10 @@ class Job(Generic[AnyBuffer]):
     def hits(self) -> int:
         return self._made - len(self._samples.missed)
 
-    def measure_a_frame(self) -> None:
-        """Makes `frame_bytes` known even if nothing is cached, which takes one more resize."""
-        self._frames.measures = True
-
     @property
-    def frame_bytes(self) -> int:
-        """What one of the rows takes in the cache, or 0 if that is not known."""
-        return sum(sizes) if all(sizes := self._frames.frame_bytes) else 0
+    def cached_sizes(self) -> list[CachedSizes]:
+        """An entry for each source."""
+        return self._frames.cached_sizes
 
     def _probes(self, positions: list[int]) -> list[FileProbe]:
         files = [self._blamed(position) for position in positions if self._pipeline.sources or position in self._bad]

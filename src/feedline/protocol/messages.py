@@ -115,6 +115,8 @@ class CacheBytes(Record):
     """What the largest host's cache may hold, with the shares of all its ranks."""
     row_bytes: Whole = 0
     """The mean of what one of this stream's rows takes in a cache; 0 while that is not known."""
+    is_full: bool = False
+    """Whether one of this stream's recent batches has found no room."""
 
 
 class Obstacles(Record):
@@ -360,6 +362,7 @@ class Done(Message):
     """A sentence about a file that has decoded to a doubtful result."""
     frame_bytes: Whole = 0
     """What one of the rows takes in a cache, or 0."""
+    cache_was_full: bool = False
     scaling: list[float] = msgspec.field(default_factory=list)
     """The three centres and three spreads that normalize the arrays in `unscaled`."""
 

@@ -55,7 +55,7 @@ class NativeFolder:
             rows=rows,
             root=os.path.join(os.path.abspath(os.fsencode(self.root)), b""),
             stages=f"ImageFolder {self.recipe.cache_key}",
-            description=", ".join(["decode for a DataLoader", *self.recipe.described()[0]]),
+            description=", ".join(["decode for a DataLoader", *self.recipe.cached_steps]),
         )
 
     def __len__(self) -> int:
@@ -104,7 +104,9 @@ class NativeFolder:
                 cache.put(row, 0, file, data, stamp, image)
                 watch.lap(CACHE)
         if is_cached_form:
-            calls.frame_bytes = image.size
+            calls.cached_sizes.seen.append(image.size)
+        elif calls.cached_sizes.measures:
+            calls.cached_sizes.measure(image, recipe.cached_form)
         pixels = recipe.augmented(image, is_cached_form, draws)
         watch.lap(AUGMENT if is_cached_form else RESIZE)
         return pixels

@@ -112,6 +112,8 @@ class DataLoader(_Base[_Sample]):
 
     def _check_own_options(self) -> None:
         check_cache(self._own.cache, folder := cache_folder(self._own.cache_dir))
+        if self._own.cache_dir and not self.num_workers:
+            warn("cache_dir has no effect with num_workers=0. Pass num_workers=1 or more.")
         if self._own.ray not in (None, False):
             if not self.num_workers:
                 raise OptionError("ray needs num_workers, the number of workers on each node, to be 1 or more.")

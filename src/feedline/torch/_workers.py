@@ -125,7 +125,7 @@ def _pool(loader: "DataLoader[Any]") -> Pool:
     else:
         pool = Pool(loader.num_workers, 1, 0, own.ray, has_images=False)
         if own.cache_dir:
-            warn("cache_dir has no effect, since only an ImageFolder's images are cached. Leave it out.")
+            warn("cache_dir has no effect, since only an ImageFolder that runs natively is cached. See explain().")
     # Code that is written for torch's default workers is written to be forked.
     return dataclasses.replace(pool, forks="never" if context and context.get_start_method() == "spawn" else "always")
 

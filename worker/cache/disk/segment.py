@@ -116,7 +116,10 @@ class DiskSegment(FrameCache):
         self._path.mkdir(0o700, exist_ok=True)
         about = OpenFile(self._path / ABOUT, os.O_RDWR | os.O_CREAT)
         locks.acquire(lambda: fcntl.flock(about.fd, fcntl.LOCK_SH | fcntl.LOCK_NB), 1)
-        described = {"source": urls.redacted(os.fsdecode(self._key.root))[:1000], "stages": self._key.description}
+        described = {
+            "source": urls.redacted(os.fsdecode(self._key.root.rstrip(b"/")))[:1000],
+            "stages": self._key.description,
+        }
         text = json.dumps(stored.stamped("cache", FORMAT_VERSION, described)).encode()
         os.ftruncate(about.fd, os.pwrite(about.fd, text, 0))
         self._about = about
@@ -150,7 +153,7 @@ class DiskSegment(FrameCache):
         """Returns hashes of the file's name within its dataset, and of where exactly it is."""
         if (archive := file.archive) is None:
             return hashed(file.name.removeprefix(self._key.root), self._seed), hashed(file.name)
-        name = b"%s %d %d" % (archive.origin.removeprefix(self._key.root), file.offset, file.length)
+        name = b"%s %d %d" % ((archive.origin + b"/").removeprefix(self._key.root), file.offset, file.length)
         place = b"%s %d %d %s %s" % (archive.path, archive.edition, file.checksum, archive.header, name)
         return hashed(name, self._seed), hashed(place)
 

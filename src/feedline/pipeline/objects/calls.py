@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.core import hashing
 from feedline.pipeline import seeding
+from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.interfaces import FrameCache, SegmentKey
 from feedline.pipeline.stopwatch import Stopwatch
 
@@ -28,8 +29,7 @@ class Calls:
         self.seeds: list[int] = hashing.of_rows(keys, _SAMPLE_KEY, seed, epoch).tolist()
         self.batch_seed = (sum(self.seeds) + int(hashing.key(_BATCH_KEY, seed, epoch))) % 2**64
         self.watch, self.cache_hits = watch, 0
-        self.frame_bytes = 0
-        """What the last image takes in the cache, if that is known."""
+        self.cached_sizes = CachedSizes()
         self.columns: dict[str, Any] = {}
         """The batch's `index`, and with `pad_last` its `valid`. A sampler of torch's gives neither."""
         self.position: int | None = None

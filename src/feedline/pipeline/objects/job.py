@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from feedline.core.diagnosis import TRANSFORM
 from feedline.core.errors import CannotUnpickle, DataError, OptionError, RaisedByDataset, listed
 from feedline.core.spec import Spec
+from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, SegmentKey, Status
 from feedline.pipeline.objects.calls import BatchMaker, Calls
 from feedline.pipeline.objects.plain_batches import BadSamplesFound, PlainBatches
@@ -54,7 +55,7 @@ class ObjectJob(Generic[AnyBuffer]):
         self.collator = ObjectSlot(stream.buffers, stream.last_bytes)
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         self.positions, self.fetches, self.hits, self.cancelled = iter([0]), 0, 0, False
-        self.frame_bytes = 0
+        self.cached_sizes = [CachedSizes()]
         self._failure: BadSamples | TaskError | None = None
         self._watches: list[Stopwatch] = []
 
@@ -97,7 +98,7 @@ class ObjectJob(Generic[AnyBuffer]):
         except BaseException as error:  # Even `sys.exit`.
             blame = blame or calls.blame(indices)
             self._failure = TaskError(assign.task, *_reported(error, blame, stream.maker), [])
-        self.hits, self.frame_bytes = calls.cache_hits, calls.frame_bytes
+        self.hits = calls.cache_hits
         long_lists.after_a_batch()
         watch.lap(TRANSFORM)
 
@@ -149,7 +150,7 @@ class _WorkerCalls(Calls):
     def __init__(self, job: ObjectJob[Any], watch: Stopwatch) -> None:
         assign, spec = job.assign, job.stream.spec
         super().__init__(np.frombuffer(assign.keys, np.int64), spec.seed, assign.epoch, watch)
-        self._status = watch.status
+        self._status, [self.cached_sizes] = watch.status, job.cached_sizes
         self._job, timeout = job, min(spec.timeout, _LONGEST_TIME_LIMIT)
         # As for a transform, a first call gets the whole timeout, and a later one leaves time for a retry.
         self._first = max(assign.time_limit, int(timeout)), int(Activity.FIRST_CALL)

@@ -58,6 +58,16 @@ class Recipe:
         is_last = self.dtype == "float32" and not self.rest
         return dataclasses.replace(self, dtype="uint8", mean_and_std=None) if is_last else None
 
+    @property
+    def cached_steps(self) -> list[str]:
+        """The same in words."""
+        return [
+            f"{type(step).__name__} to {'×'.join(map(str, step.size))}"
+            if isinstance(step, geometry.Resize)
+            else repr(step)
+            for step in self._fixed
+        ]
+
     def needed(self, draws: Draws | None, rows: int, columns: int) -> Window:
         """Returns the part of a stored image that will be read; without `draws`, for any draws."""
         return geometry.needed(
