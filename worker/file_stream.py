@@ -1,6 +1,6 @@
 """What a worker keeps for a stream of files and columns: its pipeline, its slots and its segments of the cache."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from feedline.core.spec import Spec
 from feedline.pipeline.compiled import compile_pipeline
@@ -22,8 +22,9 @@ class FileStream(StreamState):
 
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         assert first_try is None or isinstance(first_try, Job)
+        self._start_batch()
         if self._segments:
-            self._open_caches(self._segments, assign)
+            self._open_missing(self._segments, assign)
         return self._measuring(Job(assign, self._pipeline, self.slots, self._caches, threads, first_try))
 
     def done(self, job: AnyJob) -> Done:
@@ -32,12 +33,13 @@ class FileStream(StreamState):
         done.doubt = job.doubt
         return done
 
-    def _open_caches(self, segments: Caches, assign: Assign) -> None:
+    def _open_caches(self) -> Iterable[FrameCache]:
+        return filter(None, self._caches)
+
+    def _open_missing(self, segments: Caches, assign: Assign) -> None:
         """Opens the segments that are missing. It tries before each batch, since memory may have come free."""
         for at, (cache, source) in enumerate(zip(self._caches, self._pipeline.sources, strict=True)):
-            if cache:
-                self._start_batch(cache)
-            else:
+            if not cache:
                 key = SegmentKey(
                     dataset=f"{assign.dataset} {source.column}",
                     rows=assign.frame_count,

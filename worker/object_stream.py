@@ -1,6 +1,6 @@
 """What a worker keeps for a stream of a user's dataset object."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from feedline.core.errors import CannotUnpickle, DataError
 from feedline.core.spec import Spec
@@ -39,9 +39,11 @@ class ObjectStream(StreamState):
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         if first_try and first_try.collator.buffer:
             self.slots.give_back(first_try.collator.buffer)
-        for cache in self._caches.values():
-            self._start_batch(cache)
+        self._start_batch()
         return self._measuring(ObjectJob(assign, self._work, self._start_worker, self._cache))
+
+    def _open_caches(self) -> Iterable[FrameCache]:
+        return list(self._caches.values())  # Another thread may be adding one.
 
     def _start_worker(self) -> bool:
         work, first, fd = self._work, self._first, self._settings.fds.transforms

@@ -183,7 +183,7 @@ class _Tasks:
 
     def close_unused(self) -> None:
         for stream in self._streams.values():
-            stream.slots.close_unused()
+            stream.close_unused()
 
     def _free(self, job: AnyJob) -> None:
         """Returns the job's slot for reuse. If its stream has ended, the slot is closed instead."""

@@ -1,6 +1,7 @@
 """What a worker keeps for any stream."""
 
 import abc
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Union
 
 from feedline.core.scaling import NOTHING_DEFERRED
@@ -28,10 +29,20 @@ class StreamState(abc.ABC):
     def job_for(self, assign: Assign, threads: int, first_try: AnyJob | None) -> AnyJob:
         """`first_try` is the job for the same task before its bad samples were removed."""
 
-    def _start_batch(self, cache: FrameCache) -> None:
-        self._cache_was_full |= cache.is_full
-        self._cache_obstacle = cache.obstacle or self._cache_obstacle
-        cache.start_batch()
+    @abc.abstractmethod
+    def _open_caches(self) -> Iterable[FrameCache]:
+        """Returns the segments that the stream has opened."""
+
+    def _start_batch(self) -> None:
+        for cache in self._open_caches():
+            self._cache_was_full |= cache.is_full
+            self._cache_obstacle = cache.obstacle or self._cache_obstacle
+            cache.start_batch()
+
+    def close_unused(self) -> None:
+        self.slots.close_unused()
+        for cache in self._open_caches():
+            cache.rest()
 
     def _measuring(self, job: AnyJob) -> AnyJob:
         """Has a stream's first jobs find out what their frames would take in a cache, even if there is none."""

@@ -210,3 +210,8 @@ def test_so_it_is_for_a_kernel_that_needs_more_of_its_runtime(package):
     edit(package / "imaging/toy.py", "return toy_step.added(x)", "return sum([i for i in range(x)])")
     assert output_of(RUN_TOY) == [45, True]
     assert not list(package.rglob("*.code"))
+
+
+def test_a_run_with_numba_turned_off_saves_nothing(package):
+    assert output_of(RUN_TOY, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}) == [11, True]
+    assert output_of(RUN_TOY) == [11, True]

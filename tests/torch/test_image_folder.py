@@ -1,7 +1,10 @@
 """An ImageFolder on Feedline's decoder, kernels and cache, against torchvision's own."""
 
+import time
+
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import PIL.ImageOps
 import pytest
 
@@ -186,3 +189,19 @@ def test_ranks_share_the_cache_in_memory(folder):
             loader.set_epoch(7)
             list(loader)
         assert first.stats()["cache_hits"] + second.stats()["cache_hits"] - before == 16
+
+
+def test_an_image_that_pillow_decoded_leniently_is_not_cached_for_a_strict_run(tmp_path):
+    path = pictures.write(tmp_path / "set/a/0.jpg", pictures.grainy(0))
+    path.write_bytes(path.read_bytes()[:-2000])
+    wait_until(lambda: time.time() - path.stat().st_ctime > 0.1)
+    dataset = ImageFolder(tmp_path / "set", evaluation())
+    options = {"num_workers": 1, "cache_dir": tmp_path / "cache"}
+    with DataLoader(dataset, worker_init_fn=be_lenient, **options) as lenient:
+        assert len(list(lenient)) == 1
+    with DataLoader(dataset, **options) as strict, pytest.raises(OSError, match="truncated"):
+        list(strict)
+
+
+def be_lenient(_):
+    PIL.ImageFile.LOAD_TRUNCATED_IMAGES = True

@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from feedline.protocol.messages import CacheBytes
 from feedline.worker.cache.disk import folder, index
 from tests import marks, pictures
 from tests.pictures import frozen
-from tests.processes import cli, isolated, linux_only, output_of, python, wait_until
+from tests.processes import cli, isolated, linux_only, output_of, python, running, wait_until
 from tests.worker.test_cache import hits_in_an_epoch, settle
 
 pytestmark = linux_only
@@ -131,6 +132,29 @@ def test_a_stream_checks_each_file_once_on_all_its_workers(data, cache_dir):
         first = frozen(stream)
         shutil.rmtree(data)
         assert frozen(stream) == first
+
+
+def test_neighbouring_images_of_other_sizes_are_not_written_as_one(tmp_path, cache_dir):
+    heights = [16] * 15 + [40] * 5 + [40] * 5 + [16] * 15
+    settle(*[pictures.write(tmp_path / f"set/{i:02}.png", pictures.picture(i, each)) for i, each in enumerate(heights)])
+    options = {"batch_size": 10, "shuffle": False, "fields": {"image": "image"}}
+    with feedline.load(tmp_path / "set", workers=0, **options) as plain:
+        reference = [image for batch in plain for image in batch["image"]]
+    with feedline.load(tmp_path / "set", workers=1, threads=2, prefetch=1, cache_dir=cache_dir, **options) as stream:
+        for _ in range(3):
+            images = [image for batch in stream for image in batch["image"]]
+            assert all(np.array_equal(*pair) for pair in zip(images, reference, strict=True))
+    with opened(tmp_path / "set", cache_dir, shuffle=False, threads=2) as stream:
+        pytest.raises(feedline.FeedlineError, list, stream).match("must have one size")
+
+
+def test_an_array_that_is_rewritten_through_its_mapping_is_not_served_stale(tmp_path, cache_dir):
+    array, hits = np.lib.format.open_memmap(tmp_path / "images.npy", "w+", np.uint8, (20, 24, 32, 3)), []
+    for changed in (20, 5, 0):
+        array[:changed] = np.random.default_rng(changed).integers(0, 256, array[:changed].shape)
+        settle(tmp_path / "images.npy")
+        hits.append(hits_of_a_run(tmp_path / "images.npy", cache_dir))
+    assert hits == [0, 15, 20]
 
 
 def test_members_of_a_rewritten_archive_are_not_served_stale(data, cache_dir, tmp_path):
@@ -259,6 +283,24 @@ def test_what_nobody_uses_makes_room_and_what_is_in_use_stays(data, cache_dir):
     assert size_of(cache_dir) <= size // 2
 
 
+def test_an_open_stream_keeps_its_images_from_another_dataset_of_the_same_name(data, cache_dir, tmp_path):
+    settle(*pictures.write_set(tmp_path / "other/pets", 50, seed=1000))
+    with opened(data, cache_dir, 65 * LARGE_RECORD, **LARGE) as first:
+        list(first)
+        assert hits_of_a_run(tmp_path / "other/pets", cache_dir, 65 * LARGE_RECORD, epochs=6, **LARGE) == 0
+        assert hits_in_an_epoch(first) == 50
+
+
+@pytest.mark.slow
+def test_a_paused_stream_lets_go_of_deleted_packs(data, cache_dir):
+    with opened(data, cache_dir) as stream:
+        list(stream), list(stream)
+        [worker] = running("feedline.worker")
+        shutil.rmtree(cache_dir)
+        links = Path(f"/proc/{worker.pid}/fd")
+        wait_until(lambda: not any(".pack" in os.path.realpath(link) for link in links.iterdir()))
+
+
 def test_the_room_of_changed_files_comes_back(data, cache_dir):
     size = 56 * LARGE_RECORD
     hits_of_a_run(data, cache_dir, size, **LARGE)
@@ -281,7 +323,7 @@ def test_a_full_disk_gives_one_warning_and_keeps_a_reserve(data, tmp_path):
     """
     (tmp_path / "disk").mkdir()
     same, hits, free, [warning] = output_of([*isolated("--mount"), *python(code, data, tmp_path / "disk")])
-    assert same and hits > 60 and free > 0
+    assert same and hits > 60 and free > 2**20 // 20 - 3 * 4096
     assert f"{tmp_path / 'disk'} cannot be written: its disk is nearly full. Free some space" in warning
 
 

@@ -58,6 +58,11 @@ class Collator(Generic[AnyBuffer]):
                     self.buffer, self._form = buffer, form
         return self._rows
 
+    def accepts(self, form: Form) -> bool:
+        """Whether `room_for_all` is for samples of this form. The first call fixes the batch's form."""
+        self.room_for_all(form)
+        return form == self._form
+
     def room_for(self, position: int, form: Form) -> Sequence[Any]:
         """Returns where to write a sample: its array number `i` goes to `result[i][position]`.
 

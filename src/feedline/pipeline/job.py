@@ -1,5 +1,6 @@
 """One batch in the making, shared by a pool's threads: what is left to do, and what has gone wrong."""
 
+import contextlib
 import functools
 import traceback
 from collections.abc import Sequence
@@ -123,9 +124,10 @@ class Job(Generic[AnyBuffer]):
         """Makes neighbouring samples from the cache on disk in one call, or else one by one."""
         cached = self._frames.read_all(self._samples.frames_of(run))
         watch.lap(CACHE)
-        if cached is not None:
-            self._make(run.start, decoder, watch, cached)
-            return
+        with contextlib.suppress(FeedlineError, OSError, MemoryError):  # It comes again below, and is reported.
+            if cached is not None and self.collator.accepts(self._samples.form_of_cached(cached)):
+                self._make(run.start, decoder, watch, cached)
+                return
         for position in range(len(self.rows))[run]:
             watch.status.begin(self.assign.task, self.rows[position], self.assign.time_limit)
             self._make(position, decoder, watch)

@@ -95,10 +95,13 @@ class Samples:
         """Returns the indices, among the task's frames, of those that these samples show."""
         return [at for at in dict.fromkeys(self._places[run].ravel().tolist()) if at >= 0]
 
+    def form_of_cached(self, cached: Cached) -> Form:
+        return tuple(self._form_of(output, cached[output.source][0]) for output in self._pipeline.outputs)
+
     def copy_cached(self, run: slice, cached: Cached) -> Form:
         """Writes many cached samples in one call. Each takes microseconds, so a Python loop would double the cost."""
-        pipeline = self._pipeline
-        form = tuple(self._form_of(output, cached[output.source][0]) for output in pipeline.outputs)
+        pipeline, form = self._pipeline, self.form_of_cached(cached)
+        assert self._collator.accepts(form)  # The kernels check nothing.
         for output, rows in zip(pipeline.outputs, self._collator.room_for_all(form), strict=True):
             source, (first, distances) = pipeline.sources[output.source], cached[output.source]
             draws, out = self._draws[output.view.repeat][run], rows[run]

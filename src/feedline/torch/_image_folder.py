@@ -57,6 +57,7 @@ class NativeFolder:
             stages=f"ImageFolder {self.recipe.cache_key}",
             description=", ".join(["decode for a DataLoader", *self.recipe.cached_steps]),
         )
+        self._lenient_cache_key = self._cache_key._replace(stages=f"{self._cache_key.stages}, even if truncated")
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -80,7 +81,10 @@ class NativeFolder:
     def pixels(self, found: FolderRow, calls: Calls) -> Image:
         """Returns the image after the native geometry."""
         recipe, watch, row = self.recipe, calls.watch, found.row
-        draws, cache = calls.draws(recipe.draws), calls.cache(self._cache_key)
+        draws, cache = (
+            calls.draws(recipe.draws),
+            calls.cache(self._lenient_cache_key if _is_lenient() else self._cache_key),
+        )
         path = os.fsencode(found.path)
         file = Locator(os.path.abspath(path) if cache and cache.is_on_disk else path)
         watch.lap(TRANSFORM)
@@ -177,6 +181,11 @@ def _read(path: bytes) -> tuple[bytes, int | None]:
         return reading.read(Locator(path))
     except DataError:  # Opening the file again raises what the `ImageFolder` would.
         return b"", None
+
+
+def _is_lenient() -> bool:
+    """Whether Pillow has been told to decode what it otherwise refuses, which a later run must not find cached."""
+    return bool(getattr(sys.modules.get("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", False))
 
 
 def _pillow() -> Any:

@@ -3,7 +3,8 @@
     feedline-VERSION-uid-UID/     one user's `folder`, with mode 0700
         usage                     the bytes taken, and the lock for taking more
         KEY/                      a `segment`: one source, prepared in one way by one version of the code
-            about.json            its description for `feedline cache`; whoever uses the segment holds a shared lock
+            about.json            its description for `feedline cache`
+            DATASET.lock          locked by every worker that uses the segment for that dataset
             index-0, index-1, …   a hash table from files to records (`index`)
             NUMBER.pack           raw pixels, which one worker has appended (`packs`)
 

@@ -17,7 +17,7 @@ from feedline.system import locks
 from feedline.worker.cache.disk.files import OpenFile
 
 FORMAT_VERSION = 1
-ABOUT, PACK_SUFFIX = "about.json", ".pack"
+ABOUT, PACK_SUFFIX, CLAIM_SUFFIX = "about.json", ".pack", ".lock"
 BLOCK = 4096
 _USAGE = struct.Struct("<qd")
 """The bytes taken, and when they were last counted file by file. A CRC-32 follows."""
@@ -32,9 +32,12 @@ class DiskIsFull(OSError):
 
 
 class Idle(NamedTuple):
-    """The packs of a segment in use that may be evicted: those that nobody has read or written since this time."""
+    """The packs of a segment in use that may be evicted: those that nobody has read or written since this time.
 
-    segment: Path
+    That holds only while the segment has no other claim than this one, since other datasets use other packs.
+    """
+
+    claim: Path
     since: float
 
 
@@ -122,7 +125,8 @@ class Usage:
             return
         unused = [segment for segment in self._folder.segments() if not is_in_use(segment)]
         packs = [pack for segment in unused for pack in _packs(segment)]
-        packs += [pack for pack in _packs(idle.segment) if pack[0] < idle.since] if idle else []
+        if idle and not is_in_use(idle.claim.parent, besides=idle.claim.name):
+            packs += [pack for pack in _packs(idle.claim.parent) if pack[0] < idle.since]
         for _, path, size in sorted(packs):
             if needed > 0:
                 Path(path).unlink(missing_ok=True)
@@ -133,10 +137,27 @@ class Usage:
         self.recount()
 
 
-def is_in_use(segment: Path) -> bool:
+def claimed(claim: Path) -> OpenFile:
+    """Marks a segment as in use by one dataset's streams while the result lives. The folder must be locked."""
+    for outdated in [each for each in _claims(claim.parent) if not _is_locked(each)]:
+        outdated.unlink(missing_ok=True)
+    file = OpenFile(claim, os.O_RDWR | os.O_CREAT)
+    locks.acquire(lambda: fcntl.flock(file.fd, fcntl.LOCK_SH | fcntl.LOCK_NB), _LOCK_SECONDS)
+    return file
+
+
+def is_in_use(segment: Path, besides: str = "") -> bool:
+    return any(_is_locked(claim) for claim in _claims(segment) if claim.name != besides)
+
+
+def _claims(segment: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(segment) if entry.name.endswith(CLAIM_SUFFIX)]
+
+
+def _is_locked(claim: Path) -> bool:
     try:
-        about = OpenFile(segment / ABOUT)
-        fcntl.flock(about.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        file = OpenFile(claim)
+        fcntl.flock(file.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False

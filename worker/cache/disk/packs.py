@@ -64,9 +64,8 @@ class PackWriter:
         return self._segment / f"{self._number:08x}{PACK_SUFFIX}"
 
     def refresh(self) -> None:
-        with self._lock:
-            if self._file and not self._file.is_at(self._path):
-                self._file = None
+        """Closes the pack, so that it frees its space if it has been deleted. The next record opens it again."""
+        self._file = None
 
     def append(self, pixels: Image) -> tuple[int, int] | None:
         """Returns the record's pack and offset, or None if there is no room."""
@@ -78,9 +77,14 @@ class PackWriter:
         return (number, offset) if os.pwrite(file.fd, pixels.data, offset) == pixels.size else None
 
     def _with_room(self, length: int) -> OpenFile | None:
-        if self._file and self._next + length <= self._end:
-            return self._file
-        if self._file is None or self._next >= self._pack_bytes or not self._file.is_at(self._path):
+        is_growing = self._next + length > self._end
+        if (file := self._file) is None or is_growing:
+            file = None
+            with contextlib.suppress(FileNotFoundError):
+                file = self._file = OpenFile(self._path)
+        if file and not is_growing:
+            return file
+        if file is None or self._next >= self._pack_bytes:
             self._file, self._number, self._next, self._end = None, 1 + secrets.randbelow(2**32 - 1), 0, 0
         # The portion is whole records, and small beside what has been written, since the last one stays part empty.
         least = self._next + length - self._end
@@ -88,4 +92,4 @@ class PackWriter:
         if not (grown := self._grow(self._path, self._end, least, least + more)):
             return None
         self._file, self._end = grown
-        return self._file
+        return grown[0]

@@ -1,7 +1,6 @@
 """A stream's use of the cache on disk, for one column."""
 
 import contextlib
-import fcntl
 import json
 import os
 import struct
@@ -21,10 +20,9 @@ from feedline.core.files import Locator
 from feedline.core.ops import Image
 from feedline.pipeline.interfaces import FrameCache, SegmentKey, StampOf
 from feedline.storage import reading
-from feedline.system import locks
 from feedline.worker.cache.disk import index
 from feedline.worker.cache.disk.files import OpenFile
-from feedline.worker.cache.disk.folder import ABOUT, BLOCK, FORMAT_VERSION, Folder, Idle
+from feedline.worker.cache.disk.folder import ABOUT, BLOCK, CLAIM_SUFFIX, FORMAT_VERSION, Folder, Idle, claimed
 from feedline.worker.cache.disk.index import Entry, Index
 from feedline.worker.cache.disk.packs import PackReader, PackWriter
 
@@ -62,7 +60,8 @@ class DiskSegment(FrameCache):
         self._path, self._started = self._folder.path / f"{self._seed:016x}", time.time()
         self._index, self._reader = Index(self._path, self._add_level), PackReader(self._path, self._started)
         self._writer = PackWriter(self._path, size, self._grow)
-        self._about: OpenFile | None = None
+        self._claim_path = self._path / f"{hashed(key.dataset.encode(errors='replace')):016x}{CLAIM_SUFFIX}"
+        self._claim: OpenFile | None = None
         self._lock = threading.Lock()
         self._refreshed = self._full_until = float("-inf")
         self._needs_refresh, self._was_slow = True, False
@@ -70,8 +69,13 @@ class DiskSegment(FrameCache):
 
     def start_batch(self) -> None:
         now = time.monotonic()
-        self.is_full = self._about is None or now < self._full_until
+        self.is_full = self._claim is None or now < self._full_until
         self._needs_refresh |= now - self._refreshed > _SECONDS_BETWEEN_REFRESHES
+
+    def rest(self) -> None:
+        if time.monotonic() - self._refreshed > 2 * _SECONDS_BETWEEN_REFRESHES:
+            self._reader.refresh()
+            self._writer.refresh()
 
     def _refresh(self) -> None:
         """Notices deleted files, and makes the segment's folder if it is missing."""
@@ -80,9 +84,9 @@ class DiskSegment(FrameCache):
                 return
             for part in (self._reader, self._writer, self._index):
                 part.refresh()
-            if self._about and not self._about.is_at(self._path / ABOUT):
-                self._about = None
-            if not self._about and time.monotonic() >= self._full_until:
+            if self._claim and not self._claim.is_at(self._claim_path):
+                self._claim = None
+            if not self._claim and time.monotonic() >= self._full_until:
                 self._try_to_write(self._join)
             self._refreshed, self._needs_refresh = time.monotonic(), False
             self.start_batch()
@@ -110,24 +114,23 @@ class DiskSegment(FrameCache):
             if (self._path / ABOUT).exists() or usage.take(2 * BLOCK):
                 self._mark_as_used()
             self._report_usage(usage.used)
-        return self._about is not None
+        return self._claim is not None
 
     def _mark_as_used(self) -> None:
         self._path.mkdir(0o700, exist_ok=True)
         about = OpenFile(self._path / ABOUT, os.O_RDWR | os.O_CREAT)
-        locks.acquire(lambda: fcntl.flock(about.fd, fcntl.LOCK_SH | fcntl.LOCK_NB), 1)
         described = {
             "source": urls.redacted(os.fsdecode(self._key.root.rstrip(b"/")))[:1000],
             "stages": self._key.description,
         }
         text = json.dumps(stored.stamped("cache", FORMAT_VERSION, described)).encode()
         os.ftruncate(about.fd, os.pwrite(about.fd, text, 0))
-        self._about = about
+        self._claim = claimed(self._claim_path)
 
     def _idle(self) -> Idle | None:
         """Packs that a stream has still not read after many lookups hold changed files, or those of another dataset."""
         has_seen_enough = self._lookups > min(2 * self._key.rows, _LOOKUPS_THAT_SHOW_THE_PACKS_IN_USE)
-        return Idle(self._path, self._started - 0.05) if has_seen_enough else None
+        return Idle(self._claim_path, self._started - 0.05) if has_seen_enough else None
 
     def _grow(self, path: Path, length: int, least: int, most: int) -> tuple[OpenFile, int] | None:
         with self._folder.locked(self._size) as usage:
@@ -172,6 +175,8 @@ class DiskSegment(FrameCache):
     def _is_current(self, row: int, stream: int, file: Locator, entry: Entry, stamp_of: StampOf) -> bool:
         if self._is_checked(row, stream, entry):
             return True
+        if file.archive and file.archive.header and not file.is_remote:
+            return False  # Arrays are often written through a mapping, which need not change their file's timestamps.
         if (stamp := stamp_of(file.path)) is None or stamp & _UNSIGNED != entry.stamp:
             return False
         self._note_checked(row, entry.stamp)
@@ -197,7 +202,9 @@ class DiskSegment(FrameCache):
         with contextlib.suppress(OSError):
             entry = self._index.with_content(name, hashed(data, name))
             if entry and entry.pack and (pixels := self._pixels(file, entry)) is not None:
-                self._store(row, name, entry._replace(place=place, stamp=stamp & _UNSIGNED), pixels)
+                if (entry.place, entry.stamp) != (place, stamp & _UNSIGNED):
+                    self._store(row, name, entry._replace(place=place, stamp=stamp & _UNSIGNED), pixels)
+                self._note_checked(row, stamp & _UNSIGNED)
                 return pixels
         return None
 

@@ -20,6 +20,8 @@ def exported(module: ModuleType) -> machine_code.Code:
         raise ValueError("Numba has been upgraded since it was imported.")
     if numba.config.CPU_NAME is not None or numba.config.CPU_FEATURES is not None:
         raise ValueError("Numba's configuration names another processor.")
+    if numba.config.DISABLE_JIT:
+        raise ValueError("Numba has compiled nothing.")
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     sources = kernel_cache.sources_of(module.__name__, __name__, loading.__name__)
     return machine_code.Code(
