@@ -191,7 +191,8 @@ def test_code_that_a_fork_would_break_gets_fresh_interpreters(user, code):
     "fault",
     [
         "from feedline.system import adoption; adoption._PR_SET_CHILD_SUBREAPER = -1",
-        "from feedline.worker.sizing import PoolConfig; PoolConfig.__init__.__defaults__ = (None, 'never', True)",
+        "from feedline.worker.sizing import PoolConfig; init = PoolConfig.__init__\n"
+        "init.__defaults__ = tuple('never' if each == 'if safe' else each for each in init.__defaults__)",
     ],
     ids=["refused", "turned off"],
 )

@@ -293,9 +293,10 @@ def test_an_open_stream_keeps_its_images_from_another_dataset_of_the_same_name(d
 
 @pytest.mark.slow
 def test_a_paused_stream_lets_go_of_deleted_packs(data, cache_dir):
+    others = running("feedline.worker")
     with opened(data, cache_dir) as stream:
         list(stream), list(stream)
-        [worker] = running("feedline.worker")
+        [worker] = set(running("feedline.worker")) - set(others)
         shutil.rmtree(cache_dir)
         links = Path(f"/proc/{worker.pid}/fd")
         wait_until(lambda: not any(".pack" in os.path.realpath(link) for link in links.iterdir()))

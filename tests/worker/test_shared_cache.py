@@ -119,9 +119,10 @@ def test_a_later_stream_sees_a_changed_file(data):
 
 @pytest.mark.slow
 def test_a_stopped_rank_holds_no_other_up(data):
+    others = running("feedline._daemon")
     with feedline.load(data, rank=0, world_size=2, **OPTIONS) as first:
         list(first)
-        [daemon] = running("feedline._daemon")
+        [daemon] = set(running("feedline._daemon")) - set(others)
         daemon.send_signal(signal.SIGSTOP)
         wait_until(lambda: daemon.status() == psutil.STATUS_STOPPED)
         with feedline.load(data, rank=1, world_size=2, shuffle=False, **OPTIONS) as second:
