@@ -61,6 +61,10 @@ class Rounds:
             result = self._problems[loader]
         elif self._job.case.timing is Timing.COLD:
             result = self._measure_cold(loader)
+        elif self._job.case.timing is Timing.WARM:
+            # Some virtual machines drop unused pages within seconds, so an untimed run comes right before.
+            self._step("measure", loader)
+            result = self._step("measure", loader)
         elif LOADERS[loader].fills_memory:
             # A virtual machine returns free memory to its host within seconds. Until then it is cheaper to fill.
             time.sleep(max(0, self._memory_freed_at + self._settle - time.monotonic()))
