@@ -28,13 +28,13 @@ def size_option(needed: int) -> str:
 
 def _advice(cache: CacheBytes, needed: int, bottleneck: object) -> str:
     size = f"The decoded images take about {shown_bytes(needed)}"
-    if needed <= cache.reach and cache.is_full:
+    if needed <= cache.host_budget and cache.is_full:
         return f"{size}, but the cache has no room for all. Raise cache to hold those of all its open streams together."
-    if needed <= cache.reach:
+    if needed <= cache.host_budget:
         if cache.is_on_disk:
             return f"{size}, and fit in cache_dir."
         return f"{size}, and fit in memory. With cache_dir, later runs would not decode them again."
-    held = f"{size}, and the cache holds {cache.reach / needed:.0%} of that."
+    held = f"{size}, and the cache holds {cache.host_budget / needed:.0%} of that."
     if bottleneck == "trainer":
         return f"{held} A larger one would save CPU time, but the trainer would be no faster."
     where = "" if cache.is_on_disk else " and cache_dir on a fast local disk"

@@ -20,4 +20,4 @@ class CacheUse:
         """Completes the hosts' figures with this stream's own."""
         row_bytes = self._bytes_measured // max(1, self._batches_measured)
         is_full = self._batches_since_full < _RECENT_BATCHES
-        return CacheBytes(cache.used, cache.budget, cache.is_on_disk, cache.reach, row_bytes, is_full)
+        return CacheBytes(cache.used, cache.budget, cache.is_on_disk, cache.host_budget, row_bytes, is_full)

@@ -57,7 +57,7 @@ class Registry:
             used=sum(each.used for each in caches),
             budget=sum(each.budget for each in caches),
             is_on_disk=any(each.is_on_disk for each in caches),
-            reach=max((each.budget * each.ranks for each in caches), default=0),
+            host_budget=max((each.budget * each.ranks for each in caches), default=0),
         )
 
     def count(self, worker: Worker, done: Done, samples: int) -> None:

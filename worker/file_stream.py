@@ -33,7 +33,7 @@ class FileStream(StreamState):
         done.doubt = job.doubt
         return done
 
-    def _open_caches(self) -> Iterable[FrameCache]:
+    def _caches_in_use(self) -> Iterable[FrameCache]:
         return filter(None, self._caches)
 
     def _open_missing(self, segments: Caches, assign: Assign) -> None:

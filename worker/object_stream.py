@@ -42,7 +42,7 @@ class ObjectStream(StreamState):
         self._start_batch()
         return self._measuring(ObjectJob(assign, self._work, self._start_worker, self._cache))
 
-    def _open_caches(self) -> Iterable[FrameCache]:
+    def _caches_in_use(self) -> Iterable[FrameCache]:
         return list(self._caches.values())  # Another thread may be adding one.
 
     def _start_worker(self) -> bool:

@@ -14,7 +14,7 @@ Forks = Literal["always", "if safe", "never"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class DistributedJob:
     """The distributed job whose ranks on this host share a cache in memory."""
 
     name: str
@@ -38,7 +38,7 @@ class PoolConfig:
     """Whether workers import the image kernels as they start."""
     cache_dir: str = ""
     """The folder that the cache is in; empty if it is in memory."""
-    job: Job | None = None
+    job: DistributedJob | None = None
 
     @property
     def threads_in_all(self) -> int:

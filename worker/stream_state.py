@@ -30,19 +30,19 @@ class StreamState(abc.ABC):
         """`first_try` is the job for the same task before its bad samples were removed."""
 
     @abc.abstractmethod
-    def _open_caches(self) -> Iterable[FrameCache]:
+    def _caches_in_use(self) -> Iterable[FrameCache]:
         """Returns the segments that the stream has opened."""
 
     def _start_batch(self) -> None:
-        for cache in self._open_caches():
+        for cache in self._caches_in_use():
             self._cache_was_full |= cache.is_full
             self._cache_obstacle = cache.obstacle or self._cache_obstacle
             cache.start_batch()
 
     def close_unused(self) -> None:
         self.slots.close_unused()
-        for cache in self._open_caches():
-            cache.rest()
+        for cache in self._caches_in_use():
+            cache.close_files_if_idle()
 
     def _measuring(self, job: AnyJob) -> AnyJob:
         """Has a stream's first jobs find out what their frames would take in a cache, even if there is none."""

@@ -408,7 +408,7 @@ def test_stats_say_what_a_cache_would_take_even_with_none(tmp_path, augment):
     ],
 )
 def test_advice(reach, is_on_disk, bottleneck, advice):
-    cache = CacheBytes(is_on_disk=is_on_disk, reach=reach, row_bytes=195_000)
+    cache = CacheBytes(is_on_disk=is_on_disk, host_budget=reach, row_bytes=195_000)
     assert advice in cache_report(cache, 100_000, bottleneck)["cache_advice"]
 
 

@@ -34,6 +34,7 @@ def cache_folder(cache_dir: object, sources: Iterable[object] = ()) -> str:
     path = os.path.abspath(os.path.expanduser(path))
     for source in (os.fsdecode(each) for each in sources if isinstance(each, str | os.PathLike)):
         first = os.path.relpath(os.path.realpath(path), os.path.realpath(os.path.expanduser(source))).split("/")[0]
+        # A name that starts with a dot is a hidden folder, which is never indexed, or "..", which leads outside.
         if os.path.isdir(os.path.expanduser(source)) and (first == "." or not first.startswith(".")):
             raise OptionError(
                 f"The cache cannot be kept in {shown(path)}, where it would be taken for a part of {shown(source)}. "

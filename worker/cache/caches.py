@@ -2,6 +2,8 @@
 
 import functools
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,8 @@ from feedline.worker import versions
 from feedline.worker.cache.connection import Connection
 from feedline.worker.cache.segment import Segment
 from feedline.worker.settings import WorkerSettings
+
+_Mapped = TypeVar("_Mapped")
 
 
 class Caches:
@@ -30,18 +34,27 @@ class Caches:
             return self._on_disk(self._settings.cache_dir, key, stream), ""
         if segment := self._in_memory.get(name := key.digest(self._settings.sources[versions.OWN_CODE])):
             return segment, ""
+        segment, obstacle = self._mapped(name, key.rows, functools.partial(Segment, self._supervisor, name))
+        if segment:
+            self._in_memory[name] = segment
+        return segment, obstacle
+
+    def _mapped(
+        self, name: str, rows: int, map_files: Callable[[list[int], int], _Mapped]
+    ) -> tuple[_Mapped | None, str]:
+        """Maps the supervisor's memfds. They are closed when the result is freed, or at once if mapping fails."""
         fds: list[int] = []
         try:
-            fds, obstacle, joined = self._supervisor.open(name, key.rows)
+            fds, obstacle, joined = self._supervisor.open(name, rows)
             if not fds:
                 return None, obstacle
-            segment = self._in_memory[name] = Segment(self._supervisor, name, fds, joined)
+            mapped = map_files(fds, joined)
         except OSError as error:
             if fds:
                 self._supervisor.close(name, fds)
             return None, shm.explained(error)
-        weakref.finalize(segment, self._supervisor.close, name, fds)
-        return segment, ""
+        weakref.finalize(mapped, self._supervisor.close, name, fds)
+        return mapped, ""
 
     def _on_disk(self, cache_dir: str, key: SegmentKey, stream: int | None) -> FrameCache:
         from feedline.worker.cache.disk.segment import DiskSegment
@@ -53,15 +66,5 @@ class Caches:
         return DiskSegment(cache_dir, self._settings.cache, key, code, stamps, report_usage)
 
     def _stamps(self, name: str, rows: int) -> NDArray[np.int64] | None:
-        fds: list[int] = []
-        try:
-            fds = self._supervisor.open(name, rows)[0]
-            mapping = shm.Mapping(fds, populate=False) if fds else None
-        except OSError:
-            mapping = None
-        if mapping is None:
-            if fds:
-                self._supervisor.close(name, fds)
-            return None
-        weakref.finalize(mapping, self._supervisor.close, name, fds)
-        return mapping.array().view(np.int64)
+        mapping, _ = self._mapped(name, rows, lambda fds, _: shm.Mapping(fds, populate=False))
+        return mapping.array().view(np.int64) if mapping else None

@@ -15,7 +15,7 @@ import threading
 import time
 
 from feedline.worker.cache.memory import MOST_STRIPES, SegmentMemory
-from feedline.worker.sizing import Job
+from feedline.worker.sizing import DistributedJob
 
 _SECONDS_TO_JOIN = 3.0
 _CREDENTIALS = struct.Struct("iII")
@@ -51,7 +51,7 @@ class Membership:
         self._listener.close()
 
 
-def joined(job: Job, key: str, new: SegmentMemory) -> tuple[SegmentMemory, Membership | None]:
+def joined(job: DistributedJob, key: str, new: SegmentMemory) -> tuple[SegmentMemory, Membership | None]:
     """Returns the job's segment, and closes `new` unless it has become that. If nobody answers, `new` is not shared."""
     name = "\0feedline-cache-" + hashlib.sha256(ascii((os.getuid(), job.name, key)).encode()).hexdigest()
     deadline = time.monotonic() + _SECONDS_TO_JOIN

@@ -166,7 +166,7 @@ class Files:
 
     @property
     def root(self) -> bytes:
-        """The deepest folder, URL or archive that holds a sample of the files, with a slash at its end."""
+        """The deepest folder, URL or archive that holds the files of 256 evenly spaced rows. It ends in a slash."""
         files = self.locators(np.linspace(0, len(self) - 1, min(len(self), _ROWS_FOR_THE_ROOT), dtype=np.int64))
         paths = [file.archive.origin + b"/" if file.archive else file.name for file in files if file.name]
         shared = os.path.commonprefix(paths) or b""  # noqa: RUF071 (cut back to a slash below)

@@ -99,7 +99,7 @@ class FrameCache(abc.ABC):
     def put(self, row: int, stream: int, file: Locator, data: bytes, stamp: int, pixels: Image) -> None:
         """Stores the pixels that were made of `data`, the file's content."""
 
-    def rest(self) -> None:  # noqa: B027
+    def close_files_if_idle(self) -> None:  # noqa: B027
         """Call every second. A stream that has paused closes its files, which may be deleted meanwhile."""
 
     def get_by_content(self, row: int, file: Locator, data: bytes, stamp: int) -> Image | None:

@@ -28,7 +28,7 @@ from feedline.transforms import user_function
 
 _BAD_PER_MESSAGE = 1024
 _BYTES_READ_AT_ONCE = 4 << 20
-"""From a cache on disk. So much is still in the processor's cache when the kernel gets to it."""
+"""The limit for one read from a cache on disk, so that the pixels are still in the CPU's cache for the kernel."""
 
 
 class Job(Generic[AnyBuffer]):
@@ -124,7 +124,7 @@ class Job(Generic[AnyBuffer]):
         """Makes neighbouring samples from the cache on disk in one call, or else one by one."""
         cached = self._frames.read_all(self._samples.frames_of(run))
         watch.lap(CACHE)
-        with contextlib.suppress(FeedlineError, OSError, MemoryError):  # It comes again below, and is reported.
+        with contextlib.suppress(FeedlineError, OSError, MemoryError):  # The loop below meets and reports it.
             if cached is not None and self.collator.accepts(self._samples.form_of_cached(cached)):
                 self._make(run.start, decoder, watch, cached)
                 return

@@ -111,7 +111,7 @@ class CacheBytes(Record):
     used: Whole = 0
     budget: Whole = 0
     is_on_disk: bool = False
-    reach: Whole = 0
+    host_budget: Whole = 0
     """What the largest host's cache may hold, with the shares of all its ranks."""
     row_bytes: Whole = 0
     """The mean of what one of this stream's rows takes in a cache; 0 while that is not known."""

@@ -18,7 +18,7 @@ from feedline.service.private_daemon import PrivateDaemon
 from feedline.service.ranks import Ranks
 from feedline.system import launchers, machine
 from feedline.transforms import handover
-from feedline.worker.sizing import Forks, Job, PoolConfig, pool_size
+from feedline.worker.sizing import DistributedJob, Forks, PoolConfig, pool_size
 from feedline.worker.supervisor.ray.launcher import Cluster
 
 if TYPE_CHECKING:
@@ -54,13 +54,15 @@ class Pool:
         job = self._job(launch) if cache and not sized.cache_dir else None
         return dataclasses.replace(sized, cache=cache, has_images=self.has_images, forks=self.forks, job=job)
 
-    def _job(self, launch: launchers.Launch) -> Job | None:
+    def _job(self, launch: launchers.Launch) -> DistributedJob | None:
         if launch.ranks_here > 1:
-            return Job(launchers.job_name(), os.getpid() if launch.rank is None else launch.rank, launch.ranks_here)
+            return DistributedJob(
+                launchers.job_name(), os.getpid() if launch.rank is None else launch.rank, launch.ranks_here
+            )
         rank, world_size = self.share
         # Each of these ranks takes the whole default budget for its own, and they need it only once.
         ranks = 1 if self.cache is None else min(world_size, _MOST_UNANNOUNCED_RANKS)
-        return Job(launchers.job_name(), rank, ranks) if world_size > 1 else None
+        return DistributedJob(launchers.job_name(), rank, ranks) if world_size > 1 else None
 
 
 def started(

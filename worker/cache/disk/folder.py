@@ -41,6 +41,12 @@ class Idle(NamedTuple):
     since: float
 
 
+class _Pack(NamedTuple):
+    last_used: float
+    path: str
+    size: int
+
+
 class Folder:
     def __init__(self, cache_dir: str) -> None:
         self.path = Path(cache_dir, f"feedline-{FORMAT_VERSION}-uid-{os.getuid()}")
@@ -54,7 +60,7 @@ class Folder:
             raise PermissionError(errno.EPERM, f"{self.path.name} in it is a link, or belongs to another user")
         if status.st_mode & 0o077:
             self.path.chmod(0o700)
-        OpenFile(self.path / "usage", os.O_RDWR | os.O_CREAT)
+        OpenFile(self.path / "usage", os.O_RDWR | os.O_CREAT)  # This fails now if the folder is read-only.
 
     def segments(self) -> list[Path]:
         return [Path(entry.path) for entry in _entries(self.path) if entry.is_dir(follow_symlinks=False)]
@@ -98,7 +104,7 @@ class Usage:
         return min(self._limit - self.used, self._folder.spare_disk())
 
     def take(self, least: int, most: int = 0, idle: Idle | None = None) -> int:
-        """Counts between `least` and `most` bytes as taken, and returns how many, or 0 if the cache has its size."""
+        """Reserves between `least` and `most` bytes, and returns how many, or 0 if the cache is at its size limit."""
         least += -least % BLOCK
         if (room := self._room()) < least:
             self.recount()
@@ -107,7 +113,7 @@ class Usage:
                 if self._limit - self.used >= least:
                     raise DiskIsFull
                 return 0
-        # Portions shrink as the room runs out, so that little of it is left unused in any worker's pack.
+        # Reservations shrink as the room runs out, so that little of it is left unused in any worker's pack.
         taken = max(least, min(most, room // 16) & -BLOCK)
         self.used += taken
         self._store()
@@ -126,7 +132,7 @@ class Usage:
         unused = [segment for segment in self._folder.segments() if not is_in_use(segment)]
         packs = [pack for segment in unused for pack in _packs(segment)]
         if idle and not is_in_use(idle.claim.parent, besides=idle.claim.name):
-            packs += [pack for pack in _packs(idle.claim.parent) if pack[0] < idle.since]
+            packs += [pack for pack in _packs(idle.claim.parent) if pack.last_used < idle.since]
         for _, path, size in sorted(packs):
             if needed > 0:
                 Path(path).unlink(missing_ok=True)
@@ -164,7 +170,7 @@ def _is_locked(claim: Path) -> bool:
 
 
 def bytes_under(folder: str | Path) -> int:
-    """Returns what the folder takes once the gaps in its files have been written."""
+    """Returns what the folder takes on the disk. A sparse file counts at its full length."""
     total = 0
     with contextlib.suppress(FileNotFoundError):
         total = _bytes_of(os.stat(folder))
@@ -176,16 +182,15 @@ def bytes_under(folder: str | Path) -> int:
 
 
 def last_used(segment: Path) -> float:
-    return max((pack[0] for pack in _packs(segment)), default=0.0)
+    return max((pack.last_used for pack in _packs(segment)), default=0.0)
 
 
-def _packs(segment: Path) -> list[tuple[float, str, int]]:
-    """Returns when each pack was last used, its path and its size."""
+def _packs(segment: Path) -> list[_Pack]:
     found = []
     for entry in _entries(segment):
         with contextlib.suppress(FileNotFoundError):
             if entry.name.endswith(PACK_SUFFIX):
-                found.append(((status := entry.stat()).st_mtime, entry.path, _bytes_of(status)))
+                found.append(_Pack((status := entry.stat()).st_mtime, entry.path, _bytes_of(status)))
     return found
 
 

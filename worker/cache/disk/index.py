@@ -1,7 +1,7 @@
 """A segment's hash table, from a source file to the record of its pixels.
 
 A file's name within its dataset chooses a bucket. Entries are never removed, so a search ends at the first bucket with
-a free place: it tries that bucket and the next, and then the same in each further level, which is a larger file.
+a free entry: it tries that bucket and the next, and then the same in each further level, which is a larger file.
 """
 
 import os
@@ -116,13 +116,15 @@ class Index:
     def store(self, name: int, entry: Entry) -> bool:
         """Replaces the entry with the same place or else the same content, or adds one. Returns whether it had room."""
         with self._lock:
-            if self._stored(name, entry):
+            if self._try_to_store(name, entry):
                 return True
             if not 0 < (count := len(self._levels)) < _MOST_LEVELS:
                 return False
-            return self._add_level(self._path(count), 4 * self._levels[-1][1] * _BUCKET) and self._stored(name, entry)
+            return self._add_level(self._path(count), 4 * self._levels[-1][1] * _BUCKET) and self._try_to_store(
+                name, entry
+            )
 
-    def _stored(self, name: int, entry: Entry) -> bool:
+    def _try_to_store(self, name: int, entry: Entry) -> bool:
         for file, offset in self._buckets(name):
             with locks.byte_locked(file.fd, offset, _LOCK_SECONDS):
                 bucket = _read(file, offset)

@@ -13,7 +13,7 @@ from feedline.worker.cache.disk.files import OpenFile
 from feedline.worker.cache.disk.folder import PACK_SUFFIX
 
 _MOST_OPEN = 256
-_LARGEST_PACK, _LARGEST_PORTION = 1 << 30, 8 << 20
+_LARGEST_PACK, _LARGEST_RESERVATION = 1 << 30, 8 << 20
 _SECONDS_BETWEEN_TOUCHES = 60.0
 Grow = Callable[[Path, int, int, int], tuple[OpenFile, int] | None]
 """Takes a file's path and length, and the least and most bytes to add. Returns the file with its new length."""
@@ -45,7 +45,7 @@ class PackReader:
         return OpenFile(f"{self._prefix}{number:08x}{PACK_SUFFIX}", os.O_RDONLY)
 
     def start_reading(self, number: int, offset: int, length: int) -> None:
-        """Has the disk fetch a record. That is no use of its pack, since the record may turn out to be outdated."""
+        """Has the disk fetch a record. The pack is not marked as used, since the record may be outdated."""
         with contextlib.suppress(OSError):
             file = self._open.get(number) or self._newly_opened(number)
             os.posix_fadvise(file.fd, offset, length, os.POSIX_FADV_WILLNEED)
@@ -86,9 +86,9 @@ class PackWriter:
             return file
         if file is None or self._next >= self._pack_bytes:
             self._file, self._number, self._next, self._end = None, 1 + secrets.randbelow(2**32 - 1), 0, 0
-        # The portion is whole records, and small beside what has been written, since the last one stays part empty.
+        # It reserves whole records, and at most an eighth of what it has written, since the rest may stay unused.
         least = self._next + length - self._end
-        more = min(self._written // 8, _LARGEST_PORTION, max(0, self._pack_bytes - self._end)) // length * length
+        more = min(self._written // 8, _LARGEST_RESERVATION, max(0, self._pack_bytes - self._end)) // length * length
         if not (grown := self._grow(self._path, self._end, least, least + more)):
             return None
         self._file, self._end = grown

@@ -72,7 +72,7 @@ class DiskSegment(FrameCache):
         self.is_full = self._claim is None or now < self._full_until
         self._needs_refresh |= now - self._refreshed > _SECONDS_BETWEEN_REFRESHES
 
-    def rest(self) -> None:
+    def close_files_if_idle(self) -> None:
         if time.monotonic() - self._refreshed > 2 * _SECONDS_BETWEEN_REFRESHES:
             self._reader.refresh()
             self._writer.refresh()
@@ -92,7 +92,9 @@ class DiskSegment(FrameCache):
             self.start_batch()
 
     def _try_to_write(self, write: Callable[[], bool]) -> None:
-        """`write` returns whether there was room. If not, it pauses for much longer than finding that out has taken."""
+        """`write` returns whether there was room. If not, storing is suspended for 100 times as long as it took, so
+        that the workers of a full cache spend little time scanning the folder.
+        """
         started = time.monotonic()
         try:
             if write():
