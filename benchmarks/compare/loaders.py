@@ -173,7 +173,7 @@ def _joblib(job: Job, threads: int) -> Iterator[Iterator[Batch]]:
     queue: Queue = multiprocessing.Queue(maxsize=2 * threads)
     # The queue pickles and pipes every byte, so batches cross as uint8 and become float32 on arrival.
     normalize = Normalizer(job)
-    with _running(_produce, [(replace(job, epochs=None), threads, queue)], queue) as arrivals:
+    with _running(_produce, [(job, threads, queue)], queue) as arrivals:
         yield normalize.recycle(Batch(normalize(pixels), rows) for pixels, rows in arrivals)
 
 
@@ -185,8 +185,12 @@ def _produce(job: Job, threads: int, queue: Queue) -> None:
     def send(rows: list[int]) -> None:
         queue.put((read.batch(rows), rows))
 
-    # One endless call with a batch for each task: a call for each batch would idle about 10 ms every time.
-    Parallel(threads, backend="threading", batch_size=1)(map(delayed(send), job.shuffled_batches()))
+    # A task is a whole batch, since a call for each batch would idle about 10 ms every time. Where epochs are counted,
+    # each gets a call of its own, or the next one's first batch could overtake its last.
+    tasks = map(delayed(send), replace(job, epochs=None).shuffled_batches())
+    with Parallel(threads, backend="threading", batch_size=1) as parallel:
+        while True:
+            parallel(itertools.islice(tasks, job.batches_an_epoch if job.epochs else None))
 
 
 def _decode_only_settings(job: Job) -> dict[str, int]:

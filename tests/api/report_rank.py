@@ -1,5 +1,6 @@
 """One rank under a real launcher. It saves what its stream gave it, and how large its daemon is."""
 
+import contextlib
 import json
 import os
 import sys
@@ -17,19 +18,24 @@ def opened():
     return feedline.load(source, batch_size=5, rank="auto")
 
 
+def count_own_workers():
+    """Under Lightning, other ranks are this one's children. Their processes may end while they are listed."""
+    count = 0
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            is_a_worker = "feedline.worker" in each.cmdline() and each.name() != template.NAME
+            count += is_a_worker and psutil.Process(each.ppid()).ppid() == os.getpid()
+    return count
+
+
 def save(stream, rows):
-    workers = [
-        each
-        for each in psutil.Process().children(recursive=True)
-        if "feedline.worker" in each.cmdline() and each.name() != template.NAME
-    ]
     report = {
         "rank": stream.spec.rank,
         "world_size": stream.spec.world_size,
         "rows": rows,
         "torch": "torch" in sys.modules,
     }
-    report["workers"] = sum(each.parent().ppid() == os.getpid() for each in workers)  # Other ranks may be children.
+    report["workers"] = count_own_workers()
     report["cache_budget"] = stream.stats()["cache_budget"]
     Path(results, f"{os.getpid()}.json").write_text(json.dumps(report))
 
