@@ -20,6 +20,8 @@ class Account:
     notes: dict[str, None] = dataclasses.field(default_factory=dict)
     doubts: dict[str, None] = dataclasses.field(default_factory=dict)
     """Both are ordered sets of whole sentences."""
+    faults: dict[str, str] = dataclasses.field(default_factory=dict)
+    """What is wrong with each file that a reader has had to leave out, by its path."""
 
     def warning(self) -> str:
         shown, more = list(self.doubts)[:_DOUBTS_IN_A_WARNING], len(self.doubts) - _DOUBTS_IN_A_WARNING
@@ -47,6 +49,8 @@ def tentatively() -> Iterator[None]:
         note(sentence)
     for sentence in inner.doubts:
         doubt(sentence)
+    for path, reason in inner.faults.items():
+        fault(path, reason)
 
 
 def found(count: int) -> None:
@@ -59,6 +63,15 @@ def note(sentence: str) -> None:
     """Records what was used, or what was left out and does not look like data. Only `feedline check` shows it."""
     if account := _current.get():
         account.notes[sentence] = None
+
+
+def fault(path: str, reason: str) -> None:
+    """Records a file that `feedline check` lists as bad, though no row has it. The reason follows the file's name.
+
+    It gives no warning, so sum such files up in one `doubt` too.
+    """
+    if account := _current.get():
+        account.faults[path] = reason
 
 
 def doubt(sentence: str) -> None:

@@ -12,6 +12,7 @@ from feedline.core import hashing
 from feedline.core.errors import NoSuchColumn, listed, shown
 from feedline.core.files import Files
 from feedline.core.members import Extract, Members, content_of
+from feedline.core.recording import Recording
 from feedline.core.texts import Rows, Texts
 
 Column = NDArray[Any] | Texts | Files | Members
@@ -42,6 +43,7 @@ class Catalog:
     episode_keys: hashing.Words | None = None
     """For each row, a hash of its episode's first file name at the time of indexing."""
     finals: TerminalStates | None = None
+    recording: Recording | None = None
 
     @functools.cached_property
     def images(self) -> dict[str, Files]:
@@ -133,9 +135,8 @@ class Catalog:
             for name, column in self.columns.items()
         }
         keys = None if self.episode_keys is None else self.episode_keys[rows]
-        return type(self)(
-            columns, list(self.classes), keys, self.finals and self.finals._replace(of_row=self.finals.of_row[rows])
-        )
+        finals = self.finals and self.finals._replace(of_row=self.finals.of_row[rows])
+        return type(self)(columns, list(self.classes), keys, finals, self.recording)
 
     def with_column(self, name: str, column: Column) -> Self:
         """Returns a copy with this column. A text `label` becomes classes, and `episode` adds `step` if missing."""
@@ -158,7 +159,7 @@ class Catalog:
         if finals and name in finals.states.images and column is not self.columns.get(name):
             others = {own: each for own, each in finals.states.columns.items() if own != name}
             finals = finals._replace(states=Catalog(others or {"": np.zeros(len(finals.states))}))
-        return type(self)(self.columns | {name: column} | more, classes, keys, finals)
+        return type(self)(self.columns | {name: column} | more, classes, keys, finals, self.recording)
 
     @classmethod
     def of(cls, columns: dict[str, Column]) -> Self:

@@ -24,8 +24,14 @@ RARER_EXTENSIONS = (
 )
 """These can be decoded too, but a folder or a bare wildcard takes only the others."""
 _ALL_EXTENSIONS = EXTENSIONS + RARER_EXTENSIONS
-WHOLE_FILE, ABSENT = -1, -2
-"""Sentinel values for a length."""
+VIDEO_EXTENSIONS = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv", ".3gp", ".ogv"),
+)
+VIDEO = b"video"
+"""The `Home.sequence` of a video."""
+WHOLE_FILE, ABSENT, FRAME = -1, -2, -3
+"""Sentinel values for a length. With `FRAME`, the home is a sequence, and the offset is a frame's number in it."""
 UNCHECKED = -1
 """The sentinel value for a member that has no checksum."""
 MAX_FILE_BYTES = 1 << 30
@@ -41,6 +47,10 @@ _TIME_BITS, _TIME_PRIME = 20, 1_048_573
 
 def has_image_extension(name: str) -> bool:
     return (urls.without_query(name) if "?" in name else name).lower().endswith(_ALL_EXTENSIONS)
+
+
+def has_video_extension(name: str) -> bool:
+    return urls.without_query(name).lower().endswith(VIDEO_EXTENSIONS)
 
 
 def edition(status: os.stat_result) -> int:
@@ -63,6 +73,8 @@ class Home(NamedTuple):
     """The archive's version when it was indexed. It is 0 if the archive may grow; its members then have checksums."""
     header: bytes = b""
     """The bytes to prepend to a member of raw pixels to make it an image file."""
+    sequence: bytes = b""
+    """If the home is a video or an array of frames: its kind, and after a space any name within the file."""
 
     @property
     def is_in_memory(self) -> bool:
@@ -101,7 +113,9 @@ class Files:
     homes: tuple[Home, ...]
     names: Texts
     places: NDArray[np.int64] | None = None
-    """Each row's home, offset, length and CRC-32; None if all are whole files in the first home."""
+    """Each row's home, offset, length and CRC-32; None if all are whole files in the first home. In place of a CRC, a
+    frame of a sequence has the number of the first frame in its group.
+    """
     is_loose: bool = False
     """Whether a home is only the common folder of a list of paths, and so may change when paths are added."""
     aliases: tuple[str, ...] = ()
@@ -150,6 +164,28 @@ class Files:
         return cls((home,), Texts.of(groups()), is_loose=True)
 
     @classmethod
+    def of_frames(
+        cls, homes: Sequence[Home], names: Sequence[str], of_row: Rows, frames: Rows, group_starts: Rows
+    ) -> Self:
+        """A column whose rows are frames of sequences. `names` has each home's name within its dataset. The arrays
+        have each row's home, its frame, and the first frame of that one's group.
+        """
+        starts = np.flatnonzero(np.diff(of_row, prepend=-1))
+        runs = zip(of_row[starts].tolist(), np.diff(starts, append=len(of_row)).tolist(), strict=True)
+        places = np.stack([of_row, frames, np.full(len(frames), FRAME), group_starts], 1, dtype=np.int64)
+        return cls(tuple(homes), Texts.of([names[home]] * count for home, count in runs), places)
+
+    @property
+    def has_sequences(self) -> bool:
+        return any(home.sequence for home in self.homes)
+
+    @property
+    def is_of_videos(self) -> bool:
+        """Whether each row is a whole video, going by the first rows' names."""
+        names = decoded(self.names.at(np.arange(min(len(self), _ROWS_FOR_THE_ROOT))))
+        return any(map(has_video_extension, names)) and not self.has_sequences
+
+    @classmethod
     def joined(cls, parts: Sequence["Files"]) -> Self:
         places, homes = [], list[Home]()
         for part in parts:
@@ -168,7 +204,7 @@ class Files:
     def root(self) -> bytes:
         """The deepest folder, URL or archive that holds the files of 256 evenly spaced rows. It ends in a slash."""
         files = self.locators(np.linspace(0, len(self) - 1, min(len(self), _ROWS_FOR_THE_ROOT), dtype=np.int64))
-        paths = [file.archive.origin + b"/" if file.archive else file.name for file in files if file.name]
+        paths = [_root_of(file) for file in files if file.name]
         shared = os.path.commonprefix(paths) or b""  # noqa: RUF071 (cut back to a slash below)
         return shared[: shared.rfind(b"/") + 1]
 
@@ -227,6 +263,10 @@ class Files:
         return [encoded(_on_disk(name)) for name in decoded(names)] if self._is_on_the_web else names
 
 
+def _root_of(file: Locator) -> bytes:
+    return file.archive.origin + b"/" if file.archive and file.length != FRAME else file.name
+
+
 def _on_disk(part: str) -> str:
     return urls.name_on_disk(part).replace("\0", "%00")
 
@@ -252,9 +292,16 @@ def _in_their_homes(listed: FileList) -> list[Locator]:
     return [
         Locator(starts[home] + name if name[:1] not in b"/" else name)
         if length == WHOLE_FILE
+        else Locator(_name_of_sequence(homes[home]), homes[home], offset, length, checksum)
+        if length == FRAME
         else Locator(starts[home] + name, homes[home], offset, length, checksum)
         for name, (home, offset, length, checksum) in zip(names, places, strict=True)
     ]
+
+
+def _name_of_sequence(home: Home) -> bytes:
+    inside = home.sequence.partition(b" ")[2]
+    return (home.origin or home.path) + (inside and b":" + inside)
 
 
 def has_urls(listed: FileList) -> bool:
@@ -264,7 +311,7 @@ def has_urls(listed: FileList) -> bool:
 
 def has_checksums(listed: FileList) -> bool:
     """Whether the index has a checksum for every file, so that none can change unnoticed."""
-    return all(home.origin and not home.edition for home in listed.homes)
+    return all(home.origin and not (home.edition or home.sequence) for home in listed.homes)
 
 
 def can_be_a_name(text: str) -> bool:

@@ -59,6 +59,18 @@ class Table:
             )
         self._catalog = dataclasses.replace(self._catalog, classes=classes)
 
+    @property
+    def fps(self) -> float | None:
+        """The steps in a second of a robot dataset, or None if the source does not say."""
+        recording = self._catalog.recording
+        return recording.fps if recording else None
+
+    @property
+    def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """The statistics that a robot dataset stores, such as `stats["action"]["mean"]`. Filters do not change them."""
+        stored = self._catalog.recording.stats if self._catalog.recording else {}
+        return {column: {name: _statistic(each) for name, each in own.items()} for column, own in stored.items()}
+
     def __len__(self) -> int:
         return len(self._catalog)
 
@@ -110,6 +122,7 @@ class Table:
             [] if name == "label" else catalog.classes,
             None if name == "episode" else catalog.episode_keys,
             catalog.finals,
+            catalog.recording,
         )
 
     def __repr__(self) -> str:
@@ -127,6 +140,11 @@ class Table:
             f"Pick from these {len(self):,} rows with a mask of that length, an array of rows or a slice, or pick a "
             f"column by its name; {problem}."
         )
+
+
+def _statistic(value: Any) -> NDArray[Any]:
+    array = np.array(value)
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
 
 
 def _array_of(texts: list[str]) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Catalog, Column, TerminalStates
 from feedline.core.files import Files, Home
 from feedline.core.members import Members
+from feedline.core.recording import Recording
 from feedline.core.texts import Texts
 
 Bytes = NDArray[np.uint8]
@@ -27,13 +28,8 @@ def packed(catalog: Catalog) -> list[Bytes]:
             columns = {name: described(each) for name, each in column.columns.items()}
             keys = described(column.episode_keys)
             finals = [described(column.finals.states), described(column.finals.of_row)] if column.finals else []
-            return [
-                "catalog",
-                columns,
-                column.classes,
-                keys,
-                *finals,
-            ]
+            recording = column.recording and column.recording._replace(stats=dict(column.recording.stats))
+            return ["catalog", columns, column.classes, keys, recording, *finals]
         if isinstance(column, Files):
             homes = _described_homes(column.homes)
             settings = column.is_loose, column.aliases, column.is_mask
@@ -55,14 +51,18 @@ def packed(catalog: Catalog) -> list[Bytes]:
 
 
 def _described_homes(homes: tuple[Home, ...]) -> list[Any]:
-    return [[os.fsdecode(home.path), os.fsdecode(home.origin), home.edition, home.header.decode()] for home in homes]
+    return [[each if isinstance(each, int) else os.fsdecode(each) for each in home] for home in homes]
 
 
 def _rebuilt_homes(described: list[Any]) -> tuple[Home, ...]:
     return tuple(
-        Home(os.fsencode(path), os.fsencode(origin), edition, header.encode())
-        for path, origin, edition, header in described
+        Home(os.fsencode(path), os.fsencode(origin), edition, os.fsencode(header), os.fsencode(sequence))
+        for path, origin, edition, header, sequence in described
     )
+
+
+def _rebuilt_recording(described: list[Any] | None) -> Recording | None:
+    return Recording._make(tuple(each) if isinstance(each, list) else each for each in described) if described else None
 
 
 def part(pieces: list[Bytes], start: int, most: int) -> bytes:
@@ -81,11 +81,10 @@ def unpacked(data: Bytes) -> Catalog:
     def rebuilt(description: Any) -> Any:
         nonlocal end
         match description:
-            case ["catalog", columns, classes, keys, *finals]:
+            case ["catalog", columns, classes, keys, recording, *finals]:
                 columns = {name: rebuilt(each) for name, each in columns.items()}
-                return Catalog(
-                    columns, classes, rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
-                )
+                keys, states = rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
+                return Catalog(columns, classes, keys, states, _rebuilt_recording(recording))
             case ["files", homes, names, places, is_loose, aliases, is_mask]:
                 homes = _rebuilt_homes(homes)
                 return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), is_mask)
