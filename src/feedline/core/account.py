@@ -45,6 +45,11 @@ def tentatively() -> Iterator[None]:
     """For a reading that may be given up. What it reports counts only if it raises nothing."""
     with kept_in(Account()) as inner:
         yield
+    adopt(inner)
+
+
+def adopt(inner: Account) -> None:
+    """Reports all that was kept in another account."""
     for sentence in inner.notes:
         note(sentence)
     for sentence in inner.doubts:

@@ -50,7 +50,7 @@ def has_image_extension(name: str) -> bool:
 
 
 def has_video_extension(name: str) -> bool:
-    return urls.without_query(name).lower().endswith(VIDEO_EXTENSIONS)
+    return (urls.without_query(name) if "?" in name else name).lower().endswith(VIDEO_EXTENSIONS)
 
 
 def edition(status: os.stat_result) -> int:
@@ -121,6 +121,8 @@ class Files:
     aliases: tuple[str, ...] = ()
     is_mask: bool = False
     """Whether `types` has declared these files masks, so that a batch has them as such by default."""
+    is_of_videos: bool = False
+    """Whether each row is a whole video. Its reader says so, since a name need not."""
 
     def __post_init__(self) -> None:
         if HELD and (held := list(filter(None, (HELD.get((home.path, home.edition)) for home in self.homes)))):
@@ -179,11 +181,14 @@ class Files:
     def has_sequences(self) -> bool:
         return any(home.sequence for home in self.homes)
 
-    @property
-    def is_of_videos(self) -> bool:
-        """Whether each row is a whole video, going by the first rows' names."""
-        names = decoded(self.names.at(np.arange(min(len(self), _ROWS_FOR_THE_ROOT))))
-        return any(map(has_video_extension, names)) and not self.has_sequences
+    def holding(self, kind: str) -> Self:
+        """Returns the same files as a column of this type: "image", "mask" or "video". Whatever its name, the first
+        column of videos is also known as "video".
+        """
+        if (self.is_mask, self.is_of_videos) == (kind == "mask", kind == "video"):
+            return self
+        aliases = (*(alias for alias in self.aliases if alias != "video"), *["video"] * (kind == "video"))
+        return dataclasses.replace(self, aliases=aliases, is_mask=kind == "mask", is_of_videos=kind == "video")
 
     @classmethod
     def joined(cls, parts: Sequence["Files"]) -> Self:
@@ -195,7 +200,8 @@ class Files:
         aliases = tuple(dict.fromkeys(alias for part in parts for alias in part.aliases))
         names = Texts.joined(part.names for part in parts)
         is_loose, is_mask = any(part.is_loose for part in parts), any(part.is_mask for part in parts)
-        return cls(tuple(homes), names, np.concatenate(places), is_loose, aliases, is_mask)
+        is_of_videos = any(part.is_of_videos for part in parts)
+        return cls(tuple(homes), names, np.concatenate(places), is_loose, aliases, is_mask, is_of_videos)
 
     def __len__(self) -> int:
         return len(self.names)

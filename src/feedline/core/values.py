@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import reprlib
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -95,9 +96,9 @@ def _as_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
 
 
-def are_paths(texts: list[str]) -> bool:
+def are_paths(texts: list[str], has_extension: Callable[[str], bool] = has_image_extension) -> bool:
     filled = [text for text in texts[:: len(texts) // 64 + 1] if text]
-    return 2 * sum(has_image_extension(text) and "\n" not in text for text in filled) > len(filled)
+    return 2 * sum(has_extension(text) and "\n" not in text for text in filled) > len(filled)
 
 
 def files_of(name: str, paths: list[str]) -> Files:

@@ -13,9 +13,9 @@ from feedline.core import account, urls
 from feedline.core.account import Account
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, FeedlineError, listed, warn
-from feedline.core.files import has_image_extension
+from feedline.core.files import has_image_extension, has_video_extension
 from feedline.core.table import Table, catalog_of
-from feedline.formats import detection, joining, labelling, objects, paths, pattern, readers, registry
+from feedline.formats import detection, joining, labelling, objects, paths, pattern, readers, registry, videos
 from feedline.formats.arrow.in_memory import recognizes as _is_arrow
 from feedline.formats.options import DEFAULTS, SourceOptions
 from feedline.formats.readers import Part
@@ -28,7 +28,7 @@ _ITEMS_INSPECTED, _URLS_INSPECTED = 64, 2
 
 
 def index(source: Source | Catalog, options: SourceOptions = DEFAULTS, kept: Account | None = None) -> Catalog:
-    """Detects the source's format and lists its samples. It opens no image.
+    """Detects the source's format and lists its samples. It opens no image or video.
 
     The doubts about the result make one warning, unless the caller passes an account to keep them in.
     """
@@ -38,6 +38,7 @@ def index(source: Source | Catalog, options: SourceOptions = DEFAULTS, kept: Acc
     with account.kept_in(kept or Account()) as own, machine.gc_paused(), filesystem.caching_listings():
         try:
             catalog = _joined(_parts(source, options))
+            videos.check_places(catalog)
             catalog = labelling.with_classes(catalog, options.classes) if options.classes else catalog
         except FeedlineError as error:
             if own.doubts:  # They often hold the cause.
@@ -75,7 +76,7 @@ def _parts(source: Any, options: SourceOptions) -> list[Part]:
             if all(isinstance(item, _PATHS) for item in items):
                 return detection.parts_of(list(map(_text, items)), options)
             return [part for item in items for part in _parts(item, options)]
-        return [readers.finished(Part("", "a list of paths", paths.read(items)), options)]
+        return [readers.finished(Part("", "a list of paths", paths.read(items, options.format)), options)]
     raise DataError(
         "A source is a folder, a manifest, a recording, a glob, a list of paths, a Table, a dict of columns, an Arrow "
         f"table, an array of images or a dataset; got {reprlib.repr(source)}."
@@ -103,7 +104,10 @@ def _are_sources(items: list[Any]) -> bool:
     if not texts:
         return any((isinstance(item, Table | Mapping) and not _is_record(item)) or _is_arrow(item) for item in items)
     patterns = [text for text in texts if pattern.is_pattern(text) and not os.path.exists(text)]
-    if any(has_image_extension(text) and not ("*" in text and text in patterns) for text in texts):
+    files = [text for text in texts if has_image_extension(text) or has_video_extension(text)]
+    # Frames are often kept in a folder that is named after their video.
+    files = [text for text in files if has_image_extension(text) or not os.path.isdir(text)]
+    if any(not ("*" in text and text in patterns) for text in files):
         return False
     # Asking whether a URL is a folder takes a request.
     asked = texts[:_URLS_INSPECTED] if urls.is_url(texts[0]) else texts

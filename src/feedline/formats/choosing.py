@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from feedline.core import account, urls
 from feedline.core.account import Account
 from feedline.core.errors import FeedlineError, OptionError, listed, shown
-from feedline.formats import class_folders, containers, labelling, splits, strays, walking
+from feedline.formats import class_folders, containers, labelling, media, splits, strays, walking
 from feedline.formats.manifests import split_column
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.storage import filesystem, text
 
 Read = Callable[[list[str], SourceOptions], list[Part]]
+_PLAIN_FOLDERS = {medium.format: medium for medium in (media.IMAGES, media.VIDEOS)}
 _PREFERRED = (".tar", ".tgz", ".gz", ".parquet", ".csv", ".tsv", ".jsonl", ".txt", ".json")
 
 
@@ -64,7 +65,7 @@ def _has_a_column_of_splits(manifest: str, options: SourceOptions) -> bool:
 def _report_manifest_beside(parts: list[Part], manifests: list[str], options: SourceOptions) -> None:
     """The labels of train/ are often in train.csv or labels.csv, and its subfolders may then be patients or videos."""
     assert options.split
-    if options.format or parts[0].kind != "folder":
+    if options.format or not (medium := _PLAIN_FOLDERS.get(parts[0].kind)):
         return
     own = splits.chosen(manifests, options.split)
     if not parts[0].catalog.classes:
@@ -72,8 +73,8 @@ def _report_manifest_beside(parts: list[Part], manifests: list[str], options: So
         own += [each for each in shared if not strays.is_loose_text(each) or strays.is_named_as_data(each)]
     if own:
         account.doubt(
-            f"{shown(parts[0].name)} is read as a plain folder of images, so {shown(own[0])} is left out. If the "
-            'labels are there, load that file. If not, pass format="folder".'
+            f"{shown(parts[0].name)} is read as a plain folder of {medium.noun}s, so {shown(own[0])} is left out. "
+            f'If the labels are there, load that file. If not, pass format="{medium.format}".'
         )
 
 
@@ -121,8 +122,9 @@ def report_lone_classes(parts: list[Part], options: SourceOptions) -> None:
     """A folder with one class is in no doubt if another of the sources has that class among several."""
     known = {name for part in parts if len(part.catalog.classes) > 1 for name in part.catalog.classes}
     for part in parts if not (options.classes or options.format) else ():
-        if part.kind == "folder" and len(own := part.catalog.classes) == 1 and own[0] not in known:
-            account.doubt(class_folders.about_one_class(part.name, own[0]))
+        if part.kind in _PLAIN_FOLDERS and len(own := part.catalog.classes) == 1 and own[0] not in known:
+            with media.reading(_PLAIN_FOLDERS[part.kind]):
+                account.doubt(class_folders.about_one_class(part.name, own[0]))
 
 
 def _classes_in(paths: list[str], kind: str, options: SourceOptions, read: Read) -> Iterator[str]:
@@ -130,7 +132,7 @@ def _classes_in(paths: list[str], kind: str, options: SourceOptions, read: Read)
     for path in paths:
         classes = []
         with contextlib.suppress(FeedlineError), account.kept_in(Account()):  # A test set often has no labels.
-            if kind in ("folder", "all-images") and filesystem.is_folder(path):
+            if kind in (*_PLAIN_FOLDERS, "all-images") and filesystem.is_folder(path):
                 classes = list(map(urls.name_on_disk if urls.is_web(path) else str, walking.listing(path).folders))
             else:
                 classes = [name for part in read([path], options) for name in part.catalog.classes]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from feedline.core import account, urls
 from feedline.core.errors import DataError, listed, shown
-from feedline.formats import splits, walking
+from feedline.formats import media, splits, walking
 
 _IMAGES = re.compile(
     r"(.*[ _-])?(jpeg|png|raw)?(images?|imgs?|photos?|frames?|inputs?|rgb|leftimg8bit)([ _-].*)?", re.I
@@ -44,7 +44,7 @@ def _about_the_layout(folder: str, counts: Mapping[str, int], pair: tuple[str, s
             f"The classes of {here} are {listed(filled, 5)}, which are named like splits. To load one, with the "
             f'classes that are inside it, pass split="{shown(splits.example(filled))}".'
         )
-    if pair and counts.get(pair[1], 1):
+    if pair and media.current() is media.IMAGES and counts.get(pair[1], 1):
         return (
             f"In {here}, the files of both {shown(pair[0])} and {shown(pair[1])} are samples, though the names suggest "
             'pairs. To get each mask as a feedline.Mask beside its image, load {"image": paths, "mask": paths} with '
@@ -58,7 +58,8 @@ def _about_the_layout(folder: str, counts: Mapping[str, int], pair: tuple[str, s
 def about_one_class(folder: str, name: str) -> str:
     return (
         f"{shown(folder)} has only one class, {shown(name)}, so every label is the same. If the classes are further "
-        f'down or there are none, load {shown(os.path.join(folder, name))}. If it is right, pass format="folder".'
+        f"down or there are none, load {shown(os.path.join(folder, name))}. If it is right, pass "
+        f'format="{media.current().format}".'
     )
 
 
@@ -74,11 +75,13 @@ def _about_the_numbers(folder: str, counts: Mapping[str, int]) -> str | None:
         )
     if empty := [name for name, count in counts.items() if not count]:
         return (
-            f"In {here}, these folders hold no images and still take a label each: {listed(empty, 5)}. If they are no "
-            "classes, remove them or pass classes=."
+            f"In {here}, these folders hold no {media.noun()}s and still take a label each: {listed(empty, 5)}. If "
+            "they are no classes, remove them or pass classes=."
         )
     if len(classes) >= _FEWEST_SINGLES and set(counts.values()) == {1}:
-        return f'In {here}, each image has a class of its own. If the folders are no classes, load "{here}/**".'
+        return (
+            f'In {here}, each {media.noun()} has a class of its own. If the folders are no classes, load "{here}/**".'
+        )
     spellings: dict[str, str] = {}
     for name in classes:
         # Alphabets have the classes "a" and "A".

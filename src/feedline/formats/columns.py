@@ -14,8 +14,8 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, OptionError, listed
 from feedline.core.files import Files
 from feedline.core.texts import Texts
-from feedline.formats import cells, column_types, tags
-from feedline.formats.manifests import doubts, image_columns, labels, roles, roots, split_column
+from feedline.formats import cells, column_types, media, tags
+from feedline.formats.manifests import doubts, image_columns, labels, roles, roots, split_column, videos
 from feedline.formats.manifests.labels import Label
 from feedline.formats.manifests.roles import Roles
 from feedline.formats.options import SourceOptions
@@ -29,15 +29,20 @@ def recognizes(source: object) -> bool:
 
 
 def read(source: Any, options: SourceOptions) -> Catalog:
-    given, root = _by_name(source), options.root and roots.resolved(options.root)
-    table = _Table(given, options, is_a_frame=not isinstance(source, Mapping))
+    given, is_a_frame = _by_name(source), not isinstance(source, Mapping)
+    return videos.read_as_either(lambda: _catalog(_Table(given, options, is_a_frame), options), options)
+
+
+def _catalog(table: "_Table", options: SourceOptions) -> Catalog:
+    root = options.root and roots.resolved(options.root)
     own = table.roles(root or os.getcwd())
     is_kept = split_column.chosen(_SOURCE, own.names, table.texts, options.split)
     label = table.label(own, is_kept)
     columns: dict[str, Column] = {}
     for at, name in enumerate(own.names):
         if at in own.images:
-            column: Column = table.files(at, root, is_mask=own.kinds.get(at) == "mask")
+            with media.reading(media.of_type(own.kinds.get(at))):
+                column: Column = table.files(at, root).holding(own.kinds.get(at, media.noun()))
         elif name == "label" and at == own.label:
             columns |= {"label": label.values} if label else {}
             continue
@@ -45,7 +50,8 @@ def read(source: Any, options: SourceOptions) -> Catalog:
             column = table.column(at, own.kinds.get(at))
         if is_kept is not None:
             column = column[is_kept] if isinstance(column, np.ndarray) else column.take(np.flatnonzero(is_kept))
-        is_taken = name == "index" or (name == "image" and at not in own.images) or (name == "label" and label)
+        is_taken = name == "index" or (name == "label" and label)
+        is_taken = is_taken or (name in ("image", media.noun()) and at not in own.images)
         columns[f"source_{name}" if is_taken else name] = column
     if label and own.label is not None:
         columns["label"] = label.values
@@ -53,7 +59,9 @@ def read(source: Any, options: SourceOptions) -> Catalog:
             doubts.about_label(_SOURCE, own.names[own.label], label, own.kinds.get(own.label), options)
     default, paths = own.names[own.images[0]], table.texts(own.images[0])
     if "" in paths and (is_kept is None or is_kept[paths.index("")]):
-        account.doubt(f"Row {paths.index('')} of {_SOURCE} names no image in {default!r}. Leave such rows out.")
+        account.doubt(
+            f"Row {paths.index('')} of {_SOURCE} names no {media.noun()} in {default!r}. Leave such rows out."
+        )
     if next(name for name, column in columns.items() if isinstance(column, Files)) != default and default in columns:
         columns = {default: columns[default]} | columns
     return dataclasses.replace(Catalog.of(columns), classes=label.classes if label else [])
@@ -118,23 +126,23 @@ class _Table:
         return roles.settle(Roles(names, images, label, kinds), rest, _SOURCE)
 
     def _images(self, kinds: dict[int, str], label: int | None, folder: str) -> list[int]:
-        declared = [at for kind in ("image", "mask") for at in kinds if kinds[at] == kind]
+        declared, noun = image_columns.declared(kinds), media.noun()
         found = []
         for at, (name, column) in enumerate(self._columns.items()):
-            is_default = name == "image" and "image" not in kinds.values()
+            is_default = name == noun and noun not in kinds.values()
             if at in kinds:
                 continue
-            if isinstance(column, list) and (is_default or values.are_paths(column)):
+            if isinstance(column, list) and (is_default or values.are_paths(column, media.has_extension)):
                 found.append(at)
             elif is_default:
                 if not (self._options.root and self._may_be_ids(at)):
-                    remedy = "If they are ids, pass root= the folder of the images."
+                    remedy = f"If they are ids, pass root= the folder of the {noun}s."
                     raise OptionError(
-                        f"The column 'image' must hold the paths of images; got {reprlib.repr(column)}. {remedy}"
+                        f"The column {noun!r} must hold the paths of {noun}s; got {reprlib.repr(column)}. {remedy}"
                     )
                 found.append(at)
-        if "image" in kinds.values():
-            return list(dict.fromkeys([at for at in found if self._names[at] == "image"] + declared + found))
+        if noun in kinds.values():
+            return list(dict.fromkeys([at for at in found if self._names[at] == noun] + declared + found))
         probes = {
             at: cells.probes(self.texts(at))
             for at in range(len(self._names))
@@ -143,20 +151,19 @@ class _Table:
         if self._options.root and not found:
             found = image_columns.find(_SOURCE, self._names, probes, {}, folder)
         if not found + declared:
-            raise DataError(
+            raise videos.NoPaths(
                 f'A dict of columns needs an "image" that holds paths; this has {listed(self._given) or "nothing"}. '
                 + image_columns.remedy(probes, folder)
             )
-        return list(dict.fromkeys(found + declared))
+        return list(dict.fromkeys(sorted(found, key=lambda at: self._names[at] != noun) + declared))
 
     def _may_be_ids(self, at: int) -> bool:
         column = self._columns[self._names[at]]
         return isinstance(column, list) or (column.ndim == 1 and column.dtype.kind in "iu")
 
-    def files(self, at: int, root: str | None, is_mask: bool) -> Files:
+    def files(self, at: int, root: str | None) -> Files:
         name, paths = self._names[at], list(self.texts(at))
-        files = roots.files(name, paths, root, _row, is_given=True) if root and paths else values.files_of(name, paths)
-        return dataclasses.replace(files, is_mask=is_mask)
+        return roots.files(name, paths, root, _row, is_given=True) if root and paths else values.files_of(name, paths)
 
     def column(self, at: int, kind: str | None) -> NDArray[Any] | Texts:
         column = self._columns[name := self._names[at]]

@@ -6,8 +6,8 @@ import re
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, listed, shown
-from feedline.core.files import has_image_extension
-from feedline.formats import manifest, registry, runs, splits, strays, walking
+from feedline.core.files import EXTENSIONS, has_image_extension, has_video_extension
+from feedline.formats import manifest, media, registry, runs, splits, strays, walking
 from feedline.formats.events import source as events
 from feedline.storage import filesystem, unpacking
 
@@ -59,7 +59,7 @@ def shards_in(folder: str) -> list[str]:
 
 def at_any_depth(folder: str) -> list[str]:
     """The sources in a folder that has no images."""
-    files = walking.all_files(folder)
+    files = [path for path in walking.all_files(folder) if not has_video_extension(path)]
     if not urls.is_url(folder):
         if found := list(filter(runs.has_known_ending, files)):
             return found
@@ -119,11 +119,12 @@ def manifests_in(folder: str) -> list[str]:
 
 def report_unlisted(folder: str, path: str, catalog: Catalog) -> None:
     """Points out the images of an archive that its manifest, which nobody has asked for, does not name."""
-    count = sum(len(found.images) for _, found in walking.walk(folder))
+    medium = media.VIDEOS if catalog.first.is_of_videos else media.IMAGES._replace(extensions=EXTENSIONS)
+    count = sum(len(found.images) for _, found in walking.walk(folder, "", medium.extensions))
     if (more := count - len(catalog) * len(catalog.images)) > 0:
         account.doubt(
             f"The archive is read through its {shown(os.path.basename(path))}, which leaves out {more:,} of its "
-            f'{count:,} images. Pass format="manifest" if that is right, or else format="folder".'
+            f'{count:,} {medium.noun}s. Pass format="manifest" if that is right, or else format="{medium.format}".'
         )
 
 

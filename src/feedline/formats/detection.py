@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Iterator
 
 from feedline.core import account, urls
 from feedline.core.errors import DataError, FeedlineError, shown
-from feedline.core.files import has_image_extension
+from feedline.core.files import has_image_extension, has_video_extension
 from feedline.core.texts import Texts
 from feedline.formats import (
     archives,
@@ -14,6 +15,8 @@ from feedline.formats import (
     choosing,
     containers,
     folder,
+    manifest,
+    media,
     paths,
     pattern,
     readers,
@@ -30,11 +33,13 @@ from feedline.formats.readers import Part
 from feedline.formats.registry import FORMATS
 from feedline.storage import filesystem, unpacking
 
-_FOLDERS = ("folder", "all-images")
+_FOLDERS = ("folder", "all-images", "videos")
 
 
 def is_a_source(path: str) -> bool:
     """Whether the path is a dataset rather than an image. If its extension says so, it need not exist."""
+    if has_video_extension(path):
+        return filesystem.is_folder(path)
     name = urls.without_query(path).lower()
     endings = [ending for format in FORMATS for ending in getattr(registry.module(format), "ENDINGS", ())]
     has_known_ending = unpacking.is_named_as_tar(name) or name.endswith((".zip", *endings))
@@ -53,18 +58,22 @@ def parts_at(path: str, options: SourceOptions) -> list[Part]:
     if filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
         return _parts_of_folder(path, options)
-    if content := archives.opened(path, options):
+    is_a_video = options.format in (None, "videos") and has_video_extension(path)
+    if not is_a_video and (content := archives.opened(path, options)):
         return _parts_of_unpacked(content, options) if isinstance(content, str) else [content]
-    if options.format is None and paths.is_image_file(path):
-        return [readers.finished(Part("", path, paths.read([path])), options)]
+    if options.format == "videos" and manifest.has_known_ending(path):
+        return [readers.read("manifest", path, options)]
+    if is_a_video or options.format == "videos" or (options.format is None and paths.is_image_file(path)):
+        return [readers.finished(Part("", path, paths.read([path], options.format)), options)]
     if options.format in _FOLDERS:
         raise DataError(f"{shown(path)} is a file, and format says that it is a folder. Leave format out.")
     if format := options.format or next((name for name in FORMATS if registry.module(name).recognizes(path)), None):
         return [readers.read(format, path, options)]
     readers.check_url(path, None)
     raise DataError(
-        f"{shown(path)} is not in a format that Feedline reads. Give a folder of images, a manifest, Parquet or Arrow "
-        "files, a tub, a Udacity log, tar shards, an event log, recorded runs, a glob or a list of paths."
+        f"{shown(path)} is not in a format that Feedline reads. Give a folder of images or videos, a manifest, "
+        "Parquet or Arrow files, a tub, a Udacity log, tar shards, an event log, recorded runs, a glob or a list of "
+        "paths."
     )
 
 
@@ -90,12 +99,29 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
     try:
         return [readers.read(options.format or "folder", path, options)]
     except folder.NoImages as error:
-        if inside := containers.at_any_depth(path):
-            return _parts_inside(inside, options.without("format"))
-        if error.leftovers.has_rarer_images:
+        if options.format != "videos" and (inside := containers.at_any_depth(path)):
+            with _mentioning_videos(path, error.leftovers.has_videos):
+                return _parts_inside(inside, options.without("format"))
+        if options.format != "videos" and error.leftovers.has_rarer_images:
             return [readers.read("all-images", path, options)]
+        if error.leftovers.has_videos:
+            return [readers.read("videos", path, options)]
         error.leftovers.report(Texts.of([]), has_labels=False)
         raise DataError(f"{error} {readers.NOT_BY_URL}" if urls.is_url(path) else str(error)) from None
+
+
+@contextlib.contextmanager
+def _mentioning_videos(source: str, has_videos: bool) -> Iterator[None]:
+    """For reading the sources in a folder or a glob, which go before its videos."""
+    sentence = f'{shown(source)} also has videos. To read those, pass format="videos".'
+    try:
+        yield
+    except FeedlineError as error:
+        if has_videos:
+            error.add_note(sentence)
+        raise
+    if has_videos:
+        account.note(sentence)
 
 
 def _has_only_a_manifest(folder: str, options: SourceOptions) -> bool:
@@ -156,11 +182,14 @@ def _parts_at_each(paths: list[str], options: SourceOptions) -> list[Part]:
 
 
 def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
-    """The images that a glob matches or, if it matches none, the sources that it matches."""
+    """The images that a glob matches or, if it matches none, the sources, or else the videos."""
     expanded = braces.expand_braces(glob)
-    if not any(map(pattern.has_wildcard, expanded)) and not any(map(has_image_extension, expanded)):
+    is_literal = not any(map(pattern.has_wildcard, expanded))
+    are_videos = all(has_video_extension(each) and not os.path.isdir(each) for each in expanded)
+    if is_literal and not are_videos and not any(map(has_image_extension, expanded)):
         return parts_of(expanded, options)
-    if catalog := pattern.images(glob):
+    medium = media.VIDEOS if are_videos or options.format == "videos" else media.IMAGES
+    if catalog := pattern.files(glob, medium):
         return [readers.finished(Part("glob", glob, catalog), options)]
     found = [
         each
@@ -171,6 +200,13 @@ def _parts_of_glob(glob: str, options: SourceOptions) -> list[Part]:
     ]
     if any(map(unpacking.is_named_as_tar, found)):  # img2dataset describes each shard in a table beside it.
         found = [each for each in found if not each.lower().endswith((*tables.ENDINGS, ".npy"))]
+    videos = pattern.files(glob, media.VIDEOS) if medium is media.IMAGES and not is_literal else None
     if not found:
-        raise DataError(f'No image matches {shown(glob)}. A glob names the files themselves, as in "photos/**/*.jpg".')
-    return parts_of(found, options) if options.split else _parts_inside(found, options)
+        if videos:
+            return [readers.finished(Part("glob", glob, videos), options)]
+        example = "photos/**/*.jpg" if medium is media.IMAGES else "clips/**/*.mp4"
+        raise DataError(
+            f'No {medium.noun} matches {shown(glob)}. A glob names the files themselves, as in "{example}".'
+        )
+    with _mentioning_videos(glob, bool(videos)):
+        return parts_of(found, options) if options.split else _parts_inside(found, options)

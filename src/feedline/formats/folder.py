@@ -1,4 +1,4 @@
-"""A folder of images. Classes, labels and order are those of torchvision's `ImageFolder`."""
+"""A folder of images or videos. Classes, labels and order are those of torchvision's `ImageFolder`."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,9 @@ import numpy as np
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
-from feedline.core.files import EXTENSIONS, Files
+from feedline.core.files import EXTENSIONS
 from feedline.core.texts import Texts
-from feedline.formats import class_folders, walking
+from feedline.formats import class_folders, media, walking
 from feedline.formats.leftovers import Leftovers
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem
@@ -38,7 +38,8 @@ def read(path: str, options: SourceOptions, extensions: walking.Extensions = EXT
     top, leftovers = walking.listing(root, extensions), Leftovers(path)
     leftovers.add("", top)
     classes = [name for name in top.folders if not walking.links_to_ancestor(root, name)]
-    counts, is_stated = [0] * len(classes), options.format == "folder"
+    medium = media.current()
+    counts, is_stated = [0] * len(classes), options.format == medium.format
 
     def groups() -> Iterator[list[str]]:
         for label, name in enumerate(classes):
@@ -56,18 +57,20 @@ def read(path: str, options: SourceOptions, extensions: walking.Extensions = EXT
         leftovers.report(names, sum(map(bool, counts)) > 1, is_stated)
         if top.images:
             account.doubt(
-                f"{len(top.images):,} images such as {shown(top.images[0])} lie in {shown(path)} itself, beside its "
-                f'class folders, and are left out. To load every image with no labels, use "{shown(path)}/**".'
+                f"{len(top.images):,} {medium.noun}s such as {shown(top.images[0])} lie in {shown(path)} itself, "
+                f"beside its class folders, and are left out. To load every {medium.noun} with no labels, use "
+                f'"{shown(path)}/**".'
             )
         if not (options.classes or is_stated):
             class_folders.report(path, dict(zip(classes, counts, strict=True)), leftovers.pair_of_folders)
         labels = np.repeat(np.arange(len(classes), dtype=np.int64), counts)
-        return Catalog({"image": Files.under(root, names), "label": labels}, classes)
+        return Catalog(medium.catalog(root, names).columns | {"label": labels}, classes)
     if not top.images:
-        looked_for = ", ".join(extensions)
+        looked_for = f"Feedline looks in it and its subfolders for {', '.join(extensions)}."
         raise NoImages(
-            f"{shown(path)} holds no images. Feedline looks in it and its subfolders for {looked_for}.", leftovers
+            f"{shown(path)} holds no {medium.noun}s. {looked_for}",
+            leftovers,
         )
     account.found(len(top.images))
     leftovers.report(names := Texts.of([top.images]), False, is_stated)
-    return Catalog({"image": Files.under(root, names)})
+    return medium.catalog(root, names)

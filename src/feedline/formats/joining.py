@@ -126,4 +126,4 @@ def _kind(column: Column) -> str:
         return "numbers" if column.ndim == 1 else f"arrays of shape {column.shape[1:]}"
     if isinstance(column, Members):
         return "members of shards"
-    return "images" if isinstance(column, Files) else "text"
+    return ("videos" if column.is_of_videos else "images") if isinstance(column, Files) else "text"

@@ -89,7 +89,7 @@ def _as_type(catalog: Catalog, name: str, kind: str, root: str | None) -> Column
         if isinstance(column, np.ndarray) and not is_named:
             raise OptionError(f"types makes {name!r} a column of {kind}s, and it holds numbers, not paths.")
         column = Files.of_paths([path and os.path.join(root or "", path) for path in texts_of(catalog, name)])
-    return column if column.is_mask == (kind == "mask") else dataclasses.replace(column, is_mask=kind == "mask")
+    return column.holding(kind)
 
 
 def with_classes(catalog: Catalog, classes: tuple[str, ...]) -> Catalog:

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 from feedline.core import account, urls
 from feedline.core.errors import DataError, listed, shown
-from feedline.core.files import RARER_EXTENSIONS, has_image_extension
+from feedline.core.files import EXTENSIONS, RARER_EXTENSIONS, VIDEO_EXTENSIONS
 from feedline.core.texts import Texts, decoded
-from feedline.formats import class_folders, splits, strays
+from feedline.formats import class_folders, media, splits, strays
 from feedline.formats.events import source as events
 from feedline.formats.walking import Listing
 from feedline.storage import filesystem, unpacking
@@ -20,7 +20,7 @@ _UNREADABLE_IMAGES = (
     *(".jxl", ".dcm", ".dicom", ".nii", ".nii.gz", ".exr", ".svs", ".fits"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
 )
-_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".mpg")
+_MEDIA = (*EXTENSIONS, *RARER_EXTENSIONS, *_UNREADABLE_IMAGES, *VIDEO_EXTENSIONS)
 _TEXTS = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".txt", ".lst", ".list", ".xml", ".yaml", ".yml")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".mat", ".pkl", ".npy", ".npz", ".h5", ".hdf5")
 _ALWAYS_DATA = (".parquet", ".arrow", ".tfrecord", ".tfrec")
@@ -60,6 +60,10 @@ class Leftovers:
     def has_rarer_images(self) -> bool:
         return bool(self._of(RARER_EXTENSIONS))
 
+    @property
+    def has_videos(self) -> bool:
+        return bool(self._of(VIDEO_EXTENSIONS))
+
     def report(self, images: Texts, has_labels: bool, is_stated: bool = False) -> None:
         """Adds the leftovers to the account. `images` has the names of the images that were taken.
 
@@ -78,7 +82,7 @@ class Leftovers:
             )
         self._report_files(RARER_EXTENSIONS, 'To read them too, pass format="all-images".')
         self._report_files(_UNREADABLE_IMAGES, "Feedline cannot decode them. Convert them to PNG or TIFF.")
-        self._report_files(_VIDEOS, "Feedline reads no video. To use their frames, save those as images.")
+        self._report_files(VIDEO_EXTENSIONS, 'To read the videos instead, pass format="videos".')
         if not is_stated:
             self._report_files((".tar", ".zip", *_ALWAYS_DATA), "To read them, load those files, or a glob of them.")
         if not (self._recordings or is_stated):
@@ -97,29 +101,29 @@ class Leftovers:
         """Finds the files that are about the images: they name some, or have the same names."""
         texts = sorted(self._of(_TEXTS), key=lambda name: name.count("/"))[:_FILES_READ]
         words = {name: self._words_in(name) for name in texts}
-        others = self._of(
-            self._examples.keys() - {"", *RARER_EXTENSIONS, *_UNREADABLE_IMAGES, *_VIDEOS, ".tar", ".zip"}
-        )
+        others = self._of(self._examples.keys() - {"", *_MEDIA, ".tar", ".zip"})
+        noun, plain = media.noun(), f'format="{media.current().format}"'
         stems = _stems_among(images, {*map(_stem, others), *itertools.chain(*words.values())}) if others else set()
         if sidecars := [name for name in others if _stem(name) in stems]:
             count = sum(self._counts[kind] for kind in set(map(_extension, sidecars)))
             account.doubt(
-                f"{shown(self._folder)} has {_counted(count, sidecars)}, named like the images. Such annotations are "
+                f"{shown(self._folder)} has {_counted(count, sidecars)}, named like the {noun}s. Such annotations are "
                 "left out. To use them, add them as a column to the table from feedline.index(). To do "
-                'without, pass format="folder".'
+                f"without, pass {plain}."
             )
-        naming = [name for name, own in words.items() if any(map(has_image_extension, own)) or len(own & stems) > 1]
+        naming = [name for name, own in words.items() if any(map(media.has_extension, own)) or len(own & stems) > 1]
         tables = [] if has_labels else self._of(_TABLES)
         manifests = [name for name in dict.fromkeys(naming + tables) if name not in sidecars]
         if manifests := sorted(manifests, key=_likeliest_first):
             places = [os.path.dirname(name) for name in manifests]
             by_format = ', or pass format="manifest"' * (len(set(places)) == len(places))
             account.doubt(
-                f"{shown(self._folder)} is read as a plain folder of images, so {listed(manifests, 3)} "
+                f"{shown(self._folder)} is read as a plain folder of {noun}s, so {listed(manifests, 3)} "
                 f"{'are' if manifests[1:] else 'is'} left out. If the labels are there, load "
-                f'{shown(self._path(manifests[0]))}{by_format}. If not, pass format="folder".'
+                f"{shown(self._path(manifests[0]))}{by_format}. If not, pass {plain}."
             )
-        unknown = self._of(self._examples.keys() - {"", *_TEXTS})[: 0 if urls.is_url(self._folder) else _FILES_READ]
+        unknown = self._of(self._examples.keys() - {"", *_TEXTS, *VIDEO_EXTENSIONS})
+        unknown = unknown[: 0 if urls.is_url(self._folder) else _FILES_READ]
         if logs := list(filter(events.recognizes, map(self._path, unknown))):
             account.doubt(f"The event log {shown(logs[0])} is left out. To read it, load that file.")
 
@@ -157,7 +161,7 @@ def _extension(name: str) -> str:
 def _stem(name: str) -> str:
     """A file's name without its folders and its extension. "a.jpg.json" gives "a", as "a.jpg" does."""
     stem = os.path.splitext(name.rpartition("/")[2])[0]
-    return os.path.splitext(stem)[0] if has_image_extension(stem) else stem
+    return os.path.splitext(stem)[0] if media.has_extension(stem) else stem
 
 
 def _stems_among(images: Texts, wanted: set[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""A list of images with their labels: CSV, TSV, JSON Lines, or `path label` lines."""
+"""A list of images or videos with their labels: CSV, TSV, JSON Lines, or `path label` lines."""
 
 import dataclasses
 
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, quoted, shown
-from feedline.core.files import Files, has_image_extension
+from feedline.core.files import Files
 from feedline.core.texts import Texts
-from feedline.formats import cells, records, tags
-from feedline.formats.manifests import csv, doubts, labels, roles, roots, split_column, typed_columns
+from feedline.formats import cells, media, records, tags
+from feedline.formats.manifests import csv, doubts, labels, roles, roots, split_column, typed_columns, videos
 from feedline.formats.manifests.labels import Label
 from feedline.formats.manifests.roles import Roles
 from feedline.formats.manifests.sheet import Sheet
@@ -34,9 +34,13 @@ def recognizes(path: str) -> bool:
 def read(path: str, options: SourceOptions) -> Catalog:
     beside = filesystem.real(urls.folder_of(path))
     root = roots.resolved(options.root, beside) if options.root else beside
-    whole = _sheet(path, root, options)
+    content = text.read(path, encoding=options.encoding)
+    return videos.read_as_either(lambda: _catalog(_sheet(path, content, root, options), root, options), options)
+
+
+def _catalog(whole: Sheet, root: str, options: SourceOptions) -> Catalog:
     own = roles.of_sheet(whole, root, options)
-    is_kept = split_column.chosen(path, own.names, whole.texts, options.split)
+    is_kept = split_column.chosen(whole.path, own.names, whole.texts, options.split)
     sheet = whole if is_kept is None else whole.kept(is_kept)
     columns = _images(sheet, own, root, is_given=bool(options.root))
     label = _label(whole, is_kept, own, options)
@@ -44,15 +48,15 @@ def read(path: str, options: SourceOptions) -> Catalog:
         if at == own.label:
             columns |= _label_columns(sheet, own, label)
         elif at not in own.images and (not name.startswith("column") or at in own.kinds or any(sheet.columns[at])):
-            taken = ("index", "image", "label") if own.label is not None else ("index", "image")
+            taken = ["index", "image", media.noun()] + ["label"] * (own.label is not None)
             new = f"source_{name}" if name in taken else name
             columns[new] = typed_columns.column(sheet, at, new, own.kinds.get(at), name)
     _review(sheet, own, columns, label, options)
     return dataclasses.replace(Catalog.of(columns), classes=label.classes if label else [])
 
 
-def _sheet(path: str, root: str, options: SourceOptions) -> Sheet:
-    content, name = text.read(path, encoding=options.encoding), urls.without_query(path).lower()
+def _sheet(path: str, content: str, root: str, options: SourceOptions) -> Sheet:
+    name = urls.without_query(path).lower()
     start = content[:1000].lstrip()[:1]
     is_named_json = (start and name.endswith((".jsonl", ".ndjson"))) or (start == "[" and name.endswith(".json"))
     if is_named_json or records.is_json(content):
@@ -65,22 +69,23 @@ def _images(sheet: Sheet, own: Roles, root: str, is_given: bool) -> dict[str, Co
     paths, columns = sheet.texts(own.images[0]), dict[str, Column]()
     if "" in paths:
         raise DataError(
-            f"{sheet.where(paths.index(''))} names no image in {own.names[own.images[0]]!r}. Fill it in, or remove "
-            "the row."
+            f"{sheet.where(paths.index(''))} names no {media.noun()} in {own.names[own.images[0]]!r}. Fill it in, or "
+            "remove the row."
         )
     root = root if is_given else roots.implied(sheet.path, paths, root)
     for at in own.images:
         name = own.names[at]
-        files = roots.files(name, sheet.texts(at), root, sheet.where, is_given)
+        with media.reading(media.of_type(own.kinds.get(at))):
+            files = roots.files(name, sheet.texts(at), root, sheet.where, is_given)
         # Hugging Face calls the column that it makes of `depth_file_name` just `depth`.
         aliases = (name.removesuffix("_file_name"),) if name.endswith("_file_name") else ()
-        files = dataclasses.replace(files, aliases=aliases, is_mask=own.kinds.get(at) == "mask")
+        files = dataclasses.replace(files, aliases=aliases).holding(own.kinds.get(at, media.noun()))
         is_taken = name == "index" or (name == "label" and own.label is not None)
         columns[f"source_{name}" if is_taken else name] = files
-    if has_image_extension(paths[0]) and not roots.names_an_image(paths[-1], root):
+    if media.has_extension(paths[0]) and not roots.names_an_image(paths[-1], root):
         account.doubt(
-            f"{sheet.where(-1)} is taken as a sample, though {quoted(paths[-1])} is no image. If it is not one, "
-            "remove it."
+            f"{sheet.where(-1)} is taken as a sample, though {quoted(paths[-1])} is no {media.noun()}. If it is "
+            "not one, remove it."
         )
     return columns
 
@@ -109,7 +114,7 @@ def _label_columns(sheet: Sheet, own: Roles, label: Label | None) -> dict[str, C
     if label is None or own.label is None:
         return {}
     columns: dict[str, Column] = {"label": label.values}
-    if (name := own.names[own.label]) not in ("label", "index", "image"):
+    if (name := own.names[own.label]) not in ("label", "index", "image", media.noun()):
         if label.values.ndim > 1 and label.classes:
             columns[name] = typed_columns.column(sheet, own.label, name, "text", name)
         elif label.classes:

@@ -12,7 +12,8 @@ from feedline.core import checks, urls
 from feedline.core.checks import Fixed, Invalid, optional
 from feedline.formats.registry import FORMATS
 
-TYPES = ("text", "number", "tags", "image", "mask")
+FILE_TYPES = ("image", "mask", "video")
+TYPES = ("text", "number", "tags", *FILE_TYPES)
 
 
 def _split(value: Any) -> str:
@@ -41,7 +42,9 @@ def _classes(value: Any) -> tuple[str, ...]:
 def _types(value: Any) -> Mapping[str, str]:
     if isinstance(value, Mapping) and all(isinstance(name, str) and kind in TYPES for name, kind in value.items()):
         return Fixed(value)
-    raise Invalid('a dict from columns to "text", "number", "tags", "image" or "mask", such as {"label": "text"}')
+    raise Invalid(
+        'a dict from columns to "text", "number", "tags", "image", "mask" or "video", such as {"label": "text"}'
+    )
 
 
 def _encoding(value: Any) -> str:
@@ -63,7 +66,7 @@ class SourceOptions:
     label: str | None = checks.option(optional(checks.name), None, "The column that is the label.")
     classes: tuple[str, ...] | None = checks.option(optional(_classes), None, "The class names, in label order.")
     types: Mapping[str, str] | None = checks.option(
-        optional(_types), None, "What some columns hold: text, number, tags, image or mask."
+        optional(_types), None, "What some columns hold: text, number, tags, image, mask or video."
     )
     encoding: str | None = checks.option(optional(_encoding), None, "The encoding of the source's text files.")
 

@@ -15,7 +15,7 @@ import numpy as np
 from feedline.core import urls
 from feedline.core.files import Files, has_image_extension
 from feedline.core.texts import Texts
-from feedline.formats import cells, column_types
+from feedline.formats import cells, column_types, media
 from feedline.storage import filesystem, text
 
 _MAX_FOLDERS = 20_000
@@ -169,12 +169,12 @@ class _PathResolver:
         return path if urls.is_url(path) and "://" not in folder else None
 
     def entry(self, folder: str, name: str) -> str | None:
-        """The entry that `name` means. It may differ in letter case or Unicode form, or add an image's extension."""
+        """The entry that `name` means. It may differ in letter case or Unicode form, or add an extension."""
         if name in self.listing(folder):
             return name
         if folder not in self._by_folded_name:
             entries = self.listing(folder)
-            stems = [(entry.rpartition(".")[0], entry) for entry in entries if has_image_extension(entry)]
+            stems = [(entry.rpartition(".")[0], entry) for entry in entries if media.has_extension(entry)]
             self._by_folded_name[folder] = _unique_by_folded_name(stems) | _unique_by_folded_name(
                 [(entry, entry) for entry in entries]
             )

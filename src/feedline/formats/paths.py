@@ -1,13 +1,15 @@
-"""A list of image paths, taken in the order given."""
+"""A list of paths of images or videos, taken in the order given."""
 
 import contextlib
 import os
 import reprlib
 from typing import Any
 
+from feedline.core import account
 from feedline.core.catalog import Catalog
-from feedline.core.errors import DataError
-from feedline.core.files import Files, can_be_a_name, has_image_extension
+from feedline.core.errors import DataError, shown
+from feedline.core.files import Files, can_be_a_name, has_image_extension, has_video_extension
+from feedline.formats import cells
 from feedline.storage import filesystem
 
 _OF_THE_SYSTEM = frozenset(
@@ -28,16 +30,28 @@ def is_image_file(path: str) -> bool:
     return has_image_extension(path) and filesystem.is_file(path)
 
 
-def read(texts: list[Any]) -> Catalog:
+def read(texts: list[Any], format: str | None = None) -> Catalog:
     if not texts:
         raise DataError("The list of paths is empty. Give at least one image.")
     if set(map(type, texts)) != {str}:
         texts = [_text(path, position) for position, path in enumerate(texts)]
     with contextlib.suppress(ValueError):
         if all(texts):
-            return Catalog({"image": Files.of_paths(texts)})
+            kind = "video" if format == "videos" or _are_videos(texts) else "image"
+            return Catalog({kind: Files.of_paths(texts).holding(kind)})
     position = next(i for i, text in enumerate(texts) if not can_be_a_name(text))
     raise _not_a_path(texts[position], position)
+
+
+def _are_videos(texts: list[str]) -> bool:
+    video = next(filter(has_video_extension, cells.probes(texts)), None)
+    if video and (image := next(filter(has_image_extension, texts), None)):
+        account.doubt(
+            f"The list has images such as {shown(image)}, so videos such as {shown(video)} are bad samples. List only "
+            "one kind."
+        )
+        return False
+    return bool(video)
 
 
 def _text(path: Any, position: int) -> str:

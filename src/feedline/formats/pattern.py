@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
-from feedline.core.files import EXTENSIONS, RARER_EXTENSIONS, Files
+from feedline.core.files import RARER_EXTENSIONS
 from feedline.core.texts import Texts
-from feedline.formats import walking
+from feedline.formats import media, walking
 from feedline.formats.braces import expand_braces, has_braces
 from feedline.storage import filesystem
 
@@ -25,11 +25,11 @@ def is_pattern(path: str) -> bool:
     return has_wildcard(path) or has_braces(path)
 
 
-def images(pattern: str) -> Catalog | None:
+def files(pattern: str, medium: media.Medium) -> Catalog | None:
     # Names are relative to the part with no wildcard, which stays the same when more files come to match.
     fixed = _fixed_folder(pattern)
     found: set[str] = set()
-    for matches in _matches_of(pattern, lambda path: walking.listing(path, EXTENSIONS + RARER_EXTENSIONS).images):
+    for matches in _matches_of(pattern, lambda path: walking.listing(path, medium.extensions).images):
         found.update(match[len(fixed) :] for match in matches)
         account.found(len(matches))
     if pattern.endswith("*") and (rarer := {name for name in found if name.lower().endswith(RARER_EXTENSIONS)}) < found:
@@ -42,7 +42,7 @@ def images(pattern: str) -> Catalog | None:
     if not found:
         return None
     root = fixed if os.path.isabs(fixed) or urls.is_url(fixed) else os.path.join(os.getcwd(), fixed)
-    return Catalog({"image": Files.under(root, Texts.of([sorted(found)]))})
+    return medium.catalog(root, Texts.of([sorted(found)]))
 
 
 def _fixed_folder(pattern: str) -> str:

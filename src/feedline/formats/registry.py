@@ -18,6 +18,7 @@ FORMATS = {
     "parquet": "arrow.source",
     "folder": "folder",
     "all-images": "all_images",
+    "videos": "videos",
     "arrow": "arrow.source",
     "npy": "npy",
     "webdataset": "shards",

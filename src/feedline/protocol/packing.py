@@ -32,7 +32,7 @@ def packed(catalog: Catalog) -> list[Bytes]:
             return ["catalog", columns, column.classes, keys, recording, *finals]
         if isinstance(column, Files):
             homes = _described_homes(column.homes)
-            settings = column.is_loose, column.aliases, column.is_mask
+            settings = column.is_loose, column.aliases, column.is_mask, column.is_of_videos
             return ["files", homes, described(column.names), described(column.places), *settings]
         if isinstance(column, Members):
             return ["members", _described_homes(column.homes), described(column.places), column.suffix, column.encoding]
@@ -85,9 +85,9 @@ def unpacked(data: Bytes) -> Catalog:
                 columns = {name: rebuilt(each) for name, each in columns.items()}
                 keys, states = rebuilt(keys), TerminalStates(*map(rebuilt, finals)) if finals else None
                 return Catalog(columns, classes, keys, states, _rebuilt_recording(recording))
-            case ["files", homes, names, places, is_loose, aliases, is_mask]:
+            case ["files", homes, names, places, is_loose, aliases, *kinds]:
                 homes = _rebuilt_homes(homes)
-                return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), is_mask)
+                return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), *kinds)
             case ["members", homes, places, suffix, encoding]:
                 return Members(_rebuilt_homes(homes), rebuilt(places), suffix, encoding)
             case ["texts", text, starts, digest]:

@@ -13,7 +13,7 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, OptionError, listed, shown
 from feedline.core.files import Home
 from feedline.core.texts import Texts
-from feedline.formats import joining, labelling
+from feedline.formats import joining, labelling, media
 from feedline.formats.arrow import images, labels, layout, members, schemas, values
 from feedline.formats.arrow.members import Index
 from feedline.formats.options import SourceOptions
@@ -96,7 +96,10 @@ def _catalog(group: Sequence[Index], roots: Sequence[str], options: SourceOption
             f"{label!r} holds lists of different lengths, so it is not taken as the label. If they are tags, pass "
             f'types={{{label!r}: "tags"}}.'
         )
-    columns: dict[str, Column] = {name: images.files(source, name, table[name], homes, roots) for name in pictures}
+    columns: dict[str, Column] = {}
+    for name in pictures:
+        with media.reading(media.of_type(options.type_of(name))):
+            columns[name] = images.files(source, name, table[name], homes, roots).holding(media.noun())
     for name in usable:
         if not (numbered and name == label == "label"):
             try:

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from feedline.core import account, urls
 from feedline.core.errors import shown
 from feedline.core.files import ABSENT, UNCHECKED, WHOLE_FILE, Files, Home, has_image_extension
-from feedline.formats import path_repair, signatures
+from feedline.formats import media, path_repair, signatures
 from feedline.formats.arrow import layout, members, schemas, values
 from feedline.formats.manifests import headers
 from feedline.formats.manifests.roots import exists
-from feedline.formats.options import SourceOptions
+from feedline.formats.options import FILE_TYPES, SourceOptions
 
 _PROBES = 32
 _USUAL_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp")
@@ -49,7 +49,7 @@ def columns_in(table: pa.Table, seen: set[str], roots: Sequence[str], options: S
     embedding = [field.name for field in table.schema if members.has_members(field)]
     texts = [field.name for field in table.schema if schemas.is_text(field.type)]
     ids = [field.name for field in table.schema if pa.types.is_integer(field.type)]
-    said = [name for name in embedding + texts + ids if kinds[name] in ("image", "mask")]
+    said = [name for name in embedding + texts + ids if kinds[name] in FILE_TYPES]
     found = [
         name
         for name in embedding
@@ -61,13 +61,15 @@ def columns_in(table: pa.Table, seen: set[str], roots: Sequence[str], options: S
         texts = [name for name in texts if not kinds[name]]
         found += [name for name in texts if _names_images(table[name])]
         if not found and "image" not in kinds.values():
-            ids = [name for name in ids if name.casefold() == "id" or headers.IMAGE_NAMES.fullmatch(name.casefold())]
+            ids = [
+                name for name in ids if name.casefold() == "id" or media.IMAGES.column_names.fullmatch(name.casefold())
+            ]
             found = [name for name in texts + ids if _holds_bare_names(name, table[name], roots)][:1]
 
     def rank(name: str) -> tuple[bool, ...]:
         is_a_mask = kinds[name] == "mask" or layout.is_named_as_a_mask(name)
         is_a_url = name in texts and any(map(urls.is_url, _probes(table[name])))
-        return is_a_mask, name.casefold() != "image", name not in said, is_a_url
+        return kinds[name] != "video", is_a_mask, name.casefold() != "image", name not in said, is_a_url
 
     return sorted([name for name in table.column_names if name in found + said], key=rank)
 
@@ -89,7 +91,7 @@ def _holds_bare_names(name: str, column: pa.ChunkedArray, roots: Sequence[str]) 
     if name.casefold() in headers.LABEL_NAMES:
         return False
     probes = _probes(column)
-    are_urls = any(map(urls.is_url, probes)) and bool(headers.IMAGE_NAMES.fullmatch(name.casefold()))
+    are_urls = any(map(urls.is_url, probes)) and bool(media.IMAGES.column_names.fullmatch(name.casefold()))
     return are_urls or any(exists(probe, root) for root in roots for probe in probes[:4])
 
 

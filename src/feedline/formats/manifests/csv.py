@@ -11,12 +11,13 @@ import numpy as np
 
 from feedline.core import account
 from feedline.core.errors import DataError, quoted, shown
-from feedline.core.files import has_image_extension
-from feedline.formats import cells, column_types
+from feedline.formats import cells, column_types, media
 from feedline.formats.cells import BETWEEN, Cells
 from feedline.formats.manifests import headers, lists, roots
 from feedline.formats.manifests.sheet import Sheet, tidy
 from feedline.formats.manifests.tokens import SPACE, Chunk, Row, Tokenizer, csv_module
+from feedline.formats.manifests.videos import NoPaths
+from feedline.formats.options import FILE_TYPES
 
 _SEPARATORS = ",;\t|"
 _ROWS_INSPECTED, _CHARACTERS_INSPECTED = 60, 10_000
@@ -40,7 +41,7 @@ def read(
     `width` is the number of columns if there is no header; by default, as many as the first row has.
     """
     kinds = {tidy(name): kind for name, kind in (types or {}).items()}
-    named = [name for name, kind in kinds.items() if kind in ("image", "mask")]
+    named = [name for name, kind in kinds.items() if kind in FILE_TYPES]
     exists = functools.lru_cache(1 << 12)(functools.partial(roots.exists, folder=folder))
     some = (found[0][:_CHARACTERS_INSPECTED] for found in re.finditer(".+", text) if not found[0].isspace())
     start = list(itertools.islice(some, _ROWS_INSPECTED))
@@ -71,11 +72,11 @@ def read(
 def _no_images(path: str, rows: list[list[str]], folder: str) -> DataError:
     start = f"{shown(path)} is not in a format that Feedline reads: it names no image."
     if any("\0" in cell for row in rows for cell in row):
-        return DataError(f'{start} It has zero bytes. If it is text, pass its encoding=, such as "utf-16-le".')
+        return NoPaths(f'{start} It has zero bytes. If it is text, pass its encoding=, such as "utf-16-le".')
     for column in itertools.islice(zip(*rows[1:] or rows, strict=False), 8):
         if len(set(column)) == len(column) and (found := roots.elsewhere(column, folder)):
-            return DataError(f"{shown(path)} names no image that is in {shown(folder)}. {found}")
-    return DataError(
+            return NoPaths(f"{shown(path)} names no image that is in {shown(folder)}. {found}")
+    return NoPaths(
         f"{start} A manifest has a column of paths, which end in an extension such as .jpg or stand under a header "
         'such as "path". For bare ids, pass root= the folder of the images, or name their column, as in '
         'types={"id": "image"}.'
@@ -159,11 +160,11 @@ class _Body:
 def _without_totals(sheet: Sheet) -> Sheet:
     """Leaves out last rows that start with a word such as "Total", where the rows above name images and they do not."""
     end = len(sheet.lines)
-    if not any(has_image_extension(column[0]) for column in sheet.columns):
+    if not any(media.has_extension(column[0]) for column in sheet.columns):
         return sheet
     while end > 1:
         row = [column[end - 1] for column in sheet.columns]
-        if any(map(has_image_extension, row)) or not _TOTAL.fullmatch(word := next(filter(None, row))):
+        if any(map(media.has_extension, row)) or not _TOTAL.fullmatch(word := next(filter(None, row))):
             break
         end -= 1
         account.doubt(f"{sheet.where(end)} starts with {quoted(word)} and names no image, so it is left out.")
@@ -177,13 +178,13 @@ def _separator_score(
 
     def weight(cell: str) -> int:
         """An extension counts more than a file that exists, since a number can be a file's name by chance."""
-        return 0 if any(other in cell for other in ";\t|") else 2 if has_image_extension(cell) else exists(cell)
+        return 0 if any(other in cell for other in ";\t|") else 2 if media.has_extension(cell) else exists(cell)
 
     if separator == SPACE:  # Spaces occur in any file, so a line counts only if it starts with a path.
         rows = [row for row in map(lists.Layout(exists).split, lines) if len(row) > 1]
         return sum(weight(row[0]) for row in rows if ",," not in row[0]), False, 0
     read = (next(csv_module().reader([line], delimiter=separator, skipinitialspace=True)) for line in lines)
     several = [row for row in (list(map(str.strip, row)) for row in read) if sum(map(bool, row)) > 1]
-    with_paths = sum(max(map(weight, [*filter(has_image_extension, row)] or row)) for row in several)
+    with_paths = sum(max(map(weight, [*filter(media.has_extension, row)] or row)) for row in several)
     is_named = any(headers.is_named_as_paths(cell, named) for row in several[:5] for cell in row)
     return with_paths, is_named, len(several)

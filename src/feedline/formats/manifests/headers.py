@@ -5,14 +5,9 @@ from collections.abc import Callable, Collection
 
 from feedline.core import account
 from feedline.core.errors import shown
-from feedline.core.files import has_image_extension
-from feedline.formats import column_types
+from feedline.formats import column_types, media
 from feedline.formats.manifests.sheet import tidy
 
-IMAGE_NAMES = re.compile(
-    r"(image|img|file|photo|picture|frame)s?[ _-]?(path|name|file|filename|id)?s?|(rel(ative)?|full)?[ _-]?paths?"
-    r"|fname|((image|img|photo)[ _-]?)?ur[li]s?"
-)
 LABEL_NAMES = ("label", "labels", "class", "class_name", "class name", "category", "target")
 _LIKE_A_PATH = re.compile(r"\\|\w\.(?!csv|tsv|txt|xls)[a-z]{3,4}$", re.IGNORECASE)
 CAPTION_NAMES = re.compile(r"(.*[ _-])?(caption|text|prompt|description|sentence|title|comment|note|alt|question)s?\d*")
@@ -21,7 +16,7 @@ Exists = Callable[[str], bool]
 
 
 def is_named_as_paths(cell: str, named: Collection[str]) -> bool:
-    return bool(IMAGE_NAMES.fullmatch(name := tidy(cell))) or name in named
+    return bool(media.current().column_names.fullmatch(name := tidy(cell))) or name in named
 
 
 def find(
@@ -32,7 +27,7 @@ def find(
     `named` has the columns that the user has declared to be paths.
     """
     rows = [row for _, row in lines]
-    data = next((at for at, row in enumerate(rows) if any(map(has_image_extension, row))), None)
+    data = next((at for at, row in enumerate(rows) if any(map(media.has_extension, row))), None)
     least = min(2, max((sum(map(bool, row)) for row in rows[data or 0 :]), default=0))
     for at, row in enumerate(rows[:data]):
         is_widest = sum(map(bool, row)) >= max([least, *(sum(map(bool, each)) for each in rows[at : data or 0])])
@@ -71,7 +66,7 @@ def find(
 
 def _is_sample_with_bad_path(row: list[str], below: list[list[str]], exists: Exists) -> bool:
     """Whether a row above the first image's is a sample too, whose path is missing, mistyped or has no extension."""
-    column = next((at for at, cell in enumerate(below[0]) if has_image_extension(cell) or exists(cell)), 0)
+    column = next((at for at, cell in enumerate(below[0]) if media.has_extension(cell) or exists(cell)), 0)
     cell, start = row[column] if column < len(row) else "", below[0][column].rpartition("/")[0]
     if _LIKE_A_PATH.search(cell) or (start and cell.startswith(start + "/")):
         return True

@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from feedline.core.errors import DataError, listed, shown
-from feedline.core.files import has_image_extension
+from feedline.core.errors import listed, shown
+from feedline.formats import media
 from feedline.formats.manifests import headers, roots
+from feedline.formats.manifests.videos import NoPaths
+
+
+def declared(kinds: Mapping[int, str]) -> list[int]:
+    """The columns of files that the option `types` names, the likeliest default first."""
+    return [at for kind in ("video", "image", "mask") for at in kinds if kinds[at] == kind]
 
 
 def find(
@@ -14,14 +20,14 @@ def find(
 
     `probes` has some cells of each column that could be one, and `kinds` has what the option `types` says.
     """
-    declared = [at for kind in ("image", "mask") for at in sorted(kinds) if kinds[at] == kind]
+    stated = declared(dict(sorted(kinds.items())))
     ranked = []
     for at, cells in probes.items():
         if at in kinds or not cells:
             continue
         name = names[at].lower()
-        is_named = bool(headers.IMAGE_NAMES.fullmatch(name))
-        has_extensions = 2 * sum(has_image_extension(cell) and "\n" not in cell for cell in cells) > len(cells)
+        is_named = bool(media.current().column_names.fullmatch(name))
+        has_extensions = 2 * sum(media.has_extension(cell) and "\n" not in cell for cell in cells) > len(cells)
         exists = any(roots.names_an_image(cell, folder) and "://" not in cell and "\n" not in cell for cell in cells)
         if has_extensions:
             ranked.append((not exists, False, not is_named, at))
@@ -31,20 +37,20 @@ def find(
     prose = [at for *_, at in ranked if headers.CAPTION_NAMES.fullmatch(names[at].lower())]
     prose = [at for at in prose if not any(roots.exists(cell, folder) for cell in probes[at])]
     ranked = sorted([each for each in ranked if each[-1] not in prose] or ranked)
-    if "image" in kinds.values():  # A column of files that comes before the declared one is still the default.
+    if media.noun() in kinds.values():  # A column of files that comes before the declared one is still the default.
         found = [at for _, is_bare, _, at in ranked if not is_bare]
-        before = [at for at in found[:1] if at < declared[0] and roots.exists(probes[at][0], folder)]
-        return list(dict.fromkeys(before + declared + found))
+        before = [at for at in found[:1] if at < stated[0] and roots.exists(probes[at][0], folder)]
+        return list(dict.fromkeys(before + stated + found))
     if len(ranked) > 1 and ranked[0][1] and ranked[0][:3] == ranked[1][:3]:
         rivals = [at for *rank, at in ranked if rank == list(ranked[0][:3])]
         if len(plain := [at for at in rivals if names[at].lower() in ("id", "column1")]) != 1:
-            raise DataError(
-                f"In {shown(source)}, both {listed([repr(names[at]) for at in rivals[:2]])} could name the images. "
-                f'Say which does, as in types={{"{shown(names[rivals[0]])}": "image"}}.'
+            raise NoPaths(
+                f"In {shown(source)}, both {listed([repr(names[at]) for at in rivals[:2]])} could name the "
+                f'{media.noun()}s. Say which does, as in types={{"{shown(names[rivals[0]])}": "{media.noun()}"}}.'
             )
-        return plain + declared
+        return plain + stated
     # Beside a column of paths, one of bare numbers is an id, even if files happen to have those names.
-    return [at for place, (_, is_bare, _, at) in enumerate(ranked) if not (place and is_bare)] + declared
+    return [at for place, (_, is_bare, _, at) in enumerate(ranked) if not (place and is_bare)] + stated
 
 
 def remedy(probes: Mapping[int, Sequence[str]], folder: str) -> str:

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from feedline.core import account
-from feedline.core.errors import DataError, NoSuchColumn, listed, quoted, shown
-from feedline.core.files import has_image_extension
-from feedline.formats import cells, column_types
+from feedline.core.errors import NoSuchColumn, listed, quoted, shown
+from feedline.formats import cells, column_types, media
 from feedline.formats.manifests import headers, image_columns, labels, lists
 from feedline.formats.manifests.sheet import Sheet, tidy
 from feedline.formats.manifests.tokens import SPACE
-from feedline.formats.options import SourceOptions
+from feedline.formats.manifests.videos import NoPaths
+from feedline.formats.options import FILE_TYPES, SourceOptions
 
 
 @dataclasses.dataclass
@@ -42,7 +42,7 @@ def declared(names: Sequence[str], options: SourceOptions) -> tuple[dict[int, st
     """Splits `types` into those of columns by their own names, and the rest, such as those of "image" and "label"."""
     kinds, rest = {}, {}
     for name, kind in (options.types or {}).items():
-        if (at := position(name, names)) is None or (name.lower() == "label" and kind not in ("image", "mask")):
+        if (at := position(name, names)) is None or (name.lower() == "label" and kind not in FILE_TYPES):
             rest[name] = kind
         else:
             kinds[at] = kind
@@ -52,7 +52,7 @@ def declared(names: Sequence[str], options: SourceOptions) -> tuple[dict[int, st
 def settle(own: Roles, rest: dict[str, str], source: str) -> Roles:
     """Applies the types that `declared` has left, now that the images and the label are known."""
     for name, kind in rest.items():
-        by_role = {"label": own.label, "image": own.images[0]}.get(name.lower())
+        by_role = {"label": own.label, "image": own.images[0], media.noun(): own.images[0]}.get(name.lower())
         if (at := position(name, own.names) if by_role is None else by_role) is None:
             raise no_such_column("types", name, source, own.names)
         own.kinds[at] = kind
@@ -64,18 +64,18 @@ def of_sheet(sheet: Sheet, root: str, options: SourceOptions) -> Roles:
     kinds, rest = declared(names, options)
     asked = position(options.label, names) if options.label else None
     probes = {at: some for at in range(len(names)) if (some := _possible_paths(sheet, at, names[at], options))}
-    if asked is not None and not any(map(has_image_extension, probes.get(asked, ()))):
+    if asked is not None and not any(map(media.has_extension, probes.get(asked, ()))):
         probes.pop(asked, None)
     if not (images := image_columns.find(sheet.path, names, probes, kinds, root)):
         is_nested = len(sheet.lines) == 1 and any(type(column[0]) in (list, dict) for column in sheet.columns)
         remedy = "Give one JSON object for each sample." if is_nested else image_columns.remedy(probes, root)
-        raise DataError(f"{shown(sheet.path)} has no column of images among {listed(names)}. {remedy}")
+        raise NoPaths(f"{shown(sheet.path)} has no column of {media.noun()}s among {listed(names)}. {remedy}")
     label = labels.named_by_options(names, kinds, asked, images)
     others = [
         at for at in range(len(names)) if at not in images and (names[at] != f"column{at + 1}" or _is_used(sheet, at))
     ]
     if sheet.header is None:
-        names[images[0]] = "image"
+        names[images[0]] = media.noun()
         if label is None:
             label = _by_position(sheet, names, images[0], others, is_confirmed=bool(options.label))
     elif label is None:
@@ -96,7 +96,8 @@ def _possible_paths(sheet: Sheet, at: int, name: str, options: SourceOptions) ->
     if not sheet.is_json:
         return cells.probes(sheet.columns[at])
     some = cells.probes(sheet.columns[at]) or list(sheet.columns[at][:1])
-    may_be_ids = headers.IMAGE_NAMES.fullmatch(name) or (options.root and headers.ID_NAMES.fullmatch(name))
+    is_named = media.current().column_names.fullmatch(name)
+    may_be_ids = is_named or (options.root and headers.ID_NAMES.fullmatch(name))
     is_possible = set(map(type, some)) <= ({str, int} if may_be_ids else {str})
     return column_types.as_text(some) if is_possible else []
 

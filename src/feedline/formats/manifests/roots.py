@@ -10,13 +10,12 @@ import numpy as np
 
 from feedline.core import account, urls
 from feedline.core.errors import OptionError, listed, shown
-from feedline.core.files import Files, has_image_extension
+from feedline.core.files import Files
 from feedline.core.texts import Rows, decoded
-from feedline.formats import cells, column_types, path_repair
+from feedline.formats import cells, column_types, media, path_repair
 from feedline.storage import filesystem
 
-_USUAL_ENDINGS = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
-_HOLDS_IMAGES = re.compile(r".*(img|image|jpeg|photo|frame)s?", re.IGNORECASE)
+_HOLDS_IMAGES = re.compile(r".*(img|image|jpeg|photo|frame|video|clip)s?", re.IGNORECASE)
 _MAX_ENTRIES, _MAX_FOLDERS, _SEARCH_PROBES = 2000, 200, 6
 
 
@@ -26,11 +25,11 @@ def exists(cell: str, folder: str) -> bool:
         return False
     path = os.path.join(folder, cell.replace("\\", "/"))
     is_file = filesystem.listings().is_listed_as_a_file if urls.is_url(path) else os.path.isfile
-    return is_file(path) or any(is_file(path + ending) for ending in _USUAL_ENDINGS)
+    return is_file(path) or any(is_file(path + ending) for ending in media.current().usual_extensions)
 
 
 def names_an_image(cell: str, folder: str) -> bool:
-    return has_image_extension(cell) or exists(cell, folder)
+    return media.has_extension(cell) or exists(cell, folder)
 
 
 def resolved(root: str, beside: str | None = None) -> str:

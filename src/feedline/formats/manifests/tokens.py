@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.core.errors import DataError, shown
-from feedline.core.files import has_image_extension
+from feedline.formats import media
 from feedline.formats.manifests import lists, roots
 
 SPACE = " "
@@ -114,11 +114,11 @@ class Tokenizer:
 
     def _swallows_rows(self, row: list[str]) -> bool:
         """Whether a cell of several lines holds what should be rows: lines with an image where this row has its own."""
-        images = (at for at, cell in enumerate(row) if "\n" not in cell and has_image_extension(cell.strip()))
+        images = (at for at, cell in enumerate(row) if "\n" not in cell and media.has_extension(cell.strip()))
         at = next(images, None)
         for line in (line for cell in row for line in cell.split("\n")[1:]):
             parts = list(map(str.strip, line.split(self.separator)))
-            for path in filter(has_image_extension, parts if at is None else parts[at : at + 1]):
+            for path in filter(media.has_extension, parts if at is None else parts[at : at + 1]):
                 is_unknown = at is None or not roots.exists(row[at].strip(), self.folder)
                 if len(parts) > 1 and (is_unknown or roots.exists(path, self.folder)):
                     return True
