@@ -125,8 +125,8 @@ class Cursor:
             )
         if fields.get("selection", "") != self._selection:
             raise OptionError(
-                "This state was saved with another subset or other weights. Use the same, or start an epoch afresh "
-                "with set_epoch()."
+                "This state was saved with another subset or other weights, or another drop_last_steps or "
+                "shuffle_window. Use the same, or start an epoch afresh with set_epoch()."
             )
         for name, saved in order.items():
             if saved != (present := getattr(self.plan.spec, name)):

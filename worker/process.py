@@ -36,7 +36,7 @@ def preload(transforms_fd: int | None) -> None:
 def work(settings: WorkerSettings, heartbeat: Heartbeat) -> None:
     """Serves until the parent is gone or the loader has given this worker up."""
     threads, is_remote = settings.threads, settings.host != OWN_HOST
-    segments = None if settings.fds.allocator is None else Caches(settings.fds.allocator, settings)
+    segments = Caches(settings.fds.allocator, settings)
     handover.loaded(settings.fds.transforms)
     key = None if settings.fds.key is None else Key.from_list(json.loads(shm.content(settings.fds.key)))
     reading.accept_copies(settings.checked_at)
@@ -99,7 +99,7 @@ class _Tasks:
         pool: Pool,
         loader: sockets.Socket,
         batch_server: BatchServer,
-        segments: Caches | None,
+        segments: Caches,
         settings: WorkerSettings,
     ) -> None:
         self._pool, self._loader, self._batch_server, self._segments = pool, loader, batch_server, segments
@@ -153,7 +153,8 @@ class _Tasks:
         spec = Spec.from_json(assign.spec)
         functions = self._functions.of(spec)
         if assign.objects:
-            return ObjectStream(assign, spec, self._datasets[assign.objects], functions, self._segments, self._settings)
+            segments = self._segments if self._settings.cache else None
+            return ObjectStream(assign, spec, self._datasets[assign.objects], functions, segments, self._settings)
         from feedline.worker.file_stream import FileStream
 
         return FileStream(spec, functions, assign.over_socket, self._segments)

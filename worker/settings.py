@@ -13,7 +13,7 @@ class Descriptors:
     heartbeat: int
     error_pipe: int
     """Where a worker writes the error that ends it."""
-    allocator: int | None
+    allocator: int
     transforms: int | None
     key: int | None
 

@@ -15,7 +15,7 @@ Forks = Literal["always", "if safe", "never"]
 
 @dataclasses.dataclass(frozen=True)
 class DistributedJob:
-    """The distributed job whose ranks on this host share a cache in memory."""
+    """The distributed job whose ranks on this host share a cache in memory, and the frames of `shuffle_window`."""
 
     name: str
     rank: int
@@ -46,7 +46,8 @@ class PoolConfig:
         return self.threads * (1 if self.transforms is None else 2)
 
     def cache_size(self, used: int, budget: int, host: str = OWN_HOST) -> CacheSize:
-        return CacheSize(used, budget, host, bool(self.cache_dir), self.job.ranks_here if self.job else 1)
+        sharers = self.job.ranks_here if self.job and not self.cache_dir else 1
+        return CacheSize(used, budget, host, bool(self.cache_dir), sharers)
 
     @classmethod
     def sized(

@@ -6,11 +6,14 @@ import hashlib
 import importlib
 import importlib.util
 import platform
+from collections.abc import Iterable
 from pathlib import Path
 
+from feedline.core.catalog import Catalog
+from feedline.core.files import VIDEO
 from feedline.transforms import handover
 
-OWN_CODE = "Feedline's code"
+OWN_CODE, VIDEO_DECODER, ARRAY_CODECS = "Feedline's code", "PyAV", "imagecodecs"
 _DECODING_PACKAGES = (
     *("opencv-python-headless", "opencv-python", "opencv-contrib-python-headless", "opencv-contrib-python"),
     *("simplejpeg", "pillow", "pillow-heif", "tifffile", "imagecodecs"),
@@ -45,16 +48,41 @@ def with_libraries(sources: dict[str, str]) -> dict[str, str]:
         name: importlib.import_module(module).__version__ if importlib.util.find_spec(module) else "none"
         for name, module in libraries.items()
     }
+    found |= {VIDEO_DECODER: of_video(), ARRAY_CODECS: _installed(ARRAY_CODECS) or "none"}
     return sources | found | {"the processor": platform.machine()}
+
+
+def needed_for(catalogs: Iterable[Catalog], versions: dict[str, str]) -> dict[str, str]:
+    """Leaves out the optional decoders that none of these datasets needs, since a host may do without those."""
+    columns = [files for catalog in catalogs for files in catalog.images.values()]
+    kinds = {kind for files in columns for kind in files.kinds_of_sequences}
+    is_needed = {
+        VIDEO_DECODER: VIDEO in kinds or any(files.is_of_videos for files in columns),
+        ARRAY_CODECS: b"zarr" in kinds,
+    }
+    return {name: version for name, version in versions.items() if is_needed.get(name, True)}
+
+
+@functools.cache
+def of_video() -> str:
+    """PyAV's version with FFmpeg's, which differs between the builds of one PyAV."""
+    try:
+        import av
+    except ImportError:
+        return "none"
+    return f"{av.__version__} with FFmpeg {av.ffmpeg_version_info}"
+
+
+def _installed(package: str) -> str:
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return ""
 
 
 @functools.cache
 def of_decoding(own_code: str) -> str:
     """Returns the version of everything that makes cached pixels, without importing any of it."""
-    from importlib import metadata
-
-    found = [own_code, platform.machine()]
-    for package in _DECODING_PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found.append(f"{package} {metadata.version(package)}")
-    return ", ".join(found)
+    packages = [f"{package} {version}" for package in _DECODING_PACKAGES if (version := _installed(package))]
+    return ", ".join([own_code, platform.machine(), *packages])

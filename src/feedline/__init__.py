@@ -16,6 +16,7 @@ from feedline.core import op_registry as _ops
 if _typing.TYPE_CHECKING:
     from feedline import compat, rl
     from feedline.client.stream import Stream
+    from feedline.core.clips import Clip
     from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
     from feedline.core.fields import Text
     from feedline.core.spec import Spec
@@ -32,6 +33,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "CenterCrop",
+    "Clip",
     "ColorJitter",
     "DataError",
     "FeedlineError",
@@ -71,6 +73,7 @@ _HOMES = {
     "service.opening": ("connect", "index", "load"),
     "client.stream": ("Stream",),
     "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
+    "core.clips": ("Clip",),
     "core.spec": ("Spec",),
     "core.table": ("Table",),
     "core.fields": ("Text",),

@@ -6,4 +6,6 @@ the segments and the budget, and grants regions of them to workers, so that read
 allocators of one job's ranks hand each other their segments (`sharing`).
 
 On a disk, the workers of any number of runs share one folder directly (`disk`).
+
+With `shuffle_window`, frames that the cache has no room for go to a `ring`, which keeps only the latest.
 """

@@ -61,21 +61,18 @@ class Allocator:
     def used(self) -> int:
         return sum(segment.memory.own_bytes for segment in self._segments.values())
 
-    def answer(self, worker: socket.socket) -> None:
-        """Handles one request from a worker's `Connection`."""
-        with contextlib.suppress(OSError):  # The worker has died, and `forget` will be called.
-            verb, key, *numbers = json.loads(worker.recv(4096))
-            if verb == "open":
-                fds, obstacle, joined = self._open(worker, key, *numbers)
-                socket.send_fds(worker, [json.dumps([len(fds), obstacle, joined]).encode()], fds)
-            elif verb == "stale":
-                self._segments[key].stale += numbers[0]
-            elif verb == "grant":
-                worker.send(json.dumps(self._grant(self._segments[key].memory, *numbers)).encode())
-            else:
-                self._segments[key] = self._segments.pop(key)
-                self._segments[key].users -= collections.Counter([worker])
-                self._tidy()
+    def answer(self, worker: socket.socket, verb: str, key: str, *numbers: int) -> None:
+        if verb == "open":
+            fds, obstacle, joined = self._open(worker, key, *numbers)
+            socket.send_fds(worker, [json.dumps([len(fds), obstacle, joined]).encode()], fds)
+        elif verb == "stale":
+            self._segments[key].stale += numbers[0]
+        elif verb == "grant":
+            worker.send(json.dumps(self._grant(self._segments[key].memory, *numbers)).encode())
+        else:
+            self._segments[key] = self._segments.pop(key)
+            self._segments[key].users -= collections.Counter([worker])
+            self._tidy()
 
     def forget(self, worker: socket.socket) -> None:
         for segment in self._segments.values():

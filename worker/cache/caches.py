@@ -8,9 +8,12 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.pipeline.interfaces import FrameCache, SegmentKey
+from feedline.core.errors import NoRoom
+from feedline.core.spec import Spec
+from feedline.pipeline.interfaces import FrameCache, FrameRing, SegmentKey
 from feedline.system import machine, shm
 from feedline.worker import versions
+from feedline.worker.cache import ring_keeper
 from feedline.worker.cache.connection import Connection
 from feedline.worker.cache.segment import Segment
 from feedline.worker.settings import WorkerSettings
@@ -30,22 +33,42 @@ class Caches:
 
         `stream` is None if files are to be checked at every use.
         """
+        if not self._settings.cache:
+            return None, ""
         if self._settings.cache_dir:
             return self._on_disk(self._settings.cache_dir, key, stream), ""
         if segment := self._in_memory.get(name := key.digest(self._settings.sources[versions.OWN_CODE])):
             return segment, ""
-        segment, obstacle = self._mapped(name, key.rows, functools.partial(Segment, self._supervisor, name))
+        segment, obstacle = self._mapped(name, [key.rows], functools.partial(Segment, self._supervisor, name))
         if segment:
             self._in_memory[name] = segment
         return segment, obstacle
 
+    def ring(self, key: SegmentKey, spec: Spec, sharers: int) -> FrameRing:
+        """Returns the ring for one column of a stream with `shuffle_window`. The stream has `sharers` of them."""
+        from feedline.worker.cache.ring import Ring
+
+        assert spec.shuffle_window is not None
+        name = ring_keeper.PREFIX + key.digest(
+            self._settings.sources[versions.OWN_CODE], spec.shuffle_window, spec.seed
+        )
+        return Ring(spec.shuffle_window, key.rows, sharers, functools.partial(self._ring, name))
+
+    def _ring(
+        self, name: str, data_bytes: int, words: int, map_files: Callable[[list[int], int], _Mapped]
+    ) -> _Mapped | None:
+        mapped, obstacle = self._mapped(name, [words, data_bytes], map_files)
+        if mapped is None and obstacle:
+            raise NoRoom(f"shuffle_window needs shared memory, and none could be had: {obstacle}.")
+        return mapped
+
     def _mapped(
-        self, name: str, rows: int, map_files: Callable[[list[int], int], _Mapped]
+        self, name: str, sizes: list[int], map_files: Callable[[list[int], int], _Mapped]
     ) -> tuple[_Mapped | None, str]:
         """Maps the supervisor's memfds. They are closed when the result is freed, or at once if mapping fails."""
         fds: list[int] = []
         try:
-            fds, obstacle, joined = self._supervisor.open(name, rows)
+            fds, obstacle, joined = self._supervisor.open(name, *sizes)
             if not fds:
                 return None, obstacle
             mapped = map_files(fds, joined)
@@ -66,5 +89,5 @@ class Caches:
         return DiskSegment(cache_dir, self._settings.cache, key, code, stamps, report_usage)
 
     def _stamps(self, name: str, rows: int) -> NDArray[np.int64] | None:
-        mapping, _ = self._mapped(name, rows, lambda fds, _: shm.Mapping(fds, populate=False))
+        mapping, _ = self._mapped(name, [rows], lambda fds, _: shm.Mapping(fds, populate=False))
         return mapping.array().view(np.int64) if mapping else None

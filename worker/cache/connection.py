@@ -1,4 +1,4 @@
-"""A worker's connection to its supervisor's `Allocator` or `DiskKeeper`."""
+"""A worker's connection to its supervisor's `Keepers`."""
 
 import contextlib
 import errno
@@ -16,9 +16,9 @@ class Connection:
         self._worker_number = worker_number
         self._socket, self._lock = socket.socket(fileno=fd), threading.Lock()
 
-    def open(self, key: str, rows: int) -> tuple[list[int], str, int]:
+    def open(self, key: str, *sizes: int) -> tuple[list[int], str, int]:
         """Returns what the supervisor's `_open` does. Any descriptors must be passed to `close` in the end."""
-        (sent, obstacle, joined), fds = self._ask("open", key, rows) or ([0, "", 0], [])
+        (sent, obstacle, joined), fds = self._ask("open", key, *sizes) or ([0, "", 0], [])
         if len(fds) < sent:  # Linux drops the descriptors that exceed this process's limit.
             self.close(key, fds)
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))

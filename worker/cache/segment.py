@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.files import Locator
+from feedline.core.files import FRAME, Locator
 from feedline.pipeline.interfaces import FrameCache, StampOf
 from feedline.storage import reading
 from feedline.system import shm
@@ -30,6 +30,8 @@ class Segment(FrameCache):
 
     Other ranks' daemons have stream numbers of their own. So in a shared segment, a record holds the time of its last
     check, and a stream's number is the time at which its daemon joined.
+
+    The record in a sequence's row is a second index, with a word for each of its frames.
     """
 
     def __init__(self, allocator: "Connection", key: str, fds: list[int], joined: int) -> None:
@@ -67,19 +69,26 @@ class Segment(FrameCache):
         if words[at + _CHECKED] < self._needed_mark(stream):
             if stamp_of(file.path) != words[at + _STAMP]:
                 self._index[row] = 0
-                self._allocator.tell("stale", self._key, self._pixels(at).size)
+                frames = self._array[at : at + words[at + _HEIGHT]].tolist() if file.length == FRAME else []
+                self._allocator.tell("stale", self._key, sum(self._pixels(each).size for each in (at, *frames) if each))
                 return None
             words[at + _CHECKED] = self._new_mark(stream)
-        return self._pixels(at)
+        if file.length == FRAME:
+            at = words[at + file.offset] if file.offset < words[at + _HEIGHT] else 0
+        return self._pixels(at) if at else None
 
-    def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None:
+    def get_all(
+        self, rows: NDArray[np.int64], stream: int, frames: NDArray[np.int64] | None = None
+    ) -> tuple[Image, NDArray[np.int64]] | None:
         at = self._index[rows]
-        if not at.all():
+        if not at.all() or self._array[at + _CHECKED].min() < self._needed_mark(stream):
             return None
-        headers = self._array[at[:, None] + np.array([_HEIGHT, _WIDTH, _CHECKED])]
-        if headers[:, 2].min() < self._needed_mark(stream) or (headers[:, :2] != headers[0, :2]).any():
+        if frames is not None and not (
+            (frames < self._array[at + _HEIGHT]).all() and (at := self._array[at + frames]).all()
+        ):
             return None
-        return self._pixels(int(at[0])), 8 * (at - at[0])
+        sizes = self._array[at[:, None] + np.array([_HEIGHT, _WIDTH])]
+        return None if (sizes != sizes[0]).any() else (self._pixels(int(at[0])), 8 * (at - at[0]))
 
     def _pixels(self, at: int) -> Image:
         height, width, channels = self._words[at + _HEIGHT : at + _STAMP]
@@ -87,11 +96,22 @@ class Segment(FrameCache):
         return self._bytes[start : start + height * width * channels].reshape(height, width, channels)
 
     def put(self, row: int, stream: int, file: Locator, data: bytes, stamp: int, pixels: Image) -> None:
+        if file.length != FRAME:
+            self._add(self._index, row, stream, stamp, pixels)
+        elif (at := self._index.item(row)) and self._words[at + _STAMP] == stamp:
+            self._add(self._array[at : at + self._words[at + _HEIGHT]], file.offset, stream, stamp, pixels)
+
+    def start_sequence(self, row: int, stream: int, stamp: int, frames: int) -> bool:
+        if not self._has(self._index, row, stamp):
+            self._add(self._index, row, stream, stamp, np.zeros((frames, 1, 8), np.uint8))
+        return self._has(self._index, row, stamp)
+
+    def _add(self, index: NDArray[np.int64], row: int, stream: int, stamp: int, pixels: Image) -> None:
         """The index is written last, so a worker that dies midway leaves only a gap."""
         length = _HEADER.size + pixels.size
         padded = (length + 63) & -64
         # Trainers with one seed ask for the same samples at the same time.
-        start = None if self._has(row, stamp) else self._reserve(padded)
+        start = None if self._has(index, row, stamp) else self._reserve(padded)
         if start is None:
             return
         stripe, offset = divmod(start, self._stripe_bytes)
@@ -101,15 +121,15 @@ class Segment(FrameCache):
             written = os.pwritev(self._stripes[stripe], [header, pixels.data], offset)
         except OSError:
             written = 0
-        if written == length and not self._has(row, stamp):
-            self._index[row] = (start + _HEADER.size) // 8
+        if written == length and not self._has(index, row, stamp):
+            index[row] = (start + _HEADER.size) // 8
             return
         with self._lock:
             if self._next == start + padded:
                 self._next = start
 
-    def _has(self, row: int, stamp: int) -> bool:
-        at = self._index.item(row)
+    def _has(self, index: NDArray[np.int64], row: int, stamp: int) -> bool:
+        at = index.item(row)
         return bool(at and self._words[at + _STAMP] == stamp)
 
     def _reserve(self, length: int) -> int | None:

@@ -48,8 +48,7 @@ class Child:
             if host_config.key:
                 key = shm.file_of("key", json.dumps(host_config.key.as_list()).encode())
                 cleanup.callback(os.close, key)
-            allocator = theirs.fileno() if pool_config.cache else None
-            fds = Descriptors(heartbeat, writer, allocator, pool_config.transforms, key)
+            fds = Descriptors(heartbeat, writer, theirs.fileno(), pool_config.transforms, key)
             settings = WorkerSettings(
                 name=self.name,
                 number=number,

@@ -23,9 +23,10 @@ from feedline.storage.fingerprint import probes_of
 from feedline.system import machine
 from feedline.transforms import handover
 from feedline.worker import versions
+from feedline.worker.cache.keepers import Keepers
 from feedline.worker.endpoints import Endpoints, HostConfig
 from feedline.worker.sizing import PoolConfig
-from feedline.worker.supervisor.supervisor import Supervisor, cache_keeper
+from feedline.worker.supervisor.supervisor import Supervisor
 
 _log = logging.getLogger("feedline")
 SECONDS_TO_FIND, SECONDS_TO_RETURN = 30.0, 3600.0
@@ -41,7 +42,7 @@ def work_for(
     timeout: float | None = None,
 ) -> NoReturn:
     """`endpoints` is called only once the daemon has answered, since it may need the route to the daemon."""
-    allocator, sources = cache_keeper(pool_config), versions.of_sources(pool_config.transforms)
+    keepers, sources = Keepers(pool_config), versions.of_sources(pool_config.transforms)
     own = list(versions.with_libraries(sources).items())
     generation = 0
     with sockets.Context() as context:
@@ -54,7 +55,7 @@ def work_for(
                     host_config = HostConfig(address, endpoints(), sources, key, join.host, generation, checked_at)
                     with _with_datasets(pool_config, factories) as completed:
                         on_joined()
-                        Supervisor(host_config, completed, allocator, loader).run(_RemoteLink(loader, address))
+                        Supervisor(host_config, completed, keepers, loader).run(_RemoteLink(loader, address))
                 except BaseException as error:
                     loader.linger = 500
                     sockets.send(loader, Leave(" ".join(str(error).split()) or "it was stopped"))

@@ -15,8 +15,7 @@ from typing import Protocol
 from feedline.protocol import sockets, wire
 from feedline.protocol.messages import Abandoned, Activity, CannotStart, Lost, Pulse, SampleInProgress
 from feedline.system import adoption
-from feedline.worker.cache.allocator import Allocator
-from feedline.worker.cache.disk.keeper import DiskKeeper
+from feedline.worker.cache.keepers import Keepers
 from feedline.worker.endpoints import HostConfig
 from feedline.worker.sizing import PoolConfig
 from feedline.worker.supervisor.child import Child
@@ -34,10 +33,6 @@ class _Replica:
     not_before: float = 0.0
 
 
-def cache_keeper(pool_config: PoolConfig) -> Allocator | DiskKeeper:
-    return DiskKeeper(pool_config.cache) if pool_config.cache_dir and pool_config.workers else Allocator(pool_config)
-
-
 @contextlib.contextmanager
 def supervising(host_config: HostConfig, pool_config: PoolConfig, template: Template | None = None) -> Iterator[None]:
     """Runs the daemon's own supervisor in a thread. Every worker ends when that thread does."""
@@ -46,7 +41,7 @@ def supervising(host_config: HostConfig, pool_config: PoolConfig, template: Temp
     def run() -> None:
         try:
             with sockets.Context() as context, sockets.dial(context, host_config.loader) as loader:
-                supervisor = Supervisor(host_config, pool_config, cache_keeper(pool_config), loader)
+                supervisor = Supervisor(host_config, pool_config, Keepers(pool_config), loader)
                 supervisor.run(_LocalLink(loader), stop_reader, template)
         except BaseException:
             os.kill(os.getpid(), signal.SIGTERM)  # A daemon that can have no workers must not look alive.
@@ -89,13 +84,13 @@ class Supervisor:
         self,
         host_config: HostConfig,
         pool_config: PoolConfig,
-        allocator: Allocator | DiskKeeper,
+        keepers: Keepers,
         loader: sockets.Socket,
     ) -> None:
-        self._host_config, self._pool_config, self._allocator, self._loader = (
+        self._host_config, self._pool_config, self._keepers, self._loader = (
             host_config,
             pool_config,
-            allocator,
+            keepers,
             loader,
         )
         self._replicas = [_Replica() for _ in range(pool_config.workers)]
@@ -124,7 +119,7 @@ class Supervisor:
                     if replica.child
                 }
                 size = self._pool_config.cache_size(
-                    self._allocator.used, self._allocator.budget, self._host_config.host
+                    self._keepers.cache.used, self._keepers.cache.budget, self._host_config.host
                 )
                 if reported != size:
                     sockets.send(self._loader, reported := size)
@@ -140,11 +135,11 @@ class Supervisor:
                         if self._template and not self._template.receive():
                             self._drop_template()
                     elif fd in cache_sockets:
-                        self._allocator.answer(cache_sockets[fd])
+                        self._keepers.answer(cache_sockets[fd])
                     elif child := by_fd[fd].child:
                         self._replace(by_fd[fd], child, child.exit_report())
                 if time.monotonic() >= next_check:
-                    self._allocator.adjust_budget()
+                    self._keepers.cache.adjust_budget()
                     if (replies := link.exchange(self._check())) is None:
                         return
                     for replica in self._replicas:
@@ -156,7 +151,7 @@ class Supervisor:
             children = [replica.child for replica in self._replicas if replica.child]
             for child in children:
                 child.kill()
-                self._allocator.forget(child.cache_socket)
+                self._keepers.forget(child.cache_socket)
             deadline = time.monotonic() + 2
             for dying in (*children, *self._dying):
                 dying.reap(max(0.0, deadline - time.monotonic()))
@@ -214,7 +209,7 @@ class Supervisor:
 
     def _replace(self, replica: _Replica, child: Child, lost: Lost) -> None:
         child.kill()
-        self._allocator.forget(child.cache_socket)
+        self._keepers.forget(child.cache_socket)
         self._dying.append(child)
         replica.child = None
         sockets.send(self._loader, lost)

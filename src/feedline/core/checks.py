@@ -1,5 +1,6 @@
 """Checks for single values. Each returns the value in its standard form, or raises `Invalid` with the rule."""
 
+import contextlib
 import dataclasses
 import math
 import numbers
@@ -93,9 +94,16 @@ def names(value: Any) -> tuple[str, ...]:
     return tuple(listed)
 
 
-def weighting(value: Any) -> str:
+def weighting(value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, list | tuple):
+        with contextlib.suppress(Invalid):
+            if any(shares := tuple(map(number(0, 1e18), value))):
+                return shares
     if not (isinstance(value, str) and value):
-        raise Invalid('"balanced" or the name of a column (to add one: table["weight"] = values)')
+        raise Invalid(
+            '"balanced", the name of a column (to add one: table["weight"] = values), or a list with a share for each '
+            "robot dataset"
+        )
     return name(value)
 
 

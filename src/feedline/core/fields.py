@@ -8,7 +8,8 @@ import numpy as np
 
 from feedline.core import checks
 from feedline.core.checks import Fixed, Invalid
-from feedline.core.views import Image, Mask
+from feedline.core.clips import Clip
+from feedline.core.views import Camera, CameraMask, Image, Mask
 
 _MOST_FIELDS, MAX_WINDOW = 1024, 1024
 
@@ -23,11 +24,12 @@ class Text:
         checks.standardize(self, prefix="Text's ")
 
 
-Field = str | Image | Mask | Text
+Field = str | Image | Mask | Text | Clip
 """A plain column name gets the kind that matches the column's content."""
 Fields = Mapping[str, Field]
 Windows = Mapping[str, tuple[int, ...]]
-KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text)}
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text, Clip)}
+_RESOLVED_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Camera, CameraMask)}
 
 
 def column_of(field: Field) -> str:
@@ -54,7 +56,7 @@ def _from_json(saved: Any) -> Any:
         return saved
     settings = dict(saved)
     try:
-        return KINDS[settings.pop("kind")](**settings)
+        return (KINDS | _RESOLVED_KINDS)[settings.pop("kind")](**settings)
     except (KeyError, TypeError):
         return None
 
@@ -63,7 +65,7 @@ def as_json(fields: Fields) -> dict[str, Any]:
     return {key: each if isinstance(each, str) else _kind_as_json(each) for key, each in fields.items()}
 
 
-def _kind_as_json(field: Image | Mask | Text) -> dict[str, Any]:
+def _kind_as_json(field: Image | Mask | Text | Clip) -> dict[str, Any]:
     """Leaves out `full_range` unless it is set, so that a version without it can read the spec."""
     settings = {name: value for name, value in vars(field).items() if name != "full_range" or value}
     return {"kind": type(field).__name__, **settings}

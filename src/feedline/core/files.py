@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import weakref
 from collections.abc import Iterator, Sequence
@@ -88,7 +89,10 @@ class FileList(NamedTuple):
     names: bytes
     """The names, separated by zero bytes."""
     places: bytes
-    """As `Files.places`, with homes numbered within `homes`. Empty if all rows are whole files in the first home."""
+    """As `Files.places`, with homes numbered within `homes`. Empty if all rows are whole files in the first home.
+
+    The last number of a frame is its sequence's row in the cache. Those rows are numbered on from the column's last.
+    """
 
 
 class Locator(NamedTuple):
@@ -190,6 +194,10 @@ class Files:
         aliases = (*(alias for alias in self.aliases if alias != "video"), *["video"] * (kind == "video"))
         return dataclasses.replace(self, aliases=aliases, is_mask=kind == "mask", is_of_videos=kind == "video")
 
+    @property
+    def kinds_of_sequences(self) -> set[bytes]:
+        return {home.sequence.partition(b" ")[0] for home in self.homes if home.sequence}
+
     @classmethod
     def joined(cls, parts: Sequence["Files"]) -> Self:
         places, homes = [], list[Home]()
@@ -221,6 +229,7 @@ class Files:
     def listed(self, rows: Rows, omit_member_names: bool = False) -> FileList:
         """`omit_member_names` leaves out the names of archive members, which take longer to list than all the rest."""
         omits_names = omit_member_names and self.places is not None and self.places[rows, 2].min() >= 0
+        omits_names = omits_names or (self.places is not None and bool((self.places[rows, 2] == FRAME).all()))
         return self.listed_with(rows, b"" if omits_names else self.names.joined_at(rows))
 
     def listed_with(self, rows: Rows, names: bytes) -> FileList:
@@ -228,6 +237,8 @@ class Files:
         if self.places is None:
             return FileList([self.homes[0]], names, b"")
         places = self.places[rows]
+        if (is_frame := places[:, 2] == FRAME).any():
+            places[is_frame, 3] = len(self) + places[is_frame, 0]
         if len(self.homes) == 1:
             return FileList([self.homes[0]], names, places.tobytes())
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
@@ -243,6 +254,9 @@ class Files:
     @property
     def digest(self) -> str:
         """A digest of the names. For web URLs, it ignores percent-escapes and signatures."""
+        if self.places is not None and self.has_sequences:
+            frames = np.where(self.places[:, 2] == FRAME, self.places[:, 1], 0).astype("<i8")
+            return hashlib.sha256(self.names.digest.encode() + frames.tobytes()).hexdigest()
         if not self._is_on_the_web:
             return self.names.digest
         return Texts.of(list(map(_on_disk, decoded(block))) for block in self.names.blocks()).digest
@@ -293,7 +307,7 @@ def _in_their_homes(listed: FileList) -> list[Locator]:
     if not listed.places:
         return [Locator(starts[0] + name if name[:1] not in b"/" else name) for name in names]
     places = np.frombuffer(listed.places, np.int64).reshape(-1, 4).tolist()
-    if not listed.names and places[0][2] >= 0:
+    if not listed.names and (places[0][2] >= 0 or places[0][2] == FRAME):
         names = [b"the image at byte %d" % offset for _, offset, _, _ in places]
     return [
         Locator(starts[home] + name if name[:1] not in b"/" else name)

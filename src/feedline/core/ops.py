@@ -39,6 +39,8 @@ class Augmentation:
 
     DRAWS: ClassVar[int]
     """How many random numbers the op needs for each sample."""
+    IS_FOR_ALL_CAMERAS: ClassVar[bool] = False
+    """Whether all of a robot's cameras share the draws, because the sample's columns depend on them."""
 
     def __post_init__(self) -> None:
         checks.standardize(self, prefix=f"{type(self).__name__}'s ")

@@ -15,10 +15,11 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.system import launchers
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last", "image_transform", "native")
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
 _SINCE_VERSION_3 = ("device", "channels_last")
+_SINCE_VERSION_4 = ("shuffle_window", "drop_last_steps")
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
@@ -59,6 +60,9 @@ class Spec:
 
     batch_size: int = _option(whole(1), "Samples in a batch, on each rank.")
     shuffle: bool = _option(checks.flag, "Reshuffle the samples every epoch.", True)
+    shuffle_window: int | None = _option(
+        optional(whole(2, 2**24)), "Shuffle groups of frames, and mix them within this many samples.", None
+    )
     seed: int = _option(whole(0, 2**64 - 1), "Decides the order, together with the epoch.", 0)
     drop_last: bool = _option(checks.flag, "Leave out the samples that do not fill a last step.", False)
     pad_last: bool = _option(checks.flag, "Fill each rank's last batch with repeats, and add valid.", False)
@@ -67,8 +71,9 @@ class Spec:
     subset: subsets.Subset | None = _option(
         optional(subsets.check), "A part of the source, as fractions such as 0,0.9.", None
     )
-    weights: str | None = _option(
-        optional(checks.weighting), "Draw with replacement, by a column's weights or balanced over label.", None
+    drop_last_steps: int = _option(whole(0), "Make no sample of this many steps at each episode's end.", 0)
+    weights: str | tuple[float, ...] | None = _option(
+        optional(checks.weighting), "Draw with replacement: by a column, balanced over label, or by dataset.", None
     )
     fields: field_kinds.Fields | None = _option(
         optional(field_kinds.check), 'All that a batch holds besides index, such as "image, path=Text(image)".', None
@@ -149,6 +154,8 @@ class Spec:
             raise OptionError("fields says all that a batch holds. Name the images there, and leave images= out.")
         if self.pad_last and self.drop_last:
             raise OptionError("pad_last fills the last batch, and drop_last leaves it out. Pass only one of them.")
+        if self.shuffle_window and not self.shuffle:
+            raise OptionError("shuffle_window is a way to shuffle, and shuffle is False. Leave one of them out.")
         if self.n_step > 1 and not self.transitions:
             raise OptionError(f"n_step={self.n_step} needs transitions=True.")
         if self.rank >= self.world_size:
@@ -171,11 +178,13 @@ class Spec:
         options |= {"augment": list(map(ops.as_json, self.augment)), "subset": subsets.as_json(self.subset)}
         options |= {"images": views.as_json(self.images), "fields": self.fields and field_kinds.as_json(self.fields)}
         options |= {name: ops.transform_name(function) for name, function in functions_of(self).items()}
-        for name in _SINCE_VERSION_2 + _SINCE_VERSION_3:
+        for name in _SINCE_VERSION_2 + _SINCE_VERSION_3 + _SINCE_VERSION_4:
             if options[name] == getattr(Spec, name):
                 del options[name]
         needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
-        return json.dumps(stored.stamped("spec", 3 if self.device else 2 if needs_version_2 else 1, options))
+        needs_version_4 = options.keys() & _SINCE_VERSION_4 or isinstance(self.weights, tuple) or _clip_lengths(self)
+        version = 4 if needs_version_4 else 3 if self.device else 2 if needs_version_2 else 1
+        return json.dumps(stored.stamped("spec", version, options))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -361,10 +370,14 @@ def known_sample_bytes(spec: Spec) -> int:
     total = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))
-        frames = len(offsets_of(spec, view.key)) * len(state_prefixes(spec))
+        frames = view.clip.frames if view.clip else len(offsets_of(spec, view.key)) * len(state_prefixes(spec))
         pixel_bytes = 0 if view.mask else 4 if view.full_range else channels(spec) * pixel_type(spec).itemsize
         total += frames * height * width * pixel_bytes
     return total
+
+
+def _clip_lengths(spec: Spec) -> list[int]:
+    return [view.clip.frames for view in views.views_of(spec) if view.clip]
 
 
 def frames_per_sample(spec: Spec) -> int:
@@ -375,6 +388,7 @@ def frames_per_sample(spec: Spec) -> int:
 def memory_remedy(spec: Spec) -> str:
     """Returns the advice for an error about batches that are too large."""
     frames = f"stack={spec.stack}, " * (spec.stack > 1) + "the length of windows, " * bool(spec.windows)
+    frames += "a Clip's frames, " * bool(_clip_lengths(spec))
     return f"Lower {frames}batch_size, size or prefetch"
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from feedline.core import checks
 from feedline.core.checks import Fixed, Invalid
+from feedline.core.clips import Clip
 
 _MOST = 64
 
@@ -42,6 +43,20 @@ class Mask:
         checks.standardize(self, prefix="Mask's ")
 
 
+@dataclasses.dataclass(frozen=True)
+class Camera(Image):
+    """An `Image` of a robot dataset, in a resolved spec. Fields with different numbers get different draws."""
+
+    camera: int = checks.option(checks.whole(1), kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class CameraMask(Mask):
+    """The same for a `Mask`."""
+
+    camera: int = checks.option(checks.whole(1), kw_only=True)
+
+
 Images = Mapping[str, str | Mask]
 
 
@@ -54,6 +69,7 @@ class Kind(enum.Enum):
 
 
 ViewSource = tuple[str, Kind, tuple[int, int] | None]
+DrawKey = tuple[int, int]
 
 
 class View(NamedTuple):
@@ -64,6 +80,13 @@ class View(NamedTuple):
     """How many earlier views name the same column. Views with equal counts share their random draws."""
     size: tuple[int, int] | None
     full_range: bool = False
+    clip: Clip | None = None
+    camera: int = 0
+    """If not 0, the view shares its random draws only with others that have this number."""
+
+    @property
+    def draw_key(self) -> DrawKey:
+        return self.repeat, self.camera
 
     @property
     def kind(self) -> Kind:
@@ -107,13 +130,15 @@ def views_of(spec: Any) -> list[View]:
     """Lists the spec's views. A plain name in `fields` counts only after the spec is resolved against a dataset."""
     shown: Mapping[str, Any] = {"image": "image"} if spec.images is None else spec.images
     if spec.fields is not None:
-        shown = {key: each for key, each in spec.fields.items() if isinstance(each, Image | Mask)}
+        shown = {key: each for key, each in spec.fields.items() if isinstance(each, Image | Mask | Clip)}
     views, named = [], collections.Counter[tuple[str, bool]]()
     first_picture = next((each for each in shown.values() if not isinstance(each, Mask)), None)
     for key, each in shown.items():
         column, mask = getattr(each, "column", each), each if isinstance(each, Mask) else None
         size = getattr(first_picture if mask else each, "size", None) or spec.size
-        views.append(View(key, column, mask, named[column, mask is None], size, getattr(each, "full_range", False)))
+        full_range, clip = getattr(each, "full_range", False), each if isinstance(each, Clip) else None
+        repeat, camera = named[column, mask is None], getattr(each, "camera", 0)
+        views.append(View(key, column, mask, repeat, size, full_range, clip, camera))
         named[column, mask is None] += 1
     return views
 

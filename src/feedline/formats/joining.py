@@ -14,6 +14,7 @@ from feedline.core.files import Files
 from feedline.core.members import Members
 from feedline.core.texts import Texts
 from feedline.formats import column_types, labelling, tags
+from feedline.formats.robots import mixing
 
 
 def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
@@ -49,6 +50,8 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         elif lacking := [source for source, each in zip(names, columns, strict=True) if name not in each]:
             if name == "label":
                 raise DataError(f"{shown(lacking[0])} has no labels, and other sources do. Load them separately.")
+            if name == "dataset_index" and any(part.recording for part in parts):
+                continue  # It is numbered afresh.
             account.doubt(f"The column {name!r} is left out, since it is not in {listed(lacking, 3)}.")
         elif name == "label" and all(part.classes and part.numbers[name].ndim == 2 for part in parts):
             # Tags: each source has a column for each of its own.
@@ -84,7 +87,8 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
         episodes.append(own.ravel() + count)
         count += len(distinct)
     keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
-    return Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _terminal_states(parts, made))
+    whole = Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _terminal_states(parts, made))
+    return mixing.mixed(whole, parts) if any(part.recording for part in parts) else whole
 
 
 def _terminal_states(parts: Sequence[Catalog], kept: dict[str, Column]) -> TerminalStates | None:

@@ -30,6 +30,8 @@ class Route(enum.Enum):
     """Resizing, colour, flips, normalization and layout in one kernel."""
     SEVERAL_FRAMES = enum.auto()
     """Each frame as in `STAGED`, and then the frames are joined as stacks or windows."""
+    FUSED_FRAMES = enum.auto()
+    """Each frame of a window or a clip as in `FUSED`, straight to its place."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +42,14 @@ class Source:
     kind: Kind
     renderer: Renderer
     stacker: Stacker
+    frames: tuple[int, ...] = ()
+    """The indices, among a sample's frames, of those that are read."""
+    is_of_clips: bool = False
 
     @property
     def cached_stages(self) -> str:
         """A key that is equal for two streams if they cache the same pixels for a file."""
-        return f"{self.kind.name} {self.renderer.cached_stages}"
+        return f"{self.kind.name} {self.renderer.cached_stages}" + " of videos" * self.is_of_clips
 
 
 class Output(NamedTuple):
@@ -75,6 +80,8 @@ class Pipeline:
     sources: list[Source]
     views: list[tuple[View, int]]
     """Each view, with the index of its source."""
+    holds_frames: list[bool]
+    """For each source, whether a frame may still be in use when the decoder is called again."""
     pictures: dict[str, Renderer]
     """The renderer of each view that is an 8-bit picture, by key."""
     outputs: list[Output]
@@ -108,22 +115,41 @@ def compile_pipeline(
     outputs = _outputs(spec, views)
     fuses = may_fuse and bool(views) and len(pictures) == len(views) and sources[0].renderer.is_fused
     has_several = any(each.is_window or len(each.frames) > 1 for each in outputs) or len(outputs) > len(views)
-    has_several = has_several or any(source.stacker.changes_single_frames for source in sources)
+    has_stack_op = any(source.stacker.changes_single_frames for source in sources)
+    route = Route.FUSED if fuses else Route.STAGED
+    if has_several or has_stack_op:
+        route = Route.FUSED_FRAMES if fuses and spec.stack == 1 and not has_stack_op else Route.SEVERAL_FRAMES
+    own_frame, has_clips = image_offsets(spec).index(0), any(view.clip for view, _ in views)
+    sources = [
+        _with_its_frames(each, at, outputs, own_frame, "transform" in functions) for at, each in enumerate(sources)
+    ]
+    can_write_many = fuses and sources[0].renderer.can_write_many and not has_clips
     return Pipeline(
         spec=spec,
         transform=functions.get("transform"),
         recipe=recipe,
         image_transform=seeded if recipe and recipe.rest else None,
         batch_transform=functions.get("batch_transform"),
-        route=Route.SEVERAL_FRAMES if has_several else Route.FUSED if fuses else Route.STAGED,
-        copies_in_bulk=(fuses and sources[0].renderer.can_write_many) or not (views or "transform" in functions),
+        route=route,
+        copies_in_bulk=can_write_many or not (views or "transform" in functions),
         sources=sources,
         views=views,
+        holds_frames=[route is Route.FUSED_FRAMES or has_clips or each is not sources[-1] for each in sources],
         pictures=pictures,
         outputs=outputs,
-        own_frame=image_offsets(spec).index(0),
+        own_frame=own_frame,
         deferred=scaling.Deferred([each.key for each in outputs if later and each.view.key in pictures], later),
     )
+
+
+def _with_its_frames(source: Source, at: int, outputs: list[Output], own_frame: int, has_transform: bool) -> Source:
+    """A robot's camera is read only where it is shown. Other sources are read together, since a transform gets them all
+    and a random crop is chosen on the first.
+    """
+    own = [each for each in outputs if each.source == at]
+    shown = own if own[0].view.camera and not has_transform else outputs
+    frames = tuple(sorted({own_frame, *(frame for each in shown for frame in each.frames)}))
+    return dataclasses.replace(source, frames=frames, is_of_clips=own[0].view.clip is not None)
 
 
 def _deferring(spec: Spec, recipe: Recipe | None, over_socket: bool) -> tuple[Spec, Recipe | None, scaling.Scaling]:
@@ -146,7 +172,7 @@ def _outputs(spec: Spec, views: list[tuple[View, int]]) -> list[Output]:
             view=view,
             source=source,
             frames=[state * len(place) + place[offset] for offset in offsets_of(spec, view.key)],
-            is_window=view.key in (spec.windows or ()),
+            is_window=view.key in (spec.windows or ()) or view.clip is not None,
         )
         for state, prefix in enumerate(state_prefixes(spec))
         for view, source in views

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import shown
+from feedline.core.files import VIDEO
 from feedline.core.members import Extract, Members
 from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_prefixes
@@ -35,6 +36,12 @@ class Dataset:
         that share a cache may each have a copy of the files.
         """
         self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
+        self.frame_count += max(
+            (len(files.homes) for files in catalog.images.values() if files.has_sequences), default=0
+        )
+        """The rows of a segment of the cache: one for each frame, and one for each sequence."""
+        self.videos = [name for name, files in catalog.images.items() if VIDEO in files.kinds_of_sequences]
+        """The columns that have frames of videos."""
         self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
 
     @functools.cached_property
@@ -60,7 +67,7 @@ class StreamData:
     def __init__(self, dataset: Dataset, spec: Spec, rows: Rows | None = None) -> None:
         self.dataset, catalog = dataset, dataset.catalog
         if isinstance(spec.subset, tuple):
-            rows = selection.within(spec.subset, dataset.split_positions, catalog.episode_keys is not None)
+            rows = selection.within(spec.subset, dataset.split_positions, catalog)
         self.spec = resolved(checked_for_objects(spec) if catalog.is_of_objects else spec, catalog)
         self.files = [dataset.of_frames(column) for column, _, _ in sources_of(views_of(self.spec))]
         self.roots = [files.root for files in self.files]
@@ -72,23 +79,29 @@ class StreamData:
                 self.members.append(column)
             self._extracts.setdefault(id(column.places), []).append((key, column.extract))
         self.image_offsets = image_offsets(self.spec)
-        self.selection = selection.Selection(catalog, spec, rows)
+        self.episodes, drawn = None, rows
+        if spec.stack > 1 or spec.transitions or spec.windows or spec.drop_last_steps:
+            self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
+            drawn = self.episodes.without_last(spec.drop_last_steps, rows) if spec.drop_last_steps else rows
+        self.selection = selection.Selection(catalog, spec, drawn, self.files)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
         self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
-        self.warnings = [
+        self.warnings = self.selection.warnings + [
             f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
             f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
             for name in self.spec.follow
             if spec.transitions and catalog.has_changed(name)
         ]
         self.wide_columns = _wide_keys(dataset, self.spec, self.columns.numbers) if spec.to == "jax" else []
-        self.episodes = None
-        if spec.stack > 1 or spec.transitions or spec.windows:
-            self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
+        if self.episodes:
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
             self.episodes.check_batch_size(self.spec, self.batch_size, is_size_unknown)
-        parts = [self.selection] + [self.episodes] * (rows is not None and self.episodes is not None)
-        self.bytes = sum(each.nbytes for part in parts for each in vars(part).values() if isinstance(each, np.ndarray))
+        parts = [self.selection, self.selection.groups] + [self.episodes] * (
+            rows is not None and self.episodes is not None
+        )
+        self.bytes = sum(
+            each.nbytes for part in filter(None, parts) for each in vars(part).values() if isinstance(each, np.ndarray)
+        )
         """The memory of this stream's own arrays, which it does not share with the dataset."""
 
     def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:

@@ -34,6 +34,7 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
         lines.append((workers, _transform(spec)))
     if spec.windows:
         lines.append((workers, f"gather windows of {listed(spec.windows)}"))
+    lines += [(workers, f"gather {view.clip} as {view.key!r}") for view, _ in pipeline.views if view.clip]
     if spec.batch_transform is not None:
         lines.append((workers, f"batch transform {ops.transform_name(spec.batch_transform)}"))
     return as_a_table(lines + _delivery(spec, normalizes=bool(pipeline.deferred.keys)))
@@ -61,6 +62,10 @@ def _of_objects(spec: Spec, is_local: bool) -> str:
 def _sampling(spec: Spec) -> str:
     order = "shuffle the rows" if spec.shuffle else "take the rows in order"
     order = f"draw rows, weighted by {spec.weights}" if spec.weights else order
+    order += (
+        f", by groups of frames that are mixed within {spec.shuffle_window:,} samples" if spec.shuffle_window else ""
+    )
+    order += f", without each episode's last {spec.drop_last_steps:,} steps" if spec.drop_last_steps else ""
     subset = "" if spec.subset is None else f", from the subset {spec.subset}"
     return order + subset + (f", for rank {spec.rank} of {spec.world_size}" if spec.world_size > 1 else "")
 
@@ -109,7 +114,7 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
         apart, later = [", ".join(sizing)], color + later
     else:
         later = sizing + color + later
-    if pipeline.route is Route.FUSED:
+    if pipeline.route in (Route.FUSED, Route.FUSED_FRAMES):
         later = [", ".join(later) + "; in one kernel" * (len(later) > 1)]
     if spec.stack > 1 or spec.transitions:
         later.append(f"join stacks of {spec.stack}" + " for each state and its next one" * spec.transitions)

@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core import clips
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
 from feedline.core.errors import shown
-from feedline.core.files import Locator, has_checksums, has_urls, located
+from feedline.core.files import FRAME, FileList, Locator, has_checksums, has_urls, located
 from feedline.core.ops import Draws, Image
 from feedline.core.views import Kind
 from feedline.imaging import doubts
@@ -17,22 +18,44 @@ from feedline.imaging.decoding import Decoder
 from feedline.pipeline import full_range, masks
 from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.compiled import Pipeline
-from feedline.pipeline.interfaces import FrameCache
+from feedline.pipeline.interfaces import FrameCache, FrameRing
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.protocol.messages import Assign
 from feedline.storage import reading
 
 if TYPE_CHECKING:
+    from feedline.pipeline.groups import GroupReader
     from feedline.pipeline.remote_frames import RemoteFrames
 
 Cached = list[tuple[Image, NDArray[np.int64]]]
 """For each source, its first frame and every frame's byte offset from that one."""
 
 
+class CacheEntries(NamedTuple):
+    """Where the cache has a task's frames of one source."""
+
+    rows: NDArray[np.int64]
+    frames: NDArray[np.int64] | None
+    """Each one's number in its sequence, or -1 for an image on its own. None if there is no sequence."""
+
+    @classmethod
+    def of(cls, listed: FileList, numbers: NDArray[np.int64]) -> "CacheEntries":
+        if not any(home.sequence for home in listed.homes):
+            return cls(numbers, None)
+        _, frames, lengths, rows = np.frombuffer(listed.places, np.int64).reshape(-1, 4).T
+        return cls(np.where(lengths == FRAME, rows, numbers), np.where(lengths == FRAME, frames, -1))
+
+
 class Frames:
-    def __init__(self, assign: Assign, pipeline: Pipeline, caches: Sequence[FrameCache | None]) -> None:
+    def __init__(
+        self, assign: Assign, pipeline: Pipeline, caches: Sequence[FrameCache | None], rings: Sequence[FrameRing] = ()
+    ) -> None:
         self._assign, self._pipeline, self._caches = assign, pipeline, caches
         self.numbers = np.frombuffer(assign.frames or assign.rows, np.int64)
+        count = len(assign.rows) // 8
+        self.places = (np.frombuffer(assign.places, np.int64) if assign.places else np.arange(count)).reshape(count, -1)
+        """For each sample, the indices of its frames among the task's frames; -1 for a frame of zeros."""
+        self._entries = [CacheEntries.of(listed, self.numbers) for listed in assign.files]
         # Each stream checks each cached file once, unless the index has a checksum of it.
         self._streams = [0 if has_checksums(listed) else assign.session for listed in assign.files]
         self.doubts: dict[tuple[int, int], str] = {}
@@ -40,6 +63,17 @@ class Frames:
         self._has_masks = any(source.kind is Kind.MASK for source in pipeline.sources)
         self.cached_sizes = [CachedSizes() for _ in caches]
         self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
+        self._readers: dict[int, GroupReader] = {}
+        for at, source in enumerate(pipeline.sources):
+            if source.is_of_clips or self._entries[at].frames is not None:
+                from feedline.pipeline import groups
+
+                places = self.places[:0] if source.is_of_clips else self.places[:, source.frames]
+                needs = functools.partial(groups.needs_of, assign.files[at], places, self.places[:, pipeline.own_frame])
+                ring = rings[at] if rings else None
+                self._readers[at] = groups.GroupReader(
+                    source, caches[at], ring, assign.session, needs, not assign.alone
+                )
         self._remote: RemoteFrames | None = None
         if any(map(has_urls, assign.files)):
             from feedline.pipeline import remote_frames
@@ -52,23 +86,37 @@ class Frames:
 
     def all_cached(self) -> Cached | None:
         cached: Cached = []
-        for cache, stream in zip(self._caches, self._streams, strict=True):
-            if not cache or not (found := cache.get_all(self.numbers, stream)):
+        for source, (cache, (rows, frames)) in enumerate(zip(self._caches, self._entries, strict=True)):
+            if not cache or (frames is not None and frames.min() < 0):
                 return None
-            self.cached_sizes[len(cached)].seen.append(found[0].size)
-            cached.append(found)
+            is_whole = len(self._pipeline.sources[source].frames) == self.places.shape[1]
+            read = slice(None) if is_whole else self._read_for(source, slice(None))
+            if not (
+                found := cache.get_all(rows[read], self._streams[source], None if frames is None else frames[read])
+            ):
+                return None
+            offsets = np.zeros(len(self.numbers), np.int64)
+            offsets[read] = found[1]
+            self.cached_sizes[source].seen.append(found[0].size)
+            cached.append((found[0], offsets))
         return cached
+
+    def _read_for(self, source: int, run: slice) -> list[int]:
+        """Returns the indices, among the task's frames, of those that these samples read of a source."""
+        places = self.places[run].take(self._pipeline.sources[source].frames, 1)
+        return [at for at in dict.fromkeys(places.ravel().tolist()) if at >= 0]
 
     def expected_from_disk(self) -> int:
         """Returns about how many bytes `read_all` would give for each frame, or 0 if it is not worth a try."""
         sizes = [cache.last_hit_bytes if cache else 0 for cache in self._caches]
         return sum(sizes) if all(sizes) and not self._remote else 0
 
-    def read_all(self, frames: list[int]) -> Cached | None:
-        """Like `all_cached`, for some of the frames and a cache on disk. The offsets of the other frames are 0."""
+    def read_all(self, run: slice) -> Cached | None:
+        """Like `all_cached`, for some of the samples and a cache on disk. The offsets of the other frames are 0."""
         cached: Cached = []
-        rows = self.numbers[frames].tolist()
-        for cache, stream, files in zip(self._caches, self._streams, self.files, strict=True):
+        for source, (cache, stream, files) in enumerate(zip(self._caches, self._streams, self.files, strict=True)):
+            frames = self._read_for(source, run)
+            rows = self._entries[source].rows[frames].tolist()
             if not cache or (pixels := cache.read_all(rows, stream, [files[at] for at in frames])) is None:
                 return None
             offsets = np.zeros(len(self.numbers), np.int64)
@@ -84,9 +132,11 @@ class Frames:
 
     def cached(self, source: int, at: int, watch: Stopwatch) -> Image | None:
         cache = self._caches[source]
-        if not cache:
+        if source in self._readers and (file := self.files[source][at]).length == FRAME:
+            image = self._readers[source].stored(self._entries[source].rows.item(at), file)
+        elif not cache:
             return None
-        if self._remote:
+        elif self._remote:
             image = self._remote.cached(cache, source, at, self.files[source][at], watch)
         else:
             image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at])
@@ -105,6 +155,10 @@ class Frames:
         """
         renderer, cache = self._pipeline.sources[source].renderer, self._caches[source]
         file = self.files[source][at]
+        if file.length == FRAME:
+            image = self._readers[source].decoded(self._entries[source].rows.item(at), file, decoder, watch)
+            self.cached_sizes[source].seen.append(image.size)
+            return image, True, False
         data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
         watch.lap(READ)
         row = self.numbers.item(at)
@@ -137,6 +191,23 @@ class Frames:
         cache.put(row, self._assign.session, file, data, stamp, image)
         watch.lap(CACHE)
         return image, True, False
+
+    def clip(
+        self, source: int, at: int, clip: clips.Clip, draw: float, decoder: Decoder, watch: Stopwatch
+    ) -> tuple[list[Image], bool]:
+        """Returns the frames of a clip in the cached form, and whether the cache had all of them."""
+        reader, file = self._readers[source], self.files[source][at]
+        opened = reader.video(self.numbers.item(at), file)
+        watch.lap(READ)
+        if (length := len(opened.sequence)) < clips.span_of(clip):
+            self.doubts[at, source] = (
+                f"{shown(file.name)} has only {length:,} frames, and a clip spans {clips.span_of(clip):,}, so some are "
+                "repeated. To avoid that, lower Clip's frames or stride, or leave out the short videos."
+            )
+        is_random = clip.start == "random"
+        images, is_a_hit = reader.clip(opened, clips.frames_of(clip, length, draw), is_random, decoder, watch)
+        self.cached_sizes[source].seen.append(images[0].size * (length if is_random else min(length, clip.frames)))
+        return images, is_a_hit
 
     def _compare_sizes(self, source: int, at: int, size: tuple[int, int]) -> None:
         """Doubts a mask that has the shape of none of its sample's images, which are decoded before it."""

@@ -99,6 +99,10 @@ class FrameCache(abc.ABC):
     def put(self, row: int, stream: int, file: Locator, data: bytes, stamp: int, pixels: Image) -> None:
         """Stores the pixels that were made of `data`, the file's content."""
 
+    def start_sequence(self, row: int, stream: int, stamp: int, frames: int) -> bool:
+        """Call before storing frames of a sequence, which share its row. Returns whether there was room."""
+        return True
+
     def close_files_if_idle(self) -> None:  # noqa: B027
         """Call every second. A stream that has paused closes its files, which may be deleted meanwhile."""
 
@@ -106,8 +110,13 @@ class FrameCache(abc.ABC):
         """Finds the pixels of a file that has been touched, moved or copied since they were stored."""
         return None
 
-    def get_all(self, rows: NDArray[np.int64], stream: int) -> tuple[Image, NDArray[np.int64]] | None:
-        """Returns the first row's pixels and each row's offset from them, if all are in memory, checked and alike."""
+    def get_all(
+        self, rows: NDArray[np.int64], stream: int, frames: NDArray[np.int64] | None = None
+    ) -> tuple[Image, NDArray[np.int64]] | None:
+        """Returns the first row's pixels and each row's offset from them, if all are in memory, checked and alike.
+
+        If the rows are sequences, `frames` has a frame of each.
+        """
         return None
 
     def read_all(self, rows: list[int], stream: int, files: Sequence[Locator]) -> NDArray[np.uint8] | None:
@@ -116,3 +125,11 @@ class FrameCache(abc.ABC):
 
     def read_ahead(self, files: Callable[[], Sequence[Locator]]) -> None:  # noqa: B027
         """Has the disk start on a batch's records together, if reading them one by one has been slow."""
+
+
+class FrameRing(Protocol):
+    """The most recently decoded frames of one column's sequences, which `shuffle_window` will ask for soon."""
+
+    def get(self, row: int, frame: int, stamp: int) -> Image | None: ...
+
+    def put(self, row: int, frame: int, stamp: int, pixels: Image) -> None: ...

@@ -16,9 +16,10 @@ from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.collate import Collator
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.frames import Cached, Frames
-from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, Status
+from feedline.pipeline.interfaces import AnyBuffer, Buffers, FrameCache, FrameRing, Status
 from feedline.pipeline.members import MemberValues
 from feedline.pipeline.samples import Samples
+from feedline.pipeline.steps import Steps
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
 from feedline.protocol.messages import WHOLE_BATCH, Activity, Assign, BadFile, BadSamples, FileProbe, TaskError
@@ -44,16 +45,17 @@ class Job(Generic[AnyBuffer]):
         caches: Sequence[FrameCache | None],
         threads: int = 1,
         first_try: "Job[AnyBuffer] | None" = None,
+        rings: Sequence[FrameRing] = (),
     ) -> None:
-        """`caches` has an entry for each source. `first_try` is the job for the same task before its bad samples were
-        removed; its good samples are kept.
+        """`caches` has an entry for each source, and so has `rings` unless it is empty. `first_try` is the job for the
+        same task before its bad samples were removed; its good samples are kept.
         """
         # A sample's members are needed before its images, so by URL they are also asked for first.
         self._members: MemberValues | None = None
         if assign.members:
             with waiting.limited_to(pipeline.spec.timeout):
                 self._members = MemberValues(assign, first_try._members if first_try else None)
-        self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches)
+        self.assign, self._pipeline, self._frames = assign, pipeline, Frames(assign, pipeline, caches, rings)
         self.has_transform = bool(pipeline.transform or pipeline.image_transform or pipeline.batch_transform)
         self.fetches = 0
         self._earlier_doubt: str = first_try.doubt if first_try else ""
@@ -66,7 +68,8 @@ class Job(Generic[AnyBuffer]):
             first_try.collator if first_try else Collator(count, buffers, pipeline, spare)
         )
         self.calls: UserCalls = UserCalls(assign, pipeline, self._members)
-        self._samples = Samples(assign, pipeline, self._frames, self.collator, self.calls)
+        self._steps = Steps(assign, pipeline, self._frames, self.calls)
+        self._samples = Samples(pipeline, self._frames.places, self._steps, self.collator)
         self._cached: Cached | None = None
         if first_try:
             self.collator.rearrange(first_try.calls.keys.tolist(), self.calls.keys.tolist())
@@ -122,7 +125,7 @@ class Job(Generic[AnyBuffer]):
 
     def _make_run(self, run: slice, decoder: Decoder, watch: Stopwatch) -> None:
         """Makes neighbouring samples from the cache on disk in one call, or else one by one."""
-        cached = self._frames.read_all(self._samples.frames_of(run))
+        cached = self._frames.read_all(run)
         watch.lap(CACHE)
         with contextlib.suppress(FeedlineError, OSError, MemoryError):  # The loop below meets and reports it.
             if cached is not None and self.collator.accepts(self._samples.form_of_cached(cached)):
@@ -153,7 +156,7 @@ class Job(Generic[AnyBuffer]):
         except BadSample as error:
             self._bad[position] = str(error)
         except Exception as error:
-            self._errors[position] = _explained(error, None if self._is_finishing else self._samples.path(position))
+            self._errors[position] = _explained(error, None if self._is_finishing else self._steps.path(position))
 
     def _has_read_members(self, position: int, watch: Stopwatch) -> bool:
         """Reads the sample's members, if there are any, and returns whether they are good."""
@@ -169,7 +172,7 @@ class Job(Generic[AnyBuffer]):
         """Starts the work on the whole batch, if it has lists, members or a `batch_transform`, and returns whether."""
         if self._is_finishing or not (self._pipeline.batch_transform or self._members or self.collator.has_lists):
             return False
-        if self.abandoned or self._bad or self.collator.mismatch(self._samples.path):
+        if self.abandoned or self._bad or self.collator.mismatch(self._steps.path):
             return False
         self._is_finishing, self.positions = True, iter([0])
         return True
@@ -182,7 +185,7 @@ class Job(Generic[AnyBuffer]):
     def failure(self, with_probes: bool) -> BadSamples | TaskError | None:
         """Returns what went wrong, once every thread has finished. The result does not depend on thread timing."""
         task, collator = self.assign.task, self.collator
-        error = self._errors[min(self._errors)] if self._errors else collator.mismatch(self._samples.path)
+        error = self._errors[min(self._errors)] if self._errors else collator.mismatch(self._steps.path)
         bad_comes_first = bool(self._bad) and min(self._bad) < min(self._errors, default=len(self.rows))
         if error is not None and not (bad_comes_first and self._pipeline.spec.on_error == "raise"):
             return TaskError(task, type(error).__name__, str(error), self._probes(sorted(self._errors)[:with_probes]))
@@ -204,7 +207,7 @@ class Job(Generic[AnyBuffer]):
 
     @property
     def hits(self) -> int:
-        return self._made - len(self._samples.missed)
+        return self._made - len(self._steps.missed)
 
     @property
     def cached_sizes(self) -> list[CachedSizes]:
@@ -223,7 +226,7 @@ class Job(Generic[AnyBuffer]):
         if self._members and position in self._members.failed:
             source = len(self._pipeline.sources) + self._members.failed[position]
             return source, self.rows[position], self._members.bad_file(position)
-        source, at = self._samples.file_of(position)
+        source, at = self._steps.file_of(position)
         return source, self._frames.numbers.item(at), self._frames.files[source][at]
 
 

@@ -2,22 +2,29 @@
 
 import dataclasses
 
+import numpy as np
+
 from feedline.core.catalog import Catalog
+from feedline.core.clips import Clip
 from feedline.core.errors import OptionError, listed
 from feedline.core.fields import Field, Text, column_of
 from feedline.core.members import Members
 from feedline.core.spec import Spec, check_options_for_pictures, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
+from feedline.pipeline import default_fields
 
 TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
 
 
 def resolved(spec: Spec, catalog: Catalog) -> Spec:
     """Returns the spec with each column's real name. In `fields`, only numbers and members remain plain names."""
-    if spec.fields is None:
+    if (given := default_fields.defaults(spec, catalog) if spec.fields is None else spec.fields) is None:
         spec = dataclasses.replace(spec, images=_images(spec, catalog))
     else:
-        spec = dataclasses.replace(spec, fields={key: _field(each, catalog) for key, each in spec.fields.items()})
+        fields = {key: _field(each, catalog) for key, each in given.items()}
+        fields = default_fields.with_cameras(fields) if catalog.recording else fields
+        spec = dataclasses.replace(spec, images=None, fields=fields)
+    _check_clips(spec, catalog)
     if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
     check_options_for_pictures(spec)
@@ -64,9 +71,14 @@ def _field(field: Field, catalog: Catalog) -> Field:
             return Text(column)
         raise OptionError(f"fields has {field}, and that column holds .{values.suffix} members. Give just its name.")
     if isinstance(field, str):
-        if files := catalog.images.get(column):
-            return Mask(column) if files.is_mask else Image(column)
+        if column in catalog.images:
+            return default_fields.kind_of_files(column, catalog)
         return column if column in catalog.numbers else Text(column)
+    if isinstance(field, Clip) and column not in catalog.images:
+        raise OptionError(
+            f"fields has {field}, and that column holds no videos. If it has their paths, pass "
+            f'types={{{column!r}: "video"}}.'
+        )
     if column in catalog.numbers or (isinstance(field, Image | Mask) and column not in catalog.images):
         holds = "numbers" if column in catalog.numbers else "text"
         remedy = "or another column" if holds == "numbers" else f'or if those are paths, types={{{column!r}: "image"}}'
@@ -75,6 +87,29 @@ def _field(field: Field, catalog: Catalog) -> Field:
             remedy = f'or to read its arrays as {kind}s, pass types={{{column!r}: "{kind}"}}'
         raise OptionError(f"fields has {field}, and that column holds {holds}. Give just its name, {remedy}.")
     return dataclasses.replace(field, column=column)
+
+
+def _check_clips(spec: Spec, catalog: Catalog) -> None:
+    views = views_of(spec)
+    clips = {view.column: view.key for view in views if view.clip}
+    for view in views:
+        files = catalog.images[view.column]
+        if not view.clip and (files.is_of_videos or view.column in clips):
+            raise OptionError(f"{view.column!r} is a column of videos. Name it in fields, as Clip({view.column!r}, 8).")
+        if view.clip and files.has_sequences:
+            raise OptionError(
+                f"Clip takes a column of whole videos, and each row of {view.column!r} is one frame. Pass "
+                f"windows={{{view.key!r}: range({view.clip.frames})}} instead."
+            )
+        if view.clip and any(file.archive or file.is_remote for file in files.locators(np.arange(1))):
+            raise OptionError(
+                f"The videos of {view.column!r} are in an archive or at a URL, and Clip reads only files on a disk. "
+                "Unpack or download them."
+            )
+    windowed = [view.key for view in views if view.key in (spec.windows or ())]
+    if clips and (spec.stack > 1 or spec.transitions or windowed):
+        option = "stack" if spec.stack > 1 else "transitions" if spec.transitions else f"a window for {windowed[0]!r}"
+        raise OptionError(f"{option} takes frames from other rows, and a Clip has its own frames. Leave {option} out.")
 
 
 def _check_keys(spec: Spec, keys: list[str]) -> None:
@@ -99,6 +134,8 @@ def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
     """Returns the real names of the columns in `follow`. A source with no images also follows "state"."""
     names = [catalog.find(name, "follow") for name in spec.follow]
     in_batch = numbers_of(spec, catalog).values()
+    if catalog.recording and spec.transitions:
+        names += [name for name in catalog.recording.observations if name in in_batch]
     names += ["state"] * ("state" in in_batch and not catalog.images)
     for name in names:
         if name not in catalog.numbers or (spec.transitions and name in ("reward", "terminated", "truncated")):

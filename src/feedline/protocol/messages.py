@@ -421,6 +421,8 @@ class Assign(Message, kw_only=True):
     """Identifies the dataset's name and content in the cache's keys."""
     roots: list[bytes] = msgspec.field(default_factory=list)
     """For each entry of `files`, the folder that all files of its column are in."""
+    videos: list[str] = msgspec.field(default_factory=list)
+    """The columns that have frames of videos, which are cached under the version of the video decoder too."""
     frame_count: Whole = 0
     alone: bool = False
     """Whether to make one sample at a time with no other work, so that a crash identifies exactly one sample."""

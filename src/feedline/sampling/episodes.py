@@ -49,8 +49,8 @@ class Episodes:
         numbers, self._total = catalog.numbers, len(catalog)
         if "episode" not in numbers:
             raise OptionError(
-                f"windows, stack and transitions need episodes, and this source has only {listed(catalog.columns)}. "
-                'Add an "episode" column to feedline.index(source).'
+                "windows, stack, transitions and drop_last_steps need episodes, and this source has only "
+                f'{listed(catalog.columns)}. Add an "episode" column to feedline.index(source).'
             )
         rows = np.arange(self._total) if members is None else np.unique(members)
         episodes = _single(numbers, "episode")
@@ -78,6 +78,17 @@ class Episodes:
     def has(self, row: int) -> bool:
         """Whether the row is in the subset."""
         return bool(self._places[row] >= 0)
+
+    def without_last(self, steps: int, rows: Rows | None) -> Rows:
+        """Returns those of the subset's rows that have at least this many more steps in their stretch."""
+        rows = np.arange(self._total) if rows is None else rows
+        places = self._places[rows]
+        if not len(kept := rows[self._lasts[places] - places >= min(steps, self._longest)]):
+            raise OptionError(
+                f"drop_last_steps={steps} leaves no sample, since the longest episode has {self._longest:,} steps. "
+                "Lower it."
+            )
+        return kept
 
     def check_batch_size(self, spec: Spec, batch_size: int, is_size_unknown: bool) -> None:
         """Refuses batches so large that listing their frames or rewards in `around` would hold up every client.

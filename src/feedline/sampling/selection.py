@@ -1,6 +1,7 @@
 """Which rows a stream draws from and how often: `subset` and `weights`, on top of the shuffle."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from numpy.typing import NDArray
 from feedline.core import hashing
 from feedline.core.catalog import Catalog, occurrences
 from feedline.core.errors import OptionError, listed
+from feedline.core.files import Files
 from feedline.core.spec import Spec
 from feedline.core.texts import Rows
 from feedline.sampling import shuffle
+from feedline.sampling.group_shuffle import GroupShuffle, group_numbers
 
 BLOCK_STEPS = 100
 _WEIGHTED_KEY = 5
+_FEWEST_MIXED_GROUPS = 4
 
 
 def split_positions(catalog: Catalog) -> NDArray[np.float64]:
@@ -23,6 +27,8 @@ def split_positions(catalog: Catalog) -> NDArray[np.float64]:
         if not catalog.images:
             return hashing.fractions(hashing.mix(np.arange(len(catalog), dtype=np.uint64)))
         return hashing.fractions(hashing.of_names(catalog.first.stable_names()))
+    if catalog.recording:  # A cut within an episode would cut its action chunks short.
+        return hashing.fractions(catalog.episode_keys)
     steps = catalog.numbers.get("step")
     if steps is None or steps.ndim > 1:
         steps = occurrences(catalog.episode_keys)
@@ -31,10 +37,11 @@ def split_positions(catalog: Catalog) -> NDArray[np.float64]:
     return hashing.fractions(catalog.episode_keys + blocks * hashing.GOLDEN)
 
 
-def within(fractions: tuple[float, float], positions: NDArray[np.float64], has_episodes: bool) -> Rows:
+def within(fractions: tuple[float, float], positions: NDArray[np.float64], catalog: Catalog) -> Rows:
     rows = np.flatnonzero((fractions[0] <= positions) & (positions < fractions[1]))
     if not len(rows):
-        unit = f"blocks of up to {BLOCK_STEPS} steps" if has_episodes else "names"
+        blocks = "episodes" if catalog.recording else f"blocks of up to {BLOCK_STEPS} steps"
+        unit = "names" if catalog.episode_keys is None else blocks
         raise OptionError(
             f"subset={fractions} is empty: none of the source's {len(np.unique(positions)):,} {unit} falls in it. "
             "Widen it, or pass an array of rows."
@@ -53,26 +60,50 @@ def checked_rows(rows: Rows, mask_length: int, samples: int) -> Rows:
 class Selection:
     """Maps an epoch's positions to rows."""
 
-    def __init__(self, catalog: Catalog, spec: Spec, members: Rows | None) -> None:
+    def __init__(self, catalog: Catalog, spec: Spec, members: Rows | None, columns: Sequence[Files] = ()) -> None:
+        """`columns` has the files that the stream reads, whose groups of frames `shuffle_window` keeps together."""
         self._spec, self._total, self._members = spec, len(catalog), members
         self.samples = self._total if members is None else len(members)
         """The number of samples in an epoch."""
-        self._repeats = self._ends = None
+        self._repeats = self._ends = weights = None
         if spec.weights is not None:
             rows = np.arange(self._total) if members is None else members
             weights = _weights(catalog, spec.weights, rows)
-            self._members, self._ends = rows[weights > 0], np.cumsum(weights[weights > 0] / weights.max())
+            self._members, weights = rows[weights > 0], weights[weights > 0] / weights.max()
+            self._ends = np.cumsum(weights)
         elif members is not None and np.bincount(members).max() > 1:
             self._repeats = occurrences(members)
         parts = [each.data for each in (self._members, self._ends) if each is not None]
+        self.warnings: list[str] = []
+        self.groups = self._by_groups(spec.shuffle_window, columns, weights) if spec.shuffle_window else None
+        if self.groups:
+            parts += [self.groups.places.data, self.groups.edges.data, np.array([spec.shuffle_window]).data]
         self.digest = hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
-        """Identifies the subset and the weights in saved states."""
+        """Identifies the subset, the weights and the shuffle of groups in saved states."""
+
+    def _by_groups(self, window: int, columns: Sequence[Files], weights: NDArray[np.float64] | None) -> GroupShuffle:
+        rows = np.arange(self._total) if self._members is None else self._members
+        cameras = [group_numbers(column, rows) for column in columns if column.has_sequences]
+        if not cameras:
+            raise OptionError(
+                "shuffle_window is for cameras that are stored as videos or arrays, and this stream has none. Leave it "
+                "out: a full shuffle is just as fast here."
+            )
+        groups = GroupShuffle(min(cameras, key=np.max), weights, self.samples, window, self._spec.seed)
+        if window < min(self.samples, least := _FEWEST_MIXED_GROUPS * groups.mean_length):
+            self.warnings.append(
+                f"With shuffle_window={window}, a batch comes from very few stretches of video, since a group has "
+                f"about {groups.mean_length:,} frames. Raise it to at least {least:,}."
+            )
+        return groups
 
     def at(self, epoch: int, start: int, stop: int) -> tuple[Rows, Rows]:
         """Returns the rows, and a key for each one's draws, so that a row that comes twice is augmented in two ways."""
         spec, places = self._spec, np.arange(start, stop, dtype=np.int64)
         repeats = None
-        if self._ends is not None:
+        if self.groups:
+            repeats, places = None if self._ends is None else places + 1, self.groups.at(epoch, start, stop)
+        elif self._ends is not None:
             targets = hashing.fractions(hashing.of_rows(places, _WEIGHTED_KEY, spec.seed, epoch)) * self._ends[-1]
             repeats, places = places + 1, np.searchsorted(self._ends[:-1], targets, "right")
         elif spec.shuffle:
@@ -92,7 +123,24 @@ class Selection:
         return place if self._members is None else int(self._members[place])
 
 
-def _weights(catalog: Catalog, option: str, rows: Rows) -> NDArray[np.float64]:
+def _by_dataset(catalog: Catalog, shares: tuple[float, ...], rows: Rows) -> NDArray[np.float64]:
+    datasets = catalog.numbers.get("dataset_index")
+    if datasets is None or datasets.ndim > 1 or datasets.dtype.kind not in "iu" or datasets.min() < 0:
+        raise OptionError(
+            'weights is a list, which gives a share to each of several robot datasets by "dataset_index", and this '
+            'source has no such column. To weight single rows, add a column (table["weight"] = values) and name that.'
+        )
+    if len(shares) != (count := int(datasets.max()) + 1):
+        raise OptionError(f"weights has {len(shares)} shares, and there are {count} datasets. Give one for each.")
+    counts = np.bincount(datasets[rows], minlength=count)
+    if empty := [at for at, share in enumerate(shares) if share and not counts[at]]:
+        raise OptionError(f"weights gives dataset {empty[0]} a share, and it has no row in the subset. Widen that.")
+    return np.asarray((shares / np.maximum(counts, 1))[datasets[rows]])
+
+
+def _weights(catalog: Catalog, option: str | tuple[float, ...], rows: Rows) -> NDArray[np.float64]:
+    if isinstance(option, tuple):
+        return _by_dataset(catalog, option, rows)
     if option == "balanced":
         labels = catalog.numbers.get("label")
         if labels is None or labels.ndim > 1 or (labels[rows] % 1 != 0).any():

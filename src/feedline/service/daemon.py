@@ -65,13 +65,14 @@ def run(
             stack.callback(launcher.close)
         expected, budget = 1 if launcher else pool_config.workers, Budget(machine.usable_memory(), on_ready is not None)
         names = list(handover.contents(pool_config.transforms).transforms)
+        datasets = index()
         scheduler = Scheduler(
-            index(),
+            datasets,
             listeners.main,
             expected,
             budget,
             names,
-            lambda: versions.with_libraries(sources),
+            lambda: versions.needed_for(datasets.values(), versions.with_libraries(sources)),
             check_flips,
             handover.factories(pool_config.transforms),
         )

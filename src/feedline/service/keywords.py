@@ -23,13 +23,15 @@ class Options(TypedDict, total=False):
 
     batch_size: Required[int]
     shuffle: bool
+    shuffle_window: int | None
     seed: int
     drop_last: bool
     pad_last: bool
     rank: int | Literal["auto"]
     world_size: int
     subset: tuple[float, float] | Sequence[int] | NDArray[Any] | None
-    weights: str | None
+    drop_last_steps: int
+    weights: str | Sequence[float] | None
     fields: Mapping[str, Field] | Sequence[Field] | None
     windows: Mapping[str, Sequence[int]] | None
     images: Mapping[str, str | Mask] | Sequence[str | Mask] | None

@@ -51,7 +51,7 @@ class Pool:
         sizes = pool_size(self.workers, self.threads, launch.cpus, fewest=1)
         sized = PoolConfig.sized(sizes, self.cache, sharers=launch.ranks_here, cache_dir=self.cache_dir)
         cache = sized.cache if self.has_images else 0
-        job = self._job(launch) if cache and not sized.cache_dir else None
+        job = self._job(launch) if self.has_images else None
         return dataclasses.replace(sized, cache=cache, has_images=self.has_images, forks=self.forks, job=job)
 
     def _job(self, launch: launchers.Launch) -> DistributedJob | None:

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from feedline.core.catalog import Catalog
-from feedline.core.files import Locator
+from feedline.core.files import FRAME, Locator
 from feedline.core.members import Members
 from feedline.core.texts import Rows
 
@@ -85,9 +85,9 @@ def _span(size: int) -> tuple[int, int]:
 def _middle(file: Locator) -> tuple[bytes, int]:
     with contextlib.suppress(OSError):
         status = os.stat(file.path)
-        size = file.length if file.archive else status.st_size
+        offset, size = (file.offset, file.length) if file.archive and file.length != FRAME else (0, status.st_size)
         if stat.S_ISREG(status.st_mode) and size > 0:
             with open(file.path, "rb", buffering=0) as opened:
                 start, length = _span(size)
-                return os.pread(opened.fileno(), length, file.offset + start), size
+                return os.pread(opened.fileno(), length, offset + start), size
     return _NOTHING

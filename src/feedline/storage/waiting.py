@@ -76,6 +76,11 @@ def report_to(sign_of_life: Callable[[], None]) -> None:
     _thread.sign_of_life = sign_of_life
 
 
+def sign_of_life() -> None:
+    """Shows that this thread's long step is making progress."""
+    getattr(_thread, "sign_of_life", lambda: None)()
+
+
 def result_of(future: concurrent.futures.Future[T], timeout: float, on_wait: Callable[[], None] = lambda: None) -> T:
     """Waits for a request. Retries end by themselves, so only they are excused, and not a download that trickles."""
     while True:
@@ -85,5 +90,5 @@ def result_of(future: concurrent.futures.Future[T], timeout: float, on_wait: Cal
             if future.done():
                 return future.result()
         if time.monotonic() < _retrying_until:
-            getattr(_thread, "sign_of_life", lambda: None)()
+            sign_of_life()
             on_wait()

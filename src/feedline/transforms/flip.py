@@ -44,6 +44,7 @@ class HorizontalFlip(PixelOp):
     """
 
     DRAWS: ClassVar[int] = 1
+    IS_FOR_ALL_CAMERAS: ClassVar[bool] = True
     p: float = option(checks.number(0, 1), 0.5)
     negate: Sequence[str] | None = option(optional(checks.names), None)
     remap: Mapping[str, FlipMap] | None = option(optional(_maps), None)

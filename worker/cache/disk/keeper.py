@@ -1,7 +1,6 @@
 """The supervisor's side of the cache on disk. It never touches that disk, which may hang."""
 
 import collections
-import contextlib
 import json
 import os
 import socket
@@ -22,18 +21,15 @@ class DiskKeeper:
     def adjust_budget(self) -> None:
         """The workers watch the disk's free space themselves."""
 
-    def answer(self, worker: socket.socket) -> None:
-        """Handles one request from a worker's `Connection`."""
-        with contextlib.suppress(OSError):  # The worker has died, and `forget` will be called.
-            verb, key, *numbers = json.loads(worker.recv(4096))
-            if verb == "open":
-                fds = self._open(worker, key, *numbers)
-                socket.send_fds(worker, [json.dumps([len(fds), "", 0]).encode()], fds)
-            elif verb == "used":
-                [self.used] = numbers
-            else:
-                self._tables[key][1][worker] -= 1
-                self._close_unused()
+    def answer(self, worker: socket.socket, verb: str, key: str, *numbers: int) -> None:
+        if verb == "open":
+            fds = self._open(worker, key, *numbers)
+            socket.send_fds(worker, [json.dumps([len(fds), "", 0]).encode()], fds)
+        elif verb == "used":
+            [self.used] = numbers
+        else:
+            self._tables[key][1][worker] -= 1
+            self._close_unused()
 
     def _open(self, worker: socket.socket, key: str, rows: int) -> list[int]:
         if key not in self._tables:

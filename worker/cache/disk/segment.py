@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest as hashed
 
 from feedline.core import stored, urls
 from feedline.core.errors import shown
-from feedline.core.files import Locator
+from feedline.core.files import FRAME, Locator
 from feedline.core.ops import Image
 from feedline.pipeline.interfaces import FrameCache, SegmentKey, StampOf
 from feedline.storage import reading
@@ -158,6 +158,9 @@ class DiskSegment(FrameCache):
         """Returns hashes of the file's name within its dataset, and of where exactly it is."""
         if (archive := file.archive) is None:
             return hashed(file.name.removeprefix(self._key.root), self._seed), hashed(file.name)
+        if file.length == FRAME:
+            name = b"%s %d" % (file.name.removeprefix(self._key.root), file.offset)
+            return hashed(name, self._seed), hashed(b"%s %s" % (archive.path, name))
         name = b"%s %d %d" % ((archive.origin + b"/").removeprefix(self._key.root), file.offset, file.length)
         place = b"%s %d %d %s %s" % (archive.path, archive.edition, file.checksum, archive.header, name)
         return hashed(name, self._seed), hashed(place)

@@ -1,8 +1,10 @@
 """One image of an array, after the header that `formats/npy.py` gives it: its type, its size and its order of axes."""
 
 import re
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
 from feedline.imaging.raster import CUT_SHORT, Raster, Use, check_size
@@ -25,3 +27,9 @@ def read(data: bytes, use: Use) -> Raster:
     if kind.kind == "b":
         return Raster(samples.astype(np.uint8, order="C"), white=1)
     return Raster(samples.astype(kind.newbyteorder("="), order="C"))  # The copy is aligned too.
+
+
+def file_of(samples: NDArray[Any]) -> bytes:
+    """Returns the file for an array of height × width × bands."""
+    height, width, bands = samples.shape
+    return f"FEEDLINE-RAW {samples.dtype.str} {height} {width} {bands} HWC\n".encode() + samples.tobytes()
