@@ -11,7 +11,7 @@ from feedline.formats import manifest, media, registry, runs, splits, strays, wa
 from feedline.formats.events import source as events
 from feedline.storage import filesystem, unpacking
 
-RECORDINGS = ("tub", "udacity")
+RECORDINGS = ("tub", "udacity", "lerobot")
 _ENTRIES_INSPECTED = 256
 _LOG = re.compile(r"driving_log.*\.csv", re.IGNORECASE)
 
@@ -35,6 +35,13 @@ def directly_in(folder: str) -> list[str]:
             )
         return found
     return [] if any(map(filesystem.is_folder, some)) else shards_in(folder)
+
+
+def with_splits_of_their_own(folder: str) -> list[str]:
+    """The recordings in a folder, if they are of a format that applies `split` itself."""
+    modules = [module for module in map(registry.module, RECORDINGS) if "split" in getattr(module, "OPTIONS", ())]
+    some = (os.path.join(folder, name) for name in walking.entries(folder, _ENTRIES_INSPECTED))
+    return directly_in(folder) if any(module.recognizes(each) for each in some for module in modules) else []
 
 
 def holds_sources(folder: str) -> bool:

@@ -31,6 +31,7 @@ from feedline.formats.events import source as events
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.formats.registry import FORMATS
+from feedline.formats.robots.lerobot import finding as lerobot
 from feedline.storage import filesystem, unpacking
 
 _FOLDERS = ("folder", "all-images", "videos")
@@ -43,17 +44,23 @@ def is_a_source(path: str) -> bool:
     name = urls.without_query(path).lower()
     endings = [ending for format in FORMATS for ending in getattr(registry.module(format), "ENDINGS", ())]
     has_known_ending = unpacking.is_named_as_tar(name) or name.endswith((".zip", *endings))
-    return has_known_ending or filesystem.is_folder(path) or events.recognizes(path)
+    return has_known_ending or filesystem.is_folder(path) or events.recognizes(path) or bool(lerobot.in_cache(path))
 
 
 def parts_at(path: str, options: SourceOptions) -> list[Part]:
+    with lerobot.naming_the_whole(path, options):
+        return _parts_at(lerobot.in_cache(path) or path, options)
+
+
+def _parts_at(path: str, options: SourceOptions) -> list[Part]:
     is_url = urls.is_url(path)
     if not filesystem.exists(path):
         if not pattern.is_pattern(path):
             if is_url:
                 filesystem.listings().raise_if_denied(path)
             where = "" if is_url or os.path.isabs(path) else f" (looking from {shown(os.getcwd())})"
-            raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.")
+            hint = lerobot.how_to_download(path)
+            raise DataError(f"{shown(path) or repr(path)} does not exist{where}. Correct the path.{hint}")
         return _parts_of_glob(path, options)
     if filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
@@ -86,6 +93,8 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
         if format in containers.RECORDINGS:
             containers.report_beside_recording(path)
         return [part]
+    if options.split and (inside := containers.with_splits_of_their_own(path)):
+        return parts_of(inside, options)
     if options.split:
         return choosing.in_folder(path, options, is_a_source, _parts_at_each)
     if options.format == "manifest" or (choosing.asks_for_a_manifest(options) and _has_only_a_manifest(path, options)):
@@ -154,7 +163,9 @@ def _parts_inside(paths: list[str], options: SourceOptions) -> list[Part]:
 
 def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
     if tables.are_tables(paths, options):  # They are read together, so that all shards give a column the same type.
-        return [readers.finished(Part("parquet", paths[0], tables.of_files(paths, options)), options, tables.OPTIONS)]
+        with lerobot.naming_the_whole(paths[0], options):
+            catalog = tables.of_files(paths, options)
+        return [readers.finished(Part("parquet", paths[0], catalog), options, tables.OPTIONS)]
     if options.split and splits.chosen(paths, options.split):
         return choosing.among(paths, options, _parts_at_each)
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.

@@ -15,6 +15,7 @@ FORMATS = {
     "tub": "tub",
     "udacity": "udacity",
     "runs": "runs",
+    "lerobot": "robots.lerobot.source",
     "parquet": "arrow.source",
     "folder": "folder",
     "all-images": "all_images",

@@ -5,11 +5,12 @@ damaged, stale or cannot be written only costs the time to make it again.
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,10 +37,17 @@ class _NotWorthKeeping(Exception):
     pass
 
 
-def kept(path: str, kind: str, make: Callable[[Tick], Index]) -> Index:
+def kept(
+    path: str,
+    kind: str,
+    make: Callable[[Tick], Index],
+    parts: Sequence[str] = (),
+    is_usable: Callable[[Index], bool] = lambda index: True,
+) -> Index:
     """Returns the file's stored index of this kind, or else makes it, in one of the ranks that start together.
 
     `kind` is part of a file name, and must change with the index's meaning. `make` calls its argument as a heartbeat.
+    For a folder, `parts` has every file that the index depends on. A stored index must also pass `is_usable`.
     """
     made: list[Index] = []
     has_begun = False
@@ -52,7 +60,7 @@ def kept(path: str, kind: str, make: Callable[[Tick], Index]) -> Index:
             raise _NotWorthKeeping
         _write(target, stamp, index)
 
-    if (stamp := _stamp(path)) is not None:
+    if (stamp := _stamp_of_all(parts) if parts else _stamp(path)) is not None:
         for _ in range(2):
             try:
                 stored = Path(unpacking.once(path, f"index-{_VERSION}-{kind}", fill))
@@ -63,7 +71,8 @@ def kept(path: str, kind: str, make: Callable[[Tick], Index]) -> Index:
             if made:
                 break
             with contextlib.suppress(OSError, ValueError):
-                return _read(stored, stamp)
+                if is_usable(index := _read(stored, stamp)):
+                    return index
             with contextlib.suppress(OSError):
                 stored.unlink()
     return made[0] if made else make(lambda: None)
@@ -79,11 +88,20 @@ def _stamp(path: str) -> int | None:
     return stamp
 
 
+def _stamp_of_all(paths: Sequence[str]) -> int | None:
+    digest = hashlib.sha256()
+    for path in paths:
+        if (stamp := _stamp(path)) is None:
+            return None
+        digest.update(b"%s\0%d\0" % (os.fsencode(path), stamp))
+    return int.from_bytes(digest.digest()[:16])
+
+
 def _write(target: Path, stamp: int | None, index: Index) -> None:
     shapes = [[array.dtype.str, array.shape] for array in index.arrays]
     header = json.dumps([stamp, index.facts, shapes]).encode()
-    pieces = [header + b" " * (-(len(header) + 1) % 8) + b"\n"]
-    pieces += [piece for array in index.arrays for piece in (array.tobytes(), bytes(-array.nbytes % 8))]
+    pieces: list[Any] = [header + b" " * (-(len(header) + 1) % 8) + b"\n"]
+    pieces += [piece for array in index.arrays for piece in (np.ascontiguousarray(array), bytes(-array.nbytes % 8))]
     checksum = 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
@@ -92,8 +110,9 @@ def _write(target: Path, stamp: int | None, index: Index) -> None:
 
 
 def _read(stored: Path, stamp: int) -> Index:
-    """Raises `ValueError` if the index is damaged or stale. The arrays are read-only."""
-    data = stored.read_bytes()
+    """Raises `ValueError` if the index is damaged or stale."""
+    with open(stored, "rb") as file:
+        file.readinto(data := bytearray(os.fstat(file.fileno()).st_size))
     if data[:8] != zlib.crc32(memoryview(data)[8:]).to_bytes(8):
         raise ValueError
     at = data.index(b"\n", 8) + 1

@@ -85,9 +85,10 @@ class Scan:
             return pages.footer_of(self._read, self._size)
         return {}
 
-    def index(self) -> pa.Table:
+    def index(self, files_only: bool = False) -> pa.Table:
+        """With `files_only`, the columns of a Parquet file that embed no files are not read."""
         with naming_damage(self._path):
-            return self._of_parquet() if is_parquet(self._file, self._path) else self._of_arrow()
+            return self._of_parquet(files_only) if is_parquet(self._file, self._path) else self._of_arrow()
 
     def _unpack(self, data: pa.Buffer) -> tuple[int, int]:
         self._tick()
@@ -103,10 +104,11 @@ class Scan:
                 return True
         return False
 
-    def _of_parquet(self) -> pa.Table:
+    def _of_parquet(self, files_only: bool) -> pa.Table:
         parquet = parquet_file(self._file)
         schema, embedding = parquet.schema_arrow, schemas.file_columns(parquet.schema_arrow)
         checked(schema, self._path)
+        schema = pa.schema(map(schema.field, embedding), schema.metadata) if files_only else schema
         with_paths = [
             name for name in embedding if schemas.is_text(schemas.child_type(schema.field(name).type, "path"))
         ]

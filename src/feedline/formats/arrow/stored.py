@@ -27,16 +27,16 @@ def schema_of(path: str) -> pa.Schema:
         return scanning.schema_of(file, path)
 
 
-def index_of(path: str) -> Index:
+def index_of(path: str, files_only: bool = False) -> Index:
     home = homes.of_file(path)  # This comes first, so that a change during the scan makes the offsets invalid.
     if not urls.is_url(path) and not schemas.file_columns(schema_of(path)):
-        return Index(path, _in_place(path, None), [])
+        return Index(path, _in_place(path, files_only, None), [])
     try:
-        folder = Path(unpacking.once(path, _KIND, functools.partial(_fill, path)))
+        folder = Path(unpacking.once(path, _KIND + "-files" * files_only, functools.partial(_fill, path, files_only)))
     except unpacking.NoRoom as error:
         if urls.is_url(path):
             raise
-        return Index(path, _in_place(path, error), [home])
+        return Index(path, _in_place(path, files_only, error), [home])
     try:
         table = pa.ipc.open_stream((folder / _INDEX).read_bytes()).read_all()
         table.validate(full=True)
@@ -67,7 +67,7 @@ def _homes_of(table: pa.Table) -> set[int]:
     return used
 
 
-def _in_place(path: str, no_room: DataError | None) -> pa.Table:
+def _in_place(path: str, files_only: bool, no_room: DataError | None) -> pa.Table:
     """Indexes without the cache folder, which only compressed images cannot do without."""
 
     def refuse() -> BinaryIO:
@@ -75,10 +75,10 @@ def _in_place(path: str, no_room: DataError | None) -> pa.Table:
         raise no_room
 
     with opened(path) as file:
-        return scanning.Scan(file, path, refuse, lambda: None).index()
+        return scanning.Scan(file, path, refuse, lambda: None).index(files_only)
 
 
-def _fill(path: str, folder: Path, tick: Callable[[], None]) -> None:
+def _fill(path: str, files_only: bool, folder: Path, tick: Callable[[], None]) -> None:
     """A URL is downloaded even if it will be read in place, since each image's length lies next to that image."""
     folder.mkdir()
     if is_remote := urls.is_url(path):
@@ -86,7 +86,7 @@ def _fill(path: str, folder: Path, tick: Callable[[], None]) -> None:
     with contextlib.ExitStack() as files:
         source = files.enter_context(open(folder / _DOWNLOAD if is_remote else path, "rb"))
         unpacked = functools.cache(lambda: files.enter_context(open(folder / _UNPACKED, "w+b")))
-        table = scanning.Scan(source, path, unpacked, tick).index()
+        table = scanning.Scan(source, path, unpacked, tick).index(files_only)
     with open(folder / _INDEX, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
         writer.write_table(table)
     if is_remote and not (scanning.IN_PLACE in _homes_of(table) and homes.needs_a_copy(path)):
