@@ -96,7 +96,7 @@ def test_episodes_tasks_and_cameras_are_chosen_with_masks_and_fields(tmp_path):
 
 
 def test_next_reward_and_next_done_make_transitions(tmp_path):
-    batch = everything(sets.write(tmp_path, lengths=(3, 2), store="image"), transitions=1)
+    batch = everything(sets.write(tmp_path, lengths=(3, 2), store="image"), transitions=True)
     assert batch["reward"].tolist() == [0, 0.25, 0.5, 0, 0.25]
     assert batch["terminated"].tolist() == [False, False, True, False, True]
     assert batch["next_observation.state"][[0, 1, 3]].tolist() == [[0, 1], [0, 2], [1, 1]]
@@ -128,13 +128,20 @@ def test_matrices_and_texts_are_columns_too(tmp_path):
     assert batch["pose"].tolist() == batch["flat"].tolist() == poses.tolist() and batch["phase"] == ["reach", "lift"]
 
 
-@pytest.mark.parametrize("naming", ["folder", "glob", "list"])
+@pytest.mark.parametrize("naming", ["folder", "owners", "glob", "list"])
 def test_several_sets_of_any_versions_are_read_together(tmp_path, naming):
-    roots = [sets.write(tmp_path / version, version, store="image") for version in VERSIONS[1:]]
-    source = {"folder": tmp_path, "glob": tmp_path / "v*", "list": roots}[naming]
+    roots = [sets.write(tmp_path / "lab" / version, version, store="image") for version in VERSIONS[1:]]
+    source = {"folder": tmp_path / "lab", "owners": tmp_path, "glob": tmp_path / "lab/v*", "list": roots}[naming]
     assert_serves(source, ALL * 2)
     assert_serves(source, ALL[10:] * 2, split="val")
     assert len(set(feedline.index(source)["episode"])) == 6
+
+
+def test_other_folders_beside_several_sets_are_left_out_with_a_warning(tmp_path):
+    sets.write(tmp_path / "cubes", store="image")
+    (tmp_path / "notes").mkdir()
+    with pytest.warns(FeedlineWarning, match="other folders in it are left out: notes"):
+        assert len(feedline.index(tmp_path)) == 15
 
 
 @pytest.mark.parametrize("variable", ["HF_LEROBOT_HOME", "HF_HOME", "XDG_CACHE_HOME"])

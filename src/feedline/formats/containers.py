@@ -37,13 +37,6 @@ def directly_in(folder: str) -> list[str]:
     return [] if any(map(filesystem.is_folder, some)) else shards_in(folder)
 
 
-def with_splits_of_their_own(folder: str) -> list[str]:
-    """The recordings in a folder, if they are of a format that applies `split` itself."""
-    modules = [module for module in map(registry.module, RECORDINGS) if "split" in getattr(module, "OPTIONS", ())]
-    some = (os.path.join(folder, name) for name in walking.entries(folder, _ENTRIES_INSPECTED))
-    return directly_in(folder) if any(module.recognizes(each) for each in some for module in modules) else []
-
-
 def holds_sources(folder: str) -> bool:
     with account.kept_in(account.Account()):
         return bool(directly_in(folder) or shards_in(folder))

@@ -88,13 +88,14 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
     # Some formats' folders look like folders of images or shards, and those formats are listed first.
     candidates = [options.format] if options.format else itertools.takewhile(lambda name: name != "folder", FORMATS)
     own = (name for name in candidates if name not in _FOLDERS and registry.module(name).recognizes(path))
-    if format := next(own, None):
+    format = next(own, None)
+    if options.format in (None, "lerobot") and format in (None, "parquet") and (inside := lerobot.sets_in(path)):
+        return parts_of(inside, options) if options.split else _parts_inside(inside, options)
+    if format:
         part = readers.read(format, path, options)
         if format in containers.RECORDINGS:
             containers.report_beside_recording(path)
         return [part]
-    if options.split and (inside := containers.with_splits_of_their_own(path)):
-        return parts_of(inside, options)
     if options.split:
         return choosing.in_folder(path, options, is_a_source, _parts_at_each)
     if options.format == "manifest" or (choosing.asks_for_a_manifest(options) and _has_only_a_manifest(path, options)):

@@ -11,7 +11,7 @@ from feedline.formats.options import SourceOptions
 
 NOT_BY_URL = (
     "By URL, Feedline reads folders of images, manifests, shards, Parquet and Arrow. Copy a tub, a Udacity log, an "
-    "event log or recorded runs to a disk and load them from there, or store them as a zip."
+    "event log, recorded runs or robot data to a disk and load them from there, or store them as a zip."
 )
 _ONLY_FOR = {
     "split": "has no parts to choose from. Leave split out, or divide its rows with subset=",

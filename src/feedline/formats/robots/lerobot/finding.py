@@ -1,4 +1,4 @@
-"""The dataset that is meant by a name on the Hugging Face Hub, or by the path of one of its parts."""
+"""The datasets that are meant by a name on the Hugging Face Hub, a folder above them, or one of their parts."""
 
 import contextlib
 import os
@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from feedline.core import account, urls
-from feedline.core.errors import DataError, shown
+from feedline.core.errors import DataError, listed, shown
+from feedline.core.files import has_image_extension, has_video_extension
+from feedline.formats import walking
 from feedline.formats.options import SourceOptions
 from feedline.formats.robots.lerobot import source
 from feedline.storage import text
 
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _REVISIONS = ("v3.0", "v2.1", "v2.0", "main")
+_ENTRIES_INSPECTED, _OWNERS_INSPECTED = 256, 8
 
 
 def _home() -> Path:
@@ -42,6 +45,39 @@ def how_to_download(name: str) -> str:
     )
 
 
+def sets_in(folder: str) -> list[str]:
+    """The datasets in a folder, and those in folders of their owners, as LeRobot's cache has them."""
+    if urls.is_url(folder):
+        return []
+    some = _some_in(folder, _ENTRIES_INSPECTED)
+    owned = (path for owner in some[:_OWNERS_INSPECTED] for path in _some_in(owner, _OWNERS_INSPECTED))
+    if not (any(map(source.recognizes, some)) or any(map(source.recognizes, owned))):
+        return []
+    found, others = [], []
+    for path in _folders_in(folder):
+        own = [path] if source.recognizes(path) else _folders_in(path)
+        found += (sets := list(filter(source.recognizes, own)))
+        others += [os.path.relpath(each, folder) for each in (own if sets else [path]) if each not in sets]
+    if others:
+        account.doubt(
+            f"{shown(folder)} holds LeRobot datasets. These other folders in it are left out: {listed(others, 5)}. To "
+            "read one, load it on its own."
+        )
+    return found
+
+
+def _some_in(folder: str, most: int) -> list[str]:
+    """The paths of some entries that may be folders."""
+    names = walking.entries(folder, most) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+    return [
+        os.path.join(folder, name) for name in names if not (has_image_extension(name) or has_video_extension(name))
+    ]
+
+
+def _folders_in(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in walking.listing(folder).folders]
+
+
 def _whole_of(path: str) -> str | None:
     """The dataset in whose data/ or meta/ this table, folder or info.json lies."""
     if urls.is_url(path) or not (path.endswith((".parquet", source.INFO)) or os.path.isdir(path)):
@@ -58,6 +94,8 @@ def naming_the_whole(path: str, options: SourceOptions) -> Iterator[None]:
         yield
         return
     advice = f"{shown(path)} is only a part of a LeRobot dataset. For its episodes and cameras, load {shown(whole)}."
+    if path.endswith(source.INFO):
+        raise DataError(advice)
     try:
         yield
     except DataError:
