@@ -1,9 +1,13 @@
 """Small videos for tests, and their frames by plain sequential decoding. Both need PyAV."""
 
+import itertools
 import os
 from fractions import Fraction
 
 import numpy as np
+
+from feedline.core.files import VIDEO, Home
+from feedline.imaging import sequences
 
 ENCODERS = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9", "av1": "libsvtav1", "mpeg2": "mpeg2video"}
 
@@ -44,6 +48,7 @@ def write(
     options=None,
     muxing=None,
     prepare=None,
+    has_audio=False,
 ):
     """Encodes RGB frames in the container that the extension names, and returns the path.
 
@@ -60,14 +65,39 @@ def write(
         stream = container.add_stream(ENCODERS.get(codec, codec), Fraction(fps), own)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt, stream.codec_context.thread_count = pixel_format, 1
+        sound = container.add_stream("aac" if str(path)[-4:] == ".mp4" else "mp2", 32000) if has_audio else None
         if prepare:
             prepare(container, stream)
         for pixels, tick in zip(frames, range(len(frames)) if ticks is None else ticks, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.pts, frame.time_base = int(tick), 1 / Fraction(fps)
             container.mux(stream.encode(frame))
+            if sound:
+                add_silence(container, sound, tick * frame.time_base, frame.time_base)
         container.mux(stream.encode())
     return path
+
+
+def add_silence(container, stream, start, seconds):
+    import av
+
+    first, end = (round(each * stream.rate) for each in (start, start + seconds))
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, end - first), np.int16), "s16", "mono")
+    frame.sample_rate, frame.pts = stream.rate, first
+    container.mux(stream.encode(frame))
+
+
+def opened(path, stamp=None):
+    return sequences.opened(Home(os.fsencode(path), sequence=VIDEO), stamp)
+
+
+def read(sequence, frames):
+    """Returns a dict with a copy of each of these rising frames, or its error, as Feedline reads them."""
+    return {
+        number: frame if isinstance(frame, Exception) else frame.copy()
+        for _, group in itertools.groupby(frames, sequence.group_of)
+        for number, frame in sequence.read(list(group), None)
+    }
 
 
 def decoded(path):
@@ -77,9 +107,18 @@ def decoded(path):
     with av.open(str(path)) as container:
         stream = next(each for each in container.streams.video if not each.disposition & each.disposition.attached_pic)
         stream.thread_count = 1
-        return np.stack(
-            [
-                np.rot90(frame.to_ndarray(format="rgb24", threads=1), round(frame.rotation / 90))
-                for frame in container.decode(stream)
-            ]
-        )
+        return np.stack([np.rot90(_rgb(frame), round(frame.rotation / 90)) for frame in container.decode(stream)])
+
+
+def _rgb(frame):
+    """Where chroma is interpolated, torchcodec does it bicubically from the centre, unlike PyAV's default."""
+    import av
+
+    if frame.format.name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame:
+        return frame.to_ndarray(format="rgb24", threads=1)
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 30))
+    scale = graph.add("scale", "flags=bicubic:in_chroma_loc=center")
+    graph.link_nodes(source, scale, graph.add("format", "rgb24"), graph.add("buffersink")).configure()
+    graph.push(frame)
+    return graph.pull().to_ndarray()

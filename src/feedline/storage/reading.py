@@ -55,25 +55,28 @@ def read(file: Locator) -> tuple[bytes, int | None]:
     """
     if not file.name:
         raise BadSample("has an empty cell where the path of an image should be")
-    waits = iter(_RETRY_SECONDS)
+    failures = 0
     while True:
         try:
             return _read_member(file, file.archive) if file.archive else _read_once(file.name)
         except OSError as error:
+            failures += 1
             if file.archive and file.archive.is_in_memory and error.errno in (errno.ENOENT, errno.EACCES):
                 raise _out_of_reach(file) from None
             if error.errno == errno.ENOENT and file.archive and file.archive.path != file.archive.origin:
                 # The unpacked copy has been replaced, which is no fault of this one sample.
                 raise has_changed(file.archive.origin) from None
-            if error.errno in _PERMANENT_ERRORS:
-                raise BadSample(_PERMANENT_ERRORS[error.errno]) from None
-            if (wait := next(waits, None)) is None:
-                remedy = "Raise ulimit -n" if error.errno == errno.EMFILE else "Check its permissions and its disk"
-                raise DataError(
-                    f"{shown(file.name)} could not be read in {len(_RETRY_SECONDS) + 1} tries: {error.strerror}. "
-                    f"{remedy}."
-                ) from error
-            time.sleep(wait)
+            wait_to_retry(file.name, error, failures)
+
+
+def wait_to_retry(name: bytes, error: OSError, failures: int) -> None:
+    """Pauses after this many failures in a row, or raises as `read` does if another try is of no use."""
+    if error.errno in _PERMANENT_ERRORS:
+        raise BadSample(_PERMANENT_ERRORS[error.errno]) from None
+    if failures > len(_RETRY_SECONDS):
+        remedy = "Raise ulimit -n" if error.errno == errno.EMFILE else "Check its permissions and its disk"
+        raise DataError(f"{shown(name)} could not be read in {failures} tries: {error.strerror}. {remedy}.") from error
+    time.sleep(_RETRY_SECONDS[failures - 1])
 
 
 def _out_of_reach(file: Locator) -> DataError:

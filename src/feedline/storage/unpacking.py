@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from feedline.core import urls
 from feedline.core.errors import DataError, shown
-from feedline.storage import filesystem, tar
+from feedline.storage import filesystem, tar, waiting
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -150,6 +150,7 @@ def _locked(lock: Path, archive: str) -> Iterator[Callable[[], None]]:
                 break
             if seen != (seen := os.fstat(file.fileno()).st_mtime_ns):
                 since = time.monotonic()
+                waiting.sign_of_life()
             elif time.monotonic() - since > _SECONDS_STALLED:
                 raise DataError(f"Another process has stopped while unpacking {shown(archive)}. End or resume it.")
             time.sleep(0.05)

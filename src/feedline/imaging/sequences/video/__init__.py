@@ -1,4 +1,7 @@
-"""Videos, by PyAV. Frame k is the frame k of sequential decoding, whichever frames are read."""
+"""Videos, by PyAV. Frame k is the frame k of sequential decoding, whichever frames are read.
+
+`indexing.py` makes a table of a file's packets, and `group.py` feeds a new decoder from it. Only tables are kept.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,11 +13,19 @@ from feedline.core.errors import BadSample, missing
 from feedline.core.files import Home
 from feedline.imaging import sequences
 from feedline.imaging.decoding import Decoder
+from feedline.storage.recent import Recent
 
 try:
     import av
 except ImportError as error:
     raise missing("Reading videos", "feedline[video]", error) from None
+
+from feedline.imaging.sequences.video import indexing
+from feedline.imaging.sequences.video.file import File
+from feedline.imaging.sequences.video.group import Group
+from feedline.imaging.sequences.video.pixels import Converter
+
+_KEPT_BYTES = 48 << 20
 
 
 class Timeline(NamedTuple):
@@ -24,40 +35,61 @@ class Timeline(NamedTuple):
     """The first frame of each group of pictures."""
 
 
-def timeline_of(path: bytes) -> Timeline:
-    """Raises `BadSample` if the file is missing or unreadable."""
-    try:
-        with av.open(path.decode()) as container:
-            stream = container.streams.video[0]
-            found = sorted((each.pts, each.is_keyframe) for each in container.demux(stream) if each.size)
-            times = np.array([float(pts * stream.time_base) for pts, _ in found])
-    except FileNotFoundError:
-        raise BadSample("does not exist") from None
-    except (av.FFmpegError, IndexError):
-        raise BadSample("is cut short or damaged, or is not a video") from None
-    return Timeline(times, np.union1d([0], np.flatnonzero([is_key for _, is_key in found])))
-
-
 class Video:
     def __init__(self, path: bytes) -> None:
-        self._path, self._timeline = path, timeline_of(path)
+        with File(path) as file:
+            self.index = indexing.indexed(file)
+        self._path, self._edition = path, file.edition
 
     def __len__(self) -> int:
-        return len(self._timeline.times)
+        return len(self.index.times)
 
     def group_of(self, frame: int) -> range:
-        starts = [*self._timeline.group_starts.tolist(), len(self)]
-        at = int(self._timeline.group_starts.searchsorted(frame, "right"))
-        return range(starts[at - 1], starts[at])
+        number, starts = self._group_number(frame), self.index.group_starts
+        return range(starts[number], starts[number + 1] if number + 1 < len(starts) else len(self))
 
     def read(self, frames: list[int], decoder: Decoder) -> Iterator[tuple[int, sequences.Frame]]:
-        with av.open(self._path.decode()) as container:
-            container.streams.video[0].thread_count = 1
-            for number, frame in zip(range(frames[-1] + 1), container.decode(video=0), strict=False):
-                if number in frames:
-                    yield number, np.ascontiguousarray(frame.to_ndarray(format="rgb24", threads=1))
-        yield from ((each, sequences.beyond_the_end(each, len(self))) for each in frames if each >= len(self))
+        left, index = [each for each in frames if each < len(self)], self.index
+        done = 0
+        try:
+            if left:
+                with File(self._path, self._edition) as file:
+                    converter = Converter(index.track.rotation)
+                    for frame in Group(file, index, self._group_number(left[0])).frames(index.packets[left].tolist()):
+                        yield left[done], self._damaged(left[done]) if frame is None else _rgb(converter, frame)
+                        done += 1
+        except BadSample as error:  # The file has gone.
+            yield from ((each, error) for each in left[done:])
+        yield from ((each, sequences.beyond_the_end(each, len(self))) for each in frames[len(left) :])
+
+    def _group_number(self, frame: int) -> int:
+        return int(self.index.group_starts.searchsorted(np.int32(min(frame, len(self))), "right")) - 1
+
+    def _damaged(self, frame: int) -> BadSample:
+        seconds = self.index.times[frame] - self.index.times[0]
+        return BadSample(f"is cut short or damaged at {seconds:.2f} s (frame {frame:,})")
+
+
+def _rgb(converter: Converter, frame: "av.VideoFrame") -> sequences.Frame:
+    try:
+        return converter.rgb(frame)
+    except av.FFmpegError:
+        return BadSample(f"has pixels in the format {frame.format.name}, which cannot be converted to RGB")
+
+
+_recent = Recent[Video](_KEPT_BYTES)
 
 
 def opened(home: Home, stamp: int | None) -> Video:
-    return Video(home.path)
+    if stamp is None:
+        return Video(home.path)
+    if (video := _recent.get((home.path, stamp))) is None:
+        video = Video(home.path)
+        _recent.put((home.path, stamp), video, video.index.nbytes + len(home.path))
+    return video
+
+
+def timeline_of(path: bytes) -> Timeline:
+    """Raises `BadSample` if the file is missing or unreadable."""
+    index = Video(path).index
+    return Timeline(index.times, index.group_starts.astype(np.int64))

@@ -1,0 +1,42 @@
+"""Converts a decoded frame to upright RGB, with the same result as torchcodec."""
+
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from feedline.core.ops import Image
+from feedline.imaging.raster import upright
+from feedline.imaging.sequences.video.index import UNSPECIFIED_MATRIX
+
+_ORIENTATIONS = (1, 8, 3, 6)
+"""EXIF's number for each number of quarter turns."""
+_MATRICES = {1: 1, 4: 4, 5: 5, 6: 6, 7: 7, 9: 9, 10: 9}
+"""Those that swscale accepts, and BT.2020 with constant luminance. Any other counts as BT.601."""
+
+
+class Converter:
+    def __init__(self, rotation: int) -> None:
+        self._reformatter, self._orientation = VideoReformatter(), _ORIENTATIONS[rotation]
+
+    def rgb(self, frame: Any) -> Image:
+        is_usual = frame.format.name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame
+        if not is_usual and frame.format.name.startswith("yuv"):
+            frame = _without_siting(frame)
+        frame.colorspace = _MATRICES.get(frame.colorspace, UNSPECIFIED_MATRIX)
+        converted = self._reformatter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
+        # A frame that was RGB already is still the decoder's, which may refer to it.
+        pixels = np.array(converted.to_ndarray(), order="C", copy=converted is frame or None)
+        return upright(pixels, self._orientation)
+
+
+def _without_siting(frame: Any) -> Any:
+    """A copy that lacks the position of the chroma samples, which only the slower conversions would heed."""
+    copy = av.VideoFrame(frame.width, frame.height, frame.format.name)
+    copy.colorspace, copy.color_range = frame.colorspace, frame.color_range
+    for planes in zip(frame.planes, copy.planes, strict=True):
+        source, target = (np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in planes)
+        width = min(source.shape[1], target.shape[1])
+        target[:, :width] = source[:, :width]
+    return copy
