@@ -34,6 +34,18 @@ def test_a_spec_of_version_1():
     )
 
 
+def test_a_spec_of_version_4():
+    spec = feedline.Spec(
+        batch_size=8,
+        shuffle_window=4096,
+        drop_last_steps=7,
+        weights=[0.7, 0.3],
+        fields=[feedline.Clip("video", 8, 2, "center")],
+    )
+    assert feedline.Spec.from_json((STORED / "spec-4.json").read_text()) == spec
+    assert json.loads(spec.to_json())["version"] == 4
+
+
 def test_a_spec_of_version_3():
     assert feedline.Spec.from_json((STORED / "spec-3.json").read_text()) == feedline.Spec(
         batch_size=8, size=16, layout="CHW", dtype="bfloat16", channels_last=True, device="cuda:1"
