@@ -53,7 +53,11 @@ def distance(a, b):
 
 def frozen(batches):
     """Batches as values that compare byte for byte."""
-    return [{key: (value.dtype.str, value.shape, value.tobytes()) for key, value in batch.items()} for batch in batches]
+
+    def of(value):
+        return value if isinstance(value, list) else (value.dtype.str, value.shape, value.tobytes())
+
+    return [{key: of(value) for key, value in batch.items()} for batch in batches]
 
 
 def rows(batches):

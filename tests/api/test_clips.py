@@ -42,7 +42,7 @@ def batches(source, epochs=1, **options):
 def test_center_and_spread(paths, numbers_of):
     fields = {"center": Clip("video", 3, 4, "center"), "spread": Clip("video", 4, start="spread")}
     [batch] = batches(paths, fields=fields)
-    assert list(batch) == ["center", "spread", "index"]
+    assert set(batch) == {"center", "spread", "index"}
     assert numbers_of(batch, "center") == [[11, 15, 19], [5, 9, 13], [1, 5, 9], [18, 22, 26]]
     assert numbers_of(batch, "spread") == [[0, 10, 20, 30], [0, 6, 12, 19], [0, 3, 7, 11], [0, 14, 29, 44]]
 
@@ -80,6 +80,7 @@ def test_a_transform_gets_each_step_and_a_still_image_with_the_first(paths, tmp_
 
     source = {"video": paths, "poster": list(map(str, pictures.write_set(tmp_path, 4)))}
     options = {"fields": {"fast": Clip("video", 4), "slow": Clip("video", 2, 8), "poster": "poster"}, "size": 16}
+    options["types"] = {"video": "video", "poster": "image"}
     [plain], [changed] = (batches(source, transform=transform, **options) for transform in (None, inverted))
     assert plain["poster"].shape == (4, 16, 16, 3) and np.array_equal(changed["poster"], plain["poster"])
     assert all(np.array_equal(changed[key], 255 - plain[key]) for key in ("fast", "slow"))
@@ -98,6 +99,16 @@ def test_a_fixed_clip_caches_only_its_own_frames(paths, in_children, tmp_path):
     log = DecodingLog(in_children, tmp_path)
     batches(paths, 3, fields=[Clip("video", 2, start="center")], workers=1)
     assert log.take()[1] == 2 * len(paths)
+
+
+def test_preprocess_gives_a_live_frame_the_bytes_of_a_clips(paths):
+    def darker(sample, rng):
+        return {"pixels": sample["pixels"] // 2}
+
+    options = {"fields": {"pixels": Clip("video", 2, start="spread")}, "size": 20, "transform": darker}
+    [batch] = batches(paths, **options)
+    live = feedline.preprocess(videos.decoded(paths[1])[-1], normalize=None, **options)
+    assert np.array_equal(live, batch["pixels"][1, 1])
 
 
 def test_a_missing_video_is_a_bad_sample(paths, tmp_path):

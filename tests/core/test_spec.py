@@ -15,7 +15,9 @@ BAD = [
     ("rank", [-1, "0"], "whole number"),
     ("world_size", [0], "whole number"),
     ("subset", [0.9, (0.5, 0.2), (1, 2, 3), [[1]], "ab", {"x": 1}, [0.5, 1.5]], "array of rows"),
-    ("weights", [[1, 2], ""], '"balanced" or the name of a column'),
+    ("weights", [[], [0, 0], ["a"], ""], '"balanced", the name of a column'),
+    ("shuffle_window", [0, 1, True, 2.5], "whole number from 2"),
+    ("drop_last_steps", [-1, None, 0.5], "whole number"),
     ("images", [3, {"a": 3}, ["a", "a"], {"a": {"fill": 3}}], "a dict from"),
     ("stack", [0, 2.0, 10**4], "whole number"),
     ("pad", ["edge"], '"first", "zeros"'),
@@ -126,7 +128,7 @@ def test_only_a_spec_with_a_device_needs_version_3():
     [
         ("spec.json", "not the JSON of a spec"),
         ("[]", "not a Feedline spec"),
-        (json.dumps({"format": "feedline-spec", "version": 4}), "Upgrade Feedline"),
+        (json.dumps({"format": "feedline-spec", "version": 5}), "Upgrade Feedline"),
         (json.dumps({"format": "feedline-spec", "version": 1, "batch_size": 1, "sise": 3}), "Did you mean size"),
     ],
 )

@@ -4,7 +4,10 @@ import collections
 
 _CODE = """
     import os, signal
+    from feedline.core import time_limits
     from feedline.imaging import sequences
+
+    time_limits.CLAIMED_GROUP = 60  # On a busy machine, a group must not be decoded twice for being slow.
 
     class Logged:
         def __init__(self, home, stamp, opened=sequences.opened):

@@ -103,7 +103,7 @@ def test_the_order_of_shuffle_window_never_changes():
     table = robot([700, 5000, 300])
     table["weight"] = 1 + table["step"] % 3
     orders = [order(table, 2, seed=5, shuffle_window=4500, weights=weights) for weights in (None, "weight")]
-    assert hashlib.sha256(np.concatenate(orders).astype("<i8")).hexdigest()[:16] == "DIGEST"
+    assert hashlib.sha256(np.concatenate(orders).astype("<i8")).hexdigest()[:16] == "283dac17da1d7bed"
 
 
 def test_a_state_is_tied_to_the_options_that_decide_the_order():
@@ -122,6 +122,7 @@ def test_a_window_of_too_few_groups_is_warned_of():
         ({"shuffle_window": 100}, "shuffle_window is for cameras"),
         ({"shuffle_window": 100, "shuffle": False}, "shuffle is False"),
         ({"shuffle_window": True}, "shuffle_window must be"),
+        ({"augment": [feedline.HorizontalFlip()]}, "'action', which a flip would make wrong"),
         ({"drop_last_steps": 5}, "the longest episode has 5 steps"),
         ({"weights": [1, 2, 3]}, "3 shares, and there are 2 datasets"),
         ({"weights": [0, 0]}, "weights must be"),

@@ -27,3 +27,5 @@ PROBED_STORAGE = 6
 """For an object store that fails while a fingerprint is taken, which can do without its probes."""
 IDLE_STREAM = 120
 """For a trainer that asks for nothing. Its batches are then freed, and made again if it comes back."""
+CLAIMED_GROUP = 2
+"""How long a worker waits for a group of frames that another is decoding, plus 10 ms a frame, before it does so too."""

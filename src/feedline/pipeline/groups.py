@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from feedline.core import time_limits
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
 from feedline.core.errors import BadSample, FeedlineError
 from feedline.core.files import FRAME, VIDEO, FileList, Home, Locator, located
@@ -27,9 +28,7 @@ from feedline.storage import waiting
 from feedline.system import locks
 
 Result = Image | BadSample
-_POLL_SECONDS = 0.001
-_LEAST_PATIENCE, _PATIENCE_PER_FRAME = 1.0, 0.01
-"""How long a thread waits for a group that another is decoding. That one may be in a stopped process."""
+_POLL_SECONDS, _SECONDS_PER_FRAME = 0.001, 0.01
 
 
 class Opened(NamedTuple):
@@ -219,7 +218,7 @@ class GroupReader:
     @contextlib.contextmanager
     def _claim(self, opened: Opened, group: range, decoder: Decoder, watch: Stopwatch) -> Iterator[None]:
         """Waits until nobody else is decoding the group for the same store, and keeps them from starting to."""
-        deadline = time.monotonic() + _LEAST_PATIENCE + _PATIENCE_PER_FRAME * len(group)
+        deadline = time.monotonic() + time_limits.CLAIMED_GROUP + _SECONDS_PER_FRAME * len(group)
         while len(group) > 1 and time.monotonic() < deadline:
             with locks.host_wide(self._claim_name(opened, group)) as is_ours:
                 if is_ours:

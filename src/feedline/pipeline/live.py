@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline.core.clips import Clip
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec, before_image_transform, functions_of
 from feedline.core.views import Image, View, views_of
@@ -85,9 +86,9 @@ def key_of_first_image(spec: Spec) -> str:
     """Without a dataset, a plain name in `fields` is known to be an image only if it is "image" or the only field."""
     if spec.fields is None:
         return next((view.key for view in views_of(spec) if view.mask is None), "image")
-    named = {key: each for key, each in spec.fields.items() if isinstance(each, str | Image)}
+    named = {key: each for key, each in spec.fields.items() if isinstance(each, str | Image | Clip)}
     for key, each in named.items():
-        if isinstance(each, Image) or each == "image" or len(named) == 1:
+        if not isinstance(each, str) or each == "image" or len(named) == 1:
             return key
     raise _unknown_image(list(named))
 
