@@ -9,9 +9,10 @@ from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import EXTENSIONS, has_image_extension, has_video_extension
 from feedline.formats import manifest, media, registry, runs, splits, strays, walking
 from feedline.formats.events import source as events
+from feedline.formats.robots import finding
 from feedline.storage import filesystem, unpacking
 
-RECORDINGS = ("tub", "udacity", "lerobot")
+RECORDINGS = ("tub", "udacity", "lerobot", "aloha", "minari", "zarr")
 _ENTRIES_INSPECTED = 256
 _LOG = re.compile(r"driving_log.*\.csv", re.IGNORECASE)
 
@@ -71,7 +72,7 @@ def at_any_depth(folder: str) -> list[str]:
             f"The shards in the subfolders of {shown(folder)}, such as {shown(deeper[0])}, are left out. To read them "
             f'too, load "{shown(folder)}/**/*.tar".'
         )
-    return own or shards or [each for each in files if each.lower().endswith(".zip")]
+    return own or shards or finding.among(files) or [each for each in files if each.lower().endswith(".zip")]
 
 
 def report_mixed_parts(paths: list[str]) -> None:

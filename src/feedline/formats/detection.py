@@ -31,6 +31,7 @@ from feedline.formats.events import source as events
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.formats.registry import FORMATS
+from feedline.formats.robots import aloha, finding, replay_buffer
 from feedline.formats.robots.lerobot import finding as lerobot
 from feedline.storage import filesystem, unpacking
 
@@ -65,6 +66,8 @@ def _parts_at(path: str, options: SourceOptions) -> list[Part]:
     if filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
         return _parts_of_folder(path, options)
+    if options.format in (None, "zarr") and replay_buffer.recognizes(path):  # Such a zip is read in place.
+        return [readers.read("zarr", path, options)]
     is_a_video = options.format in (None, "videos") and has_video_extension(path)
     if not is_a_video and (content := archives.opened(path, options)):
         return _parts_of_unpacked(content, options) if isinstance(content, str) else [content]
@@ -93,9 +96,11 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
         return parts_of(inside, options) if options.split else _parts_inside(inside, options)
     if format:
         part = readers.read(format, path, options)
-        if format in containers.RECORDINGS:
+        if format in containers.RECORDINGS and format not in ("minari", "zarr"):
             containers.report_beside_recording(path)
         return [part]
+    if inside := finding.asked_for(path, options):
+        return parts_of(inside, options)
     if options.split:
         return choosing.in_folder(path, options, is_a_source, _parts_at_each)
     if options.format == "manifest" or (choosing.asks_for_a_manifest(options) and _has_only_a_manifest(path, options)):
@@ -116,6 +121,8 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
             return [readers.read("all-images", path, options)]
         if error.leftovers.has_videos:
             return [readers.read("videos", path, options)]
+        if options.format is None and (inside := finding.hdf5_files_in(path)):  # Their readers say what is wrong.
+            return parts_of(inside, options)
         error.leftovers.report(Texts.of([]), has_labels=False)
         raise DataError(f"{error} {readers.NOT_BY_URL}" if urls.is_url(path) else str(error)) from None
 
@@ -167,6 +174,10 @@ def parts_of(paths: list[str], options: SourceOptions) -> list[Part]:
         with lerobot.naming_the_whole(paths[0], options):
             catalog = tables.of_files(paths, options)
         return [readers.finished(Part("parquet", paths[0], catalog), options, tables.OPTIONS)]
+    if aloha.are_episodes(paths, options):
+        chosen = splits.chosen(paths, options.split) if options.split else []
+        episodes = Part("aloha", paths[0], aloha.of_files(chosen or paths, options))
+        return [readers.finished(episodes, options, ["split"] if chosen else [])]
     if options.split and splits.chosen(paths, options.split):
         return choosing.among(paths, options, _parts_at_each)
     if all(map(runs.has_known_ending, paths)) and all(map(os.path.isfile, paths)):  # They may be chunks of one run.

@@ -69,6 +69,17 @@ def read(file: Locator) -> tuple[bytes, int | None]:
             wait_to_retry(file.name, error, failures)
 
 
+def part_of(path: bytes, offset: int, length: int) -> bytes:
+    """Returns fewer bytes only at the file's end. It raises as `read` does."""
+    failures = 0
+    while True:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return os.pread(file.fileno(), length, offset)
+        except OSError as error:
+            wait_to_retry(path, error, failures := failures + 1)
+
+
 def wait_to_retry(name: bytes, error: OSError, failures: int) -> None:
     """Pauses after this many failures in a row, or raises as `read` does if another try is of no use."""
     if error.errno in _PERMANENT_ERRORS:
