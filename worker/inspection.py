@@ -21,10 +21,9 @@ from feedline.imaging.decoding import Decoder
 from feedline.pipeline import verdicts
 from feedline.storage import waiting
 from feedline.storage.reading import read
-from feedline.system import children
+from feedline.worker import guarding
 
 _FILES_PER_CHUNK = 64
-_TIMEOUTS = (TimeoutError, multiprocessing.TimeoutError)
 
 
 class Finding(NamedTuple):
@@ -41,56 +40,47 @@ class Report(NamedTuple):
     """Each row's height and width, and whether it looks like a mask. They are zeros for a bad file."""
 
 
+class _Chunk(NamedTuple):
+    files: Files
+    rows: range
+    is_first: bool
+    timeout: float
+
+    def call(self) -> Callable[[], Report]:
+        files = self.files.locators(np.array(self.rows))
+        return functools.partial(_inspect_files, self.rows, files, self.files.is_mask, self.is_first, self.timeout)
+
+    def parts(self) -> list["_Chunk"]:
+        middle = len(self.rows) // 2
+        return [self._replace(rows=half) for half in (self.rows[:middle], self.rows[middle:]) if middle]
+
+    def failed(self, why: str) -> Report:
+        return Report(self.rows, [Finding(self.rows.start, "bad", why)], np.zeros((1, 3), np.int32))
+
+
 def inspect(files: Files, is_first: bool, workers: int, timeout: float) -> Iterator[Report]:
     """`is_first` is for the column of images that a stream loads by default."""
-    size = max(1, min(_FILES_PER_CHUNK, len(files) // (4 * workers)))
-    left = {start: range(start, min(start + size, len(files))) for start in range(0, len(files), size)}
-    while left:
-        try:
-            for report in _in_processes(files, is_first, list(left.values()), workers, timeout):
-                del left[report.rows.start]
-                yield report
-        except (concurrent.futures.BrokenExecutor, *_TIMEOUTS):
-            # Chunks start in order, so the culprit is in the first chunk that is left, or will be next time.
-            yield from _isolate(files, is_first, left.pop(next(iter(left))), timeout)
+    size, rows = max(1, min(_FILES_PER_CHUNK, len(files) // (4 * workers))), range(len(files))
+    chunks = [_Chunk(files, rows[start : start + size], is_first, timeout) for start in rows[::size]]
+    return guarding.results_of(chunks, workers, timeout)
 
 
-def _isolate(files: Files, is_first: bool, rows: range, timeout: float) -> Iterator[Report]:
-    """Bisects the rows until a crash or a hang is narrowed down to one file."""
+@contextlib.contextmanager
+def as_bad_sample(file: Locator) -> Iterator[None]:
+    """Turns every failure that is the file's own into `BadSample`."""
+    with contextlib.suppress(OSError):  # Reading reports these with a better message.
+        if stat.S_ISFIFO(os.stat(file.path).st_mode):
+            raise BadSample("is a named pipe, not a file")
     try:
-        [report] = _in_processes(files, is_first, [rows], 1, timeout)
-    except (concurrent.futures.BrokenExecutor, *_TIMEOUTS) as error:
-        if len(rows) > 1:
-            yield from _isolate(files, is_first, rows[: len(rows) // 2], timeout)
-            yield from _isolate(files, is_first, rows[len(rows) // 2 :], timeout)
-            return
-        why = f"was not read in {timeout:g} s" if isinstance(error, _TIMEOUTS) else "crashes the decoder"
-        report = Report(rows, [Finding(rows.start, "bad", why)], np.zeros((1, 3), np.int32))
-    yield report
-
-
-def _in_processes(
-    files: Files, is_first: bool, chunks: Sequence[range], workers: int, timeout: float
-) -> Iterator[Report]:
-    call = joblib.delayed(_inspect_files)
-    calls = (call(rows, files.locators(np.array(rows)), files.is_mask, is_first, timeout) for rows in chunks)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="joblib")  # It warns about the tasks that an error cancels.
-        # With one job, joblib would decode in this process, and a crash would end the check.
-        in_processes = functools.partial(joblib.Parallel, max(2, workers), initializer=_prepare_process)
-        in_processes()([joblib.delayed(int)()])  # Starting the processes must not count against a file's time.
-        yield from in_processes(
-            return_as="generator_unordered",
-            batch_size=1,
-            pre_dispatch=1 if workers == 1 else 2 * workers,
-            timeout=timeout,
-        )(calls)
-
-
-def _prepare_process() -> None:
-    children.die_with_parent_thread()
-    children.silence_decoders()
-    opencv.prepare()
+        yield
+    except OptionError as error:  # A package is missing, which is no fault of the file.
+        raise OptionError(f"{shown(file.name)}: {error}") from None
+    except (BadSample, Unavailable):  # With a store that is down, every other file would fail in the same way, slowly.
+        raise
+    except DataError as error:
+        raise BadSample(f"could not be read: {getattr(error.__cause__, 'strerror', error)}") from None
+    except MemoryError:
+        raise BadSample("takes more memory to decode than there is") from None
 
 
 def _reader(rows: range, files: list[Locator], timeout: float) -> Callable[[int, Locator], tuple[bytes, int | None]]:
@@ -108,20 +98,10 @@ def _inspect_files(rows: range, files: list[Locator], is_mask: bool, is_first: b
     content_of = _reader(rows, files, timeout)
     for row, file in zip(rows, files, strict=True):
         try:
-            with contextlib.suppress(OSError):  # `read` reports these with a better message.
-                if stat.S_ISFIFO(os.stat(file.path).st_mode):
-                    raise BadSample("is a named pipe, not a file")
-            verdict = verdicts.on_file(content_of(row, file)[0], is_mask, is_first, decoder)
+            with as_bad_sample(file):
+                verdict = verdicts.on_file(content_of(row, file)[0], is_mask, is_first, decoder)
         except BadSample as error:
             findings.append(Finding(row, "bad", str(error)))
-        except OptionError as error:  # A package is missing, which is no fault of the file.
-            raise OptionError(f"{shown(file.name)}: {error}") from None
-        except Unavailable:
-            raise  # This file is not at fault, and every other file would fail in the same way, slowly.
-        except DataError as error:
-            findings.append(Finding(row, "bad", f"could not be read: {getattr(error.__cause__, 'strerror', error)}"))
-        except MemoryError:
-            findings.append(Finding(row, "bad", "takes more memory to decode than there is"))
         else:
             shapes[row - rows.start] = *decoder.full_size, verdict.looks_like_a_mask
             findings += [Finding(row, kind, why) for kind, why in verdict.findings]

@@ -47,7 +47,7 @@ def accounted_for(source: str, options: SourceOptions) -> tuple[Catalog, Account
         def on_found(count: int) -> None:
             nonlocal found
             found += count
-            bars.update(bar, note=f"{found:,} images")
+            bars.update(bar, note=f"{found:,} samples")
 
         return formats.index(source, options, account := Account(on_found)), account
 

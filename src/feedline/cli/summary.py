@@ -1,23 +1,25 @@
 """What `feedline check` says of a source as a whole."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline.core.account import Account
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import listed, shown
-from feedline.core.files import ABSENT
+from feedline.core.errors import listed, quoted, shown
+from feedline.core.files import ABSENT, VIDEO, Files
 from feedline.core.members import Members
-from feedline.core.texts import Texts
+from feedline.core.texts import Texts, decoded
 
-_MOST_SIZES, _MOST_NOTES = 100, 40
+_MOST_SIZES, _MOST_NOTES, _MOST_TASKS = 100, 40, 5
 
 
 def facts(
-    catalog: Catalog, account: Account, sizes: Mapping[str, collections.Counter[tuple[int, int]]]
+    catalog: Catalog, account: Account, sizes: Mapping[str, collections.Counter[tuple[int, int]]], lengths: Mapping[str, list[int]]
 ) -> dict[str, Any]:
     numbers = catalog.numbers
     counts = dict.fromkeys(catalog.classes, 0)
@@ -25,7 +27,13 @@ def facts(
         for label, count in zip(*np.unique(numbers["label"], return_counts=True), strict=True):
             counts[catalog.classes[label] if 0 <= label < len(catalog.classes) else str(label)] = int(count)
     steps = np.unique(numbers["episode"], return_counts=True, axis=0)[1].tolist() if "episode" in numbers else []
-    return {
+    hidden = catalog.recording.hidden if catalog.recording else ()
+    columns = {name: _column(column) for name, column in catalog.columns.items() if name not in hidden}
+    for name, own in lengths.items():
+        columns[name] |= _sequences(catalog.images[name], own)
+    for name in (each for each in columns if catalog.recording and each in numbers):
+        columns[name] |= _constants(numbers[name])
+    return _recording(catalog) | {
         "samples": len(catalog),
         "notes": list(account.notes),
         "warnings": list(account.doubts),
@@ -33,8 +41,31 @@ def facts(
         "episodes": len(steps),
         "episode_steps": {"min": min(steps), "max": max(steps)} if steps else None,
         "sizes": {name: _sizes(found) for name, found in sizes.items()},
-        "columns": {name: _column(column) for name, column in catalog.columns.items()},
+        "columns": columns,
     }
+
+
+def _recording(catalog: Catalog) -> dict[str, Any]:
+    if not catalog.recording:
+        return {}
+    tasks = collections.Counter[str]()
+    if isinstance(column := catalog.columns.get("task"), Texts):
+        for block in column.blocks():
+            tasks.update(decoded(block))
+    return {"fps": catalog.recording.fps, "cameras": list(catalog.images), "tasks": dict(tasks.most_common())}
+
+
+def _sequences(files: Files, lengths: list[int]) -> dict[str, Any]:
+    are_videos = files.is_of_videos or any(home.sequence == VIDEO for home in files.homes)
+    frames = {"min": min(lengths), "max": max(lengths), "total": sum(lengths)} if lengths else None
+    return {"videos" if are_videos else "arrays": len(lengths), "frames": frames}
+
+
+def _constants(column: NDArray[Any]) -> dict[str, Any]:
+    """Which of a vector's values never change. Normalizing would divide them by zero."""
+    if column.ndim != 2 or column.shape[1] < 2:
+        return {}
+    return {"constant": np.flatnonzero((column == column[:1]).all(0)).tolist()}
 
 
 def _sizes(sizes: collections.Counter[tuple[int, int]]) -> dict[str, Any]:
@@ -52,7 +83,7 @@ def _column(column: Column) -> dict[str, Any]:
     if isinstance(column, Members):
         return {"type": column.content, "missing": int((column.places[:, 2] == ABSENT).sum())}
     if not isinstance(column, np.ndarray):
-        return {"type": "text" if isinstance(column, Texts) else "image"}
+        return {"type": "text" if isinstance(column, Texts) else "video" if column.is_of_videos else "image"}
     finite = column[np.isfinite(column)]
     about = {"type": str(column.dtype), "shape": column.shape[1:], "not_finite": column.size - finite.size}
     if not finite.size:
@@ -64,20 +95,34 @@ def _column(column: Column) -> dict[str, Any]:
     }
 
 
-def lines(facts: Mapping[str, Any]) -> Iterator[str]:
-    yield from facts["notes"][:_MOST_NOTES]
-    if (more := len(facts["notes"]) - _MOST_NOTES) > 0:
+def account_lines(account: Account) -> Iterator[str]:
+    yield from list(account.notes)[:_MOST_NOTES]
+    if (more := len(account.notes) - _MOST_NOTES) > 0:
         yield f"--json shows {more:,} more notes like these."
-    yield from (f"warning: {doubt}" for doubt in facts["warnings"])
+    yield from (f"warning: {doubt}" for doubt in account.doubts)
+
+
+def lines(facts: Mapping[str, Any]) -> Iterator[str]:
     if classes := facts["classes"]:
         yield f"{len(classes):,} classes: " + listed([f"{name} ({count:,})" for name, count in classes.items()], 10)
     if steps := facts["episode_steps"]:
-        yield f"{facts['episodes']:,} episode{'s' * (facts['episodes'] > 1)} of {_span(steps)} steps"
+        rate = f", at {number(facts['fps'])} steps a second" if facts.get("fps") else ""
+        yield f"{_counted(facts['episodes'], 'episode')} of {_span(steps)} steps{rate}"
+    if tasks := facts.get("tasks"):
+        common = [f"{quoted(task)} ({count:,} steps)" for task, count in itertools.islice(tasks.items(), _MOST_TASKS)]
+        yield f"{_counted(len(tasks), 'task')}: {', '.join(common)}{', and others' * (len(tasks) > _MOST_TASKS)}"
+    if cameras := facts.get("cameras"):
+        yield f"{_counted(len(cameras), 'camera')}: {listed(cameras, 16)}"
     yield "columns:"
     for name, about in facts["columns"].items():
         words = [about["type"] + (f" {about['shape']}" if about.get("shape") else "")]
         if "min" in about:
             words += [_span(about), f"mean {number(about['mean'])}"]
+        if constant := about.get("constant"):
+            words.append(f"constant at {listed(_ranges(constant), 6)}")
+        if frames := about.get("frames"):
+            kind = "video" if "videos" in about else "array"
+            words.append(f"{_counted(about[kind + 's'], kind)} of {_span(frames)} frames")
         if about.get("missing"):
             words.append(f"missing in {about['missing']:,} samples")
         if about.get("not_finite"):
@@ -94,6 +139,15 @@ def lines(facts: Mapping[str, Any]) -> Iterator[str]:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _ranges(rising: list[int]) -> list[str]:
+    runs = np.split(rising, np.flatnonzero(np.diff(rising) > 1) + 1)
+    return [f"[{run[0]}]" if len(run) == 1 else f"[{run[0]}:{run[-1] + 1}]" for run in runs]
 
 
 def _span(ends: Mapping[str, float]) -> str:

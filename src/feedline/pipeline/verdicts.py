@@ -1,4 +1,4 @@
-"""What `feedline check` says about one file, and about the images and masks of one row."""
+"""What `feedline check` says about one file or frame, and about the images and masks of one row."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from feedline.core.errors import BadSample
 from feedline.imaging import codecs, doubts, headers
 from feedline.imaging.decoding import Decoder
 from feedline.imaging.raster import NoPicture, Use
+from feedline.imaging.sequences import Frame
 from feedline.pipeline import masks
 
 SUSPECT, NO_PICTURE = "suspect", "no picture"
@@ -40,6 +41,18 @@ def on_file(data: bytes, is_mask: bool, is_first: bool, decoder: Decoder) -> Ver
     if not is_jpeg and (count := codecs.count(data)) > 1:
         findings.append((SUSPECT, f"has {count:,} pages or frames, and only the first is read"))
     return Verdict(findings, is_mask or (not is_first and not is_jpeg and _has_one_band(data)))
+
+
+def on_frame(frame: Frame, is_mask: bool, decoder: Decoder) -> tuple[list[tuple[str, str]], tuple[int, int] | None]:
+    """Returns the findings about a frame of a sequence, and its height and width unless it is bad."""
+    if isinstance(frame, np.ndarray):
+        return [], (frame.shape[0], frame.shape[1])
+    if isinstance(frame, BadSample):
+        return [("bad", str(frame))], None
+    try:
+        return on_file(frame, is_mask, True, decoder).findings, decoder.full_size
+    except BadSample as error:
+        return [("bad", str(error))], None
 
 
 def _has_one_band(data: bytes) -> bool:
