@@ -49,7 +49,9 @@ def _isolated(task: Task[Result], timeout: float) -> Iterator[Result]:
             yield from _isolated(part, timeout)
         if parts:
             return
-        result = task.failed(f"was not read in {timeout:g} s" if isinstance(error, _TIMEOUTS) else "crashes the decoder")
+        result = task.failed(
+            f"was not read in {timeout:g} s" if isinstance(error, _TIMEOUTS) else "crashes the decoder"
+        )
     yield result
 
 

@@ -1,22 +1,17 @@
 """Reads and decodes a whole dataset just as a worker would, to find what is wrong with it."""
 
-import concurrent.futures
 import contextlib
 import functools
-import multiprocessing
 import os
 import stat
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample, DataError, OptionError, Unavailable, shown
 from feedline.core.files import Files, Locator
-from feedline.imaging import opencv
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline import verdicts
 from feedline.storage import waiting

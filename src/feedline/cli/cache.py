@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from feedline.cli import display
+from feedline.cli import display, filling
 from feedline.cli.flags import cache_dir_flag, given, json_flag, pool_flags, source_flags, spec_flags
+from feedline.client.cache_report import cache_report
 from feedline.client.stream import Stream
 from feedline.core.errors import MixedSizes, OptionError, listed, shown, shown_bytes
 from feedline.core.spec import spec_from
@@ -18,8 +19,8 @@ from feedline.service import opening
 from feedline.worker.cache.budget import VARIABLE, cache_folder
 from feedline.worker.cache.disk import listing
 
-_NOT_FOR_FILLING = {"shuffle": False, "drop_last": False} | dict.fromkeys(
-    ("weights", "pad_last", "batch_transform", "device", "dtype", "channels_last")
+_NOT_FOR_FILLING = {"shuffle": False, "drop_last": False, "drop_last_steps": 0} | dict.fromkeys(
+    ("weights", "shuffle_window", "pad_last", "batch_transform", "device", "dtype", "channels_last")
 )
 """A run's options may include these. They change nothing that is cached, and could skip rows or need a GPU."""
 
@@ -89,6 +90,7 @@ def fill(
     if objects.is_a_factory(source):
         raise OptionError("What a dataset object's own code returns is not cached. Name its files instead.")
     table, before = display.indexed(source, source_options), _size_of(folder)
+    spec, samples = filling.planned(table, spec)
     prefetcher = opening.private_prefetcher(table, spec, workers, threads, cache, cache_dir=folder)
     with Stream(prefetcher) as stream, display.progress() as bars:
         if not prefetcher.cache.budget:
@@ -101,6 +103,7 @@ def fill(
             error.add_note("Give the --size that the training runs will use.")
             raise
         stats = stream.stats()
+        stats |= cache_report(prefetcher.cache, samples, stats["bottleneck"]) | {"samples": samples} if samples else {}
     total, budget = _size_of(folder), stats["cache_budget"]
     click.echo(f"Read {stats['samples']:,} samples, which added {shown_bytes(max(0, total - before))} to the cache.")
     click.echo(f"{shown(folder)} holds {shown_bytes(total)} of at most {shown_bytes(budget)}.")

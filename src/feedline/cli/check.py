@@ -9,7 +9,6 @@ from feedline.cli import dataset_objects, display, finding, summary
 from feedline.cli.finding import Finding
 from feedline.cli.flags import json_flag, source_flags
 from feedline.core import checks
-from feedline.core.errors import shown
 from feedline.formats import objects
 from feedline.formats.options import SourceOptions
 from feedline.system import machine
@@ -18,7 +17,13 @@ from feedline.system import machine
 @click.command()
 @click.argument("source")
 @click.option("--workers", type=int, metavar="N", help="Processes. By default, one for each CPU.")
-@click.option("--timeout", type=float, default=60.0, show_default=True, help="Seconds that one file, or a stretch of a video, may take.")
+@click.option(
+    "--timeout",
+    type=float,
+    default=60.0,
+    show_default=True,
+    help="Seconds that one file, or a stretch of a video, may take.",
+)
 @source_flags
 @json_flag
 def check(source: str, source_options: SourceOptions, workers: int | None, timeout: float, as_json: bool) -> None:

@@ -42,7 +42,7 @@ def inspected(catalog: Catalog, is_whole: bool, workers: int, timeout: float) ->
             bars.update(bar, advance=rows, note=f"{seen:,} bad or suspect")
 
         for column, files in columns.items():
-            is_first, found, sizes[column] = column in pictures[:1] and column not in depths, [], Sizes()
+            is_first, found, sizes[column] = column in pictures[:1] and column not in depths, list[Finding](), Sizes()
             if len(in_sequences := sequence_findings.rows_in_sequences(files)):
                 found, sizes[column], lengths[column] = sequence_findings.inspected(
                     files, is_whole, workers, timeout, advance

@@ -32,6 +32,11 @@ key_flag = click.option(
 cache_dir_flag = click.option(
     "--cache-dir", metavar="FOLDER", help="Keep the cache here, for later runs too. By default $FEEDLINE_CACHE_DIR."
 )
+_FIELD = re.compile(
+    r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(?:feedline\.)?(Image|Mask|Text|Clip)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*",
+    re.DOTALL,
+)
+_WINDOW = re.compile(r"\s*([^,]+?)\s*[=:]\s*(?:list\()?(range)?[\[(]([-+\d\s,]*)[\])]\)?\s*(?:,|$)")
 _SOURCE_EXAMPLES = {"root": "FOLDER", "label": "COLUMN", "classes": "NAME,...", "types": "COLUMN=TYPE,..."}
 
 
@@ -109,10 +114,12 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
         elif name == "fields":
             options[name] = _fields(text)
         elif name == "windows":
-            options[name] = _literal(text)
+            options[name] = _windows(text)
         elif name == "follow":
             options[name] = [each.strip() for each in text.split(",")]
-        elif name != "weights" and isinstance(text, str):
+        elif name == "weights":
+            options[name] = shares if isinstance(shares := _value(text), list) else text
+        elif isinstance(text, str):
             value = _value(text)
             is_pair = name == "subset" and "[" not in text and isinstance(value, list) and len(value) == 2
             options[name] = tuple(value) if is_pair else value
@@ -149,18 +156,43 @@ def _images(text: str) -> dict[str, str | Mask]:
 
 
 def _fields(text: str) -> dict[str, Any]:
-    """Reads `image, label` or `pixels=Image(left, size=64), path=Text(left)`."""
+    """Reads `image, label` or `pixels=Image(left, size=64), path=Text(left), Clip(video, 8, stride=2)`."""
     named: dict[str, Any] = {}
     for item in re.split(r",(?!(?:[^()]|\([^()]*\))*+\))", re.sub("[\"']", "", text).strip("{}[] ")):
-        key, kind, column, settings = re.fullmatch(  # type: ignore[union-attr]  # The pattern matches any text.
-            r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(Image|Mask|Text)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*", item, re.DOTALL
-        ).groups()
+        key, kind, column, settings = _FIELD.fullmatch(item).groups()  # type: ignore[union-attr]  # It matches any text.
+        positional: dict[str, Any] = {}
+        if kind == "Clip":
+            column, *values = map(str.strip, column.split(","))
+            positional = dict(zip(("frames", "stride", "start", "?"), map(_value, values), strict=False))
         if (key := key or column) in named:
             raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
         parts = re.split(r",\s*(\w+)\s*=", (settings or "").lower())[1:]  # JSON has true where Python has True.
-        saved = {"kind": kind, "column": column} | dict(zip(parts[::2], map(_value, parts[1::2]), strict=True))
+        saved = {"kind": kind, "column": column} | positional
+        saved |= dict(zip(parts[::2], (_value(part.strip()) for part in parts[1::2]), strict=True))
+        if kind == "Clip" and not {"frames"} <= saved.keys() - {"kind", "column"} <= {"frames", "stride", "start"}:
+            raise OptionError(
+                f'--fields has {item.strip()!r}. Write it as in "Clip(video, 8, stride=2, start=center)".'
+            )
         named[key] = saved if kind else column  # `Spec` accepts this form, which is that of its JSON.
     return named
+
+
+def _windows(text: str) -> Any:
+    """Reads `obs/front=[-1, 0], action=range(16)`, or such a dict. Any other text is left for the option's check."""
+    if isinstance(literal := _literal(text), dict):
+        return literal
+    windows, rest = {}, text.strip().removeprefix("{").removesuffix("}")
+    while rest.strip():
+        if not (found := _WINDOW.match(rest)):
+            return text
+        key, offsets = found[1].strip("\"'"), _literal(f"[{found[3]}]")
+        if key in windows:
+            raise OptionError(f"--windows has {key!r} twice. Give each key one window.")
+        try:
+            windows[key], rest = range(*offsets) if found[2] else offsets, rest[found.end() :]
+        except (TypeError, ValueError):
+            return text
+    return windows
 
 
 def _literal(text: str) -> Any:

@@ -18,6 +18,7 @@ from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
 from feedline.core.spec import Spec, overridden, state_prefixes
+from feedline.core.texts import Texts
 from feedline.core.views import View, views_of
 from feedline.formats import objects
 from feedline.formats.options import SourceOptions
@@ -43,9 +44,10 @@ def preview(
 ) -> None:
     """Write the first batch as a labelled grid, as a model would get it short of normalizing.
 
-    The batch size is 16 unless given.
+    Robot data and videos get a row for each camera or clip, and a plot of the actions in --windows. The batch size is
+    16 unless given.
     """
-    from feedline.cli import sheet
+    from feedline.cli import sheet, storyboard
 
     if not output.lower().endswith((".png", ".jpg", ".jpeg")) or not os.path.isdir(os.path.dirname(output) or "."):
         raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
@@ -60,21 +62,33 @@ def preview(
     if objects.is_a_factory(source):
         raise OptionError(f'Feedline cannot tell which values of {source} are images. To try it, run "feedline check".')
     catalog = display.indexed(source, source_options)
-    if spec.fields is not None:
+    has_steps = bool(catalog.recording) or any(files.is_of_videos for files in catalog.images.values())
+    if spec.fields is not None or has_steps:
         spec = resolved(spec, catalog)
-    if not catalog.images or not views_of(spec):
-        raise OptionError(f'There are no images to draw of {shown(source)}. For its numbers, run "feedline check".')
-    tiles = [
-        sheet.Tile(list(_pictures(sample, spec)), _labels(sample, spec, catalog))
-        for sample in _samples(catalog, spec, epoch, count)
-    ]
+    has_steps = bool(catalog.recording) or any(view.clip for view in views_of(spec))
+    hint = ""
+    if catalog.recording and not storyboard.plotted(spec):
+        action = next((name for name in catalog.numbers if "action" in name.lower()), None)
+        hint = f'To plot a chunk of actions, pass --windows "{shown(action)}=range(16)".' if action else ""
+    if not (catalog.images and views_of(spec)) and not (has_steps and storyboard.plotted(spec)):
+        raise OptionError(
+            f"There are no images to draw of {shown(source)}. " + (hint or 'For its numbers, run "feedline check".')
+        )
+    tiles = []
+    for sample in _samples(catalog, spec, epoch, count):
+        pictures = {key: list(_pictures(sample[key], view, spec)) for key, view in _drawn(spec).items()}
+        shown_ones = (
+            [storyboard.picture(pictures, sample, spec)] if has_steps else [*itertools.chain(*pictures.values())]
+        )
+        lines = _step_labels(sample, catalog) if catalog.recording else _labels(sample, spec, catalog)
+        tiles.append(sheet.Tile(shown_ones, lines, has_steps))
     try:
         Path(output).write_bytes(sheet.encoded(tiles, os.path.splitext(output)[1]))
     except OSError as error:
         raise OptionError(f"Cannot write {shown(output)}: {error.strerror}. Choose another --output.") from None
     for tile in tiles:
         click.echo(", ".join(tile.lines))
-    click.echo(f"Wrote {len(tiles)} of {len(catalog):,} samples to {shown(output)}.")
+    click.echo(f"Wrote {len(tiles)} of {len(catalog):,} samples to {shown(output)}. {hint}".rstrip())
 
 
 def _saved_spec(path: str) -> Spec:
@@ -84,7 +98,7 @@ def _saved_spec(path: str) -> Spec:
         raise OptionError(f"{shown(path)}: {error}") from None
 
 
-def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[str, NDArray[Any]]]:
+def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[dict[str, NDArray[Any]]]:
     """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
     plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
     plain |= {"device": None, "channels_last": False}
@@ -97,10 +111,8 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> list[dict[
         step = min(len(stream), spec.batch_size * spec.world_size)
         start, stop = (step * rank // spec.world_size for rank in (spec.rank, spec.rank + 1))
         stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})
-        samples = []
         for batch in itertools.islice(stream, max(1, min(count, stop - start))):
-            samples.append({key: _as_array(values[0]) for key, values in batch.items()})
-        return samples
+            yield {key: _as_array(values[0]) for key, values in batch.items()}
 
 
 def _as_array(value: Any) -> NDArray[Any]:
@@ -111,28 +123,24 @@ def _as_array(value: Any) -> NDArray[Any]:
     return np.array(str(value))
 
 
-def _pictures(sample: Mapping[str, NDArray[Any]], spec: Spec) -> Iterator[NDArray[np.uint8]]:
-    """Yields each of a sample's frames and masks as an RGB picture."""
+def _pictures(value: NDArray[Any], view: View, spec: Spec) -> Iterator[NDArray[np.uint8]]:
+    """Yields each of a sample's frames or masks under one key as an RGB picture."""
     from feedline.cli.sheet import coloured, stretched
 
-    for key, view in _drawn(spec).items():
-        is_window = view.key in (spec.windows or ())
-        frames = list(sample[key]) if is_window else [sample[key]]
-        if spec.image_transform is not None:
-            frames = [_as_pixels(frame, spec) for frame in frames]
-        for frame in (
-            part for whole in frames for part in np.split(np.atleast_3d(whole), 1 if is_window else spec.stack, 2)
-        ):
-            if view.mask:
-                yield coloured(frame)
-                continue
-            if view.full_range:
-                yield stretched(frame)
-                continue
-            array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
-            if spec.normalize == "max":
-                array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
-            yield array[:, :, ::-1] if spec.color == "bgr" else array
+    is_window = view.key in (spec.windows or ()) or view.clip is not None
+    frames = list(value) if is_window else [value]
+    if spec.image_transform is not None:
+        frames = [_as_pixels(frame, spec) for frame in frames]
+    for frame in (
+        part for whole in frames for part in np.split(np.atleast_3d(whole), 1 if is_window else spec.stack, 2)
+    ):
+        if view.mask or view.full_range:
+            yield coloured(frame) if view.mask else stretched(frame)
+            continue
+        array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
+        if spec.normalize == "max":
+            array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
+        yield array[:, :, ::-1] if spec.color == "bgr" else array
 
 
 def _as_pixels(result: NDArray[Any], spec: Spec) -> NDArray[np.uint8]:
@@ -155,6 +163,14 @@ def _as_pixels(result: NDArray[Any], spec: Spec) -> NDArray[np.uint8]:
 
 def _drawn(spec: Spec) -> dict[str, View]:
     return {prefix + view.key: view for prefix in state_prefixes(spec) for view in views_of(spec)}
+
+
+def _step_labels(sample: Mapping[str, NDArray[Any]], catalog: Catalog) -> list[str]:
+    """A robot's step, and its task even if the batch leaves that out."""
+    row, numbers = int(sample["index"]), catalog.numbers
+    place = [f"{name} {numbers[name][row]}" for name in ("episode", "step") if name in numbers]
+    tasks = column.strings(np.array([row])) if isinstance(column := catalog.columns.get("task"), Texts) else []
+    return [", ".join([f"row {row}", *place]), *map(shown, filter(None, tasks))]
 
 
 def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:

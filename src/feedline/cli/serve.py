@@ -52,7 +52,7 @@ def serve(
     ray: str | None,
     metrics: str | None,
 ) -> None:
-    """Serve folders, manifests, recordings or shards to any number of trainers.
+    """Serve folders, manifests, recordings, robot data, videos or shards to any number of trainers.
 
     A SOURCE may also be module:function, where the function returns an object with __len__ and __getitem__.
     """

@@ -19,6 +19,8 @@ class Tile(NamedTuple):
     pictures: list[Image]
     """RGB pictures, which are shown side by side."""
     lines: list[str]
+    is_scaled: bool = False
+    """Whether the pictures already have the size to be shown at."""
 
 
 def coloured(mask: NDArray[Any]) -> Image:
@@ -45,7 +47,10 @@ def stretched(bands: NDArray[Any]) -> Image:
 
 
 def encoded(tiles: list[Tile], extension: str) -> bytes:
-    strips = [_strip(tile.pictures) for tile in tiles]
+    strips = [
+        side_by_side([each if tile.is_scaled else _scaled_for_display(each) for each in tile.pictures])
+        for tile in tiles
+    ]
     tallest = max(strip.shape[0] for strip in strips)
     width = max(_SMALLEST, *(strip.shape[1] for strip in strips)) + _GAP
     height = tallest + _LINE * max(len(tile.lines) for tile in tiles) + _GAP
@@ -55,16 +60,42 @@ def encoded(tiles: list[Tile], extension: str) -> bytes:
         top, left = _GAP + at // across * height, _GAP + at % across * width
         page[top : top + strip.shape[0], left : left + strip.shape[1]] = strip
         for number, line in enumerate(tile.lines, 1):
-            place = left, top + strip.shape[0] + number * _LINE - 3
-            cv2.putText(page, _elided(line, width - _GAP), place, _FONT, _SCALE, _TEXT_COLOR, 1, cv2.LINE_AA)
+            write(page, line, left, top + strip.shape[0] + number * _LINE - 3, width - _GAP)
     return cv2.imencode(extension, page[:, :, ::-1])[1].tobytes()
 
 
-def _strip(pictures: list[Image]) -> Image:
-    shown = list(map(_scaled_for_display, pictures))
-    tallest = max(each.shape[0] for each in shown)
-    padded = [np.pad(each, ((0, tallest - len(each)), (0, 2), (0, 0)), constant_values=_BACKGROUND) for each in shown]
+def write(page: Image, line: str, left: int, baseline: int, width: int) -> None:
+    cv2.putText(page, _elided(line, width), (left, baseline), _FONT, _SCALE, _TEXT_COLOR, 1, cv2.LINE_AA)
+
+
+def width_of(line: str) -> int:
+    return int(cv2.getTextSize(line, _FONT, _SCALE, 1)[0][0])
+
+
+def side_by_side(pictures: list[Image]) -> Image:
+    tallest = max(map(len, pictures))
+    padded = [
+        np.pad(each, ((0, tallest - len(each)), (0, 2), (0, 0)), constant_values=_BACKGROUND) for each in pictures
+    ]
     return np.hstack(padded)[:, :-2]
+
+
+def stacked(pictures: list[Image]) -> Image:
+    return side_by_side([each.swapaxes(0, 1) for each in pictures]).swapaxes(0, 1)
+
+
+def captioned(picture: Image, line: str) -> Image:
+    """Puts a line above the picture."""
+    width = max(picture.shape[1], min(width_of(line.encode("ascii", "backslashreplace").decode()) + _GAP, _LARGEST))
+    caption = np.full((_LINE, width, 3), _BACKGROUND, np.uint8)
+    write(caption, line, 0, _LINE - 5, width)
+    return stacked([caption, picture])
+
+
+def with_height(picture: Image, height: int) -> Image:
+    size = max(1, round(picture.shape[1] * height / len(picture))), height
+    method = cv2.INTER_AREA if height < len(picture) else cv2.INTER_NEAREST_EXACT
+    return np.asarray(cv2.resize(np.ascontiguousarray(picture), size, interpolation=method), np.uint8)
 
 
 def _scaled_for_display(picture: Image) -> Image:
@@ -81,7 +112,7 @@ def _elided(line: str, width: int) -> str:
     """Shortens a line to `width` pixels. It cuts the middle, since names differ at either end."""
     whole = line = line if _DRAWS_ANY_SCRIPT else line.encode("ascii", "backslashreplace").decode()
     kept = min(len(whole), 400)
-    while kept > 1 and cv2.getTextSize(line, _FONT, _SCALE, 1)[0][0] > width:
+    while kept > 1 and width_of(line) > width:
         kept -= 1
         line = f"{whole[: kept // 2]}..{whole[len(whole) - (kept + 1) // 2 :]}"
     return line

@@ -19,7 +19,10 @@ _MOST_SIZES, _MOST_NOTES, _MOST_TASKS = 100, 40, 5
 
 
 def facts(
-    catalog: Catalog, account: Account, sizes: Mapping[str, collections.Counter[tuple[int, int]]], lengths: Mapping[str, list[int]]
+    catalog: Catalog,
+    account: Account,
+    sizes: Mapping[str, collections.Counter[tuple[int, int]]],
+    lengths: Mapping[str, list[int]],
 ) -> dict[str, Any]:
     numbers = catalog.numbers
     counts = dict.fromkeys(catalog.classes, 0)

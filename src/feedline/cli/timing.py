@@ -10,12 +10,13 @@ import numpy as np
 from feedline.cli import display
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, overridden
+from feedline.core.texts import Rows
 from feedline.service import opening
 
 Pool = tuple[int, int]
 _ROUNDS = 2
-_CACHED_SAMPLES = 2048
+_CACHED_SAMPLES, _CACHED_VIDEOS, _CLIPS_OF_A_VIDEO = 2048, 4, 32
 
 
 @dataclasses.dataclass
@@ -38,7 +39,7 @@ def first_epochs(table: Catalog, spec: Spec, pools: Sequence[Pool], seconds: flo
         for turn, pool in enumerate(turns):
 
             def show(share: float, rate: float, turn: int = turn) -> None:
-                bars.update(bar, completed=turn + share, note=f"{rate:,.0f} images/s")
+                bars.update(bar, completed=turn + share, note=f"{rate:,.0f} samples/s")
 
             with Stream(opening.private_prefetcher(table, spec, *pool, cache=0)) as stream:
                 stream.set_epoch(int(time.time() * 1000))
@@ -52,10 +53,11 @@ def cached_epochs(
     """The rate on a sample of the files once it is cached, and the bytes that caching all of them would take."""
     if not budget:
         return None, None
-    rows = np.linspace(0, len(table) - 1, min(len(table), max(_CACHED_SAMPLES, spec.batch_size)), dtype=np.int64)
-    sample = table.take(rows)
-    every_row_once = dataclasses.replace(spec, drop_last=False, subset=None, weights=None)
-    prefetcher = opening.private_prefetcher(sample, every_row_once, *pool, budget, cache_dir=cache_dir)
+    sample, rows = _sample_of(table, spec.batch_size)
+    plain = dataclasses.replace(spec, drop_last=False, weights=None, drop_last_steps=0, shuffle_window=None)
+    prefetcher = opening.private_prefetcher(
+        sample, overridden(plain, {"subset": rows}), *pool, budget, cache_dir=cache_dir
+    )
     with Stream(prefetcher) as stream, display.progress() as bars:
         bar = bars.add_task("Filling the cache", total=len(stream), note="")
         for _ in stream:
@@ -64,7 +66,19 @@ def cached_epochs(
         bar = bars.add_task("Timing a cached epoch", total=1, note="")
         run = timed(stream, pool, seconds, lambda share, _: bars.update(bar, completed=share))
         hits = stream.stats()["cache_hits"] - filled["cache_hits"]
-    return (run, (filled["cache_bytes_needed"] or 0) * len(table) // len(sample)) if hits else (None, None)
+    samples = len(sample if rows is None else rows)
+    return (run, (filled["cache_bytes_needed"] or 0) * len(table) // samples) if hits else (None, None)
+
+
+def _sample_of(table: Catalog, batch_size: int) -> tuple[Catalog, Rows | None]:
+    """Returns a part that is quick to cache, and any rows of it that an epoch should have."""
+    count = min(len(table), max(_CACHED_SAMPLES, batch_size))
+    if any(files.has_sequences for files in table.images.values()):  # Each scattered row would bring its whole group.
+        return table.take(np.arange(count)), None
+    if any(files.is_of_videos for files in table.images.values()):  # Random clips take many turns to cover a video.
+        rows = np.linspace(0, len(table) - 1, min(count, _CACHED_VIDEOS), dtype=np.int64)
+        return table.take(rows), np.arange(max(_CLIPS_OF_A_VIDEO * len(rows), batch_size)) % len(rows)
+    return table.take(np.linspace(0, len(table) - 1, count, dtype=np.int64)), None
 
 
 def timed(stream: Stream, pool: Pool, seconds: float, show: Callable[[float, float], None]) -> Run:

@@ -29,6 +29,11 @@ class Clip:
             raise OptionError("With start=\"spread\", the video's length decides the stride. Leave Clip's stride out.")
 
 
+@dataclasses.dataclass(frozen=True)
+class WholeVideo(Clip):
+    """A clip by which `feedline cache fill` has every frame of its video stored."""
+
+
 def span_of(clip: Clip) -> int:
     """Returns the length of the shortest video that the clip repeats no frame of."""
     return (clip.frames - 1) * clip.stride + 1

@@ -14,7 +14,7 @@ DISK, READ, DECODE, RESIZE, CACHE, AUGMENT, TRANSFORM = range(len(WORKER_STAGES)
 _RECENT_SECONDS = 5.0
 _HARDLY_WAITING = 0.1
 _REMEDIES = {
-    "decode": "Add CPUs, give the cache room, or pass max_side for large images.",
+    "decode": "Add CPUs, give the cache room, or pass max_side for large images or shuffle_window for robot data.",
     "resize": "Add CPUs, or make the output smaller.",
     "transform": "Add CPUs, or make the transform cheaper. It runs in one thread of each worker at a time.",
 }

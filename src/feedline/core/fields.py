@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.core import checks
 from feedline.core.checks import Fixed, Invalid
-from feedline.core.clips import Clip
+from feedline.core.clips import Clip, WholeVideo
 from feedline.core.views import Camera, CameraMask, Image, Mask
 
 _MOST_FIELDS, MAX_WINDOW = 1024, 1024
@@ -29,7 +29,7 @@ Field = str | Image | Mask | Text | Clip
 Fields = Mapping[str, Field]
 Windows = Mapping[str, tuple[int, ...]]
 KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text, Clip)}
-_RESOLVED_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Camera, CameraMask)}
+_RESOLVED_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Camera, CameraMask, WholeVideo)}
 
 
 def column_of(field: Field) -> str:

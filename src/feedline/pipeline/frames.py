@@ -204,6 +204,8 @@ class Frames:
                 f"{shown(file.name)} has only {length:,} frames, and a clip spans {clips.span_of(clip):,}, so some are "
                 "repeated. To avoid that, lower Clip's frames or stride, or leave out the short videos."
             )
+        if isinstance(clip, clips.WholeVideo):
+            reader.store_all(opened, decoder, watch)
         is_random = clip.start == "random"
         images, is_a_hit = reader.clip(opened, clips.frames_of(clip, length, draw), is_random, decoder, watch)
         self.cached_sizes[source].seen.append(images[0].size * (length if is_random else min(length, clip.frames)))

@@ -148,6 +148,21 @@ class GroupReader:
                     )
         return [_good(found[frame]) for frame in frames], not missing
 
+    def store_all(self, opened: Opened, decoder: Decoder, watch: Stopwatch) -> None:
+        """Stores a video's frames while there is room. Bad frames cost only the rest of their group, and then raise."""
+        frame, errors = 0, list[str]()
+        while frame < len(opened.sequence):
+            try:
+                self.clip(opened, [frame], True, decoder, watch)
+                frame += 1
+            except BadSample as error:
+                frame, errors = opened.sequence.group_of(frame).stop, errors or [str(error)]
+            waiting.sign_of_life()
+            if not self._has_room(opened):
+                break
+        if errors:
+            raise BadSample(errors[0])
+
     def _hold(self, opened: Opened, group: range, frame: int, decoder: Decoder, watch: Stopwatch) -> Result:
         """Decodes what the task needs of a group, and returns one frame of it."""
         needs = self._needs()[opened.row]
