@@ -252,7 +252,8 @@ class Stream:
     def _warn_once(self, doubt: str) -> None:
         if doubt and not self._has_doubted:
             self._has_doubted = True
-            warn(f'{doubt} Run "feedline check" on the source to list all such files.')
+            remedy = ' Run "feedline check" on the source to list all such files.'
+            warn(doubt if '"feedline check' in doubt else doubt + remedy)
 
     def _count_bad(self, bad: list[BadRow]) -> None:
         for each in bad:

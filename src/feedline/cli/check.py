@@ -39,8 +39,8 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
     if not as_json:  # These come first, since decoding may take long.
         for line in summary.account_lines(account):
             click.echo(line)
-    findings, notes, sizes, lengths = inspected(catalog, not source_options.split, workers, timeout)
-    findings = [Finding("bad", os.fsencode(path), why) for path, why in account.faults.items()] + findings
+    findings, notes, sizes, lengths = inspected(catalog, workers, timeout)
+    findings = finding.with_faults(findings, account.faults)
     groups = {kind: [each for each in findings if each.kind == kind] for kind in ("bad", "suspect")}
     facts = summary.facts(catalog, account, sizes, lengths)
     if as_json:

@@ -1,7 +1,7 @@
 """One thing that `feedline check` has found, and how it is printed."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedline.core.errors import shown
@@ -45,10 +45,16 @@ def _span(noun: str, first: int, last: int) -> str:
     return f"{noun} {first:,}" if first == last else f"{noun}s {first:,} to {last:,}"
 
 
-def count(findings: Iterable[Finding]) -> int:
+def with_faults(findings: list[Finding], faults: Mapping[str, str]) -> list[Finding]:
+    """Puts a reader's faults first, except those that decoding has found again, with their rows."""
+    known = {(each.path, each.why) for each in findings}
+    own = (Finding("bad", os.fsencode(path), why) for path, why in faults.items())
+    return [each for each in own if (each.path, each.why) not in known] + findings
+
+
+def count(findings: Sequence[Finding]) -> int:
     """Counts the findings about single files, and once each row that the others affect."""
-    files, rows = 0, set[int]()
-    for each in findings:
-        files += each.is_of_one_file
-        rows.update(() if each.is_of_one_file else each.rows)
-    return files + len(rows)
+    files = [each.path for each in findings if each.is_of_one_file]
+    others = [each for each in findings if not each.is_of_one_file]
+    with_rows = {each.path for each in others}
+    return sum(path not in with_rows for path in files) + len({row for each in others for row in each.rows})

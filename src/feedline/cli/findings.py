@@ -25,8 +25,7 @@ class Inspected(NamedTuple):
     """For each column that has videos or arrays, the frames in each."""
 
 
-def inspected(catalog: Catalog, is_whole: bool, workers: int, timeout: float) -> Inspected:
-    """`is_whole` says that no option has left rows out."""
+def inspected(catalog: Catalog, workers: int, timeout: float) -> Inspected:
     # Terminal states are not rows, so they are numbered on from the last row.
     columns = {column: catalog.of_frames(column) for column in catalog.images}
     pictures = [column for column, files in columns.items() if not (files.is_mask or files.is_of_videos)]
@@ -45,7 +44,7 @@ def inspected(catalog: Catalog, is_whole: bool, workers: int, timeout: float) ->
             is_first, found, sizes[column] = column in pictures[:1] and column not in depths, list[Finding](), Sizes()
             if len(in_sequences := sequence_findings.rows_in_sequences(files)):
                 found, sizes[column], lengths[column] = sequence_findings.inspected(
-                    files, is_whole, workers, timeout, advance
+                    files, workers, timeout, advance
                 )
             rows = np.delete(np.arange(len(files)), in_sequences)
             for report in inspect(files.take(rows) if len(in_sequences) else files, is_first, workers, timeout):

@@ -34,7 +34,7 @@ class Inspected(NamedTuple):
     sizes: Sizes
     """The rows of each height and width."""
     lengths: list[int]
-    """The frames in each sequence that could be opened."""
+    """The frames in each sequence, or 0 if it cannot be opened. Whole videos have an entry for each row."""
 
 
 def rows_in_sequences(files: Files) -> Rows:
@@ -44,9 +44,9 @@ def rows_in_sequences(files: Files) -> Rows:
 
 
 def inspected(
-    files: Files, is_whole: bool, workers: int, timeout: float, advance: Callable[[float, int], None]
+    files: Files, workers: int, timeout: float, advance: Callable[[float, int], None]
 ) -> Inspected:
-    """Decodes each sequence once. `is_whole` says that no option has left rows out, so they should use all its frames.
+    """Decodes each sequence once.
 
     `advance` is given the rows that are newly done, and the number of new findings.
     """
@@ -60,10 +60,15 @@ def inspected(
         advance(share * len(own.rows) if own.frames is None else report.frames, len(report.runs) + bool(report.fault))
     findings, sizes = list[Finding](), Sizes()
     for own in sequences:
-        findings += _findings(own, files.path(own.rows[0]), is_whole)
+        findings += _findings(own, files.path(own.rows[0]))
         is_video = own.frames is None
         sizes.update({size: len(own.rows) for size, _ in own.sizes.most_common(1)} if is_video else own.sizes)
-    return Inspected(findings, sizes, [own.length for own in sequences if own.length])
+    lengths = np.array([own.length for own in sequences])
+    if files.is_of_videos:
+        lengths = np.zeros(len(files), np.int64)
+        for own in sequences:
+            lengths[own.rows] = own.length
+    return Inspected(findings, sizes, lengths.tolist())
 
 
 def _of_videos(files: Files) -> tuple[list[_Sequence], list[Stretch]]:
@@ -91,7 +96,7 @@ def _of_frames(files: Files) -> tuple[list[_Sequence], list[Stretch]]:
     return sequences, stretches
 
 
-def _findings(own: _Sequence, path: bytes, is_whole: bool) -> list[Finding]:
+def _findings(own: _Sequence, path: bytes) -> list[Finding]:
     if own.fault:
         return [Finding("bad", path, own.fault, tuple(own.rows.tolist()))]
     findings = []
@@ -101,9 +106,4 @@ def _findings(own: _Sequence, path: bytes, is_whole: bool) -> list[Finding]:
     if len(own.sizes) > 1 and own.home.sequence == VIDEO:
         why = "changes its size from {}×{} to {}×{}".format(*(side for size in list(own.sizes)[:2] for side in size))
         findings.append(Finding("suspect", path, why, (int(own.rows[0]),)))
-    if is_whole and own.frames is not None and own.home.sequence == VIDEO:
-        used = len(np.unique(own.frames))
-        if used < own.length:
-            why = f"has {own.length:,} frames, and its episodes have {used:,} steps, so they may be out of step"
-            findings.append(Finding("suspect", path, why, (int(own.rows[0]),)))
     return findings

@@ -60,8 +60,10 @@ def _recording(catalog: Catalog) -> dict[str, Any]:
 
 def _sequences(files: Files, lengths: list[int]) -> dict[str, Any]:
     are_videos = files.is_of_videos or any(home.sequence == VIDEO for home in files.homes)
-    frames = {"min": min(lengths), "max": max(lengths), "total": sum(lengths)} if lengths else None
-    return {"videos" if are_videos else "arrays": len(lengths), "frames": frames}
+    known = list(filter(None, lengths))
+    frames = {"min": min(known), "max": max(known), "total": sum(known)} if known else None
+    about = {"videos" if are_videos else "arrays": len(known), "frames": frames}
+    return about | {"lengths": lengths} if files.is_of_videos else about
 
 
 def _constants(column: NDArray[Any]) -> dict[str, Any]:
@@ -125,7 +127,7 @@ def lines(facts: Mapping[str, Any]) -> Iterator[str]:
             words.append(f"constant at {listed(_ranges(constant), 6)}")
         if frames := about.get("frames"):
             kind = "video" if "videos" in about else "array"
-            words.append(f"{_counted(about[kind + 's'], kind)} of {_span(frames)} frames")
+            words = [f"{_counted(about[kind + 's'], kind)} of {_span(frames)} frames"]
         if about.get("missing"):
             words.append(f"missing in {about['missing']:,} samples")
         if about.get("not_finite"):

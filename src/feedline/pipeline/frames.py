@@ -202,7 +202,8 @@ class Frames:
         if (length := len(opened.sequence)) < clips.span_of(clip):
             self.doubts[at, source] = (
                 f"{shown(file.name)} has only {length:,} frames, and a clip spans {clips.span_of(clip):,}, so some are "
-                "repeated. To avoid that, lower Clip's frames or stride, or leave out the short videos."
+                "repeated. To avoid that, lower Clip's frames or stride, or leave out the short videos. "
+                '"feedline check --json" lists the length of each.'
             )
         if isinstance(clip, clips.WholeVideo):
             reader.store_all(opened, decoder, watch)
