@@ -1,12 +1,10 @@
 """`feedline check`."""
 
 import json
-import os
 
 import click
 
 from feedline.cli import dataset_objects, display, finding, summary
-from feedline.cli.finding import Finding
 from feedline.cli.flags import json_flag, source_flags
 from feedline.core import checks
 from feedline.formats import objects

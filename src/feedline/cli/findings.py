@@ -43,9 +43,7 @@ def inspected(catalog: Catalog, workers: int, timeout: float) -> Inspected:
         for column, files in columns.items():
             is_first, found, sizes[column] = column in pictures[:1] and column not in depths, list[Finding](), Sizes()
             if len(in_sequences := sequence_findings.rows_in_sequences(files)):
-                found, sizes[column], lengths[column] = sequence_findings.inspected(
-                    files, workers, timeout, advance
-                )
+                found, sizes[column], lengths[column] = sequence_findings.inspected(files, workers, timeout, advance)
             rows = np.delete(np.arange(len(files)), in_sequences)
             for report in inspect(files.take(rows) if len(in_sequences) else files, is_first, workers, timeout):
                 for at, kind, why in report.findings:

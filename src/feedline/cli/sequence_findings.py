@@ -43,9 +43,7 @@ def rows_in_sequences(files: Files) -> Rows:
     return np.flatnonzero(files.places[:, 2] == FRAME) if files.places is not None else np.arange(0)
 
 
-def inspected(
-    files: Files, workers: int, timeout: float, advance: Callable[[float, int], None]
-) -> Inspected:
+def inspected(files: Files, workers: int, timeout: float, advance: Callable[[float, int], None]) -> Inspected:
     """Decodes each sequence once.
 
     `advance` is given the rows that are newly done, and the number of new findings.
