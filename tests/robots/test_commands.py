@@ -41,9 +41,11 @@ def test_check_gives_one_line_for_a_run_of_bad_frames_and_counts_a_readers_fault
     done = cli("check", root, "--workers", 1)
     lines = done.stdout.splitlines()
     assert done.returncode == 1 and lines[1].startswith("warning: ")
-    assert lines[2:6] == [
+    assert lines[2:8] == [
         "3 episodes of 6 to 300 steps, at 10 steps a second",
-        "2 tasks: 'push the T' (306 steps), 'pick up the cube' (6 steps)",
+        "2 tasks:",
+        "  push the T (306 steps)",
+        "  pick up the cube (6 steps)",
         f"2 cameras: {sets.TOP} and {sets.WRIST}",
         "columns:",
     ]

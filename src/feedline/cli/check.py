@@ -45,7 +45,7 @@ def check(source: str, source_options: SourceOptions, workers: int | None, timeo
         listed = {kind: [each.as_json() for each in group] for kind, group in groups.items()}
         click.echo(json.dumps(facts | listed | {"not_pictures": notes}, indent=2))
     else:
-        click.echo("\n".join([*summary.lines(facts), *notes, *(each.as_line() for each in findings)]))
+        click.echo("\n".join([*summary.lines(facts), *notes, *finding.lines(findings)]))
         bad, suspect = map(finding.count, groups.values())
         click.echo(f"{len(catalog):,} samples: {bad:,} bad, {suspect:,} suspect.")
     if groups["bad"]:

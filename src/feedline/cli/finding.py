@@ -1,10 +1,12 @@
 """One thing that `feedline check` has found, and how it is printed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedline.core.errors import shown
+
+_MOST_FAULTS = 20
 
 
 class Finding(NamedTuple):
@@ -43,6 +45,15 @@ class Finding(NamedTuple):
 
 def _span(noun: str, first: int, last: int) -> str:
     return f"{noun} {first:,}" if first == last else f"{noun}s {first:,} to {last:,}"
+
+
+def lines(findings: Sequence[Finding]) -> Iterator[str]:
+    """A partial download may lack thousands of files, so only the first of those that no row has are shown."""
+    faults = [each for each in findings if not each.rows]
+    yield from (each.as_line() for each in faults[:_MOST_FAULTS])
+    if (more := len(faults) - _MOST_FAULTS) > 0:
+        yield f"--json shows {more:,} more like these."
+    yield from (each.as_line() for each in findings if each.rows)
 
 
 def with_faults(findings: list[Finding], faults: Mapping[str, str]) -> list[Finding]:

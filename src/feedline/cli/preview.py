@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from feedline.storage import text
 from feedline.transforms import recipes
 
 _DEFAULT_SAMPLES, _MAX_FROM_A_SPEC, _MAX_SAMPLES = 16, 64, 1024
-_MAX_LABELS = 6
+_MAX_LABELS, _TASK_WIDTH = 6, 56
 _BOOKKEEPING = ("index", "_index", "_timestamp_ms", "episode", "step")
 
 
@@ -170,7 +171,7 @@ def _step_labels(sample: Mapping[str, NDArray[Any]], catalog: Catalog) -> list[s
     row, numbers = int(sample["index"]), catalog.numbers
     place = [f"{name} {numbers[name][row]}" for name in ("episode", "step") if name in numbers]
     tasks = column.strings(np.array([row])) if isinstance(column := catalog.columns.get("task"), Texts) else []
-    return [", ".join([f"row {row}", *place]), *map(shown, filter(None, tasks))]
+    return [", ".join([f"row {row}", *place]), *textwrap.wrap(shown("".join(tasks)), _TASK_WIDTH, max_lines=3)]
 
 
 def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) -> list[str]:

@@ -15,6 +15,8 @@ from feedline.core.spec import Spec
 Sample = Mapping[str, NDArray[Any]]
 _MOST_STEPS, _MOST_PLOTS = 16, 3
 _WIDEST_ROW, _TALLEST_ROW = 1600, 160
+_NARROWEST = 400
+"""Leaves room for the task."""
 _PAD_COLOR = (230, 40, 40)
 _ACTION = re.compile(r"(?<![a-z])actions?(?![a-z])", re.IGNORECASE)
 
@@ -46,7 +48,7 @@ def picture(pictures: Mapping[str, list[sheet.Image]], sample: Sample, spec: Spe
     for key in plotted(spec):
         is_pad = sample[f"{key}_is_pad"]
         plots.append(sheet.captioned(plot.drawn(sample[key], windows[key], is_pad), shown(key) + _padded(is_pad)))
-    return sheet.stacked(rows + plots)
+    return sheet.stacked([*rows, *plots, np.empty((0, _NARROWEST, 3), np.uint8)])
 
 
 def _padded(is_pad: NDArray[np.bool_]) -> str:

@@ -114,8 +114,9 @@ def lines(facts: Mapping[str, Any]) -> Iterator[str]:
         rate = f", at {number(facts['fps'])} steps a second" if facts.get("fps") else ""
         yield f"{_counted(facts['episodes'], 'episode')} of {_span(steps)} steps{rate}"
     if tasks := facts.get("tasks"):
-        common = [f"{quoted(task)} ({count:,} steps)" for task, count in itertools.islice(tasks.items(), _MOST_TASKS)]
-        yield f"{_counted(len(tasks), 'task')}: {', '.join(common)}{', and others' * (len(tasks) > _MOST_TASKS)}"
+        yield _counted(len(tasks), "task") + (", most often:" if len(tasks) > _MOST_TASKS else ":")
+        for task, count in itertools.islice(tasks.items(), _MOST_TASKS):
+            yield f"  {shown(task)[:200] or 'none'} ({_counted(count, 'step')})"
     if cameras := facts.get("cameras"):
         yield f"{_counted(len(cameras), 'camera')}: {listed(cameras, 16)}"
     yield "columns:"
