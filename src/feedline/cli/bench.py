@@ -24,7 +24,7 @@ from feedline.worker.cache.budget import cache_budget, cache_folder, disk_budget
 from feedline.worker.sizing import pool_size
 
 _MIN_SPEEDUP = 1.1
-_GROUPS_IN_A_WINDOW, _SMALLEST_WINDOW = 8, 1024
+_GROUPS_IN_A_WINDOW, _SMALLEST_WINDOW, _FEWEST_WINDOWS = 8, 256, 2
 
 
 @click.command()
@@ -138,6 +138,8 @@ def _group_advice(
         return []
     longest = max(len(rows) / len(np.unique(group_numbers(files, rows))) for files in cameras)
     window = max(_SMALLEST_WINDOW, 2 ** math.ceil(math.log2(_GROUPS_IN_A_WINDOW * longest)))
+    if window * _FEWEST_WINDOWS > len(rows):  # The window's frames take memory too, so a cache would be better.
+        return []
     gain = _gain(table, dataclasses.replace(spec, shuffle_window=window), best, seconds)
     sentence = f"Use shuffle_window={window} if a less even shuffle will do: it is {gain:.1f} times as fast uncached."
     return [sentence] if gain else []

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from feedline.core.account import Account
 from feedline.core.catalog import Catalog, Column
-from feedline.core.errors import listed, quoted, shown
+from feedline.core.errors import listed, shown
 from feedline.core.files import ABSENT, VIDEO, Files
 from feedline.core.members import Members
 from feedline.core.texts import Texts, decoded

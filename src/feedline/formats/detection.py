@@ -66,9 +66,9 @@ def _parts_at(path: str, options: SourceOptions) -> list[Part]:
     if filesystem.is_folder(path):
         filesystem.expect([path], deep=True)
         return _parts_of_folder(path, options)
-    if options.format in (None, "zarr") and replay_buffer.recognizes(path):  # Such a zip is read in place.
-        return [readers.read("zarr", path, options)]
     is_a_video = options.format in (None, "videos") and has_video_extension(path)
+    if not is_a_video and options.format in (None, "zarr") and replay_buffer.recognizes(path):
+        return [readers.read("zarr", path, options)]  # Such a zip is read in place.
     if not is_a_video and (content := archives.opened(path, options)):
         return _parts_of_unpacked(content, options) if isinstance(content, str) else [content]
     if options.format == "videos" and manifest.has_known_ending(path):
