@@ -127,6 +127,14 @@ def test_a_missing_or_cut_chunk_of_frames_is_a_bad_sample(tmp_path, compressors,
         everything(table, on_error="raise")
 
 
+def test_a_git_lfs_pointer_is_not_read_as_an_uncompressed_chunk(tmp_path):
+    write_buffer(tmp_path, ARRAYS, ENDS).create_array("data/x", data=numbers(0, 14), chunks=(7,), compressors=None)
+    (tmp_path / "data/x/1").write_text("version https://git-lfs.github.com/spec/v1\nsize 28\n")
+    table, warning = indexed(tmp_path)
+    assert "chunk 1, which is a Git LFS pointer" in warning
+    assert_same(table["x"], numbers(0, 14)[:5])
+
+
 def test_a_zip_checks_its_members(path, tmp_path):
     archive, chunk = zipped(path, tmp_path / "a.zarr.zip"), (path / "data/img/2.0.0.0").read_bytes()
     archive.write_bytes(archive.read_bytes().replace(chunk, chunk[:-1] + bytes([chunk[-1] ^ 1])))

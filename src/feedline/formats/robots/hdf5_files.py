@@ -41,6 +41,8 @@ def opened(path: str) -> Iterator[Any]:
 @contextlib.contextmanager
 def required(path: str, format: str | None = None) -> Iterator[Any]:
     """Like `opened`, with a complete message for a file that is damaged or does not have this format."""
+    if os.path.isdir(path):
+        raise DataError(f"{shown(path)} holds no .hdf5 file. Give one, or leave format out.")
     try:
         with opened(path) as file:
             if (found := format_in(file)) is None or format not in (None, found):

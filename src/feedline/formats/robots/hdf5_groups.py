@@ -39,7 +39,7 @@ def episode_in(
 
 
 def _datasets(group: Any, below: str = "") -> Iterator[tuple[str, Any]]:
-    """Uses h5py's low-level objects, which take a third of the time."""
+    """Yields the datasets in a group and in its subgroups, with their paths, as h5py's low-level objects."""
     if not isinstance(group, h5py.h5g.GroupID) or below.count("/") > _DEEPEST:
         return
     for name in sorted(group):

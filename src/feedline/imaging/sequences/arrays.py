@@ -66,11 +66,17 @@ class ArrayFrames:
             return BadSample("has only zeros where an image file should be")
         if self._header == FILE:
             return file
+        decoder.applies_exif = True  # As OpenCV does.
         try:
             image = decoder.decode(file)
         except BadSample as error:
             return error
         return np.asarray(opencv().cvtColor(image, opencv().COLOR_BGR2RGB, dst=image))
+
+
+def check_not_lfs(start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise BadSample('is a Git LFS pointer, which "git lfs pull" replaces with the file itself')
 
 
 def as_levels(values: NDArray[Any]) -> Image | None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample, DataError, FeedlineError, missing, shown
 from feedline.core.files import Home
-from feedline.imaging.sequences.arrays import ArrayFrames
+from feedline.imaging.sequences.arrays import ArrayFrames, check_not_lfs
 from feedline.storage import reading
 
 try:
@@ -26,7 +26,7 @@ except ImportError as error:
 KIND = b"hdf5 "
 _OPEN_FILES, _KEPT_LAYOUTS = 16, 4096
 _METADATA_BYTES = 128 << 10
-"""For each open file, as stored. In memory, HDF5's metadata takes about 15 times as much."""
+"""The limit of each open file's metadata cache, which HDF5 would let grow to 32 MB."""
 _LIBRARY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 
 
@@ -54,8 +54,7 @@ def file_at(path: bytes) -> Any:
     Within a process, HDF5 shares one handle among all who open a file with the same driver, and refuses those whose
     flags differ. With a driver that is not the default, the user's own code can still read and write the file.
     """
-    if reading.part_of(path, 0, 23) == b"version https://git-lfs":
-        raise BadSample('is a Git LFS pointer, which "git lfs pull" replaces with the file itself')
+    check_not_lfs(reading.part_of(path, 0, 64))
     with translating_errors(path, "is cut short or damaged, or is no HDF5 file"):
         file = h5py.File(path, "r", driver="stdio", locking=False)
     config = file.id.get_mdc_config()

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from feedline.core.errors import BadSample
 from feedline.core.files import Home
 from feedline.imaging.sequences import zarr_metadata
-from feedline.imaging.sequences.arrays import ArrayFrames
+from feedline.imaging.sequences.arrays import ArrayFrames, check_not_lfs
 from feedline.storage import reading
 from feedline.storage.stores import Folder, Store, store_at
 
@@ -60,22 +60,24 @@ class Array:
         name = self._metadata.key_of(position)
         key = f"{self._name}/{name}"
         try:
-            if self._is_plain and isinstance(self._store, Folder):
-                return self._uncompressed(self._store, key, rows)
+            if self._is_plain and (values := self._uncompressed(key, rows)) is not None:
+                return values
             chunk = self._decoded(self._store.read(key))
         except BadSample as error:
             raise BadSample(f"needs the chunk {name}, which {error}") from None
         return chunk[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else chunk[rows]
 
-    def _uncompressed(self, folder: Folder, key: str, rows: list[int]) -> NDArray[Any]:
-        length = math.prod(self.shape[1:]) * self.dtype.itemsize
-        data = folder.part_of(key, rows[0] * length, (rows[-1] + 1 - rows[0]) * length)
-        if len(data) < (rows[-1] + 1 - rows[0]) * length:
-            raise BadSample("is cut short")
+    def _uncompressed(self, key: str, rows: list[int]) -> NDArray[Any] | None:
+        """Reads just these rows, if the chunk is a file of the right size. A zip's checksum needs the whole chunk."""
+        store, length = self._store, math.prod(self.shape[1:]) * self.dtype.itemsize
+        if not (isinstance(store, Folder) and length and len(store.part_of(key, self.group * length - 1, 2)) == 1):
+            return None
+        data = store.part_of(key, rows[0] * length, (rows[-1] + 1 - rows[0]) * length)
         return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])[np.subtract(rows, rows[0])]
 
     def _decoded(self, data: Any) -> NDArray[Any]:
         own = self._metadata
+        check_not_lfs(data)
         try:
             for codec in own.codecs:
                 # Blosc trusts the length in its header, and would read beyond the end.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.errors import BadSample, missing, quoted
+from feedline.imaging.sequences.arrays import check_not_lfs
 
 try:
     import numcodecs
@@ -33,6 +34,7 @@ class Metadata(NamedTuple):
 
 
 def parsed(data: bytes) -> Metadata:
+    check_not_lfs(data)
     try:
         fields = json.loads(data)
         found = _of_version_2(fields) if fields["zarr_format"] == 2 else _of_version_3(fields)
