@@ -30,7 +30,7 @@ def episode_in(
                 if (key := key_of(path) or (path if reader.is_asked_for(path) else None)) and dataset.shape:
                     arrays[path] = _steps(key, dataset, reader)
                 else:
-                    account.note(f"The array {path!r} is left out. If it has a row for each step, name it in types=.")
+                    account.note(f"The array {path!r} is left out. To load an array of steps, name it in types=.")
     except BadSample as error:
         return Episode(number, name, 0, {}, problem=str(error))
     length = next((arrays[key].length for key in sorted(arrays) if f"{key}/".startswith(f"{action}/")), None)
