@@ -191,6 +191,14 @@ def test_other_sources_go_before_the_videos_beside_them(tmp_path):
         assert names(feedline.index(source, format="videos"), tmp_path) == CLIPS
 
 
+def test_a_shard_of_videos_is_refused(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(make(tmp_path / "shard", ["1.cls", "1.mp4", "2.cls", "2.mp4"]), ".")
+    with pytest.raises(feedline.DataError, match="videos cannot be read inside shards"):
+        feedline.index(tmp_path / "a.tar")
+    assert len(feedline.index(tmp_path / "a.tar", format="videos")) == 2
+
+
 def test_videos_by_url_are_refused(tmp_path):
     url = "http://127.0.0.1:9/a.mp4"
     for source in ([url], {"video": [url]}, make(tmp_path, [("a.csv", f"url,label\n{url},0")]) / "a.csv"):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from feedline.core import urls
 from feedline.core.errors import BadSample, DataError, listed, shown
-from feedline.core.files import ABSENT, UNCHECKED
+from feedline.core.files import ABSENT, UNCHECKED, has_video_extension
 from feedline.core.members import content_of
 from feedline.core.texts import Texts
 from feedline.formats import strays
@@ -133,6 +133,11 @@ def _content(samples: Samples, peek: Peek) -> str:
 
 
 def _refusal(samples: Samples) -> str:
+    if not samples.image_suffixes and any(map(has_video_extension, samples.stray_names)):
+        return (
+            " is a shard of videos, and videos cannot be read inside shards. Unpack it and list them in a manifest, or "
+            'pass format="videos" to read it as a packed folder, without its other members.'
+        )
     if not 0 < len(samples.image_suffixes) <= MOST_COLUMNS:
         return (
             f" has {len(samples.image_suffixes) or 'no'} kinds of image. The members of a shard are named like 001.jpg "
