@@ -65,6 +65,14 @@ def test_workers_give_windows_of_a_camera_by_its_last_name(path, demos):
     assert_same(batch["view"], np.concatenate(expected))
 
 
+def test_a_later_run_finds_the_frames_in_cache_dir(path, demos, tmp_path):
+    for hits in (0, 18):
+        options = {"batch_size": 18, "shuffle": False, "normalize": None, "workers": 1, "prefetch": 1}
+        with feedline.load(path, cache_dir=tmp_path / "kept", **options) as stream:
+            assert_same(next(iter(stream))[CAMERA], joined(demos, CAMERA))
+            assert stream.stats()["cache_hits"] == hits
+
+
 def test_transitions_end_in_next_obs(path, demos):
     batch = everything(path, transitions=True)
     for key in (CAMERA, "obs/eef_pos"):

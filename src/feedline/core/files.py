@@ -73,7 +73,9 @@ class Home(NamedTuple):
     edition: int = 0
     """The archive's version when it was indexed. It is 0 if the archive may grow; its members then have checksums."""
     header: bytes = b""
-    """The bytes to prepend to a member of raw pixels to make it an image file."""
+    """The bytes to prepend to a member of raw pixels to make it an image file. For an array of frames, it may instead
+    say what a row holds, as `imaging/sequences/arrays.py` describes.
+    """
     sequence: bytes = b""
     """If the home is a video or an array of frames: its kind, and after a space any name within the file."""
 

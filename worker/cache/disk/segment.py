@@ -160,7 +160,7 @@ class DiskSegment(FrameCache):
             return hashed(file.name.removeprefix(self._key.root), self._seed), hashed(file.name)
         if file.length == FRAME:
             name = b"%s %d" % (file.name.removeprefix(self._key.root), file.offset)
-            return hashed(name, self._seed), hashed(b"%s %s" % (archive.path, name))
+            return hashed(name, self._seed), hashed(b"%s %s %s" % (archive.path, archive.header, name))
         name = b"%s %d %d" % ((archive.origin + b"/").removeprefix(self._key.root), file.offset, file.length)
         place = b"%s %d %d %s %s" % (archive.path, archive.edition, file.checksum, archive.header, name)
         return hashed(name, self._seed), hashed(place)
@@ -180,7 +180,7 @@ class DiskSegment(FrameCache):
     def _is_current(self, row: int, stream: int, file: Locator, entry: Entry, stamp_of: StampOf) -> bool:
         if self._is_checked(row, stream, entry):
             return True
-        if file.archive and file.archive.header and not file.is_remote:
+        if file.archive and file.archive.header and file.length != FRAME and not file.is_remote:
             return False  # Arrays are often written through a mapping, which need not change their file's timestamps.
         if (stamp := stamp_of(file.path)) is None or stamp & _UNSIGNED != entry.stamp:
             return False
