@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+LEROBOT ?= .venv-lerobot
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find src client loader worker -name '*.py'))
 
 KERNELS := render antialias color_jitter frame_stack warp scan
 
-.PHONY: demo test lint install install-test install-lint benchmark clean
+.PHONY: demo test lint install install-test install-lint install-lerobot benchmark clean
 
 demo: install
 	$(BIN)/feedline demo
@@ -50,5 +51,12 @@ benchmark:
 	.venv-peers/bin/python -c "import ffcv"
 	.venv-peers/bin/python -m benchmarks compare $(ARGS)
 
+# LeRobot needs Python 3.12, and torchcodec needs FFmpeg's shared libraries. Here Feedline only connects to a daemon,
+# because LeRobot pins an older PyAV than its workers need.
+install-lerobot:
+	test -d $(LEROBOT) || python3.12 -m venv $(LEROBOT)
+	test -d $(LEROBOT)/ffmpeg || micromamba create --yes --quiet --prefix $(abspath $(LEROBOT))/ffmpeg -c conda-forge ffmpeg=7
+	$(LEROBOT)/bin/pip install --quiet 'lerobot[dataset]==0.7.1' torchcodec==0.17.0 psutil .
+
 clean:
-	rm -rf $(VENV) .venv-peers .venv-programs build dist *.egg-info
+	rm -rf $(VENV) .venv-lerobot .venv-peers .venv-programs build dist *.egg-info

@@ -15,6 +15,9 @@ BENCHMARKS = {
     "parquet": ("parquet", "Shuffled photos from Parquet, against a folder and against datasets."),
     "scheduling": ("scheduling", "How many batches one loader can schedule."),
     "episodes": ("episodes", "Stacks of Atari frames, against NumPy in the trainer."),
+    "robots": ("robots.speed", "Frames and action chunks from a LeRobot set, against LeRobot."),
+    "robot-scale": ("robots.scale", "The time to open a robot dataset, and the memory, with thousands of videos."),
+    "act": ("robots.act", "LeRobot's items against Feedline's, and its ACT policy on both."),
     "accuracy": ("accuracy", "A pretrained model's accuracy on Feedline's pixels."),
     "startup": ("startup", "The time to the first batch, a worker's memory and idle CPU use."),
     "scale": ("startup", "The time to the first batch and the memory, with millions of files."),
@@ -34,7 +37,7 @@ class LazyGroup(click.Group):
         if name not in BENCHMARKS:
             return None
         try:
-            return getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[name][0]}"), name)
+            return getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[name][0]}"), name.replace("-", "_"))
         except ModuleNotFoundError as error:
             raise click.ClickException(f"The {name} benchmark needs {error.name}, which is not installed.") from None
 

@@ -22,11 +22,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Child:
     """Runs a module in a process group of its own, as a shell would."""
 
-    def __init__(self, module: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, module: str, *arguments: object, environment: Mapping[str, str] | None = None, python: Path | None = None
+    ) -> None:
         self._module = module
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [python or sys.executable, "-m", module, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,

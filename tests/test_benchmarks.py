@@ -23,6 +23,14 @@ TINY_RUNS = {
     "network": ("--files 128 --rounds 1 --only transports", ["frames with CURVE, against shared memory"]),
     "parquet": ("--files 64 --rounds 1 --larger 2 --seconds 0.05", ["Parquet, against a folder"]),
     "recovery": ("--files 192 --only kill-only-worker", ["longest gap, kill-only-worker"]),
+    "robot-scale": (
+        "--episodes 3 --files 16 --runs 1",
+        ["v2.1, 1,002 frames in 3 videos, first batch the next time", "16 videos, a worker's most descriptors"],
+    ),
+    "robots": (
+        "--frames 96 --rounds 1 --seconds 0.01 --only h264 --sample chunk",
+        [f"H.264, two frames and 50 actions, {case}" for case in ("first epoch", "a later run from cache_dir")],
+    ),
     "scale": ("--files 64 --runs 1 --batches 1 --only folder", ["folder of 64, first batch", "folder of 64, peak PSS"]),
     "scheduling": ("--rows 6400 --rounds 1 --seconds 0.1", ["batches for each second of the loader's CPU time"]),
     "startup": (
@@ -31,6 +39,7 @@ TINY_RUNS = {
     ),
     "storage": ("--files 128 --rounds 1 --delay 1", ["objects, against a local disk", "shards, against a local disk"]),
 }
+OPTIONAL_LIBRARIES = {"robot-scale": "av", "robots": "av", "storage": "s3fs"}
 
 pytestmark = [linux_only, pytest.mark.slow]
 
@@ -43,11 +52,11 @@ def run(*arguments, status=0):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.extras) if name == "storage" else name for name in TINY_RUNS]
+    "name", [pytest.param(name, marks=pytest.mark.extras) if name in OPTIONAL_LIBRARIES else name for name in TINY_RUNS]
 )
 def test_a_benchmark_prints_and_saves_its_figures(name, tmp_path):
-    if name == "storage":
-        pytest.importorskip("s3fs")
+    if name in OPTIONAL_LIBRARIES:
+        pytest.importorskip(OPTIONAL_LIBRARIES[name])
     options, figures = TINY_RUNS[name]
     output = run(name, *options.split(), "--json", tmp_path / "figures.json")
     printed = re.findall(r"^(.+): [\d,.]+ ", output, re.MULTILINE)
@@ -83,4 +92,4 @@ def test_a_folder_without_images_is_refused(tmp_path):
 
 def test_the_docs_give_the_command_of_every_benchmark_and_of_no_other():
     page = (ROOT / "docs/benchmarks.md").read_text()
-    assert set(re.findall(r"python -m benchmarks ([a-z]+)", page)) == set(BENCHMARKS)
+    assert set(re.findall(r"python -m benchmarks ([a-z][a-z-]*)", page)) == set(BENCHMARKS)

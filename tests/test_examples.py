@@ -13,7 +13,7 @@ import pytest
 from tests.pictures import picture, write
 from tests.recordings import write_tub, write_udacity
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.extras, pytest.mark.timeout(400)]
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -54,3 +54,25 @@ def test_classification_under_torchrun(tmp_path):
 def test_the_clone_agrees_with_its_teacher_far_more_than_the_commonest_action_does(tmp_path):
     [(agreement, commonest)] = figures("clone_atari.py", tmp_path / "pong.log", 600, 8)
     assert agreement > commonest + 25
+
+
+def test_action_chunks_are_learned_and_training_resumes_exactly(tmp_path):
+    pytest.importorskip("av")
+    from benchmarks.robots import episodes, sets
+
+    root = sets.write(tmp_path / "set", episodes.made_up(tmp_path / "videos", episodes.H264, length=100))
+    whole, resumed = tmp_path / "whole.pt", tmp_path / "resumed.pt"
+    losses = figures("train_action_chunks.py", root, whole, 40)
+    assert losses[-1][1] < losses[0][1] / 2
+    figures("train_action_chunks.py", root, resumed, 17)  # This stops within the third epoch.
+    assert figures("train_action_chunks.py", root, resumed, 40) == losses[2:]
+    expected, weights = (torch.load(file)["policy"] for file in (whole, resumed))
+    torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+
+
+def test_action_chunks_are_learned_from_a_real_robot(real_data, tmp_path):
+    pytest.importorskip("av")
+    (_, first), *_, (_, last) = figures(
+        "train_action_chunks.py", real_data / "robots/lerobot_v30_av1", tmp_path / "a.pt", 50
+    )
+    assert last < first / 2

@@ -1,0 +1,1 @@
+"""Robot datasets: speed beside LeRobot, scale, and LeRobot's ACT policy on Feedline's batches."""
