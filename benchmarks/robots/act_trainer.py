@@ -22,7 +22,7 @@ from benchmarks.harness import Figure, endless
 from benchmarks.robots.peer import dataset
 from benchmarks.robots.timing import Batch
 
-OPTIONS = {"batch_size": 4, "layout": "CHW", "to": "torch"}
+OPTIONS = {"batch_size": 2, "layout": "CHW", "to": "torch"}
 LOSS_TOLERANCE = 1e-3
 
 
@@ -36,7 +36,7 @@ def compared(address: str, root: str, rows: int) -> Figure:
         _check_metadata(stream.table, meta)
         for ours in itertools.islice(stream, math.ceil(rows / stream.batch_size)):
             for key, expected in _same_rows(theirs, ours).items():
-                own = ours.get(f"source_{key}", ours[key])
+                own = _under_its_name(ours, key)
                 if key == "task":
                     _require(own == expected, key)
                 elif key in meta.camera_keys:
@@ -57,24 +57,24 @@ def trained(address: str, root: str, steps: int) -> Iterator[Figure]:
         (config.output_features if feature.type is FeatureType.ACTION else config.input_features)[key] = feature
     with feedline.connect(address, windows=windows, **OPTIONS) as stream:
         batches = list(itertools.islice(endless(stream), steps))
-        expected = _losses(config, theirs.meta.stats, [_same_rows(theirs, batch) for batch in batches])
         losses = _losses(config, stream.table.stats, batches)
+    expected = _losses(config, theirs.meta.stats, (_same_rows(theirs, batch) for batch in batches))
     for step, (own, other) in enumerate(zip(losses, expected, strict=True), 1):
         _require(math.isclose(own, other, rel_tol=LOSS_TOLERANCE), f"The loss at step {step}, {own} against {other},")
         yield Figure(f"ACT's loss at step {step}", own, "on Feedline's batch", f"{own:.6f}; {other:.6f} on LeRobot's")
 
 
-def _losses(config: ACTConfig, stats: Any, batches: Iterable[Batch]) -> list[float]:
+def _losses(config: ACTConfig, stats: Any, batches: Iterable[Batch]) -> Iterator[float]:
     torch.manual_seed(0)
-    policy, (preprocess, _), losses = ACTPolicy(config), make_act_pre_post_processors(config, stats), []
+    policy, (preprocess, _) = ACTPolicy(config), make_act_pre_post_processors(config, stats)
     optimizer = config.get_optimizer_preset().build(policy.get_optim_params())
-    for batch in batches:
+    for step, batch in enumerate(batches):
+        torch.manual_seed(step)  # Both policies get the same dropout and latent samples.
         loss, _ = policy(preprocess(batch))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        losses.append(loss.item())
-    return losses
+        yield loss.item()
 
 
 def _same_rows(theirs: LeRobotDataset, batch: Batch) -> Batch:
@@ -83,10 +83,15 @@ def _same_rows(theirs: LeRobotDataset, batch: Batch) -> Batch:
 
 def _check_metadata(table: feedline.Table, meta: Any) -> None:
     _require((len(table), table.fps) == (meta.total_frames, meta.fps), "The number of rows or the frame rate")
-    stats = table.stats
-    for column, own in (meta.stats or {}).items():
-        for name, expected in own.items():
-            _require(np.array_equal(np.float32(stats[column][name]), np.float32(expected)), f"The {name} of {column}")
+    for column, theirs in (meta.stats or {}).items():
+        ours = _under_its_name(table.stats, column)
+        for name, expected in theirs.items():
+            _require(np.array_equal(np.float32(ours[name]), np.float32(expected)), f"The {name} of {column}")
+
+
+def _under_its_name(ours: Batch, key: str) -> Any:
+    """Feedline renames a column whose name it needs itself, such as `index`."""
+    return ours[f"source_{key}"] if f"source_{key}" in ours else ours[key]
 
 
 def _require(is_equal: bool, what: str) -> None:
