@@ -1,6 +1,7 @@
 """LeRobot datasets as LeRobot writes them, and the ways to name one."""
 
 import json
+import operator
 import os
 import shutil
 import warnings
@@ -116,6 +117,18 @@ def test_a_depth_camera_keeps_its_values(tmp_path, store):
     batch = everything(root)
     np.testing.assert_array_equal(batch["observation.depth"], depths[..., None].astype(np.float32), strict=True)
     assert sets.origin(batch[TOP]).tolist() == [[0, step, 0] for step in range(3)]
+
+
+def test_numbers_have_the_types_of_lerobots_items_unless_those_would_spoil_them(tmp_path):
+    root = sets.write(tmp_path, lengths=(2,), cameras={})
+    stored = {"effort": np.array([0.1, 0.2]), "grip": np.array([1, 2], np.uint8), "clock": np.array([1.7e9, 1.7e9 + 0.1])}
+    for name, values in stored.items():
+        sets.edit_tables(root, operator.methodcaller("append_column", name, pa.array(values)))
+    declared = {name: {"dtype": values.dtype.name, "shape": [1]} for name, values in stored.items()}
+    sets.edit_info(root, features=lambda old: old | declared)
+    table = feedline.index(root)
+    for name, kind in (("effort", np.float32), ("grip", np.int64), ("clock", np.float64)):
+        np.testing.assert_array_equal(table[name], stored[name].astype(kind), strict=True)
 
 
 def test_matrices_and_texts_are_columns_too(tmp_path):

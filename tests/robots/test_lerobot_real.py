@@ -66,7 +66,7 @@ def test_every_real_set_gives_the_values_in_its_files(real_data, name, warning):
     assert table.fps == info["fps"] and table.stats and all(table["task"])
     for key, feature in info["features"].items():
         if feature["dtype"] not in ("video", "image"):
-            expected = np.array(stored[key].to_pylist(), feature["dtype"])
+            expected = np.array(stored[key].to_pylist(), feature["dtype"].replace("float64", "float32"))
             np.testing.assert_array_equal(table["source_index" if key == "index" else key], expected, strict=True)
     if "av1" in name:  # Those frames are compared with LeRobot's above.
         return

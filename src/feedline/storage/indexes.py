@@ -112,14 +112,14 @@ def _write(target: Path, stamp: int | None, index: Index) -> None:
 def _read(stored: Path, stamp: int) -> Index:
     """Raises `ValueError` if the index is damaged or stale."""
     with open(stored, "rb") as file:
-        file.readinto(data := bytearray(os.fstat(file.fileno()).st_size))
-    if data[:8] != zlib.crc32(memoryview(data)[8:]).to_bytes(8):
+        checksum, header = file.read(8), file.readline()
+        data = np.fromfile(file, np.uint8)
+    if checksum != zlib.crc32(data.data, zlib.crc32(header)).to_bytes(8):
         raise ValueError
-    at = data.index(b"\n", 8) + 1
-    stamp_then, facts, shapes = json.loads(data[8:at])
+    stamp_then, facts, shapes = json.loads(header)
     if stamp_then != stamp:
         raise ValueError
-    arrays = []
+    arrays, at = [], 0
     for kind, shape in shapes:
         arrays.append(np.frombuffer(data, kind, int(np.prod(shape)), at).reshape(shape))
         at += arrays[-1].nbytes + -arrays[-1].nbytes % 8

@@ -32,7 +32,7 @@ def tasks_of(
     if np.isin(indexes, list(meta.tasks)).all():
         starts = np.flatnonzero(np.diff(indexes, prepend=-1))
         runs = zip(indexes[starts].tolist(), np.diff(starts, append=len(indexes)).tolist(), strict=True)
-        return Texts.of_any(itertools.chain.from_iterable([meta.tasks[index]] * count for index, count in runs))
+        return Texts.of([meta.tasks[index]] * count for index, count in runs)
     of_episodes = ([meta.episodes.get(number, Listed()).task or ""] * count for number, count in lengths.items())
     others = stored.tolist() if stored else itertools.chain.from_iterable(of_episodes)
     texts = [meta.tasks.get(index, other) for index, other in zip(indexes.tolist(), others, strict=True)]

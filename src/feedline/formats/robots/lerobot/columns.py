@@ -1,4 +1,4 @@
-"""What each column of a data file is, and its values in the type and shape that info.json declares."""
+"""What each column of a data file is, and its values in the type and shape that LeRobot's items have."""
 
 import math
 from typing import Any
@@ -11,8 +11,10 @@ from feedline.formats.arrow import schemas, values
 from feedline.formats.robots.lerobot.info import Feature
 
 BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
-_NUMBERS = {np.dtype(code).name: np.dtype(code) for code in "?bhilBHILefd"}
-_SHORTEST_SIDE = 8
+_KINDS = {np.dtype(code).name: np.dtype(code).kind for code in "?bhilBHILefd"}
+_SHORTEST_SIDE, _MOST_WIDENED = 8, 1024
+_LIMIT_OF_FLOAT32 = np.float64(2**24)
+"""Beyond it, as in a time since 1970, float32 cannot tell even whole numbers apart."""
 
 
 def innermost(kind: pa.DataType) -> pa.DataType:
@@ -36,29 +38,34 @@ def holds_frames(name: str, kind: pa.DataType, feature: Feature, embeds_files: b
 def needs_full_range(name: str, kind: pa.DataType, feature: Feature) -> bool:
     """Whether a camera's frames would lose their values as 8-bit RGB."""
     is_grey = len(feature.shape) == 2 or 1 in feature.shape
-    is_wide = feature.dtype in _NUMBERS.keys() - {"uint8"} or pa.types.is_floating(innermost(kind))
+    is_wide = feature.dtype in _KINDS.keys() - {"uint8"} or pa.types.is_floating(innermost(kind))
     return feature.is_depth or ("depth" in name and is_grey) or is_wide
 
 
 def of(name: str, column: pa.ChunkedArray, feature: Feature) -> NDArray[Any] | None:
-    """Returns None unless the column is numbers of one shape. The stored type or shape stays if the declared one
-    cannot hold the values.
-    """
+    """Returns None unless the column is numbers of one shape. That is the declared one, if the values fit it."""
     if not isinstance(array := values.column(name, column), np.ndarray):
         return None
-    if name in BOOKKEEPING and array.size != len(array):
+    shape = (1,) if name in BOOKKEEPING else feature.shape
+    if shape and math.prod(shape) == array[0].size and (array.ndim <= 2 or shape == (1,)):
+        array = array.reshape(len(array), *() if shape == (1,) else shape)
+    if name in BOOKKEEPING and array.ndim > 1:
         return None
-    if name in BOOKKEEPING or (feature.shape and math.prod(feature.shape) * len(array) == array.size):
-        is_scalar = name in BOOKKEEPING or feature.shape == (1,)
-        if is_scalar or array.ndim <= 2:
-            array = array.reshape(len(array), *() if is_scalar else feature.shape)
-    if name in BOOKKEEPING[1:]:
-        is_given = np.isfinite(array) & (array >= 0) & (array < 2**62) & (array == np.rint(array))
-        return array if array.dtype == np.int64 else np.where(is_given, array, -1).astype(np.int64)
-    declared = _NUMBERS.get(feature.dtype, array.dtype)
+    if name in BOOKKEEPING[1:] and array.dtype != np.int64:
+        return np.where((array >= 0) & (array < 2**62) & (array == np.rint(array)), array, -1).astype(np.int64)
+    kind = "f" if name == "timestamp" else "i" if name in BOOKKEEPING else _KINDS.get(feature.dtype, array.dtype.kind)
     with np.errstate(all="ignore"):
-        cast = array.astype(declared, copy=False)
-    return cast if cast is array or declared.kind == "f" or np.array_equal(cast, array) else array
+        return _as_in_an_item(array, kind)
+
+
+def _as_in_an_item(array: NDArray[Any], kind: str) -> NDArray[Any]:
+    """LeRobot's items have bool, int64 and float32. Values that this would spoil keep a type that holds them."""
+    if kind != "f":
+        whole = array.dtype if array.dtype.kind in "iu" and array[0].size > _MOST_WIDENED else np.int64
+        if np.array_equal(cast := array.astype(bool if kind == "b" else whole, copy=False), array):
+            return cast
+    is_large = array.dtype != np.float32 and (np.isfinite(array) & (np.abs(array) >= _LIMIT_OF_FLOAT32)).any()
+    return array.astype(np.float64 if is_large else np.float32, copy=False)
 
 
 def not_given(name: str, rows: int) -> NDArray[Any]:

@@ -93,12 +93,17 @@ def _listed(record: Record, cameras: list[str]) -> Listed:
         if -1 not in (file := _file(record, f"videos/{camera}"))
     }
     length = whole_number(record.get("length"), end - first if 0 <= first <= end else -1)
-    return Listed(length, task if isinstance(task, str) else None, first, _file(record, "data"), spans)
+    return Listed(length, _plain(task) if isinstance(task, str) else None, first, _file(record, "data"), spans)
 
 
 def _file(record: Record, kind: str) -> Numbers:
     names = ("chunk_index", "file_index")
     return tuple(whole_number(record.get(f"{kind}/{name}", record.get(f"{kind}_{name}"))) for name in names)
+
+
+def _plain(task: str) -> str:
+    """Without the NULs that pad a text from HDF5, and without half characters, which JSON can hold."""
+    return task.replace("\0", "").encode(errors="replace").decode()
 
 
 def _seconds(value: Any) -> float:
@@ -117,7 +122,7 @@ def _with_first_indexes(episodes: dict[int, Listed]) -> dict[int, Listed]:
 
 def _tasks(found: Iterator[Record]) -> dict[int, str]:
     return {
-        number: task
+        number: _plain(task)
         for at, record in enumerate(found)
         if isinstance(task := record.get("task", record.get("__index_level_0__")), str)
         and (number := whole_number(record.get("task_index", at))) >= 0

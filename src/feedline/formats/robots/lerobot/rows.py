@@ -59,6 +59,28 @@ class _Growing:
         return np.frombuffer(self._data, self._dtype).reshape(-1, *self.shape)
 
 
+class _Choice:
+    """A file's cameras, and the columns to read. Neighbouring files nearly always have the same."""
+
+    def __init__(self, info: Info) -> None:
+        self._features, self._schema = info.features, pa.schema([])
+        self.cameras, self.wanted = dict[str, pa.DataType](), list[str]()
+
+    def update(self, schema: pa.Schema, path: str) -> None:
+        if schema.equals(self._schema):
+            return
+        embedding = schemas.file_columns(scanning.checked(schema, path))
+        self._schema, self.cameras, self.wanted = schema, {}, []
+        for field in schema:
+            name, feature = field.name, self._features.get(field.name, Feature())
+            if columns.holds_frames(name, field.type, feature, name in embedding):
+                self.cameras[name] = field.type
+            elif not schemas.is_usable(field.type):
+                account.note(f"The column {name!r} is left out, since a batch cannot hold its type.")
+            elif not (feature.dtype == "video" or name.startswith("__index_level_") or _is_too_wide(feature)):
+                self.wanted.append(name)
+
+
 def read(info: Info, names: list[str], problems: Problems, tick: Tick) -> Rows:
     files: list[DataFile] = []
     numbers: dict[str, _Growing] = {}
@@ -120,42 +142,28 @@ def _in_groups(info: Info, names: list[str]) -> Iterator[list[str]]:
 
 
 def _of_files(info: Info, names: list[str]) -> tuple[list[Rows], dict[str, DataError]]:
-    found, errors = [], {}
+    found, errors, choice = [], {}, _Choice(info)
     for name in names:
         with opened(path := info.path(name)) as file:
             try:
                 with scanning.naming_damage(path):
                     scanning.is_parquet(file, path)
-                    found.append(_of_file(info, name))
+                    found.append(_of_file(name, path, choice))
             except DataError as error:
                 errors[name] = error
     alike = itertools.groupby((each for each in found if each[0].rows), lambda each: each[1].schema)
     return [_converted(info, *zip(*group, strict=True)) for _, group in alike], errors
 
 
-def _of_file(info: Info, name: str) -> tuple[DataFile, pa.Table]:
-    with pa.OSFile(os.fsencode(info.path(name))) as file:
+def _of_file(name: str, path: str, choice: _Choice) -> tuple[DataFile, pa.Table]:
+    with pa.OSFile(os.fsencode(path)) as file:
         parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-        cameras, wanted = _sorted_out(info, parquet.schema_arrow, info.path(name))
-        table = parquet.read(wanted, use_threads=False)
+        choice.update(parquet.schema_arrow, path)
+        table = parquet.read(choice.wanted, use_threads=False)
     table.validate(full=True)
     if table.num_rows != parquet.metadata.num_rows:
         raise ValueError("its row counts disagree")
-    return DataFile(name, table.num_rows, cameras), table
-
-
-def _sorted_out(info: Info, schema: pa.Schema, path: str) -> tuple[dict[str, pa.DataType], list[str]]:
-    """Returns the cameras' columns, and those to read."""
-    cameras, wanted, embedding = {}, [], schemas.file_columns(scanning.checked(schema, path))
-    for field in schema:
-        name, feature = field.name, info.features.get(field.name, Feature())
-        if columns.holds_frames(name, field.type, feature, name in embedding):
-            cameras[name] = field.type
-        elif not schemas.is_usable(field.type):
-            account.note(f"The column {name!r} is left out, since a batch cannot hold its type.")
-        elif not (feature.dtype == "video" or name.startswith("__index_level_") or _is_too_wide(feature)):
-            wanted.append(name)
-    return cameras, wanted
+    return DataFile(name, table.num_rows, choice.cameras), table
 
 
 def _converted(info: Info, files: tuple[DataFile, ...], tables: tuple[pa.Table, ...]) -> Rows:

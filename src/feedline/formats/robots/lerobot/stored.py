@@ -3,7 +3,7 @@
 import contextvars
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,12 @@ from feedline.core.recording import Recording
 from feedline.core.texts import Texts
 from feedline.formats.options import SourceOptions
 from feedline.formats.robots import episodes
-from feedline.formats.robots.lerobot import contents, info, reading
+from feedline.formats.robots.lerobot import contents, info
 from feedline.storage import indexes
 from feedline.storage.indexes import Index
+
+if TYPE_CHECKING:
+    from feedline.formats.robots.lerobot.reading import Dataset
 
 _VERSION = 1
 """It must change with the layout below, and with any rule by which a dataset is read."""
@@ -37,6 +40,8 @@ def catalog_of(root: str, options: SourceOptions) -> Catalog:
         caller.run(account.found, rows)
 
     def make(tick: indexes.Tick) -> Index:
+        from feedline.formats.robots.lerobot import reading  # Its imports take as long as loading a large index.
+
         with account.kept_in(Account(count)) as own:
             dataset = reading.read(described, found, chosen, tick)
         is_large = len(paths) >= _FEWEST_FILES or sum(dataset.lengths.values()) >= _FEWEST_ROWS
@@ -49,7 +54,7 @@ def catalog_of(root: str, options: SourceOptions) -> Catalog:
     return catalog
 
 
-def _has_loose_files(dataset: reading.Dataset) -> bool:
+def _has_loose_files(dataset: "Dataset") -> bool:
     """Whether a column names image files. Those are not stamped, though finding them depends on which exist."""
     columns = (column for column in dataset.columns.values() if isinstance(column, Files))
     return any(column.places is None or (column.places[:, 2] == WHOLE_FILE).any() for column in columns)
@@ -61,7 +66,7 @@ def _has_its_copies(index: Index) -> bool:
     return all(os.path.exists(path) and edition(os.stat(path)) == then for path, _, then, _, _ in homes if then)
 
 
-def _index_of(dataset: reading.Dataset, own: Account) -> Index:
+def _index_of(dataset: "Dataset", own: Account) -> Index:
     arrays: list[NDArray[Any]] = [np.array(list(dataset.lengths.items()))]
 
     def described(column: Column) -> dict[str, Any]:
