@@ -96,6 +96,15 @@ def test_episodes_tasks_and_cameras_are_chosen_with_masks_and_fields(tmp_path):
     assert sets.origin(batch[WRIST]).tolist() == [[1, step, 1] for step in range(4)]
 
 
+def test_a_samplers_arguments_have_the_counterparts_that_the_manual_gives(tmp_path):
+    table = feedline.index(sets.write(tmp_path, store="image"))
+    episodes = table["episode_index"]
+    assert_serves(table[np.bincount(episodes)[episodes] >= 5], ALL[:6] + ALL[10:])
+    subset = np.isin(episodes, [0, 1]) & (table["frame_index"] >= 2)
+    batch = assert_serves(table, ALL[2:5] + ALL[8:9], subset=subset, drop_last_steps=1, windows={"action": [-2, 1]})
+    assert batch["action"][..., 1].tolist() == [[0, 3], [1, 4], [2, 5], [0, 3]]
+
+
 def test_next_reward_and_next_done_make_transitions(tmp_path):
     batch = everything(sets.write(tmp_path, lengths=(3, 2), store="image"), transitions=True)
     assert batch["reward"].tolist() == [0, 0.25, 0.5, 0, 0.25]
@@ -121,7 +130,11 @@ def test_a_depth_camera_keeps_its_values(tmp_path, store):
 
 def test_numbers_have_the_types_of_lerobots_items_unless_those_would_spoil_them(tmp_path):
     root = sets.write(tmp_path, lengths=(2,), cameras={})
-    stored = {"effort": np.array([0.1, 0.2]), "grip": np.array([1, 2], np.uint8), "clock": np.array([1.7e9, 1.7e9 + 0.1])}
+    stored = {
+        "effort": np.array([0.1, 0.2]),
+        "grip": np.array([1, 2], np.uint8),
+        "clock": np.array([1.7e9, 1.7e9 + 0.1]),
+    }
     for name, values in stored.items():
         sets.edit_tables(root, operator.methodcaller("append_column", name, pa.array(values)))
     declared = {name: {"dtype": values.dtype.name, "shape": [1]} for name, values in stored.items()}
@@ -147,7 +160,8 @@ def test_several_sets_of_any_versions_are_read_together(tmp_path, naming):
     source = {"folder": tmp_path / "lab", "owners": tmp_path, "glob": tmp_path / "lab/v*", "list": roots}[naming]
     assert_serves(source, ALL * 2)
     assert_serves(source, ALL[10:] * 2, split="val")
-    assert len(set(feedline.index(source)["episode"])) == 6
+    table = feedline.index(source)
+    assert len(set(table["episode"])) == 6 and table["dataset_index"].tolist() == [0] * 15 + [1] * 15
 
 
 def test_other_folders_beside_several_sets_are_left_out_with_a_warning(tmp_path):

@@ -285,6 +285,23 @@ def test_a_short_episode_never_takes_frames_of_the_next(tmp_path, how, frames):
 
 
 @with_av
+def test_frames_that_are_missing_at_an_unknown_place_are_reported_for_every_split(tmp_path):
+    root = sets.write(tmp_path, per_file=3)
+    write_video(files(root, "mp4")[0], ALL[:4] + ALL[6:])
+    with pytest.warns(FeedlineWarning, match=r"get the wrong ones: .* ends 0\.2 s before its last episode"):
+        feedline.index(root, split="train")
+
+
+@with_av
+def test_a_copy_of_a_video_does_not_stand_in_for_a_missing_one(tmp_path):
+    root = sets.write(tmp_path, "v2.1", lengths=(6, 4, 4))
+    _, second, third = files(root, "mp4")
+    third.unlink()
+    shutil.copy(second, second.with_name("episode_000001 (2).mp4"))
+    assert_serves(warned(root, "episode_000002.mp4 does not exist"), ALL[:10])
+
+
+@with_av
 @both_layouts
 def test_timestamps_that_drift_from_the_frames_are_reported_once(tmp_path, version):
     root = sets.write(tmp_path, version)

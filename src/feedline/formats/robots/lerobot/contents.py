@@ -58,8 +58,14 @@ class Finder:
         self._info, self._names, self._camera = info, set(names), camera
         self._template = info.video_path if camera else info.data_path
         self._numbered: dict[Numbers, list[str]] = collections.defaultdict(list)
-        for name, rest in _of_camera(info, names, camera):
-            self._numbered[numbers_in(rest, 2 if is_v3 else 1)].append(name)
+        own = _of_camera(info, names, camera)
+        # Only the usual form of path counts, or "episode_5 (2).mp4" could pass for the video of episode 2.
+        forms = [_DIGITS.sub("#", rest) for _, rest in own]
+        counts = collections.Counter(forms)
+        usual = max(counts, key=lambda form: (counts[form], -len(form)), default="")
+        for (name, rest), form in zip(own, forms, strict=True):
+            if form == usual:
+                self._numbered[numbers_in(rest, 2 if is_v3 else 1)].append(name)
 
     def find(self, numbers: Numbers) -> str | None:
         if (name := self.expected(numbers)) in self._names:

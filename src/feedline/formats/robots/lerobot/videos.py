@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from feedline.core.errors import BadSample, shown
 from feedline.core.files import VIDEO, Files, Home
 from feedline.formats.robots.lerobot import threads
-from feedline.formats.robots.lerobot.contents import Finder
+from feedline.formats.robots.lerobot.contents import Finder, Numbers
 from feedline.formats.robots.lerobot.info import Info
 from feedline.formats.robots.lerobot.meta import Meta, Span
 from feedline.formats.robots.lerobot.problems import Problems
@@ -23,17 +23,19 @@ _MOST_DRIFT = 0.9
 _UNREADABLE = "The rows of videos that cannot be read are bad samples: {}. Download them again."
 _SHORT = "Rows for which a video has no frame are bad samples: {}."
 _LONG = "Some videos have more frames than rows, and the last ones are not used: {}."
+_SHIFTED = "If frames are missing from the middle of a video, later episodes in it get the wrong ones: {}."
 _DRIFT = "Timestamps drift away from the frames, which are matched to rows by their order: {}."
 
 
 class Camera:
     def __init__(self, name: str, info: Info, meta: Meta, finder: Finder) -> None:
         self.name, self._info, self._meta, self._finder = name, info, meta, finder
-        self._spans, self._starts, ends = dict[int, Span](), collections.defaultdict(list), dict[Any, float]()
+        self._spans, self._starts, self._ends = dict[int, Span](), collections.defaultdict(list), dict[Numbers, float]()
         for number, listed in meta.episodes.items():
             if span := (listed.spans or {}).get(name):
-                span = span._replace(start=ends.get(span.file, 0)) if math.isnan(span.start) else span
-                self._spans[number], ends[span.file] = span, span.start + listed.length / info.fps
+                end = self._ends.get(span.file, 0)
+                self._spans[number] = span = span._replace(start=end) if math.isnan(span.start) else span
+                self._ends[span.file] = max(end, span.start + listed.length / info.fps)
                 self._starts[span.file].append(span.start)
 
     def _span(self, episode: int) -> Span | None:
@@ -55,8 +57,8 @@ class Camera:
         for number, length in lengths.items():
             name, span = self.video_of(number), self._span(number)
             assert name is not None and span is not None
-            starts = self._starts[span.file] if self._meta.is_v3 else []
-            video = videos.setdefault(name, _Video(os.fsencode(self._info.path(name)), starts, []))
+            starts, end = self._starts.get(span.file, []), self._ends.get(span.file, 0)
+            video = videos.setdefault(name, _Video(os.fsencode(self._info.path(name)), starts, end, []))
             video.episodes.append(_Episode(number, span, slice(at, at := at + length)))
         of_row, frames, group_starts = np.empty((3, at), np.int64)
 
@@ -85,6 +87,8 @@ class _Video(NamedTuple):
     path: bytes
     starts: list[float]
     """In v3, the start of every episode that the metadata puts into this file."""
+    end: float
+    """When the last of those ends, going by its length."""
     episodes: list[_Episode]
 
 
@@ -109,6 +113,8 @@ def _match(
         return times.searchsorted(np.add(seconds, origin) - 0.5 * _interval(times, fps))
 
     boundaries, findings = np.append(np.sort(frame_at(video.starts)), len(times)), []
+    if len(video.starts) > 1 and (early := video.end + origin - times[-1] - 1 / fps) * fps > _MOST_DRIFT:
+        findings.append((_SHIFTED, f"ends {early:.3g} s before its last episode does"))
     for number, span, rows in video.episodes:
         count, first = rows.stop - rows.start, int(frame_at(span.start)) if video.starts else 0
         before, after = boundaries.searchsorted([first, first + 1])
