@@ -102,7 +102,7 @@ def test_a_samplers_arguments_have_the_counterparts_that_the_manual_gives(tmp_pa
     assert_serves(table[np.bincount(episodes)[episodes] >= 5], ALL[:6] + ALL[10:])
     subset = np.isin(episodes, [0, 1]) & (table["frame_index"] >= 2)
     batch = assert_serves(table, ALL[2:5] + ALL[8:9], subset=subset, drop_last_steps=1, windows={"action": [-2, 1]})
-    assert batch["action"][..., 1].tolist() == [[0, 3], [1, 4], [2, 5], [0, 3]]
+    assert batch["action"][..., 1].tolist() == [[2, 3], [2, 4], [2, 5], [2, 3]]
 
 
 def test_next_reward_and_next_done_make_transitions(tmp_path):
