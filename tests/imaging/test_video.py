@@ -1,7 +1,9 @@
 """Any frames of a video, in any order, are those of sequential decoding."""
 
 import os
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -177,6 +179,18 @@ def test_the_colours_and_the_rotation_are_applied(tmp_path, made):
     assert abs(first(tmp_path / "a.mp4") - first(made("mpeg4 709.mp4"))).max() > 10
 
 
+def test_threads_and_files_share_spare_decoders(made, tmp_path):
+    paths = [made("av1.mp4"), made("av1 10 bits.mp4"), videos.write(tmp_path / "a.mp4", FRAMES[::-1], "av1")]
+    pairs = [(videos.opened(path), videos.decoded(path)) for path in paths]
+
+    def is_exact(number):
+        (found, expected), frame = pairs[number % 3], number * 7 % 34
+        return np.array_equal(videos.read(found, [frame])[frame], expected[frame])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_exact, range(200)))
+
+
 def test_odd_sizes(tmp_path):
     for codec in ("vp9", "mpeg4"):
         check_exact(videos.write(tmp_path / f"{codec}.mkv", FRAMES[:12, :61, :83], codec))
@@ -238,13 +252,54 @@ def test_joined_transport_streams(made, tmp_path):
     check_exact(tmp_path / "a.ts", stride=5)
 
 
+def test_parameter_sets_that_change(made, tmp_path):
+    second = videos.write(tmp_path / "b.flv", FRAMES[::-1], params="cabac=0")
+    first = videos.write(tmp_path / "a.flv", FRAMES)
+    (tmp_path / "c.flv").write_bytes(first.read_bytes() + second.read_bytes()[13:])
+    check_exact(tmp_path / "c.flv", np.concatenate([videos.decoded(first), videos.decoded(second)]), stride=7)
+
+
+def test_the_decoder_is_told_which_x264_wrote_a_444_video(tmp_path):
+    """Older versions had a bug that FFmpeg imitates, so a file that claims to be theirs decodes differently."""
+    path = videos.write(tmp_path / "a.mp4", FRAMES, pixel_format="yuv444p", params="qp=10")
+    before = videos.read(videos.opened(path), [10])[10]
+    path.write_bytes(re.sub(rb"x264 - core \d+", b"x264 - core 148", path.read_bytes()))
+    assert isinstance(before, np.ndarray) and not np.array_equal(videos.read(videos.opened(path), [10])[10], before)
+
+
+def uncoded_like(packet):
+    """An MPEG-4 frame with this one's header, and no data."""
+    header = int.from_bytes(bytes(packet).rpartition(b"\0\0\1\xb6")[2][:4])
+    bits = 2 + 1 + 1 + 5 + 1  # The type, the seconds, and the time between two markers. The "coded" flag follows.
+    return b"\0\0\1\xb6" + (header >> 32 - bits << 16 - bits | 0b001111).to_bytes(2)
+
+
+def with_content(packet, content):
+    new = av.Packet(content)
+    new.pts, new.dts, new.time_base, new.is_keyframe = packet.pts, packet.dts, packet.time_base, packet.is_keyframe
+    return new
+
+
+def test_packed_b_frames(tmp_path):
+    def packed(packets):
+        contents = [
+            bytes(each).replace(
+                b"\0\0\1\xb6", b"\0\0\1\xb2DivX503b1393p\0\0\1\xb6" if each.is_keyframe else b"\0\0\1\xb6"
+            )
+            for each in packets
+        ]
+        for at in range(1, len(packets) - 1, 2):
+            contents[at : at + 2] = contents[at] + contents[at + 1], uncoded_like(packets[at])
+        return map(with_content, packets, contents)
+
+    source = videos.write(tmp_path / "a.avi", FRAMES[:29], "mpeg4", b_frames=1)
+    check_exact(remuxed(source, tmp_path / "b.avi", packed))
+    assert len(videos.opened(tmp_path / "b.avi")) == 29
+
+
 def test_an_uncoded_frame(made, tmp_path):
     def with_an_uncoded_frame(packets):
-        header = int.from_bytes(bytes(packets[4])[4:8])
-        bits = 2 + 1 + 1 + 5 + 1  # The type, the seconds, the time between two markers, and then the "coded" flag.
-        uncoded = av.Packet(b"\0\0\1\xb6" + (header >> 32 - bits << 16 - bits | 0b001111).to_bytes(2))
-        uncoded.pts, uncoded.dts, uncoded.time_base = packets[4].pts, packets[4].dts, packets[4].time_base
-        return [*packets[:4], uncoded, *packets[5:]]
+        return [*packets[:4], with_content(packets[4], uncoded_like(packets[4])), *packets[5:]]
 
     for kind in ("avi", "mp4"):
         path = remuxed(made("mpeg4 simple.mp4"), tmp_path / f"a.{kind}", with_an_uncoded_frame)

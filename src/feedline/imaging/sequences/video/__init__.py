@@ -1,6 +1,7 @@
 """Videos, by PyAV. Frame k is the frame k of sequential decoding, whichever frames are read.
 
-`indexing.py` makes a table of a file's packets, and `group.py` feeds a new decoder from it. Only tables are kept.
+`indexing.py` makes a table of a file's packets, and `group.py` feeds a decoder from it. A file leaves only its table in
+memory.
 """
 
 from collections.abc import Iterator
@@ -16,14 +17,14 @@ from feedline.imaging.decoding import Decoder
 from feedline.storage.recent import Recent
 
 try:
-    import av
+    import av  # noqa: F401
 except ImportError as error:
     raise missing("Reading videos", "feedline[video]", error) from None
 
 from feedline.imaging.sequences.video import indexing
 from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.group import Group
-from feedline.imaging.sequences.video.pixels import Converter
+from feedline.imaging.sequences.video.pixels import as_rgb
 
 _KEPT_BYTES = 48 << 20
 
@@ -54,9 +55,8 @@ class Video:
         try:
             if left:
                 with File(self._path, self._edition) as file:
-                    converter = Converter(index.track.rotation)
                     for frame in Group(file, index, self._group_number(left[0])).frames(index.packets[left].tolist()):
-                        yield left[done], self._damaged(left[done]) if frame is None else _rgb(converter, frame)
+                        yield left[done], self._damaged(left[done]) if frame is None else as_rgb(frame, index.track)
                         done += 1
         except BadSample as error:  # The file has gone.
             yield from ((each, error) for each in left[done:])
@@ -68,13 +68,6 @@ class Video:
     def _damaged(self, frame: int) -> BadSample:
         seconds = self.index.times[frame] - self.index.times[0]
         return BadSample(f"is cut short or damaged at {seconds:.2f} s (frame {frame:,})")
-
-
-def _rgb(converter: Converter, frame: "av.VideoFrame") -> sequences.Frame:
-    try:
-        return converter.rgb(frame)
-    except av.FFmpegError:
-        return BadSample(f"has pixels in the format {frame.format.name}, which cannot be converted to RGB")
 
 
 _recent = Recent[Video](_KEPT_BYTES)

@@ -10,6 +10,8 @@ LONGEST_UNCODED_FRAME = 19
 """An MPEG-4 packet of up to this many bytes may give no frame, or stand in for one that is packed with another."""
 _RUNS = {"h264": 32, "hevc": 32, "mpeg4": 32, "mpeg1video": 32, "mpeg2video": 32, "vp9": 64}
 _RUN_IN_A_SLICE = 4
+_BLIND_TO_ZEROS = ("hevc", "vp9")
+"""The decoders that do not notice zeros at the end of a packet."""
 _NOT_ZERO = re.compile(rb"[^\x00]")
 
 
@@ -36,13 +38,13 @@ class Syntax(NamedTuple):
         """
         if not (run := _RUNS.get(self.codec)):
             return False
-        if data.endswith(bytes(2 * BYTES_AFTER)) and len(data) > size and self.codec != "vp9":
+        if self.codec in _BLIND_TO_ZEROS and len(data) == size + BYTES_AFTER and data.endswith(bytes(2 * BYTES_AFTER)):
             return True
         if self.codec == "vp9":  # It has neither start codes nor padding.
             return data.find(bytes(run), 0, size) >= 0
         if not self.length_bytes:
             return _has_run(data, run, 0, size)
-        return any(
+        return bytes(_RUN_IN_A_SLICE) in data and any(
             self._is_slice(data[start]) and _has_run(data, _RUN_IN_A_SLICE, start, end)
             for start, end in self._units(data, size)
         )

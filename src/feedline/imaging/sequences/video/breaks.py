@@ -13,8 +13,8 @@ from feedline.imaging.sequences.video.demuxing import TRANSPORTS, Listing
 from feedline.imaging.sequences.video.file import File
 
 Tick = Callable[[], None]
-_SEGMENT, _CLUSTER, _TRACK_NUMBER = 0x18538067, 0x1F43B675, 0xD7
-_MATROSKA_PARENTS = (_SEGMENT, _CLUSTER, 0xA0, 0x1654AE6B, 0xAE)  # The others are BlockGroup, Tracks and TrackEntry.
+_SEGMENT, _CLUSTER, _TRACKS, _TRACK_NUMBER = 0x18538067, 0x1F43B675, 0x1654AE6B, 0xD7
+_MATROSKA_PARENTS = (_SEGMENT, _CLUSTER, _TRACKS, 0xA0, 0xAE)  # The last are BlockGroup and TrackEntry.
 _BLOCKS = (0xA1, 0xA3)
 _AMONG_BLOCKS = {0xE7, 0x5854, 0xA7, 0xAB, 0xAF, 0xA2, 0x75A1, 0x9B, 0xFA, 0xFB, 0xFD, 0xA4, 0x75A2, 0x8E, 0xEC, 0xBF}
 _AMONG_CLUSTERS = {0x1A45DFA3, 0x114D9B74, 0x1549A966, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367}
@@ -67,7 +67,8 @@ class _Matroska:
             size, start = int.from_bytes(header[name_ends:size_ends]) & unknown, at + size_ends
             if name == _SEGMENT and size not in (0, unknown):
                 self._end = start + size
-            self._is_in_media |= name == _CLUSTER
+            if name in (_CLUSTER, _TRACKS):
+                self._is_in_media = name == _CLUSTER
             if name in _MATROSKA_PARENTS:
                 size = 0
             elif name == _TRACK_NUMBER and not self._is_in_media:
@@ -83,14 +84,15 @@ class _Matroska:
         return None
 
     def _was_demuxed(self, block: bytes, start: int, end: int) -> bool:
-        """Also true of a block of another track."""
+        """Also true of an empty block, and of one of another track."""
         width = _width(block[0])
         track = int.from_bytes(block[:width]) & (1 << 7 * width) - 1
         after = self._offsets.searchsorted(start)
         if after < len(self._offsets) and self._offsets[after] < end:
             self._video = self._video or track
             return track == self._video
-        return track != self._video and track in self._tracks
+        is_known = track in self._tracks or not self._tracks
+        return is_known and (track != self._video or end - start <= width + 3)
 
 
 def _in_riff(file: File, at: int, tick: Tick) -> int | None:
@@ -103,8 +105,10 @@ def _in_riff(file: File, at: int, tick: Tick) -> int | None:
             end = file.size if size in (0, 2**32 - 1) else at + 8 + size
         if header[:4] == b"RIFF" or (header[:4] == b"LIST" and header[8:] in (b"movi", b"rec ")):
             at += 12
-        elif not _CHUNK_NAME.match(header) or at + 8 + size > file.size:
+        elif not _CHUNK_NAME.match(header):
             return at
+        elif at + 8 + size > file.size:
+            return at + 4
         else:
             at += 8 + size + size % 2
     return None

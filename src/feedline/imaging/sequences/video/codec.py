@@ -1,4 +1,4 @@
-"""FFmpeg's decoder for a track, set to report damage. Making one takes 30 µs, so none is reused."""
+"""FFmpeg's decoder for a track, set to report damage."""
 
 import re
 from typing import Any
@@ -8,15 +8,18 @@ import av
 from feedline.imaging.opencv import MAX_PIXELS
 from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.index import Numbers, Track
+from feedline.imaging.sequences.video.spares import Spares
 
-_STRICT = {"err_detect": "crccheck+careful+explode"}
+_STRICT = {"err_detect": "crccheck+explode"}
 _OPTIONS = {
     # It flags the frames that it conceals. With "explode", it would fail on valid open GOPs after a seek.
-    "h264": {"err_detect": "crccheck+careful"},
+    "h264": {},
     # This checks the padding at the end of each tile, which nearly any change to the tile upsets.
     "libdav1d": _STRICT | {"strict": "strict"},
 }
 _HIGH_444 = b"\1\xf4"
+_spares = Spares()
+"""Only for AV1, whose decoder forgets everything when it is flushed. The others keep parameter sets and workarounds."""
 
 
 class Codec:
@@ -25,6 +28,7 @@ class Codec:
     def __init__(self, track: Track, delay: int, options: dict[str, str]) -> None:
         self._track, self._delay, self._options = track, delay, options
         self._context: Any = None
+        self._is_reusable = track.codec == "libdav1d" and len(track.changes) == 1
 
     def decode(self, number: int, data: bytes, size: int) -> list[Any] | None:
         """Returns the frames that are ready, or None if the packet cannot be decoded."""
@@ -36,7 +40,15 @@ class Codec:
             self._context = self._context or self._new_context(number)
             return [*frames, *self._context.decode(packet)]
         except av.FFmpegError:
+            self._is_reusable = False
             return None
+
+    def close(self) -> None:
+        context, self._context = self._context, None
+        if context and self._is_reusable:
+            context.flush_buffers()
+            context.colorspace, context.color_range = self._track.matrix, self._track.colour_range
+            _spares.give(self._track, context)
 
     def drain(self) -> list[Any]:
         """Returns the frames that the decoder still holds."""
@@ -48,6 +60,8 @@ class Codec:
 
     def _new_context(self, packet: int) -> Any:
         track = self._track
+        if self._is_reusable and (spare := _spares.take(track)):
+            return spare
         context = av.CodecContext.create(track.codec, "r")
         context.thread_count, context.reorder_depth = 1, self._delay
         context.width, context.height, context.extradata = track.width, track.height, track.extradata_at(packet) or None
@@ -62,9 +76,11 @@ class Codec:
 
 
 def options_for(track: Track, file: File, offsets: Numbers) -> dict[str, str]:
-    """What a decoder learns from the first packet, and must be told after a seek: old x264 got 4:4:4 wrong."""
-    if track.codec == "h264" and track.extradata[0].startswith(_HIGH_444):
-        version = re.search(rb"x264 - core (\d{1,4})", file.read(int(offsets[0]), 512))
+    """What a decoder learns about the encoder's bugs from the first packets, and so must be told after a seek."""
+    if track.codec == "mpeg4" and b"Lavc" in track.extradata[0]:
+        return {"bug": "0"}  # Otherwise it takes damage for the bad padding of some other encoders.
+    if track.codec == "h264" and track.extradata[0].startswith(_HIGH_444):  # Old x264 got 4:4:4 wrong.
+        version = re.search(rb"x264 - core (\d{1,4})", file.read(int(offsets[:1].sum()), 512))
         return {"x264_build": version[1].decode()} if version else {}
     return {}
 

@@ -148,7 +148,7 @@ def listing_of(file: File, tick: Callable[[], None]) -> Listing:
             delay,
             _declared_end(name, container, stream),
             _entries(stream) if name == "avi" else None,
-            name == "mov" and len(stream.index_entries) > len(sizes),
+            name == "mov" and _lacks_entries(stream, positions),
         )
 
 
@@ -200,6 +200,11 @@ def _declared_end(name: str, container: Any, stream: Any) -> float:
         hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
         return 3600 * hours + 60 * minutes + seconds
     return float(container.duration / av.time_base) if container.duration else math.nan
+
+
+def _lacks_entries(stream: Any, positions: Numbers) -> bool:
+    left = stream.index_entries[len(positions) :]
+    return bool(len(positions)) and any(each.size and each.pos > positions[-1] for each in left)
 
 
 def _entries(stream: Any) -> tuple[Packets, NDArray[np.float64]]:

@@ -110,15 +110,14 @@ class Group:
         return self._index.track.codec == "h264" or frame.pict_type not in _PREDICTED  # H.264 waits until it recovers.
 
     def _decoded(self, asked: set[int], awaited: set[int]) -> Generator[Any, None, None]:
-        """Feeds a new decoder, and adds to `awaited` each packet that must give a frame."""
+        """Feeds a decoder from the start, and adds to `awaited` each packet that must give a frame."""
         index, start, stop = self._index, self._start, max(asked) + 1
         track, first_rank = index.track, max(0, int(index.ranks[start]))
         if track.codec == "h264" and stop < len(index.ranks) and index.ranks[stop] < 0 < index.sizes[stop]:
             stop += 1  # It may be the frame's second field.
         codec = Codec(track, index.delay, self._options)
-        with contextlib.closing(
-            packets_in(self._file, track, index.offsets, index.sizes, range(start, stop), self._time)
-        ) as packets:
+        packets = packets_in(self._file, track, index.offsets, index.sizes, range(start, stop), self._time)
+        with contextlib.closing(codec), contextlib.closing(packets):
             for number, data, size, is_sound, is_disposable in packets:
                 if (number - start) % 64 == 63:
                     waiting.sign_of_life()
@@ -135,7 +134,7 @@ class Group:
                 if (frames := codec.decode(number, data, size)) is None and is_awaited:
                     raise _Damage(number)
                 yield from frames or ()
-        yield from codec.drain()
+            yield from codec.drain()
 
     def _stands_alone(self, packet: int) -> bool:
         """False for either field of a frame that takes two packets."""

@@ -76,7 +76,7 @@ def index_of(track: Track, packets: Packets, order: Numbers | None, times: NDArr
     they come. `times` has the time of each of those frames that is not hidden.
     """
     if not len(times):
-        raise BadSample("is a video with no frames")
+        raise BadSample("has no frames: it is cut short, or none was written")
     counting = np.arange(len(packets.sizes), dtype=np.int32)
     keys = np.flatnonzero(packets.is_key)
     if order is None:

@@ -8,61 +8,75 @@ from numpy.typing import NDArray
 from feedline.imaging.sequences.video.breaks import Tick, breaks_in
 from feedline.imaging.sequences.video.demuxing import TRANSPORTS, Listing
 from feedline.imaging.sequences.video.file import File
-from feedline.imaging.sequences.video.index import MAX_REORDERING, Packets, usual_step
+from feedline.imaging.sequences.video.index import MAX_REORDERING, Numbers, Packets, usual_step
 
 Times = NDArray[np.float64]
-_MAX_LOST = 2_000_000
+_MAX_LOST = 1_000_000
 
 
 def with_losses(file: File, listing: Listing, tick: Tick) -> tuple[Packets, Times]:
     """Returns the packets and their times. A placeholder has the size 0, and stands for a frame if it has a time."""
-    packets, times, is_transport = listing.packets, listing.times, listing.container in TRANSPORTS
-    breaks = breaks_in(file, listing, tick)
-    step = usual_step(times) or 1 / 30
-    if breaks and listing.entries:
-        if len(listing.entries[1]) and listing.entries[1][-1] + 1.5 * step >= listing.declared_end:
-            return listing.entries
-        # An AVI has no timestamps, so without its index nothing tells the numbers of the frames after a break.
-        kept = int(packets.offsets.searchsorted(breaks[0] + 8, "right"))
-        packets, times = Packets(*(each[:kept] for each in packets)), times[:kept]
-    count, is_damaged = len(times), listing.is_flagged[: len(times)].copy()
-    if is_transport:  # Joining two streams raises the flag too, shortly before a key frame.
-        for packet in np.flatnonzero(is_damaged):
-            is_damaged[packet] = not packets.is_key[packet + 1 : packet + 4].any()
-    places = set((np.flatnonzero(is_damaged) + 1).tolist() if is_transport else [count] * listing.lacks_entries)
-    reached = np.maximum.accumulate(packets.offsets)
-    for position in breaks:
-        places.add(place := int(reached.searchsorted(position, "right")))
-        if place and is_transport:
-            is_damaged[place - 1] |= listing.container == "mpegts"
-        elif place and position < file.size:  # What has overwritten the next header may have begun in this packet.
-            is_damaged[place - 1] |= position == packets.offsets[place - 1] + packets.sizes[place - 1]
-    packets = packets._replace(sizes=np.where(is_damaged, -packets.sizes, packets.sizes))
+    breaks, step = breaks_in(file, listing, tick), usual_step(listing.times) or 1 / 30
+    if breaks and listing.entries and listing.entries[1].max(initial=0) + 1.5 * step >= listing.declared_end:
+        return listing.entries
+    places, is_damaged = _traces(file, listing, breaks)
+    sizes, times = listing.packets.sizes, listing.times
+    packets = listing.packets._replace(sizes=np.where(is_damaged, -sizes, sizes))
     if not places or np.isnan(times).all():
         return packets, times
+    # Only the timestamps of a steady rate tell how many frames are lost. Without those, all later frames count as lost.
+    uneven = np.count_nonzero(abs(np.diff(np.sort(times)) - step) > step / 4)
+    is_cut = places[0] < len(times) and (listing.container == "avi" or uneven > (2 * listing.delay + 1) * len(places))
+    last = np.nanmax(times)
+    if is_cut:
+        packets, times, places = Packets(*(each[: places[0]] for each in packets)), times[: places[0]], places[:1]
     lost: dict[int, Times] = {}
-    for place in sorted(places):
-        is_last = place == count
-        end = listing.declared_end if is_last else math.nan
-        found = _gaps(np.concatenate([times, *lost.values()]), times, place, end, step)
-        if not len(found) and is_last and not is_transport and (math.isnan(end) or listing.container == "mov"):
-            found = np.array([np.nanmax(times) + step])  # The header does not say how much is missing.
+    for place in reversed(places):  # Spans overlap, and a frame belongs to the last place that comes before it.
+        end = np.fmax(listing.declared_end, last + step) if place == len(times) else math.nan
+        found = _gaps(np.concatenate([times, *lost.values()]), _span(listing, times, place, end), step)
+        has_no_end = math.isnan(listing.declared_end) or listing.container == "mov"  # Fragments add to the duration.
+        if not len(found) and place == len(times) and (is_cut or (has_no_end and listing.container not in TRANSPORTS)):
+            found = np.array([last + step])
         lost[place] = found if len(found) else np.array([math.nan])
     at = np.repeat(list(lost), [len(each) for each in lost.values()])
     filled = (np.insert(column, at, value) for column, value in zip(packets, (-1, 0, False, False), strict=True))
     return Packets(*filled), np.insert(times, at, np.concatenate(list(lost.values())))
 
 
-def _gaps(known: Times, times: Times, place: int, end: float, step: float) -> Times:
-    """The times at which frames are missing around this place in decode order, going by the usual rate."""
-    before, after = times[max(0, place - MAX_REORDERING) : place], times[place : place + MAX_REORDERING]
-    before, after = before[~np.isnan(before)], after[~np.isnan(after)]
-    if (np.diff(before) > 0).all() and (np.diff(after) > 0).all():
-        before, after = before[-1:], after[:1]
-    edges = np.concatenate([before, after, [end] if math.isfinite(end) else []])
-    if len(edges) < 2:
+def _traces(file: File, listing: Listing, breaks: list[int]) -> tuple[list[int], Numbers]:
+    """Returns the packets before which others may be lost, and whether each packet is damaged."""
+    (offsets, sizes, is_key, _), is_damaged = listing.packets, listing.is_flagged.copy()
+    places = {len(offsets)} if listing.lacks_entries else set()
+    if listing.container in TRANSPORTS:
+        for packet in np.flatnonzero(is_damaged).tolist():
+            # Joining two sound streams raises the flag too, shortly before a key frame.
+            is_damaged[packet] = not is_key[packet + 1 : packet + 4].any()
+        places.update((np.flatnonzero(is_damaged) + 1).tolist())
+    reached = np.maximum.accumulate(offsets)
+    for position in breaks:
+        places.add(place := int(reached.searchsorted(position, "right")))
+        if place and listing.container == "mpegts":
+            is_damaged[place - 1] = True
+        elif place and listing.track.is_contiguous and file.read(position, 20)[19:]:
+            # What has overwritten the next header may have begun in this packet.
+            is_damaged[place - 1] |= position == offsets[place - 1] + sizes[place - 1]
+    return sorted(places), is_damaged
+
+
+def _span(listing: Listing, times: Times, place: int, end: float) -> tuple[float, float]:
+    """Between which times the frames lie that are lost at this place in decode order."""
+    before, after = times[max(0, place - 2 * MAX_REORDERING) : place], times[place : place + 2 * MAX_REORDERING]
+    before, after = (np.sort(each[~np.isnan(each)]) for each in (before, after))
+    start = before[-listing.delay - 1 :][0] if len(before) else math.nan
+    return start, after[-1] if len(after) else end
+
+
+def _gaps(known: Times, span: tuple[float, float], step: float) -> Times:
+    """The times within this span at which frames are missing. With no frame before it, the video starts at 0."""
+    start, end = -step if math.isnan(span[0]) else span[0], span[1]
+    if not start < end < math.inf:
         return np.empty(0)
-    around = np.union1d(known[(known >= edges.min()) & (known <= edges.max())], edges)
+    around = np.union1d(known[(known >= start) & (known <= end)], [start, end])
     counts = np.rint(np.diff(around) / step).clip(1, _MAX_LOST).astype(np.int64)
     parts = [np.linspace(around[at], around[at + 1], counts[at] + 1)[1:-1] for at in np.flatnonzero(counts > 1)]
     return np.concatenate([np.empty(0), *parts])[:_MAX_LOST]

@@ -5,8 +5,8 @@ import numpy as np
 
 from feedline.imaging.sequences.video import bitstream, h264
 from feedline.imaging.sequences.video.breaks import Tick
-from feedline.imaging.sequences.video.codec import Codec
-from feedline.imaging.sequences.video.demuxing import Listing
+from feedline.imaging.sequences.video.codec import Codec, options_for
+from feedline.imaging.sequences.video.demuxing import TRANSPORTS, Listing
 from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.index import (
     MAX_REORDERING,
@@ -51,36 +51,47 @@ def _is_nearly_sorted(times: Times) -> bool:
 
 
 def by_decoding(file: File, listing: Listing, packets: Packets, times: Times, tick: Tick) -> Index:
-    """A packet that cannot be decoded counts as a frame, and so does each later one of its group that gives none."""
-    order: list[int] = []
-    places: dict[int, int] = {}
-    """For each packet that may have lost its frame, how many frames came before it was decoded."""
-    codec, is_in_doubt = Codec(listing.track, listing.delay, {}), False
-    first_key = int(packets.is_key.argmax()) if len(times) else 0
-    for packet in packets_in(file, listing.track, packets.offsets, packets.sizes, range(len(times)), 0):
-        tick()
-        number = packet.number
-        frames = codec.decode(number, packet.data, packet.size) if packet.is_sound else None
-        is_in_doubt &= not packets.is_key[number]
-        # A recording may start within a group, and then its first packets lack their references.
-        is_in_doubt |= frames is None and number >= first_key and not times[number] < times[first_key]
-        if is_in_doubt and (packet.size or not np.isnan(times[number])):
-            places[number] = len(order)
-        order += [frame.pts for frame in frames or ()]
-    order += [frame.pts for frame in codec.drain()]
-    given = set(order)
-    lost = {number: place for number, place in places.items() if number not in given}
+    order, lost, faults = _outputs(file, listing, packets, times, tick)
     sizes = packets.sizes.copy()
-    for number, place in lost.items():
+    for number in faults & lost.keys():
         # A frame that was held back at the time may belong before or after the lost one, so its number is in doubt.
-        for held in order[place : place + MAX_REORDERING]:
-            if held is not None and held < number:
-                sizes[held] = -abs(sizes[held])
-    merged = np.insert(np.array([-1 if each is None else each for each in order], np.int64), [*lost.values()], [*lost])
+        held = [each for each in order[lost[number] :][:MAX_REORDERING] if each < number]
+        sizes[held] = -abs(sizes[held])
+    merged = np.insert(np.array(order, np.int64), [*lost.values()], [*lost])
     merged = merged[np.sort(np.unique(merged, return_index=True)[1])]
-    merged = merged[(merged >= 0) & (merged < len(times))]
     shown = times[merged[~packets.is_hidden[merged]]]
     return index_of(listing.track, packets._replace(sizes=sizes), merged, _rising(shown))
+
+
+def _outputs(
+    file: File, listing: Listing, packets: Packets, times: Times, tick: Tick
+) -> tuple[list[int], dict[int, int], set[int]]:
+    """Returns the packets that give frames, in order; where among them each lost frame belongs; and the packets that
+    cannot be decoded. A packet that gives no frame has lost it if it is near one of those, or later in its group.
+    """
+    order, places, faults = list[int](), dict[int, int](), set[int]()
+    codec, doubted_until = Codec(listing.track, listing.delay, options_for(listing.track, file, packets.offsets)), 0
+    keys = np.append(np.flatnonzero(packets.is_key), len(times))
+    # A broadcast may start within a group, and any video at an open GOP. The first packets then lack their references.
+    first = keys[0] if listing.container in TRANSPORTS else 0
+    counts = (np.arange(len(times)) >= first) & ~(times < np.append(times, np.nan)[first])
+    is_frame = counts & ((packets.sizes != 0) | ~np.isnan(times))
+    for number, data, size, is_sound, _ in packets_in(
+        file, listing.track, packets.offsets, packets.sizes, range(len(times)), 0
+    ):
+        tick()
+        frames = codec.decode(number, data, size) if is_sound else None
+        if frames is None and counts[number]:
+            faults.add(number)
+            doubted_until = keys[keys.searchsorted(number, "right")] + MAX_REORDERING
+            for earlier in range(max(0, number - MAX_REORDERING), number):
+                places.setdefault(earlier, len(order))
+        if number < doubted_until:
+            places[number] = len(order)
+        order += [frame.pts for frame in frames or () if frame.pts is not None]
+    order += [frame.pts for frame in codec.drain() if frame.pts is not None]
+    given = set(order)
+    return order, {each: places[each] for each in places if is_frame[each] and each not in given}, faults
 
 
 def _rising(times: Times) -> Times:

@@ -34,7 +34,6 @@ def packets_in(
             elif track.is_contiguous:
                 data = file.read(int(offsets[number]), abs(size) + BYTES_AFTER)
                 is_whole = 0 < size <= len(data)
-                data = data.ljust(size + BYTES_AFTER, b"\0") if is_whole else data
             else:
                 data = next(demuxed, b"")
                 is_whole = size == len(data)

@@ -6,29 +6,34 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from feedline.core.errors import BadSample
 from feedline.core.ops import Image
 from feedline.imaging.raster import upright
-from feedline.imaging.sequences.video.index import UNSPECIFIED_MATRIX
+from feedline.imaging.sequences.video.index import UNSPECIFIED_MATRIX, Track
+from feedline.imaging.sequences.video.spares import Spares
 
 _ORIENTATIONS = (1, 8, 3, 6)
 """EXIF's number for each number of quarter turns."""
 _MATRICES = {1: 1, 4: 4, 5: 5, 6: 6, 7: 7, 9: 9, 10: 9}
 """Those that swscale accepts, and BT.2020 with constant luminance. Any other counts as BT.601."""
+_spares = Spares()
 
 
-class Converter:
-    def __init__(self, rotation: int) -> None:
-        self._reformatter, self._orientation = VideoReformatter(), _ORIENTATIONS[rotation]
-
-    def rgb(self, frame: Any) -> Image:
-        is_usual = frame.format.name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame
-        if not is_usual and frame.format.name.startswith("yuv"):
-            frame = _without_siting(frame)
-        frame.colorspace = _MATRICES.get(frame.colorspace, UNSPECIFIED_MATRIX)
-        converted = self._reformatter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
-        # A frame that was RGB already is still the decoder's, which may refer to it.
-        pixels = np.array(converted.to_ndarray(), order="C", copy=converted is frame or None)
-        return upright(pixels, self._orientation)
+def as_rgb(frame: Any, track: Track) -> Image | BadSample:
+    name = frame.format.name
+    is_usual = name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame
+    if not is_usual and name.startswith("yuv"):
+        frame = _without_siting(frame)
+    frame.colorspace = _MATRICES.get(frame.colorspace, UNSPECIFIED_MATRIX)
+    converter = _spares.take(track) or VideoReformatter()  # It sets itself up again if a frame differs from the last.
+    try:
+        converted = converter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
+    except av.FFmpegError:
+        return BadSample(f"has pixels in the format {name}, which cannot be converted to RGB")
+    _spares.give(track, converter)
+    # A frame that was RGB already is still the decoder's, which may refer to it.
+    pixels = converted.to_ndarray().copy() if converted is frame else np.ascontiguousarray(converted.to_ndarray())
+    return upright(pixels, _ORIENTATIONS[track.rotation])
 
 
 def _without_siting(frame: Any) -> Any:
