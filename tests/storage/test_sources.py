@@ -13,6 +13,7 @@ from feedline.storage.fingerprint import probes_of
 from tests.pictures import encoded, frozen, picture, write, write_set
 from tests.processes import cli
 from tests.recordings import write_tar, write_tub, write_udacity
+from tests.robots import lerobot_sets
 from tests.storage.comparing import epoch, facts, shard
 
 pytestmark = pytest.mark.extras
@@ -133,6 +134,11 @@ def test_archives_are_unpacked_once_and_again_when_they_change(tmp_path, upload,
     assert len(proxy.requests) == 1
     moto.put(url[5:] + "/s.tar.gz", shard(folder / "s.tar.gz", range(7), mode="w:gz").read_bytes())
     assert facts(url + "/s.tar.gz") == facts(folder / "s.tar.gz")
+
+
+def test_a_lerobot_dataset_is_refused_by_url(tmp_path, upload):
+    url = upload(lerobot_sets.write(tmp_path / "set", store="image"))
+    pytest.raises(feedline.DataError, feedline.index, url).match("format 'lerobot'.* robot data to a disk")
 
 
 def test_what_cannot_be_read_by_url_says_so(tmp_path, upload):

@@ -15,7 +15,9 @@ _BESIDE_INFO = ("tasks.jsonl", "tasks.parquet", "episodes.jsonl", "episodes")
 
 
 def recognizes(path: str) -> bool:
-    if not (filesystem.is_folder(path) and filesystem.is_file(os.path.join(path, INFO))):
+    # At a URL, each step is answered from the listing above it, and takes no request.
+    is_laid_out_so = filesystem.is_folder(path) and filesystem.is_folder(os.path.join(path, "meta"))
+    if not (is_laid_out_so and filesystem.is_file(os.path.join(path, INFO))):
         return False
     with contextlib.suppress(DataError):
         if '"codebase_version"' in text.read(os.path.join(path, INFO), 1 << 20):
