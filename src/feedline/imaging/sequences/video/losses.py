@@ -11,7 +11,7 @@ from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.index import MAX_REORDERING, Numbers, Packets, usual_step
 
 Times = NDArray[np.float64]
-_MAX_LOST = 1_000_000
+_MAX_LOST, _SMALLEST_FRAME_BYTES = 500_000, 16
 
 
 def with_losses(file: File, listing: Listing, tick: Tick) -> tuple[Packets, Times]:
@@ -33,8 +33,10 @@ def with_losses(file: File, listing: Listing, tick: Tick) -> tuple[Packets, Time
     lost: dict[int, Times] = {}
     for place in reversed(places):  # Spans overlap, and a frame belongs to the last place that comes before it.
         end = np.fmax(listing.declared_end, last + step) if place == len(times) else math.nan
-        found = _gaps(np.concatenate([times, *lost.values()]), _span(listing, times, place, end), step)
-        has_no_end = math.isnan(listing.declared_end) or listing.container == "mov"  # Fragments add to the duration.
+        most = _MAX_LOST if place == len(times) and listing.declared_end >= end else file.size // _SMALLEST_FRAME_BYTES
+        found = _gaps(np.concatenate([times, *lost.values()]), _span(listing, times, place, end), step, most)
+        # Each fragment of an MP4 adds to its duration.
+        has_no_end = not listing.declared_end < last + _MAX_LOST * step or listing.container == "mov"
         if not len(found) and place == len(times) and (is_cut or (has_no_end and listing.container not in TRANSPORTS)):
             found = np.array([last + step])
         lost[place] = found if len(found) else np.array([math.nan])
@@ -71,12 +73,16 @@ def _span(listing: Listing, times: Times, place: int, end: float) -> tuple[float
     return start, after[-1] if len(after) else end
 
 
-def _gaps(known: Times, span: tuple[float, float], step: float) -> Times:
-    """The times within this span at which frames are missing. With no frame before it, the video starts at 0."""
+def _gaps(known: Times, span: tuple[float, float], step: float, most: int) -> Times:
+    """The times within this span at which frames are missing. With no frame before it, the video starts at 0.
+
+    A gap of more than `most` frames comes from a damaged timestamp.
+    """
     start, end = -step if math.isnan(span[0]) else span[0], span[1]
     if not start < end < math.inf:
         return np.empty(0)
     around = np.union1d(known[(known >= start) & (known <= end)], [start, end])
-    counts = np.rint(np.diff(around) / step).clip(1, _MAX_LOST).astype(np.int64)
-    parts = [np.linspace(around[at], around[at + 1], counts[at] + 1)[1:-1] for at in np.flatnonzero(counts > 1)]
-    return np.concatenate([np.empty(0), *parts])[:_MAX_LOST]
+    counts = np.rint(np.diff(around) / step)
+    gaps = np.flatnonzero((counts > 1) & (counts <= most))
+    parts = [np.linspace(around[at], around[at + 1], int(counts[at]) + 1)[1:-1] for at in gaps]
+    return np.concatenate([np.empty(0), *parts])

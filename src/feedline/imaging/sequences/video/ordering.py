@@ -96,7 +96,7 @@ def _outputs(
 
 def _rising(times: Times) -> Times:
     """Sorts times that B-frames have mixed up. Where one is missing or the clock jumps back, takes the usual step."""
-    if not len(times) or (_is_nearly_sorted(times) and (np.diff(np.sort(times)) > 0).all() and times[0] == times[0]):
+    if not len(times) or (_is_nearly_sorted(times) and (np.diff(np.sort(times)) > 0).all() and not np.isnan(times[0])):
         return np.sort(times)
     step, known = usual_step(times) or 1 / 25, np.flatnonzero(~np.isnan(times))
     steps = np.diff(times)
