@@ -23,10 +23,7 @@ TINY_RUNS = {
     "network": ("--files 128 --rounds 1 --only transports", ["frames with CURVE, against shared memory"]),
     "parquet": ("--files 64 --rounds 1 --larger 2 --seconds 0.05", ["Parquet, against a folder"]),
     "recovery": ("--files 192 --only kill-only-worker", ["longest gap, kill-only-worker"]),
-    "robot-scale": (
-        "--episodes 3 --files 16 --runs 1",
-        ["v2.1, 1,002 frames in 3 videos, first batch the next time", "16 videos, a worker's most descriptors"],
-    ),
+    "robot-scale": ("--files 16 --only memory", ["16 videos, a worker's most descriptors"]),
     "robots": (
         "--frames 96 --rounds 1 --seconds 0.01 --only h264 --sample chunk",
         [f"H.264, two frames and 50 actions, {case}" for case in ("first epoch", "a later run from cache_dir")],

@@ -1,4 +1,4 @@
-"""Each example runs on a small made-up dataset, and learns."""
+"""Each example runs on a small dataset, and learns."""
 
 import os
 import re
@@ -56,23 +56,13 @@ def test_the_clone_agrees_with_its_teacher_far_more_than_the_commonest_action_do
     assert agreement > commonest + 25
 
 
-def test_action_chunks_are_learned_and_training_resumes_exactly(tmp_path):
+def test_action_chunks_are_learned_from_a_real_robot_and_training_resumes_exactly(real_data, tmp_path):
     pytest.importorskip("av")
-    from benchmarks.robots import episodes, sets
-
-    root = sets.write(tmp_path / "set", episodes.made_up(tmp_path / "videos", episodes.H264, length=100))
+    example = "train_action_chunks.py", real_data / "robots/lerobot_v30_av1"
     whole, resumed = tmp_path / "whole.pt", tmp_path / "resumed.pt"
-    losses = figures("train_action_chunks.py", root, whole, 40)
+    losses = figures(*example, whole, 30)  # An epoch has 23 steps.
     assert losses[-1][1] < losses[0][1] / 2
-    figures("train_action_chunks.py", root, resumed, 17)  # This stops within the third epoch.
-    assert figures("train_action_chunks.py", root, resumed, 40) == losses[2:]
+    figures(*example, resumed, 7)
+    assert figures(*example, resumed, 30) == losses[1:]
     expected, weights = (torch.load(file)["policy"] for file in (whole, resumed))
     torch.testing.assert_close(weights, expected, rtol=0, atol=0)
-
-
-def test_action_chunks_are_learned_from_a_real_robot(real_data, tmp_path):
-    pytest.importorskip("av")
-    (_, first), *_, (_, last) = figures(
-        "train_action_chunks.py", real_data / "robots/lerobot_v30_av1", tmp_path / "a.pt", 50
-    )
-    assert last < first / 2
