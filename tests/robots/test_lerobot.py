@@ -105,6 +105,14 @@ def test_a_samplers_arguments_have_the_counterparts_that_the_manual_gives(tmp_pa
     assert batch["action"][..., 1].tolist() == [[2, 3], [2, 4], [2, 5], [2, 3]]
 
 
+def test_a_column_named_reward_is_the_reward_and_keeps_its_name(tmp_path):
+    root = sets.write(tmp_path, lengths=(3, 2), store="image")
+    sets.edit_tables(root, lambda table: table.rename_columns({"next.reward": "reward"}))
+    sets.edit_info(root, features=lambda old: {name.replace("next.reward", "reward"): old[name] for name in old})
+    for transitions in (False, True):
+        assert everything(root, transitions=transitions)["reward"].tolist() == [0, 0.25, 0.5, 0, 0.25]
+
+
 def test_next_reward_and_next_done_make_transitions(tmp_path):
     batch = everything(sets.write(tmp_path, lengths=(3, 2), store="image"), transitions=True)
     assert batch["reward"].tolist() == [0, 0.25, 0.5, 0, 0.25]

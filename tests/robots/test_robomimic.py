@@ -80,6 +80,18 @@ def test_transitions_end_in_next_obs(path, demos):
     assert np.flatnonzero(batch["terminated"]).tolist() == [4, 10, 17]
 
 
+@pytest.mark.parametrize("is_on_disk", [False, True])
+def test_the_cache_has_room_for_the_final_states(path, demos, tmp_path, is_on_disk):
+    batch = everything(path, transitions=True, workers=1, timeout=20, cache_dir=is_on_disk and tmp_path / "kept")
+    assert_same(batch[f"next_{CAMERA}"], joined(demos, f"next_{CAMERA}"))
+
+
+def test_a_mix_keeps_the_final_states_of_cameras_with_different_names(path, demos, tmp_path):
+    renamed = [{key.replace("agentview", "front"): values for key, values in each.items()} for each in demos]
+    batch = everything([path, write_robomimic(tmp_path / "other.hdf5", renamed)], transitions=True)
+    assert_same(batch[f"next_{CAMERA}"], joined(demos * 2, f"next_{CAMERA}"))
+
+
 def test_split_takes_a_mask(path, demos):
     assert_same(feedline.index(path, split="train")["actions"], joined(demos[::2], "actions"))
     assert set(feedline.index(path.parent, split="val")["episode"]) == {1}

@@ -72,6 +72,18 @@ def test_datasets_are_mixed_by_their_shares_whatever_their_sizes():
         assert values == pytest.approx(getattr(mix["action"].astype(float), name)(0), rel=1e-4)
 
 
+def test_a_filter_may_leave_out_the_last_dataset():
+    mix = feedline.index([robot([5]), robot([5]), robot([5])])
+    assert set(order(mix[:10], weights=[0, 1, 0])) <= set(range(5, 10))
+
+
+def test_cameras_whose_names_are_not_latin_have_their_own_draws():
+    table = feedline.Table(
+        episodes.catalog_of(dict.fromkeys("左右", catalog_of(robot([3])).first), [0], [3], Recording())
+    )
+    assert len({field.camera for field in stream_data(table).spec.fields.values()}) == 2
+
+
 def test_a_mix_of_frame_rates_is_warned_of():
     with pytest.warns(feedline.FeedlineWarning, match="different frame rates, 10.* 30"):
         assert feedline.index([robot([3]), robot([3], fps=10)]).fps is None

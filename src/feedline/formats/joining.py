@@ -1,5 +1,6 @@
 """Concatenating several sources into one catalog, in the order given."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -30,14 +31,12 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     parts = archive_classes.labelled(parts, names)
     if len({bool(part.images) for part in parts}) > 1:
         raise DataError(f"Only some of {listed(names, 3)} have images. Load them separately.")
-    columns = [part.columns for part in parts]
     if all(len(part.images) == 1 for part in parts):  # Manifests may each have their own name for the images.
         [first] = parts[0].images
-        columns = [
-            {first if name in part.images else name: each for name, each in part.columns.items()} for part in parts
-        ]
+        parts = [_with_images_named(first, part) for part in parts]
     elif parts[0].images and not set.intersection(*(set(part.images) for part in parts)):
         raise DataError(f"{listed(names, 3)} have no column of images in common. Load them separately.")
+    columns = [part.columns for part in parts]
     made: dict[str, Column] = {}
     for name in dict.fromkeys(name for each in columns for name in each):
         found = [each.get(name) for each in columns]
@@ -89,6 +88,17 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
     keys = np.concatenate([part.episode_keys for part in parts if part.episode_keys is not None])
     whole = Catalog(made | {"episode": np.concatenate(episodes)}, classes, keys, _terminal_states(parts, made))
     return mixing.mixed(whole, parts) if any(part.recording for part in parts) else whole
+
+
+def _with_images_named(new: str, part: Catalog) -> Catalog:
+    """Renames the part's only column of images, in its final states too."""
+
+    def renamed(catalog: Catalog) -> Catalog:
+        columns = {new if name in part.images else name: each for name, each in catalog.columns.items()}
+        return dataclasses.replace(catalog, columns=columns)
+
+    finals = part.finals and part.finals._replace(states=renamed(part.finals.states))
+    return dataclasses.replace(renamed(part), finals=finals)
 
 
 def _terminal_states(parts: Sequence[Catalog], kept: dict[str, Column]) -> TerminalStates | None:

@@ -36,9 +36,7 @@ class Dataset:
         that share a cache may each have a copy of the files.
         """
         self.frame_count = len(catalog) + (len(catalog.finals.states) if catalog.finals else 0)
-        self.frame_count += max(
-            (len(files.homes) for files in catalog.images.values() if files.has_sequences), default=0
-        )
+        self.frame_count += max((_sequence_count(catalog, name) for name in catalog.images), default=0)
         """The rows of a segment of the cache: one for each frame, and one for each sequence."""
         self.videos = [name for name, files in catalog.images.items() if VIDEO in files.kinds_of_sequences]
         """The columns that have frames of videos."""
@@ -142,6 +140,13 @@ class StreamData:
 
 StreamCheck = Callable[[StreamData], list[str]]
 """A further check of a stream that is being opened. It raises `OptionError`, or returns warnings for the trainer."""
+
+
+def _sequence_count(catalog: Catalog, name: str) -> int:
+    """Returns how many homes a camera has in `Catalog.of_frames`, where the final states bring their own."""
+    files = catalog.images[name]
+    ends = catalog.finals.states.images.get(name, files).homes if catalog.finals else ()
+    return len(files.homes) + len(ends) if files.has_sequences else 0
 
 
 def _wide_keys(dataset: Dataset, spec: Spec, numbers: Mapping[str, str]) -> list[str]:

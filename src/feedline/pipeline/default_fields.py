@@ -11,7 +11,7 @@ from feedline.core.spec import Spec
 from feedline.core.texts import Texts, encoded
 from feedline.core.views import Camera, CameraMask, Image, Mask
 
-_KIND_OF_FRAME = re.compile(r"images?|img|rgb|depths?|masks?|seg(mentation)?|[^a-z0-9]")
+_KIND_OF_FRAME = re.compile(r"images?|img|rgb|depths?|masks?|seg(mentation)?|[\W_]")
 
 
 def defaults(spec: Spec, catalog: Catalog) -> Fields | None:

@@ -130,9 +130,9 @@ def _by_dataset(catalog: Catalog, shares: tuple[float, ...], rows: Rows) -> NDAr
             'weights is a list, which gives a share to each of several robot datasets by "dataset_index", and this '
             'source has no such column. To weight single rows, add a column (table["weight"] = values) and name that.'
         )
-    if len(shares) != (count := int(datasets.max()) + 1):
+    if len(shares) < (count := int(datasets.max()) + 1) or any(shares[count:]):  # A filter may leave the last out.
         raise OptionError(f"weights has {len(shares)} shares, and there are {count} datasets. Give one for each.")
-    counts = np.bincount(datasets[rows], minlength=count)
+    counts = np.bincount(datasets[rows], minlength=len(shares))
     if empty := [at for at, share in enumerate(shares) if share and not counts[at]]:
         raise OptionError(f"weights gives dataset {empty[0]} a share, and it has no row in the subset. Widen that.")
     return np.asarray((shares / np.maximum(counts, 1))[datasets[rows]])

@@ -105,6 +105,5 @@ def _catalog_of(index: Index) -> Catalog:
     fps, stats, observations, depths, *_ = facts["recording"]
     scalars = {name: each for name, each in columns.items() if isinstance(each, np.ndarray) and each.size == len(each)}
     recording = Recording(fps, stats, tuple(observations), tuple(depths))
-    return episodes.catalog_of(
-        columns, numbers, lengths, recording, reward=scalars.get("next.reward"), terminated=scalars.get("next.done")
-    )
+    reward = scalars.get("next.reward", scalars.get("reward"))
+    return episodes.catalog_of(columns, numbers, lengths, recording, reward=reward, terminated=scalars.get("next.done"))
