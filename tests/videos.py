@@ -107,18 +107,6 @@ def decoded(path):
     with av.open(str(path)) as container:
         stream = next(each for each in container.streams.video if not each.disposition & each.disposition.attached_pic)
         stream.thread_count = 1
-        return np.stack([np.rot90(_rgb(frame), round(frame.rotation / 90)) for frame in container.decode(stream)])
-
-
-def _rgb(frame):
-    """Where chroma is interpolated, torchcodec does it bicubically from the centre, unlike PyAV's default."""
-    import av
-
-    if frame.format.name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame:
-        return frame.to_ndarray(format="rgb24", threads=1)
-    graph = av.filter.Graph()
-    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 30))
-    scale = graph.add("scale", "flags=bicubic:in_chroma_loc=center")
-    graph.link_nodes(source, scale, graph.add("format", "rgb24"), graph.add("buffersink")).configure()
-    graph.push(frame)
-    return graph.pull().to_ndarray()
+        settings = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 18 else {}
+        frames = ((frame.to_ndarray(format="rgb24", **settings), frame.rotation) for frame in container.decode(stream))
+        return np.stack([np.rot90(pixels, round(degrees / 90)) for pixels, degrees in frames])

@@ -6,6 +6,7 @@ from typing import Any
 import av
 
 from feedline.imaging.opencv import MAX_PIXELS
+from feedline.imaging.sequences.video import old_pyav
 from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.index import Numbers, Track
 from feedline.imaging.sequences.video.spares import Spares
@@ -63,7 +64,7 @@ class Codec:
         if self._is_reusable and (spare := _spares.take(track)):
             return spare
         context = av.CodecContext.create(track.codec, "r")
-        context.thread_count, context.reorder_depth = 1, self._delay
+        context.thread_count = 1
         context.width, context.height, context.extradata = track.width, track.height, track.extradata_at(packet) or None
         context.colorspace, context.color_range = track.matrix, track.colour_range
         context.bits_per_coded_sample = track.bits
@@ -72,6 +73,10 @@ class Codec:
         if track.pixel_format:
             context.pix_fmt = track.pixel_format
         context.options = _OPTIONS.get(track.codec, _STRICT) | {"max_pixels": str(MAX_PIXELS)} | self._options
+        if not old_pyav.IS_IN_USE:
+            context.reorder_depth = self._delay
+        elif track.codec == "h264":  # Unless the stream says how many frames to hold back, the most that it may need.
+            context.options |= {"strict": "strict"}
         return context
 
 
@@ -87,6 +92,8 @@ def options_for(track: Track, file: File, offsets: Numbers) -> dict[str, str]:
 
 def reorders_hevc(extradata: bytes) -> bool:
     """Whether these parameter sets allow B-frames."""
+    if old_pyav.IS_IN_USE:
+        return True
     context = av.CodecContext.create("hevc", "r")
     context.thread_count, context.extradata, context.reorder_depth = 1, extradata, 1
     try:

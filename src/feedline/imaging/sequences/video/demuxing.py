@@ -28,6 +28,7 @@ _OPTIONS = {"format_whitelist": _FORMATS, "threads": "1", "max_pixels": str(MAX_
 _SELF_DESCRIBING = ("h264", "hevc", "vp9", "libdav1d", "mpeg4")
 _LONGEST_HEADER, _PACKETS_FOR_THE_ROTATION = 32, 300
 _UNSUPPORTED = {"encryption_info": "is encrypted", "palette": "has a palette"}
+_UNREADABLE = "is cut short or damaged, or is not a video in a supported container"
 _REMEDY = "Convert it, as with: ffmpeg -i INPUT OUTPUT.mp4"
 
 
@@ -84,7 +85,7 @@ def _opened(file: File) -> Iterator[tuple[Any, Any, Iterator[Any]]]:
         container = av.open(reader, "r", options=_OPTIONS, metadata_errors="ignore")
     except av.FFmpegError:
         reader.check()
-        raise BadSample(_why_unreadable(file)) from None
+        raise BadSample(evident_fault(file) or _UNREADABLE) from None
 
     def packets() -> Iterator[Any]:
         with contextlib.suppress(av.FFmpegError, IndexError):
@@ -103,14 +104,15 @@ def _opened(file: File) -> Iterator[tuple[Any, Any, Iterator[Any]]]:
         yield container, stream, packets()
 
 
-def _why_unreadable(file: File) -> str:
+def evident_fault(file: File) -> str:
+    """Why the file is no video, if that shows without a demuxer. Otherwise it is empty."""
     if not file.size:
         return "is empty"
     if file.read(0, 23) == b"version https://git-lfs":
         return 'is a Git LFS pointer, and not the video itself. Run "git lfs pull" in its repository'
     if (kinds := [kind for kind, _, _ in mp4.top_boxes(file)]) and b"mdat" in kinds and b"moov" not in kinds:
         return "is cut short or damaged: it lacks the index of its frames (the moov box), which is often written last"
-    return "is cut short or damaged, or is not a video in a supported container"
+    return ""
 
 
 def listing_of(file: File, tick: Callable[[], None]) -> Listing:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import av
 
+from feedline.core.errors import BadSample
 from feedline.imaging.raster import check_size
-from feedline.imaging.sequences.video import demuxing, losses, mp4, ordering
+from feedline.imaging.sequences.video import demuxing, losses, mp4, old_pyav, ordering
 from feedline.imaging.sequences.video.breaks import Tick
 from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.index import Index, Track
@@ -22,6 +23,8 @@ def indexed(file: File) -> Index:
     if index := mp4.plain_index(file):
         check_size(index.track.height, index.track.width)
         return index
+    if old_pyav.IS_IN_USE:
+        raise BadSample(fault) if (fault := demuxing.evident_fault(file)) else old_pyav.refusal(file.path)
     if file.size >= _SLOW_TO_READ_BYTES:
         return _kept(file, lambda tick: by_demuxing(file, tick, may_keep=False))
     return by_demuxing(file, _heartbeat(), may_keep=True)

@@ -1,14 +1,15 @@
-"""Converts a decoded frame to upright RGB, with the same result as torchcodec."""
+"""Converts a decoded frame to upright RGB, by its own colour matrix and range."""
 
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from feedline.core.errors import BadSample
 from feedline.core.ops import Image
 from feedline.imaging.raster import upright
+from feedline.imaging.sequences.video import old_pyav
 from feedline.imaging.sequences.video.index import UNSPECIFIED_MATRIX, Track
 from feedline.imaging.sequences.video.spares import Spares
 
@@ -21,27 +22,14 @@ _spares = Spares()
 
 def as_rgb(frame: Any, track: Track) -> Image | BadSample:
     name = frame.format.name
-    is_usual = name in ("yuv420p", "yuvj420p") and frame.height % 2 == 0 and not frame.interlaced_frame
-    if not is_usual and name.startswith("yuv"):
-        frame = _without_siting(frame)
     frame.colorspace = _MATRICES.get(frame.colorspace, UNSPECIFIED_MATRIX)
     converter = _spares.take(track) or VideoReformatter()  # It sets itself up again if a frame differs from the last.
     try:
-        converted = converter.reformat(frame, format="rgb24", interpolation=Interpolation.BICUBIC, threads=1)
+        settings = old_pyav.conversion(frame) if old_pyav.IS_IN_USE else {"threads": 1}
+        converted = converter.reformat(frame, format="rgb24", **settings)
     except av.FFmpegError:
         return BadSample(f"has pixels in the format {name}, which cannot be converted to RGB")
     _spares.give(track, converter)
     # A frame that was RGB already is still the decoder's, which may refer to it.
     pixels = converted.to_ndarray().copy() if converted is frame else np.ascontiguousarray(converted.to_ndarray())
     return upright(pixels, _ORIENTATIONS[track.rotation])
-
-
-def _without_siting(frame: Any) -> Any:
-    """A copy that lacks the position of the chroma samples, which only the slower conversions would heed."""
-    copy = av.VideoFrame(frame.width, frame.height, frame.format.name)
-    copy.colorspace, copy.color_range = frame.colorspace, frame.color_range
-    for planes in zip(frame.planes, copy.planes, strict=True):
-        source, target = (np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in planes)
-        width = min(source.shape[1], target.shape[1])
-        target[:, :width] = source[:, :width]
-    return copy
