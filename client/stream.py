@@ -55,6 +55,7 @@ class Stream:
         self._table: Table | None = None
         self._local: LocalPipeline | None = None
         self._bad_rows: set[int] = set()
+        self._bad_sequences: set[str] = set()
         self._has_doubted = False
         self._counts = {"batches": 0, "samples": 0, "skipped": 0, "replaced": 0, "cache_hits": 0}
 
@@ -264,7 +265,10 @@ class Stream:
                     raise too_many_errors(allowed, sentence)
                 self._bad_rows.add(row)
                 fate = "skipped" if self.spec.on_error == "skip" else "replaced"
-                warnings.warn(f"{sentence} It is {fate}.", FeedlineWarning, stacklevel=4)
+                outcome = f"Each sample that needs a bad frame of it is {fate}" if each.sequence else f"It is {fate}"
+                if each.sequence not in self._bad_sequences:
+                    self._bad_sequences |= {each.sequence} - {""}
+                    warnings.warn(f"{sentence} {outcome}.", FeedlineWarning, stacklevel=4)
 
 
 class _Sampler:

@@ -1,4 +1,4 @@
-"""Runs a module in LeRobot's environment, which is apart because LeRobot pins an older PyAV than Feedline needs."""
+"""Runs a module in LeRobot's environment, which is apart because it is large and has pins of its own."""
 
 import json
 from pathlib import Path

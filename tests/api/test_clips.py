@@ -1,5 +1,7 @@
 """`Clip`, against plain sequential decoding."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,14 @@ def test_preprocess_gives_a_live_frame_the_bytes_of_a_clips(paths):
     [batch] = batches(paths, **options)
     live = feedline.preprocess(videos.decoded(paths[1])[-1], normalize=None, **options)
     assert np.array_equal(live, batch["pixels"][1, 1])
+
+
+def test_rows_that_seem_to_be_segments_of_a_video_are_warned_of(paths):
+    fields = [Clip("video", 2)]
+    with pytest.warns(feedline.FeedlineWarning, match="'time_start' suggests that they are segments"):
+        batches({"video": paths[:2] * 2, "time_start": [0, 0, 1, 1]}, fields=fields)
+    with warnings.catch_warnings(action="error", category=feedline.FeedlineWarning):
+        batches({"video": paths, "time_start": [0, 0, 1, 1]}, fields=fields)
 
 
 def test_a_missing_video_is_a_bad_sample(paths, tmp_path):

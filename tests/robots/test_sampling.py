@@ -24,8 +24,8 @@ def robot(lengths, key_interval=50, fps=30.0, offset=0.0):
     return feedline.Table(episodes.catalog_of(columns, range(len(lengths)), lengths, Recording(fps, stats)))
 
 
-def stream_data(table, **options):
-    return StreamData(Dataset("robot", catalog_of(table)), feedline.Spec(batch_size=32, **options))
+def stream_data(table, rows=None, **options):
+    return StreamData(Dataset("robot", catalog_of(table)), feedline.Spec(batch_size=32, **options), rows)
 
 
 def order(table, epoch=0, **options):
@@ -152,3 +152,24 @@ def test_refusals(options, message):
 def test_shares_need_several_datasets():
     with pytest.raises(feedline.OptionError, match='"dataset_index", and this source has no such column'):
         numbers(robot([5]), weights=[1])
+
+
+def test_rows_that_cut_the_windows_short_are_warned_of():
+    table, windows = robot([200, 300]), {"action": range(16)}
+    [warning] = stream_data(table, np.flatnonzero(np.arange(500) % 10), windows=windows).warnings
+    assert "Only 9 steps follow one another" in warning
+    for harmless in (table["step"] > 190, table["step"] % 100 > 3, table["step"] < 5):
+        assert stream_data(table, np.flatnonzero(harmless), windows=windows).warnings == []
+
+
+def test_seconds_and_other_loaders_names_get_the_conversion():
+    for options in ({"delta_timestamps": {"action": [0, 0.1]}}, {"windows": {"action": [0, 0.1]}}):
+        with pytest.raises(feedline.OptionError, match=r"round\(seconds \* table.fps\)"):
+            numbers(robot([5]), **options)
+
+
+def test_tables_that_do_not_mix_are_named_by_their_positions():
+    other = robot([3])
+    other["action"] = np.zeros((3, 5))
+    with pytest.raises(feedline.DataError, match=r"\(2,\) in the table at position 0 and .* position 2"):
+        feedline.index([robot([3]), robot([3]), other])

@@ -176,10 +176,11 @@ def test_damage_makes_just_the_samples_that_need_those_frames_bad(robot, tmp_pat
     # The group has steps 20 to 39 of the first episode. The other camera's window reaches into it, and needs none.
     options = {"windows": {TOP: [0, 1], WRIST: [0, 9]}, "on_error": "skip", "max_errors": 50, "normalize": None}
     for pool in ({"workers": 0}, {"workers": 2}):
-        with pytest.warns(feedline.FeedlineWarning), feedline.load(copy, batch_size=96, **options, **pool) as stream:
+        with pytest.warns() as caught, feedline.load(copy, batch_size=96, **options, **pool) as stream:
             for batch in itertools.chain(stream, stream):
                 assert sorted(batch["index"]) == [*range(19), *range(40, 96)]
                 assert np.array_equal(origin(batch[TOP])[:, 0, 1], batch["frame_index"])
+        assert sum(each.category is feedline.FeedlineWarning for each in caught) == 1
     with pytest.raises(feedline.DataError, match=r"file-000\.mp4 .* at 2\.00 s"):
         whole(copy)
 
@@ -236,3 +237,24 @@ def test_a_workers_descriptors_do_not_grow_with_the_files(tmp_path):
     with feedline.load(tmp_path, batch_size=10, fields=[feedline.Clip("video", 2)], workers=1, prefetch=1) as stream:
         counts = [max(map(psutil.Process.num_fds, set(running("feedline.worker")) - before)) for _ in stream]
     assert len(counts) == 30 and counts[-1] <= max(counts[:5]) + 2
+
+
+def test_a_dataset_without_its_info_or_its_videos_does_not_pass(robot, tmp_path):
+    copy = shutil.copytree(robot, tmp_path / "set")
+    shutil.rmtree(copy / "videos" / WRIST)
+    checked = cli("check", copy)
+    assert (
+        checked.returncode == 1
+        and f"file-000.mp4 does not exist, nor does any other video of the camera {WRIST!r}" in checked.stdout
+    )
+    shutil.rmtree(copy / "meta")
+    with pytest.raises(feedline.DataError, match=r"has no meta/info\.json"):
+        feedline.index(copy)
+
+
+def test_a_missing_video_is_named_like_the_others_if_the_template_is_wrong(tmp_path):
+    lerobot_sets.write(tmp_path, "v2.1")
+    lerobot_sets.edit_info(tmp_path, video_path=lambda old: "videos/chunk-{episode_index:03d}/{video_key}/a.mp4")
+    (tmp_path / f"videos/chunk-000/{TOP}/episode_000001.mp4").unlink()
+    with pytest.warns(feedline.FeedlineWarning, match=r"chunk-000/\S*/episode_000001\.mp4 does not exist"):
+        feedline.index(tmp_path)

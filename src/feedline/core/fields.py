@@ -82,5 +82,5 @@ def check_windows(value: Any) -> Windows:
                 pass
     raise Invalid(
         f"a dict from a batch's keys to 1 to {MAX_WINDOW:,} offsets in whole steps, such as "
-        '{"image": [-1, 0], "action": range(16)}'
+        '{"image": [-1, 0], "action": range(16)}. For seconds, take round(seconds * table.fps)'
     )

@@ -23,6 +23,13 @@ _SINCE_VERSION_4 = ("shuffle_window", "drop_last_steps")
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
+_OTHERS_NAMES = {
+    "num_workers": ["workers"],
+    "pin_memory": ["device"],
+    "delta_timestamps": ["windows, with offsets of round(seconds * table.fps)"],
+    "drop_n_last_frames": ["drop_last_steps"],
+}
+"""What other loaders call our options."""
 MAX_PREFETCH = 1024
 MAX_STACK = 1024
 MAX_BATCH_SIZE = 2**20
@@ -294,7 +301,7 @@ def _check_names(options: Mapping[str, Any]) -> None:
         if name == "format":
             raise OptionError('format belongs to the source: give it to load(), or "feedline serve --format".')
         if name not in names:
-            close = {"num_workers": ["workers"], "pin_memory": ["device"]}.get(name)
+            close = _OTHERS_NAMES.get(name)
             close = close or difflib.get_close_matches(name[:50], names, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise OptionError(f"There is no option {name[:50]!r}.{hint} The options are {', '.join(names)}.")

@@ -23,7 +23,9 @@ from feedline.storage import filesystem
 from feedline.system import machine
 
 Source = str | bytes | os.PathLike[str] | Iterable[Any] | Mapping[str, Any] | Table
+_A_TABLE = "a table"
 _PATHS = (str, bytes, os.PathLike)
+_REMEDY_FOR_KINDS = "Load them separately. If their columns agree, pass a list of tables from feedline.index()."
 _ITEMS_INSPECTED, _URLS_INSPECTED = 64, 2
 
 
@@ -53,8 +55,9 @@ def _joined(parts: list[Part]) -> Catalog:
     kinds = {part.kind: part.name for part in reversed(parts) if part.kind}
     if len(kinds) > 1:
         found = listed([f"{name} ({kind})" for kind, name in reversed(kinds.items())])
-        raise DataError(f"Sources that are loaded together must be of one kind; got {found}. Load them separately.")
-    return joining.joined([part.catalog for part in parts], [part.name for part in parts])
+        raise DataError(f"Sources that are loaded together must be of one kind; got {found}. {_REMEDY_FOR_KINDS}")
+    names = [f"the table at position {at}" if part.name == _A_TABLE else part.name for at, part in enumerate(parts)]
+    return joining.joined([part.catalog for part in parts], names)
 
 
 def _parts(source: Any, options: SourceOptions) -> list[Part]:
@@ -64,7 +67,7 @@ def _parts(source: Any, options: SourceOptions) -> list[Part]:
         whole = catalog_of(source)  # A table's numbers can be changed in place, so they are copied.
         numbers = {name: np.array(column) for name, column in whole.numbers.items()}
         copy = dataclasses.replace(whole, columns=whole.columns | numbers)
-        return [readers.finished(Part("", "a table", copy), options)]
+        return [readers.finished(Part("", _A_TABLE, copy), options)]
     if format := format_in_memory(source):
         return [readers.read(format, source, options)]
     if objects.has_the_methods(source) and not isinstance(source, Iterable):

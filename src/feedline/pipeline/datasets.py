@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +25,8 @@ from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, MemberL
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage.fingerprint import Fingerprint
+
+_ROWS_INSPECTED = 10_000
 
 
 class Dataset:
@@ -94,6 +97,8 @@ class StreamData:
         if self.episodes:
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
             self.episodes.check_batch_size(self.spec, self.batch_size, is_size_unknown)
+            self.warnings += self.episodes.doubts(self.spec)
+        self.warnings += _doubts_about_segments(self.spec, catalog)
         parts = [self.selection, self.selection.groups] + [self.episodes] * (
             rows is not None and self.episodes is not None
         )
@@ -128,6 +133,11 @@ class StreamData:
     def sentence(self, bad: BadFile) -> str:
         return f"{self.path(bad.frame, bad.source)} {bad.reason}."
 
+    def sequence_of(self, bad: BadFile) -> str:
+        """Returns the name of the video or array that the bad frame is in, or else an empty text."""
+        is_a_frame = bad.source < len(self.files) and self.files[bad.source].has_sequences
+        return self.path(bad.frame, bad.source) if is_a_frame else ""
+
     def path(self, frame: int, source: int = 0) -> str:
         """Returns the frame's path for use in a message, or its row if it has no file."""
         if self.dataset.catalog.is_of_objects:
@@ -147,6 +157,19 @@ def _sequence_count(catalog: Catalog, name: str) -> int:
     files = catalog.images[name]
     ends = catalog.finals.states.images.get(name, files).homes if catalog.finals else ()
     return len(files.homes) + len(ends) if files.has_sequences else 0
+
+
+def _doubts_about_segments(spec: Spec, catalog: Catalog) -> list[str]:
+    """Warns of rows that seem to be parts of one video. With one row for each, the videos are probably cut already."""
+    starts = [name for name in catalog.columns if re.search("start|begin", name, re.IGNORECASE)]
+    for view in (view for view in views_of(spec) if view.clip and starts):
+        names = catalog.images[view.column].names.at(np.arange(min(len(catalog), _ROWS_INSPECTED)))
+        if len(set(names)) < len(names):
+            return [
+                f"Several rows have the same video, and the column {starts[0]!r} suggests that they are segments of "
+                "it. Clip ignores that, and draws from the whole video. Cut the segments into files of their own."
+            ]
+    return []
 
 
 def _wide_keys(dataset: Dataset, spec: Spec, numbers: Mapping[str, str]) -> list[str]:

@@ -66,7 +66,7 @@ class BatchRequest:
         self.bad.update((each.row, each) for each in report.bad if each.row in rows)
 
     def bad_rows(self) -> list[BadRow]:
-        return [BadRow(row, self.sentence(row)) for row in self.bad]
+        return [BadRow(row, self.sentence(row), self._stream_data.sequence_of(bad)) for row, bad in self.bad.items()]
 
     def _without_bad(self, drawn: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Skips or replaces the bad rows, as `on_error` says. Both lists hold pairs of a row and its key."""

@@ -140,6 +140,8 @@ class BadRow(Record):
     row: Whole
     sentence: str
     """Names the file and what is wrong with it."""
+    sequence: str = ""
+    """The video or array of the bad frame, if it has one. All its rows share a warning."""
 
 
 class FileProbe(Record):

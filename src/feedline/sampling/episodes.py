@@ -68,7 +68,8 @@ class Episodes:
         goes_on &= ~(self._terminated | truncated)[order[:-1]]
         starts = np.flatnonzero(np.concatenate([[True], ~goes_on]))
         lengths = np.diff(starts, append=len(order))
-        self._longest = int(lengths.max())
+        self._longest, self._stretches = int(lengths.max()), len(starts)
+        self._episodes = 1 + np.count_nonzero(episodes[order[1:]] != episodes[order[:-1]])
         self._firsts, self._lasts = starts.repeat(lengths), (starts + lengths - 1).repeat(lengths)
         self._rewards = _single(numbers, "reward") if "reward" in numbers else np.zeros(self._total, np.float32)
         self._finals = np.arange(self._total)
@@ -78,6 +79,17 @@ class Episodes:
     def has(self, row: int) -> bool:
         """Whether the row is in the subset."""
         return bool(self._places[row] >= 0)
+
+    def doubts(self, spec: Spec) -> list[str]:
+        """Warns if the chosen rows cut the episodes into pieces so short that windows are largely padding."""
+        reach = max((max(0, *each) - min(0, *each) for each in (spec.windows or {}).values()), default=0)
+        if self._stretches <= 2 * self._episodes or (mean := len(self._order) / self._stretches) > reach:
+            return []
+        return [
+            "The subset or the table leaves out steps within episodes, and a window stops at each gap. Only "
+            f"{mean:.3g} steps follow one another on average, so the windows are largely padding. Choose whole "
+            "episodes instead, or give the unwanted rows a weight of 0."
+        ]
 
     def without_last(self, steps: int, rows: Rows | None) -> Rows:
         """Returns those of the subset's rows that have at least this many more steps in their stretch."""

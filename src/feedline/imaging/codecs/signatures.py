@@ -64,7 +64,9 @@ def codec_for(data: bytes) -> str:
     # A DICOM file may start with any bytes, which the weak signatures of Pillow's formats could match.
     if found and (found.lastgroup != "by_pillow" or not data.startswith(_DICOM, _DICOM_AT)):
         return str(found.lastgroup)
-    if kind := first_match(_UNSUPPORTED, data):
+    if (kind := first_match(_UNSUPPORTED, data)) == "a video":
+        raise BadSample('is a video, not an image. To draw clips from it, pass types={COLUMN: "video"}')
+    if kind:
         raise BadSample(f"is {kind}, which is not supported as an image. Convert it to PNG, TIFF or .npy")
     raise BadSample(
         first_match(_NO_IMAGE, data) or f"is not an image of any supported format: it starts with {data[:12]!r}"

@@ -149,6 +149,8 @@ def _by_tifffile(data: bytes) -> NDArray[Any]:
     with _failures_explained(), tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first
         check_size(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
+        if page.is_tiled:  # imagecodecs allocates a whole tile before it decodes any of it.
+            check_size(page.tilelength, page.tilewidth)
         planes, _, height, width, bands = page.shaped
         samples: NDArray[Any] = page.asarray(squeeze=False, maxworkers=1)[:, 0].transpose(1, 2, 0, 3)
         if samples.dtype.kind not in "buif":

@@ -13,6 +13,7 @@ from feedline.formats.robots.lerobot.info import Info
 Numbers = tuple[int, ...]
 """Which file of its kind: an episode's number in v2, and the numbers of a chunk and of a file in v3."""
 _DIGITS = re.compile("[0-9]{1,18}")
+_LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9]*\.\w+$)")
 
 
 class Contents(NamedTuple):
@@ -68,12 +69,18 @@ class Finder:
                 self._numbered[numbers_in(rest, 2 if is_v3 else 1)].append(name)
 
     def find(self, numbers: Numbers) -> str | None:
-        if (name := self.expected(numbers)) in self._names:
+        if (name := self._by_template(numbers)) in self._names:
             return name
         return found[0] if len(found := self._numbered.get(numbers, [])) == 1 else None
 
     def expected(self, numbers: Numbers) -> str:
-        """The path that the template gives."""
+        """The path for a message about a missing file. If the template is wrong, it is modelled on another file's."""
+        other, [name, *_] = next(iter(self._numbered.items()), (numbers, [""]))
+        if not name or self._by_template(other) == name or len(numbers) > 1:
+            return self._by_template(numbers)
+        return _LAST_NUMBER.sub(lambda found: str(numbers[0]).zfill(len(found[0])), name)
+
+    def _by_template(self, numbers: Numbers) -> str:
         chunk, number = numbers if len(numbers) == 2 else (numbers[0] // self._info.chunks_size, numbers[0])
         values = {"chunk_index": chunk, "episode_chunk": chunk, "file_index": number, "episode_index": number}
         if self._template:

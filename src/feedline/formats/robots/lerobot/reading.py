@@ -23,6 +23,8 @@ from feedline.storage.indexes import Tick
 
 _INCOMPLETE = "Episodes that lack a camera are left out: {}. Download what is missing."
 
+_NO_VIDEOS = "does not exist, nor does any other video of the camera {!r}"
+
 
 class Dataset(NamedTuple):
     columns: dict[str, Column]
@@ -84,6 +86,7 @@ def _cameras(
             )
         if not camera.has_any([*episodes, *meta.episodes]):
             absent.append(repr(name))
+            account.fault(info.path(camera.expected(min(episodes)) or "videos"), _NO_VIDEOS.format(name))
         elif info.features[name].is_depth:
             depths.append(repr(name))
         else:

@@ -16,6 +16,8 @@ _BESIDE_INFO = ("tasks.jsonl", "tasks.parquet", "episodes.jsonl", "episodes")
 
 def recognizes(path: str) -> bool:
     # At a URL, each step is answered from the listing above it, and takes no request.
+    if _lacks_its_info(path):
+        return True
     is_laid_out_so = filesystem.is_folder(path) and filesystem.is_folder(os.path.join(path, "meta"))
     if not (is_laid_out_so and filesystem.is_file(os.path.join(path, INFO))):
         return False
@@ -23,6 +25,13 @@ def recognizes(path: str) -> bool:
         if '"codebase_version"' in text.read(os.path.join(path, INFO), 1 << 20):
             return True
     return any(filesystem.exists(os.path.join(path, "meta", name)) for name in _BESIDE_INFO)
+
+
+def _lacks_its_info(path: str) -> bool:
+    """Without this, the videos of a partial download would pass for class folders."""
+    if os.path.exists(os.path.join(path, INFO)) or not os.path.isdir(os.path.join(path, "videos")):
+        return False
+    return os.path.isdir(os.path.join(path, "data", "chunk-000"))
 
 
 def read(path: str, options: SourceOptions) -> Catalog:
