@@ -143,7 +143,7 @@ def test_without_a_cache_a_batch_takes_one_pass_for_each_group_and_converts_only
     with feedline.load(robot, cache=0, workers=1, threads=2, prefetch=1, **options) as stream:
         stream.peek()
     passes, frames = log.take()
-    assert frames <= 21 and sum(passes.values()) <= 2  # One batch more may have been begun.
+    assert 10 <= frames <= 21 and sum(passes.values()) <= 2  # One batch more may have been begun.
 
 
 def test_a_replaced_video_is_decoded_again(robot, tmp_path, serve):
@@ -212,10 +212,9 @@ def test_another_decoder_does_not_use_the_frames_on_disk(robot, log, in_children
 def test_shuffle_window_decodes_each_group_about_once_with_no_cache_also_among_ranks(tmp_path, log):
     source = lerobot_sets.write(tmp_path / "set", "v2.1", [240] * 6, key_interval=40)
     options = {"batch_size": 16, "size": 256, "shuffle_window": 160, "cache": 0, "normalize": None, "prefetch": 2}
+    options |= {"workers": 2, "threads": 2}
     with contextlib.ExitStack() as stack:
-        ranks = [
-            stack.enter_context(feedline.load(source, rank=at, world_size=2, workers=2, **options)) for at in (0, 1)
-        ]
+        ranks = [stack.enter_context(feedline.load(source, rank=at, world_size=2, **options)) for at in (0, 1)]
         rows = []
         for batch in itertools.chain.from_iterable(zip(*ranks, strict=True)):
             assert np.array_equal(origin(batch[TOP])[:, :2], batch["observation.state"])
@@ -224,8 +223,8 @@ def test_shuffle_window_decodes_each_group_about_once_with_no_cache_also_among_r
             each for worker in running("feedline.worker") for each in worker.memory_maps() if "-cache" in each.path
         ]
     assert sorted(rows) == list(range(1440)) and rings
-    # Each worker decodes one group before it has the ring, and the next epoch's first window is made ahead.
-    assert sum(log.take()[0].values()) <= 36 + 4 + 4
+    # Each thread decodes a group before its worker has the ring, and the next epoch's first window is made ahead.
+    assert 36 <= sum(log.take()[0].values()) <= 36 + 8 + 4
 
 
 @linux_only

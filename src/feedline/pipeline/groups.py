@@ -255,19 +255,23 @@ class GroupReader:
             by_row = self._needs() if self._may_work_ahead else {}
             self._ahead = iter([(row, frame) for row, each in by_row.items() for frame in sorted(each.own)][::-1])
         for row, frame in self._ahead:
-            needs = self._needs()[row]
-            file = needs.file._replace(offset=frame)
-            if needs.uses[frame] <= 0 or (row, frame) in self._held or self.stored(row, file) is not None:
+            file = self._needs()[row].file._replace(offset=frame)
+            if not self._lacks(row, file):
                 continue
             with contextlib.suppress(FeedlineError, BadSample):  # That sample's own turn reports it.
                 opened = Opened.of(row, file)
                 if frame < len(opened.sequence):
                     group = opened.sequence.group_of(frame)
                     with locks.host_wide(self._claim_name(opened, group)) as is_ours:
-                        if is_ours:
+                        if is_ours and self._lacks(row, file):  # Another may have finished the group meanwhile.
                             self._hold(opened, group, frame, decoder, watch)
                             return True
         return False
+
+    def _lacks(self, row: int, file: Locator) -> bool:
+        """Whether a sample has yet to take this frame, and nobody has decoded it."""
+        is_awaited = self._needs()[row].uses[file.offset] > 0 and (row, file.offset) not in self._held
+        return is_awaited and self.stored(row, file) is None
 
 
 def _stamp_of(home: Home, _: bytes) -> int | None:
