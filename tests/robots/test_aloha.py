@@ -88,3 +88,12 @@ def test_split_chooses_a_folder_of_episodes(tmp_path):
     paths = [write_aloha(tmp_path / f"{part}/episode_{at}.hdf5", at) for at, part in enumerate(["train"] * 2 + ["val"])]
     for source in (tmp_path, tmp_path / "*/*.hdf5"):
         assert_same(feedline.index(source, split="train")["action"], as_act_reads(paths[:2], "action"))
+
+
+def test_a_camera_that_8_bits_cannot_show_is_warned_of(tmp_path):
+    path = write_aloha(tmp_path / "episode_0.hdf5", 0, is_compressed=True)
+    png = cv2.imencode(".png", np.arange(320, dtype=np.uint16).reshape(16, 20) * 3)[1]
+    with h5py.File(path, "a") as file:
+        file["observations/images/infrared"] = np.stack([png] * 4)
+    with pytest.warns(feedline.FeedlineWarning, match="infrared .*full_range"):
+        everything(path)

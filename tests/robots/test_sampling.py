@@ -173,3 +173,8 @@ def test_tables_that_do_not_mix_are_named_by_their_positions():
     other["action"] = np.zeros((3, 5))
     with pytest.raises(feedline.DataError, match=r"\(2,\) in the table at position 0 and .* position 2"):
         feedline.index([robot([3]), robot([3]), other])
+
+
+def test_transitions_without_rewards_are_warned_of():
+    [warning] = stream_data(robot([5]), transitions=True).warnings
+    assert "reward is 0" in warning

@@ -65,6 +65,40 @@ def test_each_camera_has_its_own_size_and_window(robot, pad, augment):
         assert np.array_equal(batch[f"{key}_is_pad"], wanted != clamped)
 
 
+@pytest.mark.parametrize("pad", ["first", "zeros"])
+@pytest.mark.parametrize("augment", [None, [feedline.ColorJitter(0.1)]], ids=["fused", "staged"])
+def test_a_window_need_not_include_the_rows_own_step(robot, pad, augment):
+    batch = whole(robot, windows={TOP: [-2, -1], WRIST: [3]}, pad=pad, augment=augment, subset=np.arange(40))
+    assert origin(batch[TOP])[2:, :, 1].tolist() == [[step - 2, step - 1] for step in range(2, 40)]
+    assert origin(batch[WRIST])[:37, 0, 1].tolist() == list(range(3, 40))
+    assert batch[TOP][0].any() == batch[WRIST][-1].any() == (pad == "first")
+
+
+@pytest.mark.parametrize("shuffle_window", [None, 90])
+def test_a_stream_resumes_exactly_also_on_other_ranks(robot, shuffle_window):
+    options = {"size": 16, "windows": WINDOWS, "augment": [feedline.RandomResizedCrop()], "drop_last_steps": 4}
+    options |= {"shuffle_window": shuffle_window, "workers": 0}
+    with feedline.load(robot, batch_size=12, **options) as stream:
+        stream.set_epoch(3)
+        batches = iter(stream)
+        next(batches), next(batches)
+        state, expected = stream.state_dict(), list(batches)
+    halves = []
+    for rank in (0, 1):
+        with feedline.load(robot, batch_size=6, rank=rank, world_size=2, **options) as stream:
+            stream.load_state_dict(state)
+            halves.append(list(stream))
+    assert len(expected) == 5
+    for batch, *parts in zip(expected, *halves, strict=True):
+        assert all(np.array_equal(batch[key], np.concatenate([part[key] for part in parts])) for key in batch)
+
+
+def test_a_ring_that_does_not_fit_is_refused_before_the_cache_is_full(robot, in_children):
+    in_children("from feedline.system import machine; machine.usable_memory = lambda: 400_000_000")
+    with pytest.raises(feedline.OptionError, match="Lower shuffle_window or size"):
+        whole(robot, batch_size=1, shuffle=True, shuffle_window=96, size=512, workers=1, cache="300MB")
+
+
 def test_preprocess_gives_a_live_frame_the_bytes_of_the_stream(robot):
     frames = np.concatenate(list(map(videos.decoded, sorted(robot.glob(f"videos/{WRIST}/*/*.mp4")))))
     with feedline.load(robot, batch_size=16, size=(20, 28), normalize="imagenet", layout="CHW", workers=1) as stream:
@@ -181,6 +215,8 @@ def test_damage_makes_just_the_samples_that_need_those_frames_bad(robot, tmp_pat
                 assert sorted(batch["index"]) == [*range(19), *range(40, 96)]
                 assert np.array_equal(origin(batch[TOP])[:, 0, 1], batch["frame_index"])
         assert sum(each.category is feedline.FeedlineWarning for each in caught) == 1
+    earlier = whole(copy, windows={TOP: [-1]}, on_error="skip", max_errors=50, subset=np.arange(21))
+    assert len(earlier["index"]) == 21  # Row 20 does not need its own frame.
     with pytest.raises(feedline.DataError, match=r"file-000\.mp4 .* at 2\.00 s"):
         whole(copy)
 

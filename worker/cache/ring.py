@@ -39,14 +39,19 @@ Opener = Callable[[int, int, type[_Mapped]], _Mapped | None]
 
 
 class Ring:
-    """It is opened at the first `put`, which shows how large a frame is."""
+    """It is opened at the first frame, which shows how large frames are."""
 
     def __init__(self, window: int, frames: int, sharers: int, opener: Opener) -> None:
         """`frames` is how many the column has, and `sharers` how many rings the stream has."""
-        self._capacity = min(int(_WINDOWS * window), 2 * frames) + _SPARE_FRAMES
+        self._capacity = min(int(_WINDOWS * window), 2 * frames) + min(window, _SPARE_FRAMES)
         self._sharers, self._opener = sharers, opener
         self._mapped: _Mapped | None = None
         self._lock, self._has_tried = threading.Lock(), False
+
+    def open(self, frame_bytes: int) -> None:
+        with self._lock:
+            if not self._has_tried:
+                self._mapped, self._has_tried = self._map(_record_bytes(frame_bytes)), True
 
     def get(self, row: int, frame: int, stamp: int) -> Image | None:
         if (ring := self._mapped) is None:
@@ -62,10 +67,8 @@ class Ring:
         return pixels.reshape(height, width, channels) if is_sound else None
 
     def put(self, row: int, frame: int, stamp: int, pixels: Image) -> None:
-        length = (_HEADER.size + pixels.size + 63) & -64
+        length = _record_bytes(pixels.size)
         with self._lock:
-            if not self._has_tried:
-                self._mapped, self._has_tried = self._open(length), True
             if (ring := self._mapped) is None or length > len(ring.data):
                 return
             position = ring.head[0]
@@ -78,7 +81,7 @@ class Ring:
         keys, positions = bucket.tolist()
         bucket[:, keys.index(key) if key in keys else positions.index(min(positions))] = key, position
 
-    def _open(self, record_bytes: int) -> _Mapped | None:
+    def _map(self, record_bytes: int) -> _Mapped | None:
         size = self._capacity * record_bytes
         if self._sharers * size > (memory := machine.usable_memory()) // 2:
             raise NoRoom(
@@ -87,6 +90,10 @@ class Ring:
                 "max_side."
             )
         return self._opener(size + -size % shm.HUGE_PAGE, 2 * _WAYS * self._capacity + 1, _Mapped)
+
+
+def _record_bytes(frame_bytes: int) -> int:
+    return (_HEADER.size + frame_bytes + 63) & -64
 
 
 def _checksum(key: int, height: int, width: int, pixels: Image) -> int:

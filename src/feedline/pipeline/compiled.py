@@ -120,9 +120,9 @@ def compile_pipeline(
     if has_several or has_stack_op:
         route = Route.FUSED_FRAMES if fuses and spec.stack == 1 and not has_stack_op else Route.SEVERAL_FRAMES
     own_frame, has_clips = image_offsets(spec).index(0), any(view.clip for view, _ in views)
-    sources = [
-        _with_its_frames(each, at, outputs, own_frame, "transform" in functions) for at, each in enumerate(sources)
-    ]
+    # A transform is called on the row's own frame, and that also gives a window of nothing but zeros its shape.
+    always = [own_frame] * ("transform" in functions or spec.pad == "zeros")
+    sources = [_with_its_frames(each, at, outputs, always, "transform" in functions) for at, each in enumerate(sources)]
     can_write_many = fuses and sources[0].renderer.can_write_many and not has_clips
     return Pipeline(
         spec=spec,
@@ -142,13 +142,13 @@ def compile_pipeline(
     )
 
 
-def _with_its_frames(source: Source, at: int, outputs: list[Output], own_frame: int, has_transform: bool) -> Source:
+def _with_its_frames(source: Source, at: int, outputs: list[Output], always: list[int], has_transform: bool) -> Source:
     """A robot's camera is read only where it is shown. Other sources are read together, since a transform gets them all
     and a random crop is chosen on the first.
     """
     own = [each for each in outputs if each.source == at]
     shown = own if own[0].view.camera and not has_transform else outputs
-    frames = tuple(sorted({own_frame, *(frame for each in shown for frame in each.frames)}))
+    frames = tuple(sorted({*always, *(frame for each in shown for frame in each.frames)}))
     return dataclasses.replace(source, frames=frames, is_of_clips=own[0].view.clip is not None)
 
 

@@ -98,6 +98,8 @@ class StreamData:
             is_size_unknown = bool(self.files) and not known_sample_bytes(self.spec)
             self.episodes.check_batch_size(self.spec, self.batch_size, is_size_unknown)
             self.warnings += self.episodes.doubts(self.spec)
+        if spec.transitions and catalog.recording and "reward" not in catalog.numbers:
+            self.warnings.append('The table has no column "reward", so every transition\'s reward is 0. Add one to it.')
         self.warnings += _doubts_about_segments(self.spec, catalog)
         parts = [self.selection, self.selection.groups] + [self.episodes] * (
             rows is not None and self.episodes is not None

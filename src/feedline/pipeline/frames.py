@@ -69,7 +69,8 @@ class Frames:
                 from feedline.pipeline import groups
 
                 places = self.places[:0] if source.is_of_clips else self.places[:, source.frames]
-                needs = functools.partial(groups.needs_of, assign.files[at], places, self.places[:, pipeline.own_frame])
+                nearest = min(source.frames, key=lambda frame: abs(frame - pipeline.own_frame))
+                needs = functools.partial(groups.needs_of, assign.files[at], places, self.places[:, nearest])
                 ring = rings[at] if rings else None
                 self._readers[at] = groups.GroupReader(
                     source, caches[at], ring, assign.session, needs, not assign.alone
@@ -158,6 +159,8 @@ class Frames:
         if file.length == FRAME:
             image = self._readers[source].decoded(self._entries[source].rows.item(at), file, decoder, watch)
             self.cached_sizes[source].seen.append(image.size)
+            if doubt := self._readers[source].doubt:
+                self.doubts[at, source] = doubt
             return image, True, False
         data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
         watch.lap(READ)

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core import time_limits
 from feedline.core.diagnosis import CACHE, DECODE, READ, RESIZE
-from feedline.core.errors import BadSample, FeedlineError
+from feedline.core.errors import BadSample, FeedlineError, shown
 from feedline.core.files import FRAME, VIDEO, FileList, Home, Locator, located
 from feedline.core.ops import Image
 from feedline.core.texts import Rows
@@ -53,12 +53,12 @@ class Needs(NamedTuple):
     uses: collections.Counter[int]
     """How many samples have yet to take each frame."""
     own: set[int]
-    """The frames at the samples' own rows."""
+    """The frames that are nearest to the samples' own rows."""
 
 
 def needs_of(listed: FileList, places: Rows, own: Rows) -> dict[int, Needs]:
     """Returns a task's needs by each sequence's row in the cache. `places` has a row for each sample, with the indices
-    in `listed` of the frames that it reads, and `own` has the index of each sample's own frame.
+    in `listed` of the frames that it reads, and `own` has the index of the one that is nearest to each sample's row.
     """
     files, needs, own_places = located(listed), dict[int, Needs](), set(own.tolist())
     for at in (at for sample in places.tolist() for at in set(sample) if at >= 0 and files[at].length == FRAME):
@@ -88,6 +88,8 @@ class GroupReader:
         self._held: dict[tuple[int, int], Result] = {}
         """Frames that have been decoded for this task, until their last sample has taken them."""
         self._ahead: Iterator[tuple[int, int]] | None = None
+        self.doubt = ""
+        """A sentence about a frame that has decoded to a doubtful result."""
 
     def stored(self, row: int, file: Locator) -> Image | None:
         """Returns the frame if the cache or the ring has it."""
@@ -190,8 +192,12 @@ class GroupReader:
             watch.lap(DECODE)
             waiting.sign_of_life()
             if frame in wanted or is_stored or self._ring:
+                decoder.doubt = None
                 result = self._cached_form(stored_form, decoder, watch)
-                is_stored = self._store(opened, frame, result, is_stored)
+                if decoder.doubt:  # It is not stored, so that every stream that reads it is warned.
+                    self.doubt = f"{shown(opened.file.name)} {decoder.doubt}."
+                else:
+                    is_stored = self._store(opened, frame, result, is_stored)
                 watch.lap(CACHE)
                 if frame in wanted:
                     results[frame] = result
@@ -223,6 +229,8 @@ class GroupReader:
         cache, stamp = self._cache, opened.stamp
         if isinstance(result, BadSample) or stamp is None:
             return in_cache
+        if self._ring:  # A ring that does not fit must not wait to say so until the cache is full, hours into a run.
+            self._ring.open(result.size)
         if cache and in_cache:
             cache.put(opened.row, self._stream, opened.file._replace(offset=frame), b"%d" % stamp, stamp, result)
             in_cache = not cache.is_full

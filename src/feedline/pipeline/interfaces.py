@@ -130,6 +130,9 @@ class FrameCache(abc.ABC):
 class FrameRing(Protocol):
     """The most recently decoded frames of one column's sequences, which `shuffle_window` will ask for soon."""
 
+    def open(self, frame_bytes: int) -> None:
+        """Call before `put`. The first call makes room for frames of about this size, or raises `NoRoom`."""
+
     def get(self, row: int, frame: int, stamp: int) -> Image | None: ...
 
     def put(self, row: int, frame: int, stamp: int, pixels: Image) -> None: ...

@@ -95,7 +95,7 @@ class Samples:
         for output in pipeline.outputs:
             key, renderer = output.view.key, pipeline.pictures[output.view.key]
             shown.append([crops.get((step, key)) for step in self._steps_of(position, output)])
-            like = crops[self._own_step(position), key]
+            like = next(filter(None, shown[-1]), None) or crops[self._own_step(position), key]
             _, kind, shape = form = renderer.form(output.key, like.window)
             if any(crop and renderer.form(output.key, crop.window) != form for crop in shown[-1]):
                 raise _mixed_sizes()
@@ -162,11 +162,11 @@ class Samples:
                 sample_bytes = sum(images[key].nbytes * length for key, length in lengths if key in images)
                 self._collator.check_room(sample_bytes * len(self._places))
             watch.lap(RESIZE)
-        joined, own = {}, frames[self._own_step(position)]
+        joined, own = {}, frames.get(self._own_step(position), {})
         for (key, view, source, _, is_window), steps in zip(pipeline.outputs, shown, strict=True):
             parts = [frames[step][view.key] if step >= 0 else None for step in steps]
             if is_window:
-                joined[key] = _window(parts, like=own[view.key])
+                joined[key] = _window(parts, like=own[view.key] if max(steps) < 0 else frames[max(steps)][view.key])
             else:
                 draws = self._steps.draws[view.draw_key][position]
                 joined[key] = pipeline.sources[source].stacker.finished(parts, draws)

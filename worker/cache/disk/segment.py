@@ -88,8 +88,9 @@ class DiskSegment(FrameCache):
                 self._claim = None
             if not self._claim and time.monotonic() >= self._full_until:
                 self._try_to_write(self._join)
-            self._refreshed, self._needs_refresh = time.monotonic(), False
+            self._refreshed = time.monotonic()
             self.start_batch()
+            self._needs_refresh = False  # Only now, or another thread could still find the cache full.
 
     def _try_to_write(self, write: Callable[[], bool]) -> None:
         """`write` returns whether there was room. If not, storing is suspended for 100 times as long as it took, so
