@@ -187,12 +187,12 @@ class GroupReader:
         """Returns the needed frames. They are stored too, and with `is_whole` so is the rest of their group."""
         results: dict[int, Result] = {}
         is_stored, wanted = self._has_room(opened), set(needed)
+        decoder.doubt = None
         frames = opened.sequence.read(list(group) if is_whole else needed, decoder)
         for frame, stored_form in frames:
             watch.lap(DECODE)
             waiting.sign_of_life()
             if frame in wanted or is_stored or self._ring:
-                decoder.doubt = None
                 result = self._cached_form(stored_form, decoder, watch)
                 if decoder.doubt:  # It is not stored, so that every stream that reads it is warned.
                     self.doubt = f"{shown(opened.file.name)} {decoder.doubt}."
@@ -201,6 +201,7 @@ class GroupReader:
                 watch.lap(CACHE)
                 if frame in wanted:
                     results[frame] = result
+            decoder.doubt = None
             if len(results) == len(wanted) and not (is_stored or self._ring):
                 break
         return results
