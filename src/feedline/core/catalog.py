@@ -12,10 +12,11 @@ from feedline.core import hashing
 from feedline.core.errors import NoSuchColumn, listed, shown
 from feedline.core.files import Files
 from feedline.core.members import Extract, Members, content_of
+from feedline.core.ragged import Ragged
 from feedline.core.recording import Recording
 from feedline.core.texts import Rows, Texts
 
-Column = NDArray[Any] | Texts | Files | Members
+Column = NDArray[Any] | Texts | Files | Members | Ragged
 
 OBJECTS = "__getitem__"
 """The only column of a dataset that is a Python object. It holds the indices."""

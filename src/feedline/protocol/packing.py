@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Catalog, Column, TerminalStates
 from feedline.core.files import Files, Home
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.recording import Recording
 from feedline.core.texts import Texts
 
@@ -36,6 +37,8 @@ def packed(catalog: Catalog) -> list[Bytes]:
             return ["files", homes, described(column.names), described(column.places), *settings]
         if isinstance(column, Members):
             return ["members", _described_homes(column.homes), described(column.places), column.suffix, column.encoding]
+        if isinstance(column, Ragged):
+            return ["ragged", described(column.values), described(column.starts), column.content, column.space]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]
         if column is None:
@@ -90,6 +93,8 @@ def unpacked(data: Bytes) -> Catalog:
                 return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), *kinds)
             case ["members", homes, places, suffix, encoding]:
                 return Members(_rebuilt_homes(homes), rebuilt(places), suffix, encoding)
+            case ["ragged", values, starts, content, space]:
+                return Ragged(rebuilt(values), rebuilt(starts), content, space)
             case ["texts", text, starts, digest]:
                 return Texts(rebuilt(text), rebuilt(starts), digest)
             case ["array", kind, shape]:
