@@ -163,7 +163,6 @@ def test_lists_of_numbers_in_cells_are_arrays(written):
         (labelled("猫犬").encode("shift_jis"), {"encoding": "utf-8"}, "is not utf-8.*encoding="),
         (labelled("ab").encode("utf-16")[:-1], {}, "damaged at byte"),
         ("id,breed\n0a1b,pug\n", {}, 'root=.*types={"id": "image"}'),
-        ('{"images": [{"file_name": "1.jpg"}], "annotations": []}', {}, "COCO is not supported yet"),
         ('{"image": ["1.jpg", "2.jpg"], "label": [0, 1]}', {}, "one JSON object for each sample"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", {}, "git lfs pull"),
     ],

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.cli import display, sequence_findings
+from feedline.cli import display, object_findings, sequence_findings
 from feedline.cli.finding import Finding
 from feedline.cli.sequence_findings import Sizes
 from feedline.core.catalog import Catalog
@@ -60,6 +60,8 @@ def inspected(catalog: Catalog, workers: int, timeout: float) -> Inspected:
         if pictures and column != pictures[0] and not catalog.recording:
             unlike = verdicts.on_shapes(shapes[column], [shapes[other] for other in pictures if other != column])
             findings += [Finding("suspect", files.path(row), why, (row,)) for row, why in unlike]
+    if pictures:
+        findings += object_findings.found(catalog, shapes[pictures[0]][: len(catalog), :2])
     notes = [
         f"{shown(column)}: 8-bit RGB cannot show {count:,} of its files. Load the column as "
         f"feedline.Mask({column!r}), or feedline.Image({column!r}, full_range=True)."

@@ -13,6 +13,7 @@ from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import listed, shown
 from feedline.core.files import ABSENT, VIDEO, Files
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Texts, decoded
 
 _MOST_SIZES, _MOST_NOTES, _MOST_TASKS = 100, 40, 5
@@ -26,8 +27,9 @@ def facts(
 ) -> dict[str, Any]:
     numbers = catalog.numbers
     counts = dict.fromkeys(catalog.classes, 0)
-    if "label" in numbers and numbers["label"].ndim == 1 and numbers["label"].dtype.kind in "iu":
-        for label, count in zip(*np.unique(numbers["label"], return_counts=True), strict=True):
+    labels = numbers.get("label") if catalog.object_labels is None else catalog.object_labels.values
+    if labels is not None and labels.ndim == 1 and labels.dtype.kind in "iu":
+        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
             counts[catalog.classes[label] if 0 <= label < len(catalog.classes) else str(label)] = int(count)
     steps = np.unique(numbers["episode"], return_counts=True, axis=0)[1].tolist() if "episode" in numbers else []
     hidden = catalog.recording.hidden if catalog.recording else ()
@@ -87,6 +89,12 @@ def _sizes(sizes: collections.Counter[tuple[int, int]]) -> dict[str, Any]:
 def _column(column: Column) -> dict[str, Any]:
     if isinstance(column, Members):
         return {"type": column.content, "missing": int((column.places[:, 2] == ABSENT).sum())}
+    if isinstance(column, Ragged):
+        if column.content == "outlines":
+            return {"type": "instance masks"}
+        counts = column.counts
+        entries = {"total": len(column.values), "most": int(counts.max(initial=0)), "none": int((counts == 0).sum())}
+        return _column(column.values) | {"entries": entries}
     if not isinstance(column, np.ndarray):
         return {"type": "text" if isinstance(column, Texts) else "video" if column.is_of_videos else "image"}
     finite = column[np.isfinite(column)]
@@ -124,6 +132,8 @@ def lines(facts: Mapping[str, Any]) -> Iterator[str]:
         words = [about["type"] + (f" {about['shape']}" if about.get("shape") else "")]
         if "min" in about:
             words += [_span(about), f"mean {number(about['mean'])}"]
+        if entries := about.get("entries"):
+            words.append("{total:,} entries, up to {most:,} in a sample and none in {none:,}".format(**entries))
         if constant := about.get("constant"):
             words.append(f"constant at {listed(_ranges(constant), 6)}")
         if frames := about.get("frames"):

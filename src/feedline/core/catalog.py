@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core import hashing
-from feedline.core.errors import NoSuchColumn, listed, shown
+from feedline.core.errors import NoSuchColumn, OptionError, listed, shown
 from feedline.core.files import Files
 from feedline.core.members import Extract, Members, content_of
 from feedline.core.ragged import Ragged
@@ -53,6 +53,13 @@ class Catalog:
     @functools.cached_property
     def numbers(self) -> dict[str, NDArray[Any]]:
         return {name: column for name, column in self.columns.items() if isinstance(column, np.ndarray)}
+
+    @property
+    def object_labels(self) -> Ragged | None:
+        """The column `labels`, if it has a class for each object. `classes` names it, unless there is a `label`."""
+        labels = self.columns.get("labels")
+        is_one = isinstance(labels, Ragged) and labels.values.ndim == 1 and labels.values.dtype.kind in "iu"
+        return labels if isinstance(labels, Ragged) and is_one and "label" not in self.columns else None
 
     @property
     def is_of_objects(self) -> bool:
@@ -142,7 +149,12 @@ class Catalog:
     def with_column(self, name: str, column: Column) -> Self:
         """Returns a copy with this column. A text `label` becomes classes, and `episode` adds `step` if missing."""
         classes, keys, more = self.classes, self.episode_keys, {}
-        if name == "label":
+        if isinstance(column, Ragged):
+            if name in ("label", "episode"):
+                raise OptionError(f"{name!r} takes one value for each row, and these vary in number. Use another name.")
+            if name == "labels" and self.object_labels is not None and not _are_within(column.values, len(classes)):
+                classes = []
+        elif name == "label":
             if isinstance(column, Texts):
                 column, classes = _numbered(column.tolist(), in_order=True)
             elif not _are_within(column, len(classes)):

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from feedline.core.catalog import Catalog
 from feedline.core.errors import NoSuchColumn, OptionError, listed, warn
 from feedline.core.members import Members, stacked
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Rows
-from feedline.core.values import categories_of, column_of, refuse_empty_labels
+from feedline.core.values import categories_of, column_of, in_place_of, refuse_empty_labels
 
 _ROOMY_CHARACTERS = 1 << 26
 
@@ -47,7 +48,8 @@ class Table:
 
     @classes.setter
     def classes(self, names: Iterable[str]) -> None:
-        labels = self._catalog.numbers.get("label", np.empty(0))
+        of_objects = self._catalog.object_labels
+        labels = self._catalog.numbers.get("label", np.empty(0)) if of_objects is None else of_objects.values
         classes = [str(name) for name in names] if isinstance(names, Iterable) and not isinstance(names, str) else None
         if classes is None or (classes and (labels.dtype.kind not in "biu" or labels.max(initial=0) >= len(classes))):
             raise OptionError(f'classes must have a name for each whole number in "label"; got {reprlib.repr(names)}.')
@@ -90,14 +92,20 @@ class Table:
         """A column by its name, or a new table of the rows that a mask, an array of rows or a slice picks.
 
         Numbers can be changed in place. Texts and paths are a read-only copy: assign the whole column. So are a
-        shard's other members, such as "txt" or "json.width", which are read each time that they are asked for.
+        shard's other members, such as "txt" or "json.width", which are read each time that they are asked for. A column
+        with a varying number of entries, such as "boxes", is a read-only array of arrays.
         """
         if not isinstance(key, str):
             return Table(self._catalog.take(self._rows(key)))
         _, column = self._catalog.reached(key)
         if isinstance(column, np.ndarray):
             return column
-        array = _read(self._catalog, column) if isinstance(column, Members) else _array_of(column.tolist())
+        if isinstance(column, Ragged):
+            values = column.values.view()
+            values.flags.writeable = False
+            array = np.fromiter(dataclasses.replace(column, values=values).tolist(), object, len(column))
+        else:
+            array = _read(self._catalog, column) if isinstance(column, Members) else _array_of(column.tolist())
         array.flags.writeable = False
         return array
 
@@ -109,6 +117,9 @@ class Table:
             values, classes = categorical
             refuse_empty_labels(values < 0)
             catalog = dataclasses.replace(catalog, classes=classes)
+        if isinstance(name, str) and isinstance(old := catalog.columns.get(name), Ragged):
+            self._catalog = catalog.with_column(name, in_place_of(old, name, values))
+            return
         column = column_of(name, values, len(self), holds_images=name in catalog.images)
         self._catalog = catalog.with_column(name, column)
 
@@ -119,7 +130,7 @@ class Table:
             raise OptionError(f"{name!r} is the only column with images or states, and a table needs one.")
         self._catalog = Catalog(
             {own: column for own, column in catalog.columns.items() if own != name},
-            [] if name == "label" else catalog.classes,
+            [] if name == ("label" if catalog.object_labels is None else "labels") else catalog.classes,
             None if name == "episode" else catalog.episode_keys,
             catalog.finals,
             catalog.recording,

@@ -1,5 +1,6 @@
 """A column from the values that a user has in Python."""
 
+import dataclasses
 import datetime
 import json
 import os
@@ -13,19 +14,25 @@ from numpy.typing import NDArray
 from feedline.core.catalog import Column
 from feedline.core.errors import OptionError
 from feedline.core.files import Files, can_be_a_name, has_image_extension
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Texts
 
 Values = TypeVar("Values", NDArray[Any], list[str])
 _PATHS = (str, bytes, os.PathLike)
 _NUMBERS = (int, float, np.number, np.bool_)
-_RULE = "numbers, arrays of one shape, texts or paths, one for each row"
+_RULE = "numbers, arrays that differ at most in length, texts or paths, one for each row"
 
 
 def column_of(name: object, values: Any, rows: int | None, holds_images: bool = False) -> Column:
     """Copies the values into a column. A single value is repeated, if the number of `rows` is known."""
     if not isinstance(name, str) or not name or name == "index":
         raise OptionError(f'A column\'s name must be a text, and not "index", which batches use; got {name!r:.80}.')
-    column = plain(name, values, rows, allows_gaps=hasattr(values, "to_frame"))
+    try:
+        column = plain(name, values, rows, allows_gaps=hasattr(values, "to_frame"))
+    except OptionError:
+        if holds_images or (lists := ragged(name, values, rows)) is None:
+            raise
+        return lists
     if isinstance(column, list) and (holds_images or are_paths(column)):
         return files_of(name, column)
     if holds_images:
@@ -33,6 +40,48 @@ def column_of(name: object, values: Any, rows: int | None, holds_images: bool = 
     if name == "label":
         refuse_empty_labels(np.isnan(column) if isinstance(column, np.ndarray) else [not text for text in column])
     return texts_of(name, column) if isinstance(column, list) else column
+
+
+def ragged(name: str, values: Any, rows: int | None) -> Ragged | None:
+    """Copies lists of numbers or of arrays. Returns None unless they differ in nothing but their length."""
+    try:
+        arrays = [_entries(each) for each in (values.to_list() if hasattr(values, "to_list") else values)]
+        joined = np.concatenate([each for each in arrays if len(each)] or arrays)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    if joined.dtype.kind not in "biuf" or joined.dtype.itemsize > 8:
+        return None
+    counts = _checked(name, np.array(list(map(len, arrays))), rows)
+    return Ragged.of(np.ascontiguousarray(joined, joined.dtype.newbyteorder("=")), counts)
+
+
+def _entries(row: Any) -> NDArray[Any]:
+    array = np.asarray(row)
+    return np.array(array.tolist()) if array.dtype.kind == "O" else array  # pandas nests arrays of objects.
+
+
+def ragged_of_json(name: str, cells: list[str]) -> Ragged | None:
+    """Like `ragged`, for lists that are written as JSON. An empty cell is an empty list."""
+    try:
+        return ragged(name, [json.loads(cell or "[]") for cell in cells], None) if any(cells) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def in_place_of(old: Ragged, name: str, values: Any) -> Column:
+    """New values for a ragged column. They keep its meaning, such as boxes in fractions of the image."""
+    new = ragged(name, values, len(old))
+    if new is not None and not len(new.values):
+        return dataclasses.replace(old, values=old.values[:0], starts=new.starts)
+    if not old.content:
+        return column_of(name, values, len(old)) if new is None else new
+    shape = old.values.shape[1:]
+    if new is None or new.values.ndim != old.values.ndim or new.values.shape[1:][-1:] != shape[-1:]:
+        raise OptionError(
+            f"The column {name!r} holds {old.content}, so each row needs an array of shape {('n', *shape)}; got "
+            f"{reprlib.repr(values)}. To store something else, delete the column first."
+        )
+    return dataclasses.replace(old, values=new.values.astype(old.values.dtype, copy=False), starts=new.starts)
 
 
 def refuse_empty_labels(gaps: Any) -> None:

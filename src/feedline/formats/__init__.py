@@ -114,6 +114,8 @@ def _are_sources(items: list[Any]) -> bool:
         return False
     # Asking whether a URL is a folder takes a request.
     asked = texts[:_URLS_INSPECTED] if urls.is_url(texts[0]) else texts
+    if texts[0].lower().endswith((".yaml", ".yml")):  # In a glob or a folder, such a file is more often a config.
+        return True
     return bool(patterns) or len(texts) < len(items) or any(map(detection.is_a_source, asked))
 
 

@@ -47,8 +47,8 @@ def _about_the_layout(folder: str, counts: Mapping[str, int], pair: tuple[str, s
     if pair and media.current() is media.IMAGES and counts.get(pair[1], 1):
         return (
             f"In {here}, the files of both {shown(pair[0])} and {shown(pair[1])} are samples, though the names suggest "
-            'pairs. To get each mask as a feedline.Mask beside its image, load {"image": paths, "mask": paths} with '
-            'types={"mask": "mask"}.'
+            'pairs. To get each mask as a feedline.Mask beside its image, pass format="masks", or load '
+            '{"image": paths, "mask": paths} with types={"mask": "mask"}.'
         )
     if len(filled) == 1 and (_IMAGES.fullmatch(filled[0]) or not splits.is_among_others()):
         return about_one_class(folder, filled[0])

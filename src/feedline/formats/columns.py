@@ -13,6 +13,7 @@ from feedline.core import account, values
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, OptionError, listed
 from feedline.core.files import Files
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Texts
 from feedline.formats import cells, column_types, media, tags
 from feedline.formats.manifests import doubts, image_columns, labels, roles, roots, split_column, videos
@@ -53,6 +54,9 @@ def _catalog(table: "_Table", options: SourceOptions) -> Catalog:
         is_taken = name == "index" or (name == "label" and label)
         is_taken = is_taken or (name in ("image", media.noun()) and at not in own.images)
         columns[f"source_{name}" if is_taken else name] = column
+    for name, lists in table.lists.items():
+        new = f"source_{name}" if name in ("index", "image", media.noun()) else name
+        columns[new] = lists if is_kept is None else lists.take(np.flatnonzero(is_kept))
     if label and own.label is not None:
         columns["label"] = label.values
         if label.classes and len(np.unique(label.values)) > 1:
@@ -87,6 +91,8 @@ class _Table:
 
     def __init__(self, given: dict[str, Any], options: SourceOptions, is_a_frame: bool) -> None:
         self._given, self._options, self._columns = given, options, dict[str, NDArray[Any] | list[str]]()
+        self.lists: dict[str, Ragged] = {}
+        """The columns with a varying number of entries, which can have no role."""
         names, rows = list(given), None
         self._kinds, _ = roles.declared(names, options)
         label = roles.position(options.label or "label", names)
@@ -100,12 +106,19 @@ class _Table:
             except OptionError as error:
                 if at == label:
                     raise OptionError(f"{error}{column_types.advice(name, 'tags', 'For lists of labels')}") from None
-                if not is_a_frame or kind or (name == "image" and "image" not in self._kinds.values()):
+                is_the_image = name == "image" and "image" not in self._kinds.values()
+                may_vary = kind in (None, "number") and not is_the_image and name != "episode"
+                if may_vary and (lists := values.ragged(name, each, rows)) is not None:
+                    self.lists[name], rows = dataclasses.replace(lists, is_in_fingerprint=not is_a_frame), len(lists)
+                    continue
+                if not is_a_frame or kind or is_the_image:
                     raise
                 account.note(f"The column {name!r} is left out, as it holds neither numbers, arrays nor texts.")
                 continue
             self._columns[name], rows = column, len(column)
         self._names = list(self._columns)
+        types = {name: kind for name, kind in (options.types or {}).items() if name not in self.lists}
+        self._options = dataclasses.replace(options, types=types) if self.lists and options.types else options
 
     def texts(self, at: int) -> Sequence[str]:
         column = self._columns[name := self._names[at]]

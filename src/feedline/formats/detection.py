@@ -36,6 +36,7 @@ from feedline.formats.robots.lerobot import finding as lerobot
 from feedline.storage import filesystem, unpacking
 
 _FOLDERS = ("folder", "all-images", "videos")
+_ANNOTATED = ("coco", "yolo", "voc", "masks")
 
 
 def is_a_source(path: str) -> bool:
@@ -82,12 +83,14 @@ def _parts_at(path: str, options: SourceOptions) -> list[Part]:
     readers.check_url(path, None)
     raise DataError(
         f"{shown(path)} is not in a format that Feedline reads. Give a folder of images or videos, a manifest, "
-        "Parquet or Arrow files, a tub, a Udacity log, tar shards, an event log, recorded runs, a glob or a list of "
-        "paths."
+        "COCO, YOLO or VOC annotations, Parquet or Arrow files, a tub, a Udacity log, tar shards, an event log, "
+        "recorded runs, a glob or a list of paths."
     )
 
 
 def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
+    if options.format in _ANNOTATED:
+        return [readers.read(options.format, path, options)]
     # Some formats' folders look like folders of images or shards, and those formats are listed first.
     candidates = [options.format] if options.format else itertools.takewhile(lambda name: name != "folder", FORMATS)
     own = (name for name in candidates if name not in _FOLDERS and registry.module(name).recognizes(path))

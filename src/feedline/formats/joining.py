@@ -13,9 +13,12 @@ from feedline.core.catalog import LAST, Catalog, Column, TerminalStates
 from feedline.core.errors import DataError, listed, shown
 from feedline.core.files import Files
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Texts
 from feedline.formats import column_types, labelling, tags
 from feedline.formats.robots import mixing
+
+_SPACES = {"stored": "pixels of the stored image", "upright": "pixels of the upright image", "fractions": "fractions"}
 
 
 def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
@@ -68,6 +71,9 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
             f"The labels of {shown(unnamed[0])} are numbers, and others are names. Give all one kind, or pass "
             'types={"label": "text"} to take the numbers as names.'
         )
+    elif all(part.object_labels is not None for part in parts):
+        renumbered = [labelling.with_classes(part, tuple(classes)).columns["labels"] for part in parts]
+        made["labels"] = _column("labels", renumbered, names)
     elif beyond := [
         name
         for name, part in zip(names, parts, strict=True)
@@ -128,7 +134,7 @@ def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:
                 f"The column {name!r} holds {kinds[0]} in {shown(sources[0])} and {kind} in {shown(source)}. "
                 "Correct one, or index each and remove that column."
             )
-    if isinstance(pieces[0], Files | Texts):
+    if isinstance(pieces[0], Files | Texts | Ragged):
         return type(pieces[0]).joined(pieces)
     numbers: NDArray[Any] = np.concatenate(pieces)
     # A column of floats can be all zeros in one source, and so be read as whole numbers there.
@@ -138,6 +144,10 @@ def _column(name: str, pieces: list[Any], sources: Sequence[str]) -> Column:
 def _kind(column: Column) -> str:
     if isinstance(column, np.ndarray):
         return "numbers" if column.ndim == 1 else f"arrays of shape {column.shape[1:]}"
+    if isinstance(column, Ragged):
+        entries: str = column.content or "numbers"
+        entries += f" of shape {column.values.shape[1:]}" if column.values.ndim > 1 else ""
+        return f"lists of {entries}" + (f", in {_SPACES[column.space]}," if column.content else "")
     if isinstance(column, Members):
         return "members of shards"
     return ("videos" if column.is_of_videos else "images") if isinstance(column, Files) else "text"

@@ -6,10 +6,12 @@ import unicodedata
 
 import numpy as np
 
+from feedline.core import values
 from feedline.core.catalog import Catalog, Column
 from feedline.core.errors import DataError, OptionError, listed, quoted
 from feedline.core.files import Files
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Texts
 from feedline.formats import column_types, tags
 from feedline.formats.options import SourceOptions
@@ -72,6 +74,8 @@ def texts_of(catalog: Catalog, name: str) -> list[str]:
         return [catalog.classes[label] if label >= 0 else "" for label in catalog.numbers[name].tolist()]
     if isinstance(column, np.ndarray):
         return column.astype(str).tolist() if column.ndim == 1 else list(map(str, column.tolist()))
+    if isinstance(column, Ragged):
+        return [str(row.tolist()) for row in column.tolist()]
     return column.tolist()
 
 
@@ -80,13 +84,15 @@ def _as_type(catalog: Catalog, name: str, kind: str, root: str | None) -> Column
     if kind == "text":
         return column if is_named or isinstance(column, Texts) else Texts.of_any(texts_of(catalog, name))
     if kind == "number":
-        if isinstance(column, np.ndarray) and not is_named:
+        if isinstance(column, np.ndarray | Ragged) and not is_named:
             return column
+        if isinstance(column, Texts) and (lists := values.ragged_of_json(name, column.tolist())) is not None:
+            return lists
         numbers = column_types.column(name, texts_of(catalog, name), lambda row: f"Row {row}", kind=float)
         assert isinstance(numbers, np.ndarray)
         return numbers.astype(np.int64) if is_named and not (numbers % 1).any() else numbers
     if not isinstance(column, Files):
-        if isinstance(column, np.ndarray) and not is_named:
+        if isinstance(column, np.ndarray | Ragged) and not is_named:
             raise OptionError(f"types makes {name!r} a column of {kind}s, and it holds numbers, not paths.")
         column = Files.of_paths([path and os.path.join(root or "", path) for path in texts_of(catalog, name)])
     return column.holding(kind)
@@ -94,6 +100,10 @@ def _as_type(catalog: Catalog, name: str, kind: str, root: str | None) -> Column
 
 def with_classes(catalog: Catalog, classes: tuple[str, ...]) -> Catalog:
     """Numbers the labels by their position in `classes`. Plain numbers that are not among the names get those names."""
+    if (of_objects := catalog.object_labels) is not None:
+        flat = with_classes(Catalog({"label": of_objects.values}, catalog.classes), classes)
+        column = dataclasses.replace(of_objects, values=flat.numbers["label"])
+        return dataclasses.replace(catalog, columns=catalog.columns | {"labels": column}, classes=flat.classes)
     if (labels := catalog.numbers.get("label")) is None:
         others = [name for name in catalog.columns if name not in catalog.images]
         remedy = f"Pass label= one of {listed(others)}" if others else "Leave it out, or load a source with labels"

@@ -40,8 +40,6 @@ def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # t
         if value:
             lines.append(line)
             objects.append(value)
-    if len(objects) == 1:
-        _refuse_coco(path, objects[0])
     spellings: dict[str, dict[str, list[Any]]] = {}
     for key, column in as_columns(objects).items():
         spellings.setdefault(" ".join(key.lstrip("# ").lower().split()), {})[key] = column
@@ -49,14 +47,6 @@ def read(path: str, text: str) -> tuple[dict[str, list[Any]], array.array]:  # t
     for name, alike in spellings.items():
         columns |= _merged(path, name, alike) if len(alike) > 1 else {name: next(iter(alike.values()))}
     return columns, lines
-
-
-def _refuse_coco(path: str, whole: dict[str, Any]) -> None:
-    if type(whole.get("images")) is list and ("annotations" in whole or "categories" in whole):
-        raise DataError(
-            f"{shown(path)} holds COCO annotations, and COCO is not supported yet. Load the folder of its images, or "
-            "write a manifest with a row for each image."
-        )
 
 
 def _merged(path: str, name: str, alike: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -38,7 +38,8 @@ def packed(catalog: Catalog) -> list[Bytes]:
         if isinstance(column, Members):
             return ["members", _described_homes(column.homes), described(column.places), column.suffix, column.encoding]
         if isinstance(column, Ragged):
-            return ["ragged", described(column.values), described(column.starts), column.content, column.space]
+            about = column.content, column.space, column.is_in_fingerprint
+            return ["ragged", described(column.values), described(column.starts), *about]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]
         if column is None:
@@ -93,8 +94,8 @@ def unpacked(data: Bytes) -> Catalog:
                 return Files(homes, rebuilt(names), rebuilt(places), is_loose, tuple(aliases), *kinds)
             case ["members", homes, places, suffix, encoding]:
                 return Members(_rebuilt_homes(homes), rebuilt(places), suffix, encoding)
-            case ["ragged", values, starts, content, space]:
-                return Ragged(rebuilt(values), rebuilt(starts), content, space)
+            case ["ragged", values, starts, *about]:
+                return Ragged(rebuilt(values), rebuilt(starts), *about)
             case ["texts", text, starts, digest]:
                 return Texts(rebuilt(text), rebuilt(starts), digest)
             case ["array", kind, shape]:

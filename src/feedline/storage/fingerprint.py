@@ -13,6 +13,7 @@ import numpy as np
 from feedline.core.catalog import Catalog
 from feedline.core.files import FRAME, Locator
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.texts import Rows
 
 _PROBES, _PROBE_BYTES = 64, 4096
@@ -42,6 +43,8 @@ class Fingerprint:
         first = catalog.first if catalog.images else None
         digest = hashlib.sha256(b"" if first is None else first.digest.encode())
         for name, column in sorted(catalog.columns.items()):
+            if isinstance(column, Ragged) and not column.is_in_fingerprint:
+                continue
             if column is not first and not isinstance(column, Members):  # Those are not in a default batch.
                 digest.update(name.encode(errors="surrogatepass") + b"\0")
                 if isinstance(column, np.ndarray):

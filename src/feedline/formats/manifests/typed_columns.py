@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from feedline.core import account
 from feedline.core.catalog import Column
 from feedline.core.errors import DataError, quoted
+from feedline.core.values import ragged_of_json
 from feedline.formats import column_types, plain_numbers
 from feedline.formats.column_types import advice
 from feedline.formats.manifests.sheet import Sheet
@@ -22,7 +23,12 @@ _COARSE_FROM = 1024  # From here on, float32's steps are larger than 0.0001.
 
 def column(sheet: Sheet, at: int, name: str, kind: str | None, key: str) -> Column:
     """`name` is the column's name in the result, and `key` its name in the option `types`."""
-    array = None if kind in ("text", "tags") else numbers(sheet, at, name, kind, key)
+    try:
+        array = None if kind in ("text", "tags") else numbers(sheet, at, name, kind, key)
+    except DataError:
+        if kind != "number" or (lists := ragged_of_json(name, list(sheet.texts(at)))) is None:
+            raise
+        return lists
     return column_types.texts(name, sheet.texts(at), sheet.where, sheet.is_json) if array is None else array
 
 

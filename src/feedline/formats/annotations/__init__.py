@@ -1,0 +1,1 @@
+"""Images with objects or masks: COCO, YOLO, Pascal VOC, and paired folders."""
