@@ -46,6 +46,21 @@ def test_a_spec_of_version_4():
     assert json.loads(spec.to_json())["version"] == 4
 
 
+def test_a_spec_of_version_5_with_augmentations():
+    assert feedline.Spec.from_json((STORED / "spec-5-augment.json").read_text()).augment == (
+        feedline.RandomCrop(32, (1, 2), True, (1, 2, 3), "edge"),
+        feedline.VerticalFlip(0.3),
+        feedline.RandomAffine(shear=(1, 2, 3, 4), fill=(4, 5, 6)),
+        feedline.RandomGrayscale(0.2),
+        feedline.GaussianBlur((3, 5), 1.5, p=0.5),
+        feedline.RandAugment(3, 7, 11, "bicubic", 128),
+        feedline.TrivialAugmentWide(21, "bilinear"),
+        feedline.RandomErasing(0.25, (0.1, 0.2), (0.5, 2), "random"),
+        feedline.MixUp(0.8, 10),
+        feedline.CutMix(),
+    )
+
+
 def test_a_spec_of_version_3():
     assert feedline.Spec.from_json((STORED / "spec-3.json").read_text()) == feedline.Spec(
         batch_size=8, size=16, layout="CHW", dtype="bfloat16", channels_last=True, device="cuda:1"

@@ -25,9 +25,15 @@ if _typing.TYPE_CHECKING:
     from feedline.service.inference import denormalize, preprocess, preprocess_input
     from feedline.service.opening import connect, index, load
     from feedline.transforms.affine import RandomAffine
+    from feedline.transforms.auto_augment import RandAugment, TrivialAugmentWide
+    from feedline.transforms.blur import GaussianBlur
     from feedline.transforms.crops import CenterCrop, RandomResizedCrop
-    from feedline.transforms.flip import HorizontalFlip
+    from feedline.transforms.erasing import RandomErasing
+    from feedline.transforms.flip import HorizontalFlip, VerticalFlip
+    from feedline.transforms.grayscale import RandomGrayscale
     from feedline.transforms.jitter import ColorJitter
+    from feedline.transforms.mixing import CutMix, MixUp
+    from feedline.transforms.random_crop import RandomCrop
 
     __version__: str
 
@@ -35,20 +41,29 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "ColorJitter",
+    "CutMix",
     "DataError",
     "FeedlineError",
     "FeedlineWarning",
+    "GaussianBlur",
     "HorizontalFlip",
     "Image",
     "Mask",
+    "MixUp",
     "OptionError",
+    "RandAugment",
     "RandomAffine",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomResizedCrop",
     "ServiceError",
     "Spec",
     "Stream",
     "Table",
     "Text",
+    "TrivialAugmentWide",
+    "VerticalFlip",
     "compat",
     "connect",
     "denormalize",
@@ -64,6 +79,15 @@ _ops.register("CenterCrop", "feedline.transforms.crops")
 _ops.register("HorizontalFlip", "feedline.transforms.flip")
 _ops.register("ColorJitter", "feedline.transforms.jitter")
 _ops.register("RandomAffine", "feedline.transforms.affine")
+_ops.register("RandomCrop", "feedline.transforms.random_crop")
+_ops.register("VerticalFlip", "feedline.transforms.flip")
+_ops.register("RandomGrayscale", "feedline.transforms.grayscale")
+_ops.register("GaussianBlur", "feedline.transforms.blur")
+_ops.register("RandAugment", "feedline.transforms.auto_augment")
+_ops.register("TrivialAugmentWide", "feedline.transforms.auto_augment")
+_ops.register("RandomErasing", "feedline.transforms.erasing")
+_ops.register("MixUp", "feedline.transforms.mixing")
+_ops.register("CutMix", "feedline.transforms.mixing")
 _ops.register("MirrorCopies", "feedline.compat._imitation_ops", is_public=False)
 _ops.register("Wobble", "feedline.compat._imitation_ops", is_public=False)
 

@@ -27,6 +27,7 @@ from feedline.pipeline.resolving import resolved
 from feedline.service import opening
 from feedline.storage import text
 from feedline.transforms import recipes
+from feedline.transforms.mixing import Mixing
 
 _DEFAULT_SAMPLES, _MAX_FROM_A_SPEC, _MAX_SAMPLES = 16, 64, 1024
 _MAX_LABELS, _TASK_WIDTH = 6, 56
@@ -103,6 +104,7 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[d
     """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
     plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
     plain |= {"device": None, "channels_last": False}
+    plain["augment"] = [op for op in spec.augment if not isinstance(op, Mixing)]
     if spec.image_transform is None:
         plain["normalize"] = None
     single = dataclasses.replace(

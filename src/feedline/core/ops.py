@@ -17,6 +17,8 @@ Draws = Sequence[float]
 Span = tuple[float, float]
 Window = tuple[int, int, int, int]
 """Top, left, height, width."""
+Matrix = list[list[float]]
+"""Two rows of three: from a pixel centre's x and y in the input to its position in the output."""
 Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
 """A user's own function."""
 ImageTransform = Callable[..., Any]
@@ -41,6 +43,8 @@ class Augmentation:
     """How many random numbers the op needs for each sample."""
     IS_FOR_ALL_CAMERAS: ClassVar[bool] = False
     """Whether all of a robot's cameras share the draws, because the sample's columns depend on them."""
+    SPEC_VERSION: ClassVar[int] = 1
+    """The first version of a spec's format that can hold the op."""
 
     def __post_init__(self) -> None:
         checks.standardize(self, prefix=f"{type(self).__name__}'s ")
@@ -57,8 +61,15 @@ class Crop(Augmentation):
     """Chooses the part of an image that is resized. Crops come before all other ops, wherever they are listed."""
 
     def window(self, rows: int, columns: int, size: tuple[int, int] | None, draws: Draws) -> Window:
-        """Returns the window to keep of an image of `rows` × `columns`. `size` is the stream's output size."""
+        """Returns the window to keep of an image of `rows` × `columns`. `size` is the stream's output size.
+
+        It may reach outside the image only if the crop `pads`.
+        """
         raise NotImplementedError
+
+    @property
+    def pads(self) -> bool:
+        return False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +79,10 @@ class PixelOp(Augmentation):
     def apply(self, image: Image, draws: Draws) -> Image:
         """Returns uint8 pixels of the same shape. The result may be `image`, changed in place, or a view of it."""
         raise NotImplementedError
+
+    def matrix(self, height: int, width: int, draws: Draws) -> Matrix | None:
+        """An op that moves pixels must say where to, so that boxes and keypoints can follow. None is no movement."""
+        return None
 
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
         """An op that moves pixels must move the mask in the same way, and set uncovered pixels to `fill`."""
@@ -96,7 +111,18 @@ class StackOp(Augmentation):
         raise NotImplementedError
 
 
-def within(span: float | Span, draw: float) -> float:
+@dataclasses.dataclass(frozen=True)
+class BatchOp(Augmentation):
+    """Works on the finished, normalized batch, wherever it is listed. `pipeline/batch_ops.py` runs it.
+
+    It has random numbers of its own, so adding one leaves the draws of the other ops as they are.
+    """
+
+    DRAWS: ClassVar[int] = 0
+    SPEC_VERSION: ClassVar[int] = 5
+
+
+def within(span: float | tuple[float, ...] | None, draw: float) -> float:
     assert isinstance(span, tuple), "the checks turn every span into a pair"
     return span[0] + (span[1] - span[0]) * draw
 

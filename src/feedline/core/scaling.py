@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError
-from feedline.core.ops import StackOp
+from feedline.core.ops import BatchOp, StackOp
 from feedline.core.spec import Normalize, Spec
 
 _MEAN_AND_STD = {
@@ -68,7 +68,9 @@ def can_defer_normalizing(spec: Spec) -> bool:
 
 
 def can_be_last(spec: Spec, mode: Normalize) -> bool:
-    """Whether this normalization can move behind the stages that follow it, which are padding and a batch transform."""
+    """Whether this normalization can move behind the stages that follow it, such as padding and a batch transform."""
+    if any(isinstance(op, BatchOp) for op in spec.augment):
+        return False
     has_zeros = spec.pad == "zeros" and (spec.stack > 1 or bool(spec.windows))
     # A padding frame must be 0 after normalizing, and only some normalizations map a pixel of 0 to 0.
     return spec.batch_transform is None and not (has_zeros and centre_and_spread(mode)[0].any())

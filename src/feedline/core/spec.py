@@ -15,7 +15,7 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Augmentation, ImageTransform, Transform
 from feedline.system import launchers
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_last", "image_transform", "native")
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
 _SINCE_VERSION_3 = ("device", "channels_last")
@@ -191,6 +191,7 @@ class Spec:
         needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
         needs_version_4 = options.keys() & _SINCE_VERSION_4 or isinstance(self.weights, tuple) or _clip_lengths(self)
         version = 4 if needs_version_4 else 3 if self.device else 2 if needs_version_2 else 1
+        version = max([version, *(op.SPEC_VERSION for op in self.augment)])
         return json.dumps(stored.stamped("spec", version, options))
 
     @classmethod
@@ -278,7 +279,8 @@ def before_image_transform(spec: Spec) -> Spec:
     """Returns the spec of the uint8 pixels that the image transform gets, or `spec` itself if it has none."""
     if spec.image_transform is None:
         return spec
-    return dataclasses.replace(spec, image_transform=None, normalize=None, channels_last=False)
+    earlier = tuple(op for op in spec.augment if not isinstance(op, ops.BatchOp))
+    return dataclasses.replace(spec, image_transform=None, normalize=None, channels_last=False, augment=earlier)
 
 
 def known_rank(launch: launchers.Launch) -> int:

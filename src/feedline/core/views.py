@@ -33,7 +33,7 @@ class Image:
 class Mask:
     """A column of per-pixel labels. It follows the image's geometry, and its values never change.
 
-    `fill` is the value for what `RandomAffine` brings into view.
+    `fill` is the value for what a warp or padding brings into view.
     """
 
     column: str = checks.option(checks.name)

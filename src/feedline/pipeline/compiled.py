@@ -9,6 +9,7 @@ from typing import NamedTuple
 from feedline.core import scaling
 from feedline.core.spec import Spec, before_image_transform, image_offsets, offsets_of, state_prefixes
 from feedline.core.views import Kind, View, sources_of, views_of
+from feedline.pipeline.batch_ops import BatchOps
 from feedline.pipeline.full_range import FullRangeRenderer
 from feedline.pipeline.image_transform import SeededRecipe
 from feedline.pipeline.masks import MaskRenderer
@@ -73,6 +74,7 @@ class Pipeline:
     """The image transform, if the spec has one."""
     image_transform: Seeded | None
     """The call that finishes each picture, if any stage of the image transform runs as written."""
+    batch_ops: BatchOps | None
     batch_transform: Seeded | None
     route: Route
     copies_in_bulk: bool
@@ -129,6 +131,7 @@ def compile_pipeline(
         transform=functions.get("transform"),
         recipe=recipe,
         image_transform=seeded if recipe and recipe.rest else None,
+        batch_ops=BatchOps.of(spec),
         batch_transform=functions.get("batch_transform"),
         route=route,
         copies_in_bulk=can_write_many or not (views or "transform" in functions),

@@ -35,6 +35,7 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
     if spec.windows:
         lines.append((workers, f"gather windows of {listed(spec.windows)}"))
     lines += [(workers, f"gather {view.clip} as {view.key!r}") for view, _ in pipeline.views if view.clip]
+    lines += [(workers, stage) for stage in (pipeline.batch_ops.described() if pipeline.batch_ops else ())]
     if spec.batch_transform is not None:
         lines.append((workers, f"batch transform {ops.transform_name(spec.batch_transform)}"))
     return as_a_table(lines + _delivery(spec, normalizes=bool(pipeline.deferred.keys)))
@@ -96,7 +97,7 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
         sizing.append(f"resize to {listed(sizes)} ({spec.interpolation}{', fit=crop' * (spec.fit == 'crop')})")
     color = [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
-    later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop)]
+    later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop | ops.BatchOp)]
     later += ["convert to bgr"] * (spec.color == "bgr") + [_transform(spec)] * (spec.transform is not None)
     if pipeline.recipe:
         fixed, others = _image_transform_stages(pipeline, pipeline.recipe)

@@ -27,6 +27,9 @@ def as_bytes(samples: NDArray[Any]) -> Image:
 
 
 class FullRangeRenderer(Renderer):
+    def _padding_pixel(self, fill: object, depth: int, mask_fill: int) -> Image:
+        return np.zeros(depth, np.uint8)
+
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
         return resizing.resized_bands(image.view(np.float32), size, "area").view(np.uint8)
 

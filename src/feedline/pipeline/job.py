@@ -8,7 +8,7 @@ from typing import Generic
 
 import numpy as np
 
-from feedline.core.diagnosis import CACHE, READ, RESIZE
+from feedline.core.diagnosis import AUGMENT, CACHE, READ, RESIZE
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError
 from feedline.core.files import Locator
 from feedline.imaging.decoding import Decoder
@@ -64,6 +64,7 @@ class Job(Generic[AnyBuffer]):
         self._errors: dict[int, FeedlineError] = {}
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         count, spare = len(self.rows), self._members.spare_bytes if self._members else 0
+        spare += pipeline.batch_ops.spare_bytes(count) if pipeline.batch_ops else 0
         self.collator: Collator[AnyBuffer] = (
             first_try.collator if first_try else Collator(count, buffers, pipeline, spare)
         )
@@ -91,7 +92,7 @@ class Job(Generic[AnyBuffer]):
     @property
     def is_fully_cached(self) -> bool:
         """Whether all the job's pixels are in the cache, and need only the last kernel."""
-        return self._cached is not None and not (self.has_transform or self._members)
+        return self._cached is not None and not (self.has_transform or self._pipeline.batch_ops or self._members)
 
     @property
     def cancelled(self) -> bool:
@@ -169,8 +170,9 @@ class Job(Generic[AnyBuffer]):
         return position not in self._bad
 
     def start_finishing(self) -> bool:
-        """Starts the work on the whole batch, if it has lists, members or a `batch_transform`, and returns whether."""
-        if self._is_finishing or not (self._pipeline.batch_transform or self._members or self.collator.has_lists):
+        """Starts the work on the whole batch, if it has lists, members, ops or a transform, and returns whether."""
+        has_stages = self._pipeline.batch_ops or self._pipeline.batch_transform
+        if self._is_finishing or not (has_stages or self._members or self.collator.has_lists):
             return False
         if self.abandoned or self._bad or self.collator.mismatch(self._steps.path):
             return False
@@ -179,6 +181,9 @@ class Job(Generic[AnyBuffer]):
 
     def _finish(self, watch: Stopwatch) -> None:
         batch = self.collator.values() | (self._members.collated() if self._members else {})
+        if self._pipeline.batch_ops:
+            batch = self._pipeline.batch_ops.applied(batch, self.assign)
+            watch.lap(AUGMENT)
         result = self.calls.on_batch(batch, watch) if self._pipeline.batch_transform else batch
         self.collator.replace(user_function.batch_arrays(result))
 

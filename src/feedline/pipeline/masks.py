@@ -44,6 +44,9 @@ def decode(data: bytes, decoder: Decoder) -> Image:
 
 
 class MaskRenderer(Renderer):
+    def _padding_pixel(self, fill: object, depth: int, mask_fill: int) -> Image:
+        return np.full(3 if depth == 3 else 1, mask_fill, _TYPES[depth]).view(np.uint8)
+
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
         return self._resized_and_cropped(image, size, ResizeAndCrop(*size))
 

@@ -31,7 +31,9 @@ class RecipeRenderer(Renderer):
     def cached_form(self, fitted: Image) -> Image:
         return self.recipe.cached_form(fitted) if self.recipe_is_first else super().cached_form(fitted)
 
-    def crop(self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None) -> Image:
+    def crop(
+        self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None, mask_fill: int = 0
+    ) -> Image:
         if self.recipe_is_first:
             return self.recipe.augmented(image, is_cached_form, draws)
         return super().crop(image, is_cached_form, draws, like)

@@ -17,11 +17,14 @@ from feedline.core.errors import OptionError
 from feedline.core.ops import Crop, Draws, Image, PixelOp, ResizeAndCrop, Window
 from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import ANTIALIASED, Spec, channels, pixel_type
+from feedline.imaging.padding import is_within, padded_window
 from feedline.imaging.precompiled import render
 from feedline.imaging.resizing import antialiased, in_two_steps, resized
+from feedline.transforms import fills
 from feedline.transforms.crops import CenterCrop
 from feedline.transforms.draws import draw_slices
 from feedline.transforms.flip import HorizontalFlip
+from feedline.transforms.random_crop import RandomCrop
 
 _COLORS = {"rgb": render.RGB, "bgr": render.BGR, "gray": render.LUMA, "mean": render.MEAN}
 _AS_IT_IS, _MIRRORED = np.array([0], np.int64), np.array([1], np.int64)
@@ -58,6 +61,7 @@ class Renderer:
         self._scaling = centre_and_spread(spec.normalize, spec.color == "bgr").ravel()
         steps = draw_slices(spec.augment)
         self._crops = [(each, own) for each, own in steps if isinstance(each, Crop)]
+        self._padding = next((each for each, _ in steps if isinstance(each, RandomCrop) and each.pads), None)
         self._radius = ANTIALIASED.get(spec.interpolation, 0)
         self._resizes_outside = bool(self._radius) or spec.interpolation == "two-step"
         self._crop_after_resizing: CenterCrop | None = None
@@ -89,8 +93,10 @@ class Renderer:
         left, top, columns, rows = self.spec.roi or (0, 0, columns, rows)
         if max(rows, columns) > (self.spec.max_side or max(rows, columns)) or (draws is None and self._crops_at_random):
             return top, left, rows, columns
-        down, across, rows, columns = self._window(rows, columns, draws or ())
-        return top + down, left + across, rows, columns
+        down, across, height, width = window = self._window(rows, columns, draws or ())
+        if self._padding and not is_within(window, rows, columns):
+            return top, left, rows, columns
+        return top + down, left + across, height, width
 
     def _window(self, rows: int, columns: int, draws: Draws) -> Window:
         top = left = 0
@@ -98,6 +104,10 @@ class Renderer:
             down, across, rows, columns = crop.window(rows, columns, self.spec.size, draws[own])
             top, left = top + down, left + across
         return top, left, rows, columns
+
+    def _padding_pixel(self, fill: fills.Fill, depth: int, mask_fill: int) -> Image:
+        """Returns the bytes of a pixel that a crop finds outside the image."""
+        return np.array(fills.levels(fill, depth), np.uint8)
 
     def _shrunk(self, image: Image, size: Sequence[int]) -> Image:
         return resized(image, size)
@@ -140,22 +150,27 @@ class Renderer:
             return np.ascontiguousarray(fitted)
         return self._sized(self.crop(fitted, False, ()))
 
-    def crop(self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None) -> Image:
+    def crop(
+        self, image: Image, is_cached_form: bool, draws: Draws, like: Image | None = None, mask_fill: int = 0
+    ) -> Image:
         """Applies the crops. A random window is chosen on `like`, so that views of other sizes show the same part."""
         if is_cached_form and not self._crops_at_random:
             return image
-        window = self._crop_window(image, draws, like) if self._crops else image
+        window = self._crop_window(image, draws, like, mask_fill) if self._crops else image
         if self._crop_after_resizing is None:
             return window
         (rows, columns, _), size = window.shape, self._size(window)
         return self._resized_and_cropped(window, size, self._crop_after_resizing.after_resizing(rows, columns, size))
 
-    def _crop_window(self, image: Image, draws: Draws, like: Image | None) -> Image:
+    def _crop_window(self, image: Image, draws: Draws, like: Image | None, mask_fill: int) -> Image:
         rows, columns, _ = (like if like is not None and self._crops_at_random else image).shape
         top, left, height, width = self._window(rows, columns, draws)
         if (rows, columns) != image.shape[:2]:
             top, height = _in_proportion(top, height, rows, image.shape[0])
             left, width = _in_proportion(left, width, columns, image.shape[1])
+        if self._padding and not is_within(window := (top, left, height, width), *image.shape[:2]):
+            pixel = self._padding_pixel(self._padding.fill, image.shape[2], mask_fill)
+            return padded_window(image, window, self._padding.padding_mode, pixel)
         return image[top : top + height, left : left + width]
 
     def _size(self, window: Image) -> tuple[int, int]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.core.errors import DataError, too_many_errors
 from feedline.core.spec import errors_allowed
+from feedline.pipeline.batch_ops import has_mixing
 from feedline.pipeline.batch_plan import BatchPlan, BatchPlanner, plan_batch
 from feedline.pipeline.datasets import StreamData
 from feedline.protocol.batch_layout import ColumnValues
@@ -134,5 +135,5 @@ def assignment_of(plan: BatchPlan, epoch: int, stream_data: StreamData) -> Assig
         places=plan.places,
         files=plan.files,
         members=stream_data.listed_members(plan.rows),
-        columns=plan.columns if has_code else [],
+        columns=plan.columns if has_code or has_mixing(spec) else [],
     )

@@ -11,7 +11,7 @@ from feedline.core.fields import Field, Text, column_of
 from feedline.core.members import Members
 from feedline.core.spec import Spec, check_options_for_pictures, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
-from feedline.pipeline import default_fields
+from feedline.pipeline import batch_ops, default_fields
 
 TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
 
@@ -28,6 +28,7 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
     if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
     check_options_for_pictures(spec)
+    spec = batch_ops.resolved(spec, catalog, numbers_of(spec, catalog))
     spec = dataclasses.replace(spec, follow=_followed(spec, catalog))
     members = members_of(spec, catalog)
     if windowed := [key for key in spec.windows or () if key in members]:

@@ -85,22 +85,33 @@ class Steps:
             self.missed.add(position)
         return image if is_cached_form or not self._pipeline.holds_frames[source] else image.copy(), is_cached_form
 
+    def _already_read(self, source: int, pixels: Mapping[int, tuple[Image, bool]]) -> tuple[Image, bool] | None:
+        """Returns the frame that was read for a view of another size, if that size has not yet left its mark on it."""
+        own = self._pipeline.sources[source]
+        for at, (image, is_cached_form) in pixels.items():
+            other = self._pipeline.sources[at]
+            if (other.column, other.kind) == (own.column, own.kind):
+                is_whole = not (is_cached_form or other.renderer.takes_a_part)
+                if is_whole or other.renderer.cached_stages == own.renderer.cached_stages:
+                    return image, is_cached_form
+        return None
+
     def cropped(
         self, position: int, at: int, views: Sequence[tuple[View, int]], decoder: Decoder, watch: Stopwatch
     ) -> list[Crop]:
         """Returns what these views, each with its source, show of one of the task's frames."""
-        pipeline, pixels = self._pipeline, {}
+        pipeline, pixels = self._pipeline, dict[int, tuple[Image, bool]]()
         only = self.draws[views[0][0].draw_key][position] if len(pipeline.views) == 1 else None
         for source in sorted({source for _, source in views}):
             self._reading[position] = source, at
-            pixels[source] = self.frame(position, source, at, only, decoder, watch)
+            shared = self._already_read(source, pixels) if pixels else None
+            pixels[source] = shared or self.frame(position, source, at, only, decoder, watch)
         self._reading.pop(position, None)
         crops = []
         for view, source in views:
             draws, like = self.draws[view.draw_key][position], None if view.camera else next(iter(pixels.values()))[0]
-            crops.append(
-                Crop(view, source, pipeline.sources[source].renderer.crop(*pixels[source], draws, like), draws)
-            )
+            renderer, fill = pipeline.sources[source].renderer, view.mask.fill if view.mask else 0
+            crops.append(Crop(view, source, renderer.crop(*pixels[source], draws, like, fill), draws))
         return crops
 
     def of_clip(self, position: int, view: View, source: int, decoder: Decoder, watch: Stopwatch) -> list[Crop]:

@@ -10,6 +10,7 @@ from feedline.core import hashing
 from feedline.core.ops import Augmentation
 
 _AUGMENT_KEY, _IMAGE_TRANSFORM_KEY, _CLIP_KEY = 3, 7, 8
+_ERASING_KEY, _MIXING_KEY = 15, 16
 
 
 def draw_slices(augment: Sequence[Augmentation]) -> list[tuple[Augmentation, slice]]:
@@ -47,3 +48,14 @@ def drawn_for_clips(seed: int, epoch: int, keys: NDArray[np.int64], repeat: int)
     """Returns for each key the number that decides where its clip starts."""
     draws: list[float] = hashing.fractions(hashing.of_rows(keys, _CLIP_KEY, seed, epoch, repeat)).tolist()
     return draws
+
+
+def drawn_for_erasing(count: int, seed: int, epoch: int, keys: NDArray[np.int64], *parts: int) -> NDArray[np.float64]:
+    """Returns a row of `count` numbers for each key. `parts` tell one op and view from another."""
+    words = hashing.of_rows(keys, _ERASING_KEY, seed, epoch, *parts)
+    return hashing.fractions(hashing.mix(words[:, None] ^ np.arange(count, dtype=np.uint64)))
+
+
+def seed_for_mixing(seed: int, epoch: int, keys: NDArray[np.int64]) -> tuple[int, int]:
+    """Returns two words of 32 bits for the batch with these keys."""
+    return divmod(int(hashing.of_rows(keys, _MIXING_KEY, seed, epoch).sum()), 1 << 32)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from feedline.core import checks
 from feedline.core.checks import Fixed, Invalid, option, optional
 from feedline.core.errors import OptionError
-from feedline.core.ops import Draws, Image, PixelOp
+from feedline.core.ops import Draws, Image, Matrix, PixelOp
 from feedline.imaging.opencv import opencv
 
 FlipMap = Sequence[int] | Mapping[int, int]
@@ -61,5 +61,26 @@ class HorizontalFlip(PixelOp):
             opencv().flip(image, 1, dst=image)
         return image
 
+    def matrix(self, height: int, width: int, draws: Draws) -> Matrix | None:
+        return [[-1, 0, width - 1], [0, 1, 0]] if draws[0] < self.p else None
+
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
         return np.ascontiguousarray(mask[:, ::-1]) if draws[0] < self.p else mask
+
+
+@dataclasses.dataclass(frozen=True)
+class VerticalFlip(PixelOp):
+    """Swaps top and bottom with probability `p`. It changes none of the sample's columns."""
+
+    DRAWS: ClassVar[int] = 1
+    SPEC_VERSION: ClassVar[int] = 5
+    p: float = option(checks.number(0, 1), 0.5)
+
+    def apply(self, image: Image, draws: Draws) -> Image:
+        return self.apply_to_mask(image, draws, 0)
+
+    def matrix(self, height: int, width: int, draws: Draws) -> Matrix | None:
+        return [[1, 0, 0], [0, -1, height - 1]] if draws[0] < self.p else None
+
+    def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
+        return np.ascontiguousarray(mask[::-1]) if draws[0] < self.p else mask

@@ -1,28 +1,36 @@
 """Random changes of colour."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from feedline.core import checks
 from feedline.core.checks import option
 from feedline.core.ops import Draws, Image, PixelOp, Span, within
 from feedline.imaging.kernels import HUE
 
-_factor = checks.span(0, 100, around=1)
+
+def _amount(low: float, high: float, around: float) -> Callable[[Any], Span]:
+    check = checks.span(low, high, around)
+    return lambda value: check(0 if value is None else value)
+
+
+_factor = _amount(0, 100, around=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class ColorJitter(PixelOp):
     """As torchvision's: four changes in random order, each by a random amount.
 
-    A number x stands for factors from 1 − x to 1 + x, or for hue a turn from −x to x. A pair gives the range.
+    A number x stands for factors from 1 − x to 1 + x, or for hue a turn from −x to x. A pair gives the range,
+    and None is no change.
     """
 
     DRAWS: ClassVar[int] = 8
-    brightness: float | Span = option(_factor, 0)
-    contrast: float | Span = option(_factor, 0)
-    saturation: float | Span = option(_factor, 0)
-    hue: float | Span = option(checks.span(-0.5, 0.5, around=0), 0)
+    brightness: float | Span | None = option(_factor, 0)
+    contrast: float | Span | None = option(_factor, 0)
+    saturation: float | Span | None = option(_factor, 0)
+    hue: float | Span | None = option(_amount(-0.5, 0.5, around=0), 0)
 
     def changes(self, draws: Draws) -> list[tuple[int, float]]:
         """Returns each change that has an effect, with its amount, in the order in which to apply them."""
