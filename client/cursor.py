@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from feedline.client.bucket_plan import BucketPlan
 from feedline.client.plan import Plan
 from feedline.core import checks, stored
 from feedline.core.errors import FeedlineWarning, OptionError
@@ -13,7 +14,7 @@ _epoch_number = checks.whole(0, 2**62)
 
 
 class Cursor:
-    def __init__(self, plan: Plan, fingerprint: Fingerprint, selection: str = "") -> None:
+    def __init__(self, plan: Plan | BucketPlan, fingerprint: Fingerprint, selection: str = "") -> None:
         plan.check()
         self.plan, self._fingerprint, self._selection = plan, fingerprint, selection
         self.epoch = self.position = 0
@@ -27,7 +28,7 @@ class Cursor:
 
     @property
     def at_end(self) -> bool:
-        return not self.plan.step_size(self.position)
+        return self.plan.after(self.epoch, self.position) == self.position
 
     @property
     def has_delivered(self) -> bool:
@@ -38,7 +39,7 @@ class Cursor:
     def _is_finished(self) -> bool:
         """Whether the pass has reached the end in more than one batch. A single one may be a `next(iter(stream))`."""
         start = self._pass_start
-        return start is not None and self.at_end and self.position - start > self.plan.step_size(start)
+        return start is not None and self.at_end and self.position > self.plan.after(self.epoch, start)
 
     def next_pass(self) -> tuple[int, int]:
         """Returns the epoch and position at which a new pass would begin."""
@@ -64,7 +65,7 @@ class Cursor:
         """Moves past one delivered step."""
         if self._pass_start is None:
             self._pass_start = self.position
-        self.position += self.plan.step_size(self.position)
+        self.position = self.plan.after(self.epoch, self.position)
 
     def retreat(self, position: int) -> None:
         """Undoes `advance`."""
@@ -106,7 +107,7 @@ class Cursor:
         spec = self.plan.spec
         fields = {"fingerprint": str(self._fingerprint), "seed": spec.seed, "shuffle": spec.shuffle}
         fields |= {"selection": self._selection} if self._selection else {}
-        return stored.stamped("state", FORMAT_VERSION, fields | {"epoch": self.epoch, "samples": self.position})
+        return stored.stamped("state", FORMAT_VERSION, fields | {"epoch": self.epoch} | self.plan.saved(self.position))
 
     def restore(self, state: object) -> None:
         """Moves to a saved state. If any part of it does not fit this stream, raises and changes nothing."""
@@ -114,7 +115,7 @@ class Cursor:
         try:
             fingerprint = Fingerprint.parse(fields["fingerprint"])
             order = {name: fields[name] for name in ("shuffle", "seed")}
-            epoch, position = fields["epoch"], fields["samples"]
+            epoch, _ = fields["epoch"], fields["samples"]
         except (KeyError, ValueError, TypeError, AttributeError):
             raise OptionError("This state is incomplete or damaged. Pass what state_dict() returned.") from None
         if not fingerprint.matches(self._fingerprint):
@@ -124,6 +125,12 @@ class Cursor:
                 "with set_epoch()."
             )
         if fields.get("selection", "") != self._selection:
+            if self.plan.spec.buckets or "buckets" in fields:
+                raise OptionError(
+                    "This state was saved with other buckets, or with other samples in them: the subset, the weights "
+                    "or an image's size has changed, or a bucket has fewer samples than the ranks of one of the two "
+                    "runs. Use the same options, or start an epoch afresh with set_epoch()."
+                )
             raise OptionError(
                 "This state was saved with another subset or other weights, or another drop_last_steps or "
                 "shuffle_window. Use the same, or start an epoch afresh with set_epoch()."
@@ -135,7 +142,7 @@ class Cursor:
                     f"another order. Open the stream with {name}={saved!r}."
                 )
         epoch = checks.checked("The state's epoch", epoch, _epoch_number)
-        position = checks.checked("The state's samples", position, checks.whole(0, self.plan.samples))
+        position = self.plan.restored(fields)
         self.plan.check(position)
         self._move_to(epoch, position)
         self._restore_grace_calls = 2

@@ -5,9 +5,10 @@ with another batch size or number of ranks.
 """
 
 import dataclasses
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+from feedline.core import checks
 from feedline.core.errors import OptionError
 from feedline.core.spec import Spec
 from feedline.protocol.messages import Chosen
@@ -63,11 +64,26 @@ class Plan:
             return (remaining + 1) // 2  # A full step would leave some rank nothing for the last one.
         return min(full, remaining)
 
+    def after(self, epoch: int, position: int) -> int:
+        """Returns the position one step on. At the epoch's end, that is the same."""
+        return position + self.step_size(position)
+
+    def share(self, epoch: int, start: int, size: int) -> Range:
+        """Returns this rank's part of a step."""
+        rank, ranks = self.spec.rank, self.spec.world_size
+        return Range(epoch, start + size * rank // ranks, start + size * (rank + 1) // ranks)
+
+    def saved(self, position: int) -> dict[str, Any]:
+        """Returns the position as the fields of a state."""
+        return {"samples": position}
+
+    def restored(self, fields: Mapping[str, Any]) -> int:
+        return checks.checked("The state's samples", fields["samples"], checks.whole(0, self.samples))
+
     def ranges(self, epoch: int, position: int) -> Iterator[Range]:
         """Yields this rank's batches from this position on, through all later epochs."""
-        rank, ranks = self.spec.rank, self.spec.world_size
         while True:
             while size := self.step_size(position):
-                yield Range(epoch, position + size * rank // ranks, position + size * (rank + 1) // ranks)
+                yield self.share(epoch, position, size)
                 position += size
             epoch, position = epoch + 1, 0

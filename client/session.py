@@ -128,10 +128,15 @@ class Session:
             was_present = bool(present)
             if present and self.socket.poll(int(POLL_SECONDS * 1000)):
                 list(self.messages())
-            elif time.monotonic() - started > (seconds_to_answer if present else seconds_to_appear):
+            elif time.monotonic() - max(started, self.progress) > (seconds_to_answer if present else seconds_to_appear):
                 if not present:
                     handshake.check(self.address, self.key)
                     raise no_daemon(self.address)
+                if self._waiting:
+                    raise ServiceError(
+                        f"No progress for {seconds_to_answer:g} s from the daemon at {self.address}. "
+                        + self._waiting.reason
+                    )
                 raise ServiceError(
                     f"The daemon at {self.address} has not answered in {seconds_to_answer:g} s. If it is still "
                     'indexing, wait for its "ready" line or raise timeout.'
@@ -212,6 +217,11 @@ class Session:
                 f'The daemon at {self.address} was restarted, and its dataset "{shown(opened.dataset)}" has changed: '
                 f"{opened.samples:,} samples, where there were {first.samples:,} with another fingerprint. "
                 "Serve the same data again, or open a new stream."
+            )
+        if first.buckets and first.selection != opened.selection:
+            raise DataError(
+                f"The daemon at {self.address} now has other samples in the buckets than when this stream was opened, "
+                "since an image's size or the number of ranks has changed. Open a new stream."
             )
         self.about, self._dataset, self.is_open, self._waiting = first, first.dataset, True, None
 

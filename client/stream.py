@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from feedline.client.batch_source import IN_PROCESS, BatchSource
+from feedline.client.bucket_plan import BucketPlan
 from feedline.client.cache_report import cache_report
 from feedline.client.conversion import converter, sink_for
 from feedline.client.cursor import Cursor
@@ -44,9 +45,7 @@ class Stream:
             self._convert = converter(source.spec.to, about.wide_columns)
             for text in about.warnings:
                 warn(text)
-            self._cursor = Cursor(
-                Plan(about.samples, source.spec), Fingerprint.parse(about.fingerprint), about.selection
-            )
+            self._cursor = Cursor(self._plan_for(source.spec), Fingerprint.parse(about.fingerprint), about.selection)
         except BaseException:
             source.close()
             raise
@@ -145,7 +144,9 @@ class Stream:
         from feedline.pipeline.objects.local import LocalObjects
 
         name, catalog = self._source.about.dataset, self._source.catalog()
-        spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False)
+        # `drop_last` changes no sample, and like `pad_last` it keeps a bucket that has fewer samples than ranks.
+        keeps_buckets = self.spec.pad_last or self.spec.drop_last
+        spec = dataclasses.replace(self.spec, batch_transform=None, pad_last=False, drop_last=keeps_buckets)
         if not catalog.is_of_objects:
             return LocalPipeline(name, catalog, spec)
         if self._objects is None:
@@ -191,12 +192,16 @@ class Stream:
     def _is_in_a_pass(self) -> bool:
         return self._pass is not None and self._pass() is not None
 
+    def _plan_for(self, spec: Spec) -> Plan | BucketPlan:
+        about = self._source.about
+        return BucketPlan(about.buckets, spec) if spec.buckets else Plan(about.samples, spec)
+
     def _follow_launcher(self) -> None:
         """Adopts a new rank and world size. The position counts all ranks' samples together, so it stays valid."""
         if self._latest_spec and self._source.is_usable:
             with self._source.locked():
                 if (spec := self._latest_spec()) is not self.spec:
-                    (plan := Plan(self._cursor.plan.samples, spec)).check(self._cursor.position)
+                    (plan := self._plan_for(spec)).check(self._cursor.position)
                     self._source.change_rank(spec)
                     self._cursor.plan, self._source_is_at = plan, None
 

@@ -10,9 +10,12 @@ from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, OptionError, shown
 from feedline.core.spec import MAX_BATCH_SIZE, Spec, functions_of
 from feedline.loader.budget import Budget
+from feedline.loader.measuring import Measuring
 from feedline.pipeline.datasets import Dataset, StreamCheck, StreamData
+from feedline.pipeline.image_sizes import deciding_column
+from feedline.pipeline.resolving import resolved
 from feedline.protocol import packing
-from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart
+from feedline.protocol.messages import PART_BYTES, AskTable, Open, SomeRows, TablePart, Waiting
 from feedline.sampling.selection import checked_rows
 
 _MEMORY_PER_ROW = 128  # Keeps the rows, and the arrays derived from them, under a quarter of the memory.
@@ -38,7 +41,24 @@ class Admission:
         self._address, self._budget, self._transforms = address, budget, transforms
         self._check_stream = check_stream
         self._uploads: dict[bytes, _Upload] = {}
+        self._measuring: dict[tuple[str, str], Measuring] = {}
         self._instance_id = secrets.randbits(63)
+
+    def waiting_for_sizes(self, request: Open) -> Waiting | None:
+        """Has the image sizes read that the stream's buckets need. Returns the reply to give until they are known."""
+        dataset, spec = self._dataset(request.dataset), Spec.from_json(request.spec)
+        if not spec.buckets or dataset.catalog.is_of_objects:
+            return None
+        column = deciding_column(resolved(spec, dataset.catalog), dataset.catalog)
+        if column is None or column in dataset.sizes:
+            return None
+        if (key := (dataset.name, column)) not in self._measuring:
+            self._measuring[key] = Measuring(dataset, column, spec.timeout)
+        if error := self._measuring[key].error:
+            del self._measuring[key]  # The next stream tries again.
+            raise error
+        reason = "It is reading the images' sizes, for buckets. Check the storage that they are on, or raise timeout."
+        return Waiting(request.session, self._measuring[key].progress, reason)
 
     def upload_offset(self, peer: bytes, request: Open, now: float) -> int | None:
         """Returns how many bytes of the subset have arrived, or None if there is nothing left to upload."""

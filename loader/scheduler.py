@@ -144,6 +144,9 @@ class Scheduler:
             if key and sum(each.client == key for each in self._sessions.values()) >= MAX_SESSIONS_OF_A_KEY:
                 raise ServiceError(f"This key already has {MAX_SESSIONS_OF_A_KEY} streams. Close some, or use another.")
             try:
+                if waiting := self._admission.waiting_for_sizes(request):
+                    self._outbox.append((peer, waiting))
+                    return
                 if (start := self._admission.upload_offset(peer, request, now)) is not None:
                     self._outbox.append((peer, AskRows(request.session, start)))
                     return

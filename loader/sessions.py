@@ -117,7 +117,8 @@ class Task(BatchRequest):
         assign.task, assign.session = self.number, session.number
         assign.spec, assign.key = session.spec_json, session.pixel_key
         assign.over_socket = place != session.place or session.spec.transport == "frames"
-        assign.dataset, assign.frame_count = session.dataset.identity, session.dataset.frame_count
+        assign.dataset = session.dataset.identity + session.stream_data.selection.buckets_digest
+        assign.frame_count = session.dataset.frame_count
         assign.roots, assign.videos = session.stream_data.roots, session.dataset.videos
         assign.objects, assign.is_private = session.objects, session.is_private
         assign.alone, assign.time_limit = self.alone, self.time_limit

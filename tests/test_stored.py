@@ -34,6 +34,11 @@ def test_a_spec_of_version_1():
     )
 
 
+def test_a_spec_of_version_5_with_buckets():
+    spec = feedline.Spec(batch_size=8, buckets=[(512, 512), (384, 640)], fit="crop")
+    assert feedline.Spec.from_json((STORED / "spec-5-buckets.json").read_text()) == spec
+
+
 def test_a_spec_of_version_4():
     spec = feedline.Spec(
         batch_size=8,

@@ -25,6 +25,7 @@ BAD = [
     ("n_step", [0], "whole number"),
     ("gamma", [1.1, None], "from 0 to 1"),
     ("follow", [3, [3]], "list of columns"),
+    ("buckets", [[], 8, (8, 4), [(4, 0)], "8x8"], "a list of 1 to 256 sizes"),
     ("roi", [(0, 0, 5), (0, 0, 0, 5), (-1, 0, 5, 5), (0.5, 0, 5, 5)], r"\(x, y, width, height\)"),
     ("size", [0, True, (224,), (0, 5), (5, 5, 3), "ab", (1e3, 5), (70_000, 1)], r"\(height, width\)"),
     ("fields", ["image", [3], ["a", "a"], {"a": {"kind": "Text"}}], "a list of different columns"),
@@ -128,7 +129,7 @@ def test_only_a_spec_with_a_device_needs_version_3():
     [
         ("spec.json", "not the JSON of a spec"),
         ("[]", "not a Feedline spec"),
-        (json.dumps({"format": "feedline-spec", "version": 5}), "Upgrade Feedline"),
+        (json.dumps({"format": "feedline-spec", "version": 6}), "Upgrade Feedline"),
         (json.dumps({"format": "feedline-spec", "version": 1, "batch_size": 1, "sise": 3}), "Did you mean size"),
     ],
 )

@@ -28,6 +28,10 @@ class Caches:
         self._supervisor, self._settings = Connection(fd, settings.number), settings
         self._in_memory: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()
 
+    @property
+    def is_on_disk(self) -> bool:
+        return bool(self._settings.cache_dir)
+
     def open(self, key: SegmentKey, stream: int | None) -> tuple[FrameCache | None, str]:
         """Returns the segment, or None if there is no room, shared memory or supervisor, with any cause to warn of.
 

@@ -117,9 +117,9 @@ def _cache_advice(needed: int | None, budget: int, cache_dir: str) -> list[str]:
 
 
 def _size_advice(table: Catalog, spec: Spec, best: timing.Run, seconds: float) -> list[str]:
-    if not spec.size or spec.max_side is not None:
+    if not (sides := spec.size or spec.buckets) or spec.max_side is not None:
         return []
-    side = 100 * -(-2 * max(spec.size) // 100)
+    side = 100 * -(-2 * int(np.max(sides)) // 100)
     gain = _gain(table, dataclasses.replace(spec, max_side=side), best, seconds)
     return (
         [f"Use max_side={side} if slightly different pixels will do: it is {gain:.1f} times as fast."] if gain else []

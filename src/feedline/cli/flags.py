@@ -91,7 +91,7 @@ def spec_flags(*leaving_out: str) -> Callable[[_Command], _Command]:
                 if option.type is bool:
                     command = click.option(f"--{flag}/--no-{flag}", default=None, help=meaning)(command)
                 else:
-                    example = {"size": "HxW", "roi": "X,Y,W,H"}.get(flag, "VALUE")
+                    example = {"size": "HxW", "buckets": "HxW,...", "roi": "X,Y,W,H"}.get(flag, "VALUE")
                     example = "MODULE:FUNCTION" if option.name in FUNCTION_OPTIONS else example
                     command = click.option(f"--{flag}", metavar=example, help=meaning)(command)
         return command
@@ -115,6 +115,8 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
             options[name] = _fields(text)
         elif name == "windows":
             options[name] = _windows(text)
+        elif name == "buckets":
+            options[name] = _sizes(text)
         elif name == "follow":
             options[name] = [each.strip() for each in text.split(",")]
         elif name == "weights":
@@ -193,6 +195,13 @@ def _windows(text: str) -> Any:
         except (TypeError, ValueError):
             return text
     return windows
+
+
+def _sizes(text: str) -> Any:
+    """Reads `512x512, 384x640`, or a list as Python or JSON writes it."""
+    if re.search("[xX×]", text):
+        return [_value(size) for size in re.findall(r"\d+\s*[xX×]\s*\d+|[^\s,;\[\]]+", text)]
+    return _literal(text) if text.lstrip().startswith("[") else _literal(f"[{text}]" if "(" in text else text)
 
 
 def _literal(text: str) -> Any:

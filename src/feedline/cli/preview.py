@@ -107,6 +107,15 @@ def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[d
     plain["augment"] = [op for op in spec.augment if not isinstance(op, Mixing)]
     if spec.image_transform is None:
         plain["normalize"] = None
+    if spec.buckets:  # A batch's rows depend on its size, and its images all have one size.
+        del plain["drop_last"]
+        whole = dataclasses.replace(spec, batch_transform=None, **plain)
+        with Stream(opening.private_prefetcher(catalog, whole, 1, None, cache=0)) as stream:
+            stream.set_epoch(epoch)
+            first = stream.peek()
+        for at in range(min(count, len(first["index"]))):
+            yield {key: _as_array(values[at]) for key, values in first.items()}
+        return
     single = dataclasses.replace(
         spec, batch_size=1, pad_last=False, batch_transform=None, rank=0, world_size=1, **plain
     )

@@ -28,8 +28,8 @@ def key(*parts: int) -> np.uint64:
 
     The first number names the key's purpose: 1 the shuffle, 2 substitutes for bad rows, 3 augmentations, 4 transforms,
     5 weights, 6 batch transforms, 7 image transforms, 8 clips, 9 to 12 the shuffle of groups, 15 erasing, 16 mixing,
-    20 and 21 a dataset
-    object's samples and batches, 22 to 24 a `DataLoader`'s sampler, seed and workers.
+    20 and 21 a dataset object's samples and batches, 22 to 24 a `DataLoader`'s sampler, seed and workers, 30 and 31
+    buckets.
     """
     word = np.zeros(1, np.uint64)
     for part in parts:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline.core import buckets as bucket_sizes
 from feedline.core import checks, ops, stored, subsets, views
 from feedline.core import fields as field_kinds
 from feedline.core.checks import one_of, optional, whole
@@ -20,6 +21,7 @@ _SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
 _SINCE_VERSION_3 = ("device", "channels_last")
 _SINCE_VERSION_4 = ("shuffle_window", "drop_last_steps")
+_SINCE_VERSION_5 = ("buckets",)
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
@@ -101,6 +103,11 @@ class Spec:
     size: tuple[int, int] | None = _option(
         optional(checks.size), "The output's height and width, or one number for a square.", None
     )
+    buckets: tuple[tuple[int, int], ...] | None = _option(
+        optional(bucket_sizes.check),
+        "Sizes in place of size. Each batch has one, and the images nearest in shape.",
+        None,
+    )
     fit: str = _option(one_of("stretch", "crop"), "To fill size: stretch, or crop to keep the aspect ratio.", "stretch")
     interpolation: str = _option(
         one_of("area", "linear", "two-step", *ANTIALIASED),
@@ -155,7 +162,9 @@ class Spec:
         if self.image_transform is not None:
             _check_with_image_transform(self)
         _check_with_full_range(self)
-        for op in self.augment:
+        if self.buckets:
+            _check_with_buckets(self)
+        for op in () if self.buckets else self.augment:
             op.check_spec(self)
         if self.fields is not None and self.images is not None:
             raise OptionError("fields says all that a batch holds. Name the images there, and leave images= out.")
@@ -185,12 +194,13 @@ class Spec:
         options |= {"augment": list(map(ops.as_json, self.augment)), "subset": subsets.as_json(self.subset)}
         options |= {"images": views.as_json(self.images), "fields": self.fields and field_kinds.as_json(self.fields)}
         options |= {name: ops.transform_name(function) for name, function in functions_of(self).items()}
-        for name in _SINCE_VERSION_2 + _SINCE_VERSION_3 + _SINCE_VERSION_4:
+        for name in _SINCE_VERSION_2 + _SINCE_VERSION_3 + _SINCE_VERSION_4 + _SINCE_VERSION_5:
             if options[name] == getattr(Spec, name):
                 del options[name]
         needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
         needs_version_4 = options.keys() & _SINCE_VERSION_4 or isinstance(self.weights, tuple) or _clip_lengths(self)
         version = 4 if needs_version_4 else 3 if self.device else 2 if needs_version_2 else 1
+        version = 5 if options.keys() & _SINCE_VERSION_5 else version
         version = max([version, *(op.SPEC_VERSION for op in self.augment)])
         return json.dumps(stored.stamped("spec", version, options))
 
@@ -244,6 +254,21 @@ def _check_with_image_transform(spec: Spec) -> None:
             f"image_transform sees only images, so the mask {masks[0]!r} would not follow its crops and flips. "
             "Use augment= or transform= instead."
         )
+
+
+def _check_with_buckets(spec: Spec) -> None:
+    if spec.size:
+        raise OptionError("size gives every batch one size, and buckets gives each its own. Pass only one of them.")
+    for name in ("stack", "windows", "transitions", "shuffle_window"):
+        if getattr(spec, name) != getattr(Spec, name):
+            raise OptionError(f"{name} is for the steps of episodes, and buckets is for single images. Pass size.")
+    for bucket in range(len(spec.buckets or ()) if spec.augment else 0):
+        of_bucket(spec, bucket)  # The ops check themselves against each size.
+
+
+def of_bucket(spec: Spec, bucket: int) -> Spec:
+    """Returns the spec that makes one bucket's batches, or `spec` itself if it has no buckets."""
+    return dataclasses.replace(spec, buckets=None, size=spec.buckets[bucket], subset=None) if spec.buckets else spec
 
 
 def _check_with_full_range(spec: Spec) -> None:
@@ -376,6 +401,8 @@ def known_sample_bytes(spec: Spec) -> int:
     """
     if spec.image_transform is not None:
         return 0
+    if spec.buckets:
+        return known_sample_bytes(of_bucket(spec, int(np.prod(spec.buckets, 1).argmax())))
     total = 0
     for view in views.views_of(spec):
         height, width = view.size or (spec.roi[:1:-1] if spec.roi and not spec.max_side else (0, 0))

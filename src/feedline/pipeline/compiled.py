@@ -3,11 +3,11 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from feedline.core import scaling
-from feedline.core.spec import Spec, before_image_transform, image_offsets, offsets_of, state_prefixes
+from feedline.core.spec import Spec, before_image_transform, image_offsets, of_bucket, offsets_of, state_prefixes
 from feedline.core.views import Kind, View, sources_of, views_of
 from feedline.pipeline.batch_ops import BatchOps
 from feedline.pipeline.full_range import FullRangeRenderer
@@ -143,6 +143,11 @@ def compile_pipeline(
         own_frame=own_frame,
         deferred=scaling.Deferred([each.key for each in outputs if later and each.view.key in pictures], later),
     )
+
+
+def by_bucket(spec: Spec, functions: Mapping[str, Seeded], **how: bool) -> Callable[[int], Pipeline]:
+    """Returns a function that compiles each bucket's pipeline on first use. Without buckets, there is only number 0."""
+    return functools.cache(lambda bucket: compile_pipeline(of_bucket(spec, bucket), functions, **how))
 
 
 def _with_its_frames(source: Source, at: int, outputs: list[Output], always: list[int], has_transform: bool) -> Source:

@@ -17,6 +17,7 @@ from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_prefixes
 from feedline.core.texts import Rows
 from feedline.core.views import Kind, sources_of, views_of
+from feedline.pipeline import image_sizes
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.objects.plain_batches import checked_for_objects
 from feedline.pipeline.resolving import members_of, resolved
@@ -24,6 +25,7 @@ from feedline.protocol import packing
 from feedline.protocol.messages import UNNAMED_ROW, BadFile, CacheBytes, MemberList, Opened
 from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
+from feedline.storage import waiting
 from feedline.storage.fingerprint import Fingerprint
 
 _ROWS_INSPECTED = 10_000
@@ -44,6 +46,13 @@ class Dataset:
         self.videos = [name for name, files in catalog.images.items() if VIDEO in files.kinds_of_sequences]
         """The columns that have frames of videos."""
         self.of_frames: Callable[[str], Any] = functools.cache(catalog.of_frames)
+        self.sizes: dict[str, image_sizes.ImageSizes] = {}
+        """The columns that have been measured. They are not measured again, so that all ranks get the same."""
+
+    def measure(self, column: str, tick: Callable[[], None] = lambda: None) -> image_sizes.ImageSizes:
+        if column not in self.sizes:
+            self.sizes[column] = image_sizes.measured(self.catalog, column, tick)
+        return self.sizes[column]
 
     @functools.cached_property
     def split_positions(self) -> NDArray[np.float64]:
@@ -84,7 +93,8 @@ class StreamData:
         if spec.stack > 1 or spec.transitions or spec.windows or spec.drop_last_steps:
             self.episodes = dataset.episodes if rows is None else Episodes(catalog, rows)
             drawn = self.episodes.without_last(spec.drop_last_steps, rows) if spec.drop_last_steps else rows
-        self.selection = selection.Selection(catalog, spec, drawn, self.files)
+        sizes, doubts = self._sizes()
+        self.selection = selection.Selection(catalog, spec, drawn, self.files, sizes)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
         self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
         self.warnings = self.selection.warnings + [
@@ -100,14 +110,23 @@ class StreamData:
             self.warnings += self.episodes.doubts(self.spec)
         if spec.transitions and catalog.recording and "reward" not in catalog.numbers:
             self.warnings.append('The table has no column "reward", so every transition\'s reward is 0. Add one to it.')
-        self.warnings += _doubts_about_segments(self.spec, catalog)
-        parts = [self.selection, self.selection.groups] + [self.episodes] * (
+        self.warnings += _doubts_about_segments(self.spec, catalog) + doubts
+        parts = [self.selection, self.selection.groups, self.selection.buckets] + [self.episodes] * (
             rows is not None and self.episodes is not None
         )
         self.bytes = sum(
             each.nbytes for part in filter(None, parts) for each in vars(part).values() if isinstance(each, np.ndarray)
         )
         """The memory of this stream's own arrays, which it does not share with the dataset."""
+
+    def _sizes(self) -> tuple[NDArray[np.int32] | None, list[str]]:
+        """Returns the height and width that choose each row's bucket, and any warnings about them."""
+        spec, catalog = self.spec, self.dataset.catalog
+        if (column := image_sizes.deciding_column(spec, catalog)) is not None:
+            with waiting.limited_to(spec.timeout):
+                measured = self.dataset.measure(column)
+            return measured.as_decoded(spec.exif), measured.warnings
+        return np.full((len(catalog), 2), spec.roi[:1:-1], np.int32) if spec.buckets and spec.roi else None, []
 
     def opened(self, session: int, credit: int, cache: CacheBytes) -> Opened:
         """Returns the reply to the stream's `Open`."""
@@ -124,6 +143,7 @@ class StreamData:
             cache=cache,
             wide_columns=self.wide_columns,
             pictures=[prefix + key for prefix in state_prefixes(self.spec) for key in pictures],
+            buckets=self.selection.buckets.counts if self.selection.buckets else [],
         )
 
     def listed_members(self, rows: Rows) -> list[MemberList]:

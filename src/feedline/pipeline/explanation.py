@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from feedline.core import ops
+from feedline.core import buckets, ops
 from feedline.core.catalog import Catalog
 from feedline.core.errors import as_a_table, listed
-from feedline.core.spec import ANTIALIASED, Spec, functions_of, pixel_type
+from feedline.core.spec import ANTIALIASED, Spec, functions_of, of_bucket, pixel_type
 from feedline.core.views import Kind
 from feedline.pipeline.compiled import Pipeline, Route, Source, compile_pipeline
 from feedline.pipeline.image_transform import SeededRecipe
@@ -22,10 +22,13 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
     never_called = {option: Seeded(lambda sample, _: sample) for option in functions_of(spec)}
     if spec.image_transform is not None:
         never_called["image_transform"] = SeededRecipe(recipes.recognized(spec.image_transform, spec.native))
-    pipeline = compile_pipeline(resolved(spec, catalog), never_called)
+    pipeline = compile_pipeline(of_bucket(resolved(spec, catalog), 0), never_called)
     loader, workers = ("this process",) * 2 if is_local else ("loader", "workers")
     cached, later = _image_stages(pipeline) if pipeline.sources else ([], [])
     lines = [(loader, _sampling(spec))]
+    if spec.buckets:
+        sizes = listed(list(map(buckets.named, spec.buckets)))
+        lines.append((loader, f"group the images by shape into the buckets {sizes}; the stages below show the first"))
     if members := dict.fromkeys(f".{column.suffix}" for column in members_of(pipeline.spec, catalog).values()):
         lines.append((workers, f"read and parse each sample's {listed(members)}"))
     lines += [(workers, stage + ("; cached" if has_cache else "")) for stage in cached]

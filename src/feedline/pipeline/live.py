@@ -28,6 +28,8 @@ class Live:
                     f"This spec only names its {option}, {function!r}. Pass the function as {option}=, or "
                     f"{option}=None to do without."
                 )
+        if spec.buckets:
+            raise OptionError("buckets gives frames several sizes, and this needs one. Pass buckets=None and size.")
         self._spec, self._transform = spec, spec.transform if callable(spec.transform) else None
         self._recipe = None if spec.image_transform is None else recipes.recognized(spec.image_transform, spec.native)
         first = _first_image(spec)

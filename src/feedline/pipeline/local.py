@@ -11,7 +11,7 @@ from feedline.core.errors import DataError, OptionError, error_named
 from feedline.core.spec import Spec, functions_of
 from feedline.imaging.decoding import Decoder
 from feedline.pipeline.batch_plan import BatchPlanner, plan_batch
-from feedline.pipeline.compiled import compile_pipeline
+from feedline.pipeline.compiled import by_bucket
 from feedline.pipeline.datasets import Dataset, StreamData
 from feedline.pipeline.interfaces import Unwatched
 from feedline.pipeline.job import Job
@@ -62,8 +62,8 @@ class LocalPipeline:
         self.dataset = Dataset(name, catalog)
         self.stream_data = StreamData(self.dataset, spec, rows)
         self._planner, self._decoder = BatchPlanner(self.stream_data), Decoder()
-        self._pipeline = compile_pipeline(self.stream_data.spec, self._functions, may_fuse=may_fuse)
-        self.deferred = self._pipeline.deferred
+        self._pipelines = by_bucket(self.stream_data.spec, self._functions, may_fuse=may_fuse)
+        self.deferred = self._pipelines(0).deferred
 
     def batch(self, epoch: int, start: int, stop: int) -> Made:
         """Makes the batch for these positions in the epoch."""
@@ -80,7 +80,9 @@ class LocalPipeline:
         if self.stream_data.episodes and not self.stream_data.episodes.has(row):
             raise OptionError(f"Row {row} is not in this stream's subset, so it has no stack. Choose one that is.")
         plan = plan_batch(self.stream_data, epoch, rows, rows)
-        job, bad = self._run(assignment_of(plan, epoch, self.stream_data), None)
+        assign, buckets = assignment_of(plan, epoch, self.stream_data), self.stream_data.selection.buckets
+        assign.bucket = buckets.of_row.item(row) if buckets else 0
+        job, bad = self._run(assign, None)
         if bad is not None:
             raise DataError(self.stream_data.sentence(bad.bad[0]))
         return {
@@ -88,8 +90,8 @@ class LocalPipeline:
         }
 
     def _run(self, assign: Assign, first_try: Job[_Memory] | None) -> tuple[Job[_Memory], BadSamples | None]:
-        no_caches = [None] * len(self._pipeline.sources)
-        job = Job(assign, self._pipeline, _Heap(), no_caches, 1, first_try)
+        pipeline = self._pipelines(assign.bucket)
+        job = Job(assign, pipeline, _Heap(), [None] * len(pipeline.sources), 1, first_try)
         watch = job.start_watch(Unwatched())
         while not job.abandoned and (position := next(job.positions, None)) is not None:
             job.make(position, self._decoder, watch)

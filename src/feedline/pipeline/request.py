@@ -37,13 +37,16 @@ class BatchRequest:
 
     def assignment(self) -> Assign:
         """Returns the work to do next. Raises `DataError` if the bad samples known so far end the request."""
-        stream_data, epoch = self._stream_data, self._epoch
+        stream_data, epoch, buckets = self._stream_data, self._epoch, self._stream_data.selection.buckets
         if self.chosen:
             return self._as_chosen(self.chosen)
         if self.bad or self._crashers or self.start == self._stop:
-            # With pad_last, a rank's last range can be empty. Its batch then only repeats the epoch's first sample.
-            is_empty = self.start == self._stop
-            rows, keys = stream_data.selection.at(epoch, *((0, 1) if is_empty else (self.start, self._stop)))
+            # With pad_last, a rank's last range can be empty. Its batch then only repeats the epoch's first sample,
+            # or with buckets, one of the same step.
+            is_empty, first = self.start == self._stop, self.start if buckets else 0
+            rows, keys = stream_data.selection.at(
+                epoch, *((first, first + 1) if is_empty else (self.start, self._stop))
+            )
             kept = self._without_bad(list(zip(rows.tolist(), keys.tolist(), strict=True)))
             is_all_padding = is_empty or (stream_data.spec.on_error == "skip" and self.bad_drawn == len(rows))
             self.bad_drawn *= not is_empty
@@ -52,6 +55,10 @@ class BatchRequest:
         else:
             plan = self._planner.take(epoch, self.start, self._stop)
         assign = assignment_of(plan, epoch, stream_data)
+        if buckets:
+            assign.bucket = buckets.bucket_at(self.start)
+            read = np.frombuffer(plan.frames, np.int64) if plan.frames else plan.rows
+            assign.has_strays = bool((buckets.of_row[read] != assign.bucket).any())
         is_replaced = stream_data.spec.batch_transform is not None or stream_data.dataset.catalog.is_of_objects
         self.rows, self.columns = plan.rows, [] if is_replaced else plan.columns
         return assign
@@ -110,9 +117,8 @@ class BatchRequest:
         return row in self.bad
 
     def _substitute(self, row: int) -> tuple[int, int]:
-        selection = self._stream_data.selection
-        for attempt in range(selection.candidates):
-            if not self._is_bad(candidate := selection.substitute(row, attempt)):
+        for candidate in self._stream_data.selection.substitutes(row):
+            if not self._is_bad(candidate):
                 return candidate, candidate
         example = self._misplaced(row) or self.sentence(row)
         raise DataError(f'Every sample is bad. {example} Run "feedline check" on the source.')

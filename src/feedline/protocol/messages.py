@@ -244,6 +244,8 @@ class Opened(Message, kw_only=True):
     """For JAX, the batch's keys whose values need 64 bits somewhere in the dataset."""
     pictures: list[str] = msgspec.field(default_factory=list)
     """For a device, the batch's keys that hold 8-bit images."""
+    buckets: list[Whole] = msgspec.field(default_factory=list)
+    """How many of an epoch's positions each bucket has. They follow one another in this order."""
 
 
 class AskRows(Message):
@@ -302,7 +304,7 @@ class Failed(Message):
 class Waiting(Message):
     session: Whole
     progress: Whole
-    """Grows while this session's samples are being made."""
+    """Grows while this session's samples are being made, or before it opens, while its images' sizes are read."""
     reason: str
 
 
@@ -403,6 +405,10 @@ class Assign(Message, kw_only=True):
     """The batch's columns if the user's code needs them, and otherwise empty."""
     members: list[MemberList] = msgspec.field(default_factory=list)
     """The members of shards that `fields` names. Each list has a file for each row."""
+    bucket: Whole = 0
+    """The index of the batch's size in the spec's `buckets`."""
+    has_strays: bool = False
+    """Whether an image, such as a substitute, is from another bucket. The cache has it at that one's size."""
     indices: bytes = b""
     """What a sampler in the trainer gave, in the same encoding as the batch, unless it is the same as the rows."""
     revision: Revision = Revision()

@@ -1,7 +1,7 @@
 """Which rows a stream draws from and how often: `subset` and `weights`, on top of the shuffle."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from feedline.core.files import Files
 from feedline.core.spec import Spec
 from feedline.core.texts import Rows
 from feedline.sampling import shuffle
+from feedline.sampling.bucket_order import BucketOrder
 from feedline.sampling.group_shuffle import GroupShuffle, group_numbers
 
 BLOCK_STEPS = 100
@@ -60,8 +61,17 @@ def checked_rows(rows: Rows, mask_length: int, samples: int) -> Rows:
 class Selection:
     """Maps an epoch's positions to rows."""
 
-    def __init__(self, catalog: Catalog, spec: Spec, members: Rows | None, columns: Sequence[Files] = ()) -> None:
-        """`columns` has the files that the stream reads, whose groups of frames `shuffle_window` keeps together."""
+    def __init__(
+        self,
+        catalog: Catalog,
+        spec: Spec,
+        members: Rows | None,
+        columns: Sequence[Files] = (),
+        sizes: NDArray[np.int32] | None = None,
+    ) -> None:
+        """`columns` has the files that the stream reads, whose groups of frames `shuffle_window` keeps together.
+        `sizes` has each row's height and width, for `buckets`.
+        """
         self._spec, self._total, self._members = spec, len(catalog), members
         self.samples = self._total if members is None else len(members)
         """The number of samples in an epoch."""
@@ -78,8 +88,17 @@ class Selection:
         self.groups = self._by_groups(spec.shuffle_window, columns, weights) if spec.shuffle_window else None
         if self.groups:
             parts += [self.groups.places.data, self.groups.edges.data, np.array([spec.shuffle_window]).data]
+        self.buckets, self.buckets_digest = None, ""
+        """The digest is equal for two streams of a dataset if they give each row the same size."""
+        if sizes is not None:
+            rows = np.arange(self._total) if self._members is None else self._members
+            self.buckets = BucketOrder(spec, sizes, rows, weights, self.samples)
+            self.warnings += self.buckets.warnings
+            listing = np.array(spec.buckets, "<i8").data
+            self.buckets_digest = hashlib.sha256(b"".join([listing, self.buckets.of_row.data])).hexdigest()[:16]
+            parts += [listing, self.buckets.of_row[rows].data]
         self.digest = hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
-        """Identifies the subset, the weights and the shuffle of groups in saved states."""
+        """Identifies the subset, the weights, the shuffle of groups and the buckets in saved states."""
 
     def _by_groups(self, window: int, columns: Sequence[Files], weights: NDArray[np.float64] | None) -> GroupShuffle:
         rows = np.arange(self._total) if self._members is None else self._members
@@ -101,8 +120,8 @@ class Selection:
         """Returns the rows, and a key for each one's draws, so that a row that comes twice is augmented in two ways."""
         spec, places = self._spec, np.arange(start, stop, dtype=np.int64)
         repeats = None
-        if self.groups:
-            repeats, places = None if self._ends is None else places + 1, self.groups.at(epoch, start, stop)
+        if order := self.groups or self.buckets:
+            repeats, places = None if self._ends is None else places + 1, order.at(epoch, start, stop)
         elif self._ends is not None:
             targets = hashing.fractions(hashing.of_rows(places, _WEIGHTED_KEY, spec.seed, epoch)) * self._ends[-1]
             repeats, places = places + 1, np.searchsorted(self._ends[:-1], targets, "right")
@@ -117,10 +136,16 @@ class Selection:
     def candidates(self) -> int:
         return self._total if self._members is None else len(self._members)
 
-    def substitute(self, row: int, attempt: int) -> int:
-        """Returns a substitute for a bad row. It is one that could have been drawn, so no other split leaks in."""
-        place = (shuffle.first_substitute(self.candidates, row) + attempt) % self.candidates
-        return place if self._members is None else int(self._members[place])
+    def substitutes(self, row: int) -> Iterator[int]:
+        """Yields substitutes for a bad row, from its own bucket first. They could have been drawn, so no other split
+        leaks in.
+        """
+        pools: list[Rows | range] = [self.buckets.places_of(self.buckets.of_row.item(row))] if self.buckets else []
+        pools.append(range(self.candidates))
+        for places in pools:
+            for attempt in range(count := len(places)):
+                place = int(places[(shuffle.first_substitute(count, row) + attempt) % count])
+                yield place if self._members is None else int(self._members[place])
 
 
 def _by_dataset(catalog: Catalog, shares: tuple[float, ...], rows: Rows) -> NDArray[np.float64]:

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.client.conversion import converter, sink_for
-from feedline.core import checks
+from feedline.core import buckets, checks
 from feedline.core.errors import OptionError
 from feedline.core.scaling import centre_and_spread
-from feedline.core.spec import Normalize, Spec, spec_of
+from feedline.core.spec import Normalize, Spec, of_bucket, spec_of
 
 
 def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> Any:
@@ -17,12 +17,15 @@ def preprocess(frame: ArrayLike, spec: Spec | None = None, **options: Any) -> An
 
     Pass the stream's `spec`, or options as keywords; keywords override a spec. Random augmentations and
     stacking are left out. A transform is applied, so pass `transform=None` if it augments. So is an image transform,
-    with any random stages that it has.
+    with any random stages that it has. With `buckets`, the frame gets the size of the nearest.
 
     >>> preprocess(np.zeros((120, 160, 3), np.uint8), size=(60, 80), layout="CHW").shape
     (3, 60, 80)
     """
     spec = spec_of(spec, options)
+    if spec.buckets:  # `Live` refuses a frame of a wrong shape.
+        size = np.array([spec.roi[:1:-1] if spec.roi else (*np.shape(frame), 1, 1)[:2]]).clip(1)
+        spec = of_bucket(spec, buckets.nearest(spec.buckets, size).item())
     from feedline.pipeline.live import Live  # Imports Numba, which the functions below do not need.
 
     if sink := sink_for(spec, ["image"]):

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     roi: Sequence[int] | None
     max_side: int | None
     size: int | Sequence[int] | None
+    buckets: Sequence[int | Sequence[int]] | None
     fit: str
     interpolation: str
     augment: Augmentation | Sequence[Augmentation] | None

@@ -10,7 +10,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from feedline.core.errors import DataError
 from feedline.storage import filesystem, reading, unpacking
 
 _VERSION = 1
+_HEARTBEAT_SECONDS = 0.1
 Tick = Callable[[], None]
 
 
@@ -60,7 +61,7 @@ def kept(
             raise _NotWorthKeeping
         _write(target, stamp, index)
 
-    if (stamp := _stamp_of_all(parts) if parts else _stamp(path)) is not None:
+    if (stamp := _stamp_of_all(parts) if parts else stamp_of(path)) is not None:
         for _ in range(2):
             try:
                 stored = Path(unpacking.once(path, f"index-{_VERSION}-{kind}", fill))
@@ -78,7 +79,47 @@ def kept(
     return made[0] if made else make(lambda: None)
 
 
-def _stamp(path: str) -> int | None:
+class Growing:
+    """An index of one array that is rewritten as more is learned. Its entries must show whether they are stale."""
+
+    def __init__(self, path: str, kind: str, is_kept: bool = True) -> None:
+        self._path, self._is_kept = path, is_kept
+        folder = unpacking.folder_for(path if urls.is_url(path) else os.path.realpath(path), "indexes")
+        self._file = folder / f"index-{_VERSION}-{kind}"
+
+    def read(self) -> NDArray[Any] | None:
+        with contextlib.suppress(OSError, ValueError):
+            return _read(self._file, 0).arrays[0] if self._is_kept else None
+        return None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[Tick]:
+        """Lets one rank at a time add to the index. The others wait for as long as it calls the yielded function."""
+        with contextlib.ExitStack() as stack:
+            heartbeat: Tick | None = None
+            with contextlib.suppress(OSError, DataError):  # Then each rank does the work itself.
+                if self._is_kept:
+                    self._file.parent.mkdir(parents=True, exist_ok=True)
+                    heartbeat = stack.enter_context(unpacking.locked(self._file.parent / "lock", self._path))
+            self._is_kept, last = heartbeat is not None, time.monotonic()
+
+            def tick() -> None:
+                nonlocal last
+                if heartbeat and time.monotonic() - last > _HEARTBEAT_SECONDS:
+                    last = time.monotonic()
+                    heartbeat()
+
+            yield tick
+
+    def write(self, array: NDArray[Any]) -> None:
+        """Call it within `locked`."""
+        with contextlib.suppress(OSError):
+            if self._is_kept:
+                _write(partial := self._file.with_name("partial"), 0, Index(None, [array]))
+                partial.rename(self._file)
+
+
+def stamp_of(path: str) -> int | None:
     """A number that any change to the file changes, even one that keeps its size and mtime. None if there is none."""
     if urls.is_url(path):
         return filesystem.edition(path) if filesystem.listings().head(path).version else None
@@ -91,7 +132,7 @@ def _stamp(path: str) -> int | None:
 def _stamp_of_all(paths: Sequence[str]) -> int | None:
     digest = hashlib.sha256()
     for path in paths:
-        if (stamp := _stamp(path)) is None:
+        if (stamp := stamp_of(path)) is None:
             return None
         digest.update(b"%s\0%d\0" % (os.fsencode(path), stamp))
     return int.from_bytes(digest.digest()[:16])

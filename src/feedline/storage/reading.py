@@ -69,6 +69,24 @@ def read(file: Locator) -> tuple[bytes, int | None]:
             wait_to_retry(file.name, error, failures)
 
 
+def start_of(file: Locator, length: int) -> tuple[bytes, int | None, bool]:
+    """Like `read`, for at least the first `length` bytes. It also returns whether those are all."""
+    if file.archive or not file.name:
+        is_whole = not (file.archive and file.archive.edition and length < file.length)  # A checksum needs all.
+        return *read(file if is_whole else file._replace(length=length)), is_whole
+    failures = 0
+    while True:
+        try:
+            fd = os.open(file.name, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            try:
+                status = os.fstat(fd)
+                return os.read(fd, min(length, status.st_size)), _stamp(status), status.st_size <= length
+            finally:
+                os.close(fd)
+        except OSError as error:
+            wait_to_retry(file.name, error, failures := failures + 1)
+
+
 def part_of(path: bytes, offset: int, length: int) -> bytes:
     """Returns fewer bytes only at the file's end. It raises as `read` does."""
     failures = 0

@@ -98,19 +98,23 @@ def pour(source: IO[bytes], target: IO[bytes], length: int, tick: Callable[[], N
         tick()
 
 
+def folder_for(real_path: str, purpose: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+    return cache / "feedline" / purpose / hashlib.sha256(os.fsencode(real_path)).hexdigest()[:24]
+
+
 def once(path: str, kind: str, fill: Callable[[Path, Callable[[], None]], None], as_latest: bool = False) -> str:
     """Runs `fill` once for each edition of the archive, and returns its output's path. The output appears atomically.
 
     Older editions' outputs are removed. With `as_latest`, all editions share one path, which always stays valid.
     """
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
-    home = cache / "feedline/unpacked" / hashlib.sha256(os.fsencode(filesystem.real(path))).hexdigest()[:24]
+    home = folder_for(filesystem.real(path), "unpacked")
     try:
         current = f"{filesystem.edition(path):x}-"
         result, partial = home / (current + kind), home / "partial"
         if not result.exists():
             home.mkdir(parents=True, exist_ok=True)
-            with _locked(home / "lock", path) as tick:
+            with locked(home / "lock", path) as tick:
                 if not result.exists():
                     if not as_latest:
                         _remove_stale(home, current, "lock")
@@ -140,7 +144,7 @@ def _remove_stale(home: Path, *kept: str) -> None:
 
 
 @contextlib.contextmanager
-def _locked(lock: Path, archive: str) -> Iterator[Callable[[], None]]:
+def locked(lock: Path, archive: str) -> Iterator[Callable[[], None]]:
     """Lets one rank unpack. It calls the yielded function as a heartbeat, and the others wait while it does."""
     with open(lock, "a") as file:
         seen, since = 0, time.monotonic()

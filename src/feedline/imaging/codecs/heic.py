@@ -26,6 +26,16 @@ def read(data: bytes, use: Use) -> Raster:
     )
 
 
+def size_of(data: bytes) -> tuple[int, int]:
+    try:
+        width, height = _opened(data).size
+    except ImportError:
+        raise
+    except _ERRORS as error:
+        raise undecodable("HEIC", error) from None
+    return height, width
+
+
 def count(data: bytes) -> int:
     return len(_opened(data))
 

@@ -22,7 +22,7 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 
 def read(data: bytes, use: Use) -> Raster:
     kind = data[1] - ord("0")
-    width, height, bands, white, start = _pam_header(data) if kind == 7 else _header(data, kind)
+    width, height, bands, white, start = header_of(data)
     if not (width and height and bands and 0 < white < 65536):
         raise BadSample("is cut short or damaged: its netpbm header gives no valid size and maximum value")
     check_size(height, width, bands)
@@ -34,6 +34,12 @@ def read(data: bytes, use: Use) -> Raster:
         samples = _binary(data, start, dtype, count) if kind > 4 else _text(data[start:], kind, white, count)
     samples = samples.reshape(height, width, bands)
     return Raster(samples ^ 1 if kind in (1, 4) else samples, bands in (2, 4), white)  # In a PBM, 1 is black.
+
+
+def header_of(data: bytes) -> tuple[int, ...]:
+    """Returns the width, the height, the bands, the maximum value and the start of the samples. Zeros are invalid."""
+    kind = data[1] - ord("0")
+    return _pam_header(data) if kind == 7 else _header(data, kind)
 
 
 def _header(data: bytes, kind: int) -> tuple[int, ...]:

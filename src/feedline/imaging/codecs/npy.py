@@ -3,6 +3,7 @@
 import io
 import math
 import tokenize
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -13,14 +14,18 @@ from feedline.imaging.raster import CUT_SHORT, Raster, Use, check_size, undecoda
 _MOST_LIKELY_BANDS = 16
 
 
-def read(data: bytes, use: Use) -> Raster:
-    file = io.BytesIO(data)
+def header_of(file: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Returns the shape, whether the order is Fortran's, and the type."""
     try:
         is_old = npy_format.read_magic(file) == (1, 0)
         header = npy_format.read_array_header_1_0(file) if is_old else npy_format.read_array_header_2_0(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         raise undecodable("a .npy file", error) from None
-    shape, is_fortran, dtype = header
+    return header
+
+
+def read(data: bytes, use: Use) -> Raster:
+    shape, is_fortran, dtype = header_of(file := io.BytesIO(data))
     if dtype.kind not in "buif" or len(shape) not in (2, 3) or min(shape) < 1:
         raise BadSample(
             f"holds {dtype.name} of shape {shape}. An image must be numbers of shape (height, width) or "

@@ -33,6 +33,19 @@ def count(data: bytes) -> int:
     return int.from_bytes(data[at : at + 4]) if length else 1
 
 
+def orientation(data: bytes) -> int:
+    """Looks only before the pixels, so the file's start will do. Raises `BadSample` if that ends too soon."""
+    at = len(headers.PNG_START)
+    while (name := data[at + 4 : at + 8]) != b"IDAT":
+        end = at + 8 + int.from_bytes(data[at : at + 4])
+        if end > len(data):
+            raise BadSample(CUT_SHORT)
+        if name == b"eXIf":
+            return headers.exif_orientation(data[at + 8 : end])
+        at = end + 4
+    return 1
+
+
 def _chunk(data: bytes, name: bytes) -> tuple[int, int]:
     """Returns where a chunk's content starts, and its length, or zeros if it does not come before the pixels."""
     at = len(headers.PNG_START)

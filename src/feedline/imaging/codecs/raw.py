@@ -15,8 +15,7 @@ _HEADER = re.compile(
 
 
 def read(data: bytes, use: Use) -> Raster:
-    if not (header := _HEADER.match(data)):
-        raise BadSample("has a damaged header")
+    header = _header(data)
     kind, (height, width, bands) = np.dtype(header[1].decode()), map(int, header.group(2, 3, 4))
     check_size(height, width, bands)
     if len(data) - header.end() != height * width * bands * kind.itemsize:
@@ -27,6 +26,17 @@ def read(data: bytes, use: Use) -> Raster:
     if kind.kind == "b":
         return Raster(samples.astype(np.uint8, order="C"), white=1)
     return Raster(samples.astype(kind.newbyteorder("="), order="C"))  # The copy is aligned too.
+
+
+def size_of(data: bytes) -> tuple[int, int]:
+    header = _header(data)
+    return int(header[2]), int(header[3])
+
+
+def _header(data: bytes) -> re.Match[bytes]:
+    if not (header := _HEADER.match(data)):
+        raise BadSample("has a damaged header")
+    return header
 
 
 def file_of(samples: NDArray[Any]) -> bytes:

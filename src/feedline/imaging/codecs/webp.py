@@ -8,13 +8,13 @@ from feedline.imaging.raster import CUT_SHORT, Raster, Use, undecodable
 
 def read(data: bytes, use: Use) -> Raster:
     if raster := by_opencv.attempt(data, use):
-        return raster._replace(orientation=headers.exif_orientation(exif)) if (exif := _exif(data)) else raster
+        return raster._replace(orientation=headers.exif_orientation(exif)) if (exif := exif_of(data)) else raster
     if len(data) < 8 + int.from_bytes(data[4:8], "little"):
         raise BadSample(CUT_SHORT)
     raise undecodable("WebP", "libwebp refuses it")
 
 
-def _exif(data: bytes) -> bytes:
+def exif_of(data: bytes) -> bytes:
     """Returns the EXIF chunk, which OpenCV 4.12 does not report."""
     at = 12
     while name := data[at : at + 4]:
