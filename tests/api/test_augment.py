@@ -204,6 +204,8 @@ def test_a_padded_crop_of_a_jpeg_is_that_of_the_whole_image(tmp_path):
         top, left, _, _ = op.window(96, 128, (40, 40), draws)
         whole = np.pad(pictures.opencv_rgb(path), ((30, 30), (30, 30), (0, 0)), "reflect")
         assert np.array_equal(image, whole[30 + top :, 30 + left :][:40, :40])
+    with pytest.raises(feedline.OptionError, match=r"0000\.jpg: RandomCrop cuts out 100×100"):
+        batches(tmp_path, RandomCrop(), size=100, shuffle=False, on_error="skip")
 
 
 @pytest.mark.parametrize("kind", [np.uint8, np.uint16])
@@ -266,3 +268,21 @@ def test_the_examples_of_the_manual_give_batches(pets, monkeypatch):
         exec(example, names)
         assert all(len(each.peek()["index"]) == 50 for each in names.values() if isinstance(each, feedline.Stream))
     assert names["train"].peek()["label"].shape == (50, 2) and names["stream"].peek()["small"].shape == (50, 96, 96, 3)
+
+
+@pytest.mark.parametrize("crop", [[feedline.RandomResizedCrop()], [feedline.CenterCrop()], []])
+def test_views_of_two_sizes_are_the_same_from_the_cache(served, pets, crop):
+    options = {"batch_size": 25, "size": 16, "fields": {"a": "image", "b": feedline.Image("image", size=(6, 9))}}
+    options["augment"] = [*crop, RandAugment()]
+    with feedline.load(pets.folder, workers=0, **options) as local, served.connect(**options) as stream:
+        assert [frozen(stream) for _ in range(3)] == [frozen(local) for _ in range(3)]
+
+
+@pytest.mark.parametrize("options", [{"stack": 3}, {"stack": 3, "layout": "CHW"}, {"windows": {"image": [-2, -1, 0]}}])
+def test_all_frames_of_a_sample_lose_the_same_rectangle(flat, options):
+    steps = flat | {"episode": np.arange(21) // 7}
+    images = joined(steps, RandomErasing(1, value=(-1, -2, -3)), **options)
+    frames = images if "windows" in options else np.moveaxis(images, 1, 3) if "layout" in options else images
+    frames = frames if "windows" in options else np.stack(np.split(frames, 3, 3), 1)
+    erased = (frames == (-1, -2, -3)).all(4)
+    assert erased.any((2, 3)).all() and (erased == erased[:, :1]).all() and (frames[~erased] >= 0).all()

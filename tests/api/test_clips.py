@@ -145,3 +145,12 @@ def test_refusals(paths, options, message):
 def test_bad_arguments(arguments):
     with pytest.raises(feedline.OptionError, match="Clip's"):
         Clip("video", *arguments)
+
+
+def test_cutmix_takes_one_rectangle_from_every_frame_of_the_clip_before(paths):
+    options = {"fields": {"video": Clip("video", 3), "label": "label"}}
+    source = {"video": paths, "label": np.arange(4)}
+    (plain,), (mixed,) = batches(source, **options), batches(source, augment=[feedline.CutMix(9)], **options)
+    inside = (plain["video"] != mixed["video"]).any((0, 1, 4))[:, :, None]
+    assert np.array_equal(mixed["video"], np.where(inside, np.roll(plain["video"], 1, 0), plain["video"]))
+    assert 0 < mixed["label"][1, 0] == pytest.approx(inside.mean())
