@@ -175,6 +175,7 @@ def test_links_between_the_docs_lead_somewhere():
         "feedline.core.table",
         "feedline.rl._meanings",
         "feedline.service.inference",
+        "feedline.service.mapping_back",
         "feedline.compat",
     ],
 )

@@ -16,6 +16,7 @@ from feedline.core import op_registry as _ops
 if _typing.TYPE_CHECKING:
     from feedline import compat, rl
     from feedline.client.stream import Stream
+    from feedline.core.annotations import Boxes, Keypoints, Placement
     from feedline.core.clips import Clip
     from feedline.core.errors import DataError, FeedlineError, FeedlineWarning, OptionError, ServiceError
     from feedline.core.fields import Text
@@ -23,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from feedline.core.table import Table
     from feedline.core.views import Image, Mask
     from feedline.service.inference import denormalize, preprocess, preprocess_input
+    from feedline.service.mapping_back import map_back
     from feedline.service.opening import connect, index, load
     from feedline.transforms.affine import RandomAffine
     from feedline.transforms.auto_augment import RandAugment, TrivialAugmentWide
@@ -33,11 +35,13 @@ if _typing.TYPE_CHECKING:
     from feedline.transforms.grayscale import RandomGrayscale
     from feedline.transforms.jitter import ColorJitter
     from feedline.transforms.mixing import CutMix, MixUp
+    from feedline.transforms.mosaic import Mosaic
     from feedline.transforms.random_crop import RandomCrop
 
     __version__: str
 
 __all__ = [
+    "Boxes",
     "CenterCrop",
     "Clip",
     "ColorJitter",
@@ -48,9 +52,12 @@ __all__ = [
     "GaussianBlur",
     "HorizontalFlip",
     "Image",
+    "Keypoints",
     "Mask",
     "MixUp",
+    "Mosaic",
     "OptionError",
+    "Placement",
     "RandAugment",
     "RandomAffine",
     "RandomCrop",
@@ -69,6 +76,7 @@ __all__ = [
     "denormalize",
     "index",
     "load",
+    "map_back",
     "preprocess",
     "preprocess_input",
     "rl",
@@ -88,6 +96,7 @@ _ops.register("TrivialAugmentWide", "feedline.transforms.auto_augment")
 _ops.register("RandomErasing", "feedline.transforms.erasing")
 _ops.register("MixUp", "feedline.transforms.mixing")
 _ops.register("CutMix", "feedline.transforms.mixing")
+_ops.register("Mosaic", "feedline.transforms.mosaic")
 _ops.register("MirrorCopies", "feedline.compat._imitation_ops", is_public=False)
 _ops.register("Wobble", "feedline.compat._imitation_ops", is_public=False)
 
@@ -95,7 +104,9 @@ _ops.register("Wobble", "feedline.compat._imitation_ops", is_public=False)
 _HOMES = {
     "service.inference": ("denormalize", "preprocess", "preprocess_input"),
     "service.opening": ("connect", "index", "load"),
+    "service.mapping_back": ("map_back",),
     "client.stream": ("Stream",),
+    "core.annotations": ("Boxes", "Keypoints", "Placement"),
     "core.errors": ("DataError", "FeedlineError", "FeedlineWarning", "OptionError", "ServiceError"),
     "core.clips": ("Clip",),
     "core.spec": ("Spec",),

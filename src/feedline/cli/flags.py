@@ -33,7 +33,7 @@ cache_dir_flag = click.option(
     "--cache-dir", metavar="FOLDER", help="Keep the cache here, for later runs too. By default $FEEDLINE_CACHE_DIR."
 )
 _FIELD = re.compile(
-    r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(?:feedline\.)?(Image|Mask|Text|Clip)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*",
+    r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(?:feedline\.)?(Image|Mask|Text|Clip|Boxes|Keypoints|Placement)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*",
     re.DOTALL,
 )
 _WINDOW = re.compile(r"\s*([^,]+?)\s*[=:]\s*(?:list\()?(range)?[\[(]([-+\d\s,]*)[\])]\)?\s*(?:,|$)")

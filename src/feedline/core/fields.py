@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import checks
+from feedline.core.annotations import Annotation, Boxes, InstanceMasks, Keypoints, PerObject, Placement
 from feedline.core.checks import Fixed, Invalid
 from feedline.core.clips import Clip, WholeVideo
 from feedline.core.views import Camera, CameraMask, Image, Mask
@@ -24,22 +25,28 @@ class Text:
         checks.standardize(self, prefix="Text's ")
 
 
-Field = str | Image | Mask | Text | Clip
+Field = str | Image | Mask | Text | Clip | Annotation
 """A plain column name gets the kind that matches the column's content."""
 Fields = Mapping[str, Field]
 Windows = Mapping[str, tuple[int, ...]]
-KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text, Clip)}
-_RESOLVED_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Camera, CameraMask, WholeVideo)}
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Image, Mask, Text, Clip, Boxes, Keypoints, Placement)}
+_RESOLVED_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Camera, CameraMask, WholeVideo, InstanceMasks, PerObject)
+}
 
 
 def column_of(field: Field) -> str:
     return field if isinstance(field, str) else field.column
 
 
+def annotations_of(fields: Fields | None) -> dict[str, Annotation]:
+    return {key: each for key, each in (fields or {}).items() if isinstance(each, Annotation)}
+
+
 def check(value: Any) -> Fields:
     """Also accepts the output of `as_json`. Every batch has "index", so naming that changes nothing."""
     if isinstance(value, list | tuple) and all(isinstance(each, Field) for each in value):
-        named = {column_of(each): each for each in value}
+        named = {"placement" if isinstance(each, Placement) else column_of(each): each for each in value}
         value = named if len(named) == len(value) else None
     if isinstance(value, Mapping) and len(value) <= _MOST_FIELDS and value.get("index", "index") == "index":
         fields = {key: _from_json(each) for key, each in value.items() if key != "index"}
@@ -65,7 +72,7 @@ def as_json(fields: Fields) -> dict[str, Any]:
     return {key: each if isinstance(each, str) else _kind_as_json(each) for key, each in fields.items()}
 
 
-def _kind_as_json(field: Image | Mask | Text | Clip) -> dict[str, Any]:
+def _kind_as_json(field: Image | Mask | Text | Clip | Annotation) -> dict[str, Any]:
     """Leaves out `full_range` unless it is set, so that a version without it can read the spec."""
     settings = {name: value for name, value in vars(field).items() if name != "full_range" or value}
     return {"kind": type(field).__name__, **settings}

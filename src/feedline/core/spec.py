@@ -21,7 +21,7 @@ _SINCE_VERSION_2 = ("fields", "windows", "exif", "fit", "batch_transform", "pad_
 """A spec that leaves these at their defaults is written as version 1, which every release reads."""
 _SINCE_VERSION_3 = ("device", "channels_last")
 _SINCE_VERSION_4 = ("shuffle_window", "drop_last_steps")
-_SINCE_VERSION_5 = ("buckets",)
+_SINCE_VERSION_5 = ("buckets", "fill")
 ANTIALIASED = {"bilinear": 1, "bicubic": 2}
 """The interpolations that give Pillow's bytes, each with its filter's radius. Version 1 of the format lacks them."""
 FUNCTION_OPTIONS = ("transform", "image_transform", "batch_transform")
@@ -108,7 +108,10 @@ class Spec:
         "Sizes in place of size. Each batch has one, and the images nearest in shape.",
         None,
     )
-    fit: str = _option(one_of("stretch", "crop"), "To fill size: stretch, or crop to keep the aspect ratio.", "stretch")
+    fit: str = _option(
+        one_of("stretch", "crop", "pad"), "To fill size: stretch, or crop or pad to keep the aspect ratio.", "stretch"
+    )
+    fill: int = _option(whole(0, 255), "The grey level that fit=pad and Mosaic put around images.", 0)
     interpolation: str = _option(
         one_of("area", "linear", "two-step", *ANTIALIASED),
         "How to resize: area, linear or two-step as OpenCV does, or bilinear or bicubic as Pillow does.",
@@ -200,7 +203,8 @@ class Spec:
         needs_version_2 = options.keys() & _SINCE_VERSION_2 or self.interpolation in ANTIALIASED
         needs_version_4 = options.keys() & _SINCE_VERSION_4 or isinstance(self.weights, tuple) or _clip_lengths(self)
         version = 4 if needs_version_4 else 3 if self.device else 2 if needs_version_2 else 1
-        version = 5 if options.keys() & _SINCE_VERSION_5 else version
+        if options.keys() & _SINCE_VERSION_5 or self.fit == "pad" or field_kinds.annotations_of(self.fields):
+            version = 5
         version = max([version, *(op.SPEC_VERSION for op in self.augment)])
         return json.dumps(stored.stamped("spec", version, options))
 

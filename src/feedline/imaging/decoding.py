@@ -40,6 +40,8 @@ class Decoder:
         """What the last picture lacks of what its file holds, as a sentence that follows the file's name."""
         self.full_size = 0, 0
         """The last image's upright height and width, had it not been reduced."""
+        self.orientation = 1
+        """The last file's EXIF orientation, whether or not it was applied."""
         self.components = 0
         """How many colour components the last JPEG has."""
 
@@ -53,7 +55,7 @@ class Decoder:
         if data.startswith(headers.JPEG_START):
             return self._jpeg(data, reducible_to, needed)
         raster = codecs.read(data, Use.PICTURE)
-        image = as_rgb(raster)
+        image, self.orientation = as_rgb(raster), raster.orientation
         self.doubt = doubts.about_picture(data, raster, image)
         if raster.orientation != 1 and self.applies_exif:
             image = upright(image, raster.orientation)
@@ -68,12 +70,12 @@ class Decoder:
         self.warning = self.doubt = None
         raster = codecs.read(data, use)
         samples = upright_view(raster.samples, raster.orientation if self.applies_exif else 1)
-        self.full_size = samples.shape[0], samples.shape[1]
+        self.full_size, self.orientation = (samples.shape[0], samples.shape[1]), raster.orientation
         return raster._replace(samples=samples, orientation=1)
 
     def _jpeg(self, data: bytes, reducible_to: int | None, needed: Needed | None) -> Image:
         header = self._header(data)
-        self.components = header.components
+        self.components, self.orientation = header.components, header.orientation
         if header.orientation != 1 and not self.applies_exif:
             header = header._replace(orientation=1)
         self.full_size = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)

@@ -12,6 +12,7 @@ from feedline.core.texts import Rows
 from feedline.pipeline.datasets import StreamData
 from feedline.protocol.batch_layout import ColumnValues
 from feedline.sampling.episodes import BLANK
+from feedline.transforms.draws import drawn
 
 _MOST_BATCHES, _MOST_BYTES = 16, 1 << 17
 
@@ -36,16 +37,28 @@ def plan_batch(stream_data: StreamData, epoch: int, rows: Rows, keys: Rows, vali
     columns = stream_data.columns.of(rows, keys, epoch, neighbours)
     if stream_data.spec.pad_last:
         columns.append(ColumnValues.of("valid", is_valid))
-    if neighbours is None or not stream_data.files:
+    if not ((neighbours or stream_data.mosaic) and stream_data.files):
         return BatchPlan(rows, keys, columns, [files.listed(rows) for files in stream_data.files])
-    needed, inverse = np.unique(
-        neighbours.window(stream_data.image_offsets).blanked(stream_data.spec), return_inverse=True
-    )
+    if neighbours and not stream_data.mosaic:
+        frames = neighbours.window(stream_data.image_offsets).blanked(stream_data.spec)
+    else:
+        frames = _tiles(stream_data, epoch, rows, keys)
+    needed, inverse = np.unique(frames, return_inverse=True)
     blanks = int(needed[0] == BLANK)
     listed = [files.listed(needed[blanks:], omit_member_names=True) for files in stream_data.files]
     return BatchPlan(
         rows, keys, columns, listed, needed[blanks:].tobytes(), (inverse - blanks).astype(np.int64).tobytes()
     )
+
+
+def _tiles(stream_data: StreamData, epoch: int, rows: Rows, keys: Rows) -> Rows:
+    """Returns each sample's row followed by those of its partners, which are blank if it is no mosaic."""
+    assert stream_data.mosaic is not None
+    (op, own), spec = stream_data.mosaic, stream_data.spec
+    is_mosaic, choices = op.partners(drawn(spec.augment, spec.seed, epoch, keys)[:, own])
+    tiles = stream_data.selection.with_others(rows, choices)
+    tiles[~is_mosaic, 1:] = BLANK
+    return tiles
 
 
 class _Run:
@@ -97,7 +110,8 @@ class BatchPlanner:
             return run.plan(start)
         count = min(self._in_order, _MOST_BATCHES, self._most_samples // size)
         starts = range(start, stream_data.selection.samples - size + 1, self._step)[:count]
-        if len(starts) > 1 and not (stream_data.episodes or stream_data.columns.texts or stream_data.spec.pad_last):
+        has_other_frames = stream_data.episodes or stream_data.mosaic
+        if len(starts) > 1 and not (has_other_frames or stream_data.columns.texts or stream_data.spec.pad_last):
             self._run = _Run(stream_data, epoch, starts, size)
             return self._run.plan(start)
         plan = plan_batch(stream_data, epoch, *stream_data.selection.at(epoch, start, stop))

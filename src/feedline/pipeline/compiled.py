@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from feedline.core import scaling
+from feedline.core.annotations import Annotation, PerObject
+from feedline.core.fields import annotations_of
 from feedline.core.spec import Spec, before_image_transform, image_offsets, of_bucket, offsets_of, state_prefixes
 from feedline.core.views import Kind, View, sources_of, views_of
 from feedline.pipeline.batch_ops import BatchOps
@@ -17,6 +19,7 @@ from feedline.pipeline.recipe_rendering import RecipeRenderer
 from feedline.pipeline.rendering import Renderer
 from feedline.pipeline.seeding import Seeded
 from feedline.pipeline.stacking import Stacker
+from feedline.transforms.mosaic import TILES, mosaic_in
 from feedline.transforms.recipes import Recipe
 
 _RENDERERS: dict[Kind, type[Renderer]] = {Kind.MASK: MaskRenderer, Kind.FULL_RANGE: FullRangeRenderer}
@@ -46,11 +49,14 @@ class Source:
     frames: tuple[int, ...] = ()
     """The indices, among a sample's frames, of those that are read."""
     is_of_clips: bool = False
+    keeps_shapes: bool = False
+    """Whether annotations follow it, so that each frame is cached with its `StoredShape`."""
 
     @property
     def cached_stages(self) -> str:
         """A key that is equal for two streams if they cache the same pixels for a file."""
-        return f"{self.kind.name} {self.renderer.cached_stages}" + " of videos" * self.is_of_clips
+        more = " of videos" * self.is_of_clips + " with shapes" * self.keeps_shapes
+        return f"{self.kind.name} {self.renderer.cached_stages}{more}"
 
 
 class Output(NamedTuple):
@@ -91,6 +97,8 @@ class Pipeline:
     """The index, among a sample's frames, of the frame at the sample's own row."""
     deferred: scaling.Deferred
     """What is left for the client to normalize."""
+    annotations: dict[str, Annotation]
+    """They follow the first image, which is the first source."""
 
 
 def compile_pipeline(
@@ -123,7 +131,11 @@ def compile_pipeline(
         route = Route.FUSED_FRAMES if fuses and spec.stack == 1 and not has_stack_op else Route.SEVERAL_FRAMES
     own_frame, has_clips = image_offsets(spec).index(0), any(view.clip for view, _ in views)
     # A transform is called on the row's own frame, and that also gives a window of nothing but zeros its shape.
-    always = [own_frame] * ("transform" in functions or spec.pad == "zeros")
+    annotations, has_mosaic = annotations_of(spec.fields), mosaic_in(spec.augment) is not None
+    always = [own_frame] * ("transform" in functions or spec.pad == "zeros" or bool(annotations))
+    always += range(TILES * has_mosaic)
+    if not all(isinstance(each, PerObject) for each in annotations.values()):
+        sources[0] = dataclasses.replace(sources[0], keeps_shapes=True)
     sources = [_with_its_frames(each, at, outputs, always, "transform" in functions) for at, each in enumerate(sources)]
     can_write_many = fuses and sources[0].renderer.can_write_many and not has_clips
     return Pipeline(
@@ -134,7 +146,7 @@ def compile_pipeline(
         batch_ops=BatchOps.of(spec),
         batch_transform=functions.get("batch_transform"),
         route=route,
-        copies_in_bulk=can_write_many or not (views or "transform" in functions),
+        copies_in_bulk=(can_write_many or not (views or "transform" in functions)) and not (annotations or has_mosaic),
         sources=sources,
         views=views,
         holds_frames=[route is Route.FUSED_FRAMES or has_clips or each is not sources[-1] for each in sources],
@@ -142,6 +154,7 @@ def compile_pipeline(
         outputs=outputs,
         own_frame=own_frame,
         deferred=scaling.Deferred([each.key for each in outputs if later and each.view.key in pictures], later),
+        annotations=annotations,
     )
 
 

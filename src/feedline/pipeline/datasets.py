@@ -18,6 +18,8 @@ from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_pr
 from feedline.core.texts import Rows
 from feedline.core.views import Kind, sources_of, views_of
 from feedline.pipeline import image_sizes
+from feedline.pipeline.annotations import resolving as annotations
+from feedline.pipeline.annotations.columns import AnnotationColumns
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.objects.plain_batches import checked_for_objects
 from feedline.pipeline.resolving import members_of, resolved
@@ -27,6 +29,7 @@ from feedline.sampling import selection
 from feedline.sampling.episodes import Episodes
 from feedline.storage import waiting
 from feedline.storage.fingerprint import Fingerprint
+from feedline.transforms.mosaic import mosaic_in
 
 _ROWS_INSPECTED = 10_000
 
@@ -97,6 +100,7 @@ class StreamData:
         self.selection = selection.Selection(catalog, spec, drawn, self.files, sizes)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
         self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        self.annotations, self.mosaic = AnnotationColumns(catalog, self.spec), mosaic_in(spec.augment)
         self.warnings = self.selection.warnings + [
             f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "
             f"next_{name} repeats the last row's. To avoid that, change it in a transform or in the model."
@@ -110,7 +114,7 @@ class StreamData:
             self.warnings += self.episodes.doubts(self.spec)
         if spec.transitions and catalog.recording and "reward" not in catalog.numbers:
             self.warnings.append('The table has no column "reward", so every transition\'s reward is 0. Add one to it.')
-        self.warnings += _doubts_about_segments(self.spec, catalog) + doubts
+        self.warnings += _doubts_about_segments(self.spec, catalog) + doubts + annotations.doubts(self.spec, catalog)
         parts = [self.selection, self.selection.groups, self.selection.buckets] + [self.episodes] * (
             rows is not None and self.episodes is not None
         )

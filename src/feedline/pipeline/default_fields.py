@@ -1,4 +1,4 @@
-"""The fields of robot data and of videos, where the user has not spelled them out."""
+"""The fields of robot data, of videos and of annotated images, where the user has not spelled them out."""
 
 import re
 import zlib
@@ -7,6 +7,7 @@ from typing import Any
 from feedline.core.catalog import Catalog
 from feedline.core.clips import DEFAULT_FRAMES, Clip
 from feedline.core.fields import Field, Fields, column_of
+from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec
 from feedline.core.texts import Texts, encoded
 from feedline.core.views import Camera, CameraMask, Image, Mask
@@ -17,15 +18,28 @@ _KIND_OF_FRAME = re.compile(r"images?|img|rgb|depths?|masks?|seg(mentation)?|[\W
 def defaults(spec: Spec, catalog: Catalog) -> Fields | None:
     """Returns the fields of a spec that has none, or None if the batch has the older keys of `images`."""
     recording = catalog.recording
+    ragged = {name: column for name, column in catalog.columns.items() if isinstance(column, Ragged)}
+    if ragged and not (recording or (catalog.images and catalog.first.is_of_videos)):
+        return _with_objects(spec, catalog, ragged)
     if not (recording or (catalog.images and catalog.first.is_of_videos and spec.images is None)):
         return None
     shown = list(catalog.images) if recording else list(catalog.images)[:1]
     fields: dict[str, Field] = {name: name for name in shown} if spec.images is None else dict(spec.images)
     for name, column in catalog.columns.items():
-        is_wanted = name in catalog.numbers or (recording and isinstance(column, Texts))
+        is_wanted = name in catalog.numbers or name in ragged or (recording and isinstance(column, Texts))
         if is_wanted and not (recording and name in recording.hidden and name not in (spec.windows or ())):
             fields.setdefault(name, name)
     return fields
+
+
+def _with_objects(spec: Spec, catalog: Catalog, ragged: dict[str, Ragged]) -> Fields:
+    """A detection format gives its boxes and labels. Any other table gives all its numbers."""
+    masks = {name: name for name, files in catalog.images.items() if files.is_mask}
+    images = dict(zip(["image"], [name for name in catalog.images if name not in masks], strict=False)) | masks
+    names = [*catalog.numbers, *ragged]
+    if boxes := [name for name, column in ragged.items() if column.content == "boxes"]:
+        names = boxes + ["labels"] * ("labels" in ragged)
+    return {**(images if spec.images is None else spec.images), **{name: name for name in names}}
 
 
 def kind_of_files(name: str, catalog: Catalog) -> Field:

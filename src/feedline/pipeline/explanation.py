@@ -33,6 +33,8 @@ def explained(spec: Spec, catalog: Catalog, is_local: bool, has_cache: bool) -> 
         lines.append((workers, f"read and parse each sample's {listed(members)}"))
     lines += [(workers, stage + ("; cached" if has_cache else "")) for stage in cached]
     lines += [(workers, stage) for stage in later]
+    if pipeline.sources and pipeline.sources[0].keeps_shapes:
+        lines.append((workers, f"have {listed(pipeline.annotations)} follow the image's geometry"))
     if spec.transform is not None and not pipeline.sources:
         lines.append((workers, _transform(spec)))
     if spec.windows:
@@ -87,6 +89,7 @@ def cached_stages(pipeline: Pipeline, source: Source) -> str:
     elif any(op.DRAWS for op in pipeline.spec.augment if isinstance(op, ops.Crop)):
         stages.append("for random crops")
     start = "decode" + {Kind.MASK: " as masks", Kind.FULL_RANGE: " at full range"}.get(source.kind, "")
+    stages += ["for annotations"] * source.keeps_shapes
     return ", ".join([start + " without EXIF" * (not pipeline.spec.exif), *stages])
 
 
@@ -98,7 +101,9 @@ def _image_stages(pipeline: Pipeline) -> tuple[list[str], list[str]]:
     crops = [op for op in spec.augment if isinstance(op, ops.Crop)]
     sizing = [type(op).__name__ for op in crops]
     if sizes := dict.fromkeys("{}×{}".format(*view.size) for view, _ in pipeline.views if view.size):
-        sizing.append(f"resize to {listed(sizes)} ({spec.interpolation}{', fit=crop' * (spec.fit == 'crop')})")
+        sizing.append(
+            f"resize to {listed(sizes)} ({spec.interpolation}{f', fit={spec.fit}' * (spec.fit != 'stretch')})"
+        )
     color = [f"convert to {spec.color}"] * (spec.color in ("gray", "mean"))
     later = [type(op).__name__ for op in spec.augment if not isinstance(op, ops.Crop | ops.BatchOp)]
     later += ["convert to bgr"] * (spec.color == "bgr") + [_transform(spec)] * (spec.transform is not None)

@@ -15,11 +15,12 @@ from feedline.core.ops import Draws, Image
 from feedline.core.views import Kind
 from feedline.imaging import doubts
 from feedline.imaging.decoding import Decoder
-from feedline.pipeline import full_range, masks
+from feedline.pipeline import full_range, masks, stored_shapes
 from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.interfaces import FrameCache, FrameRing
 from feedline.pipeline.stopwatch import Stopwatch
+from feedline.pipeline.stored_shapes import StoredShape
 from feedline.protocol.messages import Assign
 from feedline.storage import reading
 
@@ -63,6 +64,8 @@ class Frames:
         self._has_masks = any(source.kind is Kind.MASK for source in pipeline.sources)
         self.cached_sizes = [CachedSizes() for _ in caches]
         self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
+        self.shapes: dict[int, StoredShape] = {}
+        """The shape of each frame that has been read from the source that keeps shapes."""
         self._readers: dict[int, GroupReader] = {}
         for at, source in enumerate(pipeline.sources):
             if source.is_of_clips or self._entries[at].frames is not None:
@@ -142,9 +145,16 @@ class Frames:
         else:
             image = cache.get(self.numbers.item(at), self._streams[source], self.files[source][at])
         if image is not None:
-            self.cached_sizes[source].seen.append(image.size)
+            image = self._pixels_of(image, source, at)
             watch.lap(CACHE)
         return image
+
+    def _pixels_of(self, record: Image, source: int, at: int) -> Image:
+        """Takes note of a record of the cache, and returns its pixels."""
+        self.cached_sizes[source].seen.append(record.size)
+        if self._pipeline.sources[source].keeps_shapes:
+            record, self.shapes[at] = stored_shapes.detached(record)
+        return record
 
     def decoded(
         self, source: int, at: int, draws: Draws | None, decoder: Decoder, watch: Stopwatch
@@ -158,17 +168,15 @@ class Frames:
         file = self.files[source][at]
         if file.length == FRAME:
             image = self._readers[source].decoded(self._entries[source].rows.item(at), file, decoder, watch)
-            self.cached_sizes[source].seen.append(image.size)
             if doubt := self._readers[source].doubt:
                 self.doubts[at, source] = doubt
-            return image, True, False
+            return self._pixels_of(image, source, at), True, False
         data, stamp = self._remote.read(source, at, file) if self._remote else reading.read(file)
         watch.lap(READ)
         row = self.numbers.item(at)
         if cache and stamp is not None and (found := cache.get_by_content(row, file, data, stamp)) is not None:
-            self.cached_sizes[source].seen.append(found.size)
             watch.lap(CACHE)
-            return found, True, True
+            return self._pixels_of(found, source, at), True, True
         if not cache or cache.is_full:
             stamp = None
         decoder.applies_exif = self._pipeline.spec.exif
@@ -182,6 +190,8 @@ class Frames:
             self.doubts[at, source], stamp = f"{shown(file.name)} {decoder.doubt}.", None
         if self._has_masks:
             self._compare_sizes(source, at, decoder.full_size)
+        if keeps_shapes := self._pipeline.sources[source].keeps_shapes:
+            self.shapes[at] = StoredShape.of_last(decoder)
         watch.lap(DECODE)
         image = renderer.fitted(image, decoder.full_size)
         if not cache or stamp is None:
@@ -191,7 +201,8 @@ class Frames:
         image = renderer.cached_form(image)
         self.cached_sizes[source].seen.append(image.size)
         watch.lap(RESIZE)
-        cache.put(row, self._assign.session, file, data, stamp, image)
+        record = stored_shapes.attached(image, self.shapes[at]) if keeps_shapes else image
+        cache.put(row, self._assign.session, file, data, stamp, record)
         watch.lap(CACHE)
         return image, True, False
 

@@ -42,12 +42,15 @@ class FullRangeRenderer(Renderer):
         size = self._size(window)
         return window if window.shape[:2] == size else self._resized_and_cropped(window, size, ResizeAndCrop(*size))
 
+    def scaled(self, pixels: Image, size: Sequence[int]) -> Image:
+        return self._shrunk(pixels, size)
+
     def cached_form(self, fitted: Image) -> Image:
         return np.ascontiguousarray(super().cached_form(fitted))
 
     def values(self, window: Image, draws: Draws) -> NDArray[np.float32]:
         """Returns height × width × bands. Unless the spec has a transform, it may be a view of `window`."""
-        array = self._sized(window).view(np.float32)
+        array = self._at_output_size(window).view(np.float32)
         if self._others or self.spec.transform is not None:
             array = array.copy()  # The user's code may write to it.
         for op, own in self._others:

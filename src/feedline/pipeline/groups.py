@@ -20,7 +20,7 @@ from feedline.core.views import Kind
 from feedline.imaging import sequences
 from feedline.imaging.codecs import raw
 from feedline.imaging.decoding import Decoder
-from feedline.pipeline import full_range, masks
+from feedline.pipeline import full_range, masks, stored_shapes
 from feedline.pipeline.compiled import Source
 from feedline.pipeline.interfaces import FrameCache, FrameRing
 from feedline.pipeline.stopwatch import Stopwatch
@@ -210,6 +210,7 @@ class GroupReader:
         kind, renderer = self._source.kind, self._source.renderer
         if isinstance(frame, BadSample):
             return frame
+        shape = None
         if isinstance(frame, bytes) or kind is not Kind.PICTURE:
             data, decoder.applies_exif = frame if isinstance(frame, bytes) else raw.file_of(frame), renderer.spec.exif
             try:
@@ -219,8 +220,11 @@ class GroupReader:
                     frame = (masks if kind is Kind.MASK else full_range).decode(data, decoder)
             except BadSample as error:
                 return error
+            shape = stored_shapes.StoredShape.of_last(decoder)
             watch.lap(DECODE)
         image = renderer.cached_form(renderer.fitted(frame, frame.shape[:2]))
+        if self._source.keeps_shapes:
+            image = stored_shapes.attached(image, shape or stored_shapes.StoredShape(*frame.shape[:2]))
         image = image.copy() if np.may_share_memory(image, frame) else image
         watch.lap(RESIZE)
         return image

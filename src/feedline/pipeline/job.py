@@ -12,6 +12,7 @@ from feedline.core.diagnosis import AUGMENT, CACHE, READ, RESIZE
 from feedline.core.errors import BadSample, DataError, FeedlineError, NoRoom, OptionError
 from feedline.core.files import Locator
 from feedline.imaging.decoding import Decoder
+from feedline.pipeline.annotations.task import TaskAnnotations
 from feedline.pipeline.cached_sizes import CachedSizes
 from feedline.pipeline.collate import Collator
 from feedline.pipeline.compiled import Pipeline
@@ -65,11 +66,15 @@ class Job(Generic[AnyBuffer]):
         self.rows: list[int] = np.frombuffer(assign.rows, np.int64).tolist()
         count, spare = len(self.rows), self._members.spare_bytes if self._members else 0
         spare += pipeline.batch_ops.spare_bytes(count) if pipeline.batch_ops else 0
+        self._annotations: TaskAnnotations | None = None
+        if pipeline.annotations:
+            self._annotations = TaskAnnotations(assign, pipeline, first_try._annotations if first_try else None)
+            spare += self._annotations.spare_bytes
         self.collator: Collator[AnyBuffer] = (
             first_try.collator if first_try else Collator(count, buffers, pipeline, spare)
         )
         self.calls: UserCalls = UserCalls(assign, pipeline, self._members)
-        self._steps = Steps(assign, pipeline, self._frames, self.calls)
+        self._steps = Steps(assign, pipeline, self._frames, self.calls, self._annotations)
         self._samples = Samples(pipeline, self._frames.places, self._steps, self.collator)
         self._cached: Cached | None = None
         if first_try:
@@ -172,7 +177,7 @@ class Job(Generic[AnyBuffer]):
     def start_finishing(self) -> bool:
         """Starts the work on the whole batch, if it has lists, members, ops or a transform, and returns whether."""
         has_stages = self._pipeline.batch_ops or self._pipeline.batch_transform
-        if self._is_finishing or not (has_stages or self._members or self.collator.has_lists):
+        if self._is_finishing or not (has_stages or self._members or self._annotations or self.collator.has_lists):
             return False
         if self.abandoned or self._bad or self.collator.mismatch(self._steps.path):
             return False
@@ -184,6 +189,7 @@ class Job(Generic[AnyBuffer]):
         if self._pipeline.batch_ops:
             batch = self._pipeline.batch_ops.applied(batch, self.assign)
             watch.lap(AUGMENT)
+        batch |= self._annotations.collated() if self._annotations else {}
         result = self.calls.on_batch(batch, watch) if self._pipeline.batch_transform else batch
         self.collator.replace(user_function.batch_arrays(result))
 

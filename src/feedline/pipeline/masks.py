@@ -63,9 +63,12 @@ class MaskRenderer(Renderer):
     def _sized(self, window: Image) -> Image:
         return self._shrunk(window, self._size(window))
 
+    def scaled(self, pixels: Image, size: Sequence[int]) -> Image:
+        return self._shrunk(pixels, size)
+
     def values(self, window: Image, draws: Draws, fill: int) -> NDArray[Any]:
         """Returns a new array of height × width, with three channels if the mask was stored in colour."""
-        mask = self._sized(window)
+        mask = self._at_output_size(window, fill)
         array: NDArray[Any] = mask if mask.shape[2] == 3 else mask.view(_TYPES[mask.shape[2]])[:, :, 0]
         if array.dtype == np.int64:  # That type only gives int32 a length of its own.
             array = array.astype(np.int32)

@@ -1,6 +1,6 @@
 """A spec's pixel stages, in their order.
 
-    decode → `fitted` (roi, max_side) → `crop` → resize, color, flip → other augmentations → normalize, layout
+    decode → `fitted` (roi, max_side) → `crop` → resize, pad, color, flip → other augmentations → normalize, layout
 
 `write` runs every stage after the crop in one kernel. `augmented` and `write_uint8` split that work in two, for
 augmentations and transforms that need the pixels in between. `cached_form` runs the stages that no random draw affects.
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import OptionError
+from feedline.core.moves import Move
 from feedline.core.ops import Crop, Draws, Image, PixelOp, ResizeAndCrop, Window
 from feedline.core.scaling import centre_and_spread, check_channels
 from feedline.core.spec import ANTIALIASED, Spec, channels, pixel_type
@@ -65,7 +66,9 @@ class Renderer:
         self._radius = ANTIALIASED.get(spec.interpolation, 0)
         self._resizes_outside = bool(self._radius) or spec.interpolation == "two-step"
         self._crop_after_resizing: CenterCrop | None = None
-        if spec.size and spec.fit == "crop" and not (self._crops and isinstance(self._crops[-1][0], CenterCrop)):
+        has_the_shape = self._crops and isinstance(self._crops[-1][0], CenterCrop)
+        self._pads = bool(spec.size and spec.fit == "pad" and not has_the_shape)
+        if spec.size and spec.fit == "crop" and not has_the_shape:
             self._crops.append((CenterCrop(1.0), slice(0)))
         if spec.size and self._radius and self._crops and isinstance(last := self._crops[-1][0], CenterCrop):
             # torchvision and timm resize before they crop. Cropping first would change the pixels at the crop's edges.
@@ -74,7 +77,7 @@ class Renderer:
         self._flips = [(own.start, each.p) for each, own in steps if isinstance(each, HorizontalFlip)]
         self._crops_at_random = any(each.DRAWS for each, _ in self._crops)
         self.is_fused = spec.transform is None and spec.normalize != "max" and len(self._others) == len(self._flips)
-        self.can_write_many = self.is_fused and not self._crops_at_random
+        self.can_write_many = self.is_fused and not (self._crops_at_random or self._pads)
         self.takes_a_part = bool(spec.roi or self._crops)
         self.reducible_to = None if spec.roi else spec.max_side
         """The longest side that the decoder must keep. `roi` is in stored pixels, so it rules out any reduction."""
@@ -84,6 +87,7 @@ class Renderer:
             spec.size,
             spec.interpolation,
             self._early_color,
+            *["without its padding"] * self._pads,
         )
         self.cached_stages = repr((spec.exif, spec.roi, spec.max_side, None if self._crops_at_random else later))
         """A key that is equal for two specs if `cached_form` gives the same pixels for both."""
@@ -140,9 +144,14 @@ class Renderer:
                 )
             image, full_size = image[y : y + height, x : x + width], (height, width)
         if (limit := self.spec.max_side) and max(full_size) > limit:
-            size = tuple(max(1, round(side * limit / max(full_size))) for side in full_size)
+            size = self._within_max_side(*full_size)
             return image if size == image.shape[:2] else self._shrunk(image, size)
         return image
+
+    def _within_max_side(self, rows: int, columns: int) -> tuple[int, int]:
+        if (longest := max(rows, columns)) <= (limit := self.spec.max_side or longest):
+            return rows, columns
+        return max(1, round(rows * limit / longest)), max(1, round(columns * limit / longest))
 
     def cached_form(self, fitted: Image) -> Image:
         """Applies the remaining stages that no random draw affects. The cache stores the result."""
@@ -174,14 +183,69 @@ class Renderer:
         return image[top : top + height, left : left + width]
 
     def _size(self, window: Image) -> tuple[int, int]:
-        return self.spec.size or (window.shape[0], window.shape[1])
+        """Returns the size that the window is resized to, before any padding."""
+        return self._size_for(window.shape[0], window.shape[1])
+
+    def _size_for(self, rows: int, columns: int) -> tuple[int, int]:
+        height, width = self.spec.size or (rows, columns)
+        if not self._pads:
+            return height, width
+        scale = min(height / rows, width / columns)
+        return max(1, round(rows * scale)), max(1, round(columns * scale))
+
+    def _in_output(self, height: int, width: int) -> Window:
+        """Returns where a resized window lies in the output."""
+        rows, columns = self.spec.size or (height, width)
+        return (rows - height) // 2, (columns - width) // 2, height, width
+
+    def unpadded(self, window: Image) -> Image:
+        """Returns the resized window, which may be `window` itself."""
+        return window if window.shape == (*self._size(window), self._channels) else self._sized(window)
+
+    def scaled(self, pixels: Image, size: Sequence[int]) -> Image:
+        """Resizes a part of what `unpadded` has returned."""
+        if pixels.shape[2] == 1:  # The kernel resizes only RGB.
+            return resized(pixels.repeat(3, 2), size, self._linear, render.LUMA)
+        return resized(pixels, size, self._linear)
+
+    def padded(self, pixels: Image, place: Window, mask_fill: int) -> Image:
+        """Returns new pixels of the output's size, with these at `place`."""
+        assert self.spec.size is not None
+        fill = self._padding_pixel(self.spec.fill, pixels.shape[2], mask_fill)
+        return padded_window(pixels, (-place[0], -place[1], *self.spec.size), "constant", fill)
+
+    def _at_output_size(self, window: Image, mask_fill: int = 0) -> Image:
+        if not self._pads or self.spec.size in (None, self._size(window)):
+            return self._sized(window)
+        return self.padded(self.unpadded(window), self._in_output(*self._size(window)), mask_fill)
+
+    def moves(self, rows: int, columns: int, draws: Draws, tile: Move | None) -> tuple[list[Move], tuple[int, int]]:
+        """Returns where the stages put a decoded image of this size, and the output's size.
+
+        In a mosaic, `tile` takes the place of the padding.
+        """
+        x, y, columns, rows = self.spec.roi or (0, 0, columns, rows)
+        window, (rows, columns) = (y, x, rows, columns), self._within_max_side(rows, columns)
+        moves = [Move.onto(window, (0, 0, rows, columns))]
+        for crop, own in self._crops:
+            _, _, rows, columns = window = crop.window(rows, columns, self.spec.size, draws[own])
+            moves.append(Move.onto(window, (0, 0, rows, columns)))
+        size, whole = self._size_for(rows, columns), (0, 0, rows, columns)
+        if self._crop_after_resizing:
+            height, width, top, left = self._crop_after_resizing.after_resizing(rows, columns, size)
+            moves.append(Move.onto(whole, (-top, -left, height, width)))
+            whole = 0, 0, *size
+        moves += [Move.onto(whole, (0, 0, *size)), tile] if tile else [Move.onto(whole, self._in_output(*size))]
+        size = self.spec.size or size
+        matrices = (op.matrix(*size, draws[own]) for op, own in self._others)
+        return moves + [Move.of_centres(matrix, *size) for matrix in matrices if matrix is not None], size
 
     def _form(self, key: str, height: int, width: int, depth: int) -> Shaped:
         return key, self._dtype, (depth, height, width) if self._planar else (height, width, depth)
 
     def form(self, key: str, window: Image) -> Shaped:
         """Returns the name, type and shape of the array that `write` makes of this window."""
-        height, width = self._size(window)
+        height, width = self.spec.size or window.shape[:2]
         return self._form(key, height, width, self._channels)
 
     def form_of_uint8(self, key: str, pixels: Image) -> Shaped:
@@ -196,8 +260,10 @@ class Renderer:
     def write(self, window: Image, draws: Draws, out: NDArray[np.uint8]) -> None:
         """Fills `out`, the bytes of one sample."""
         items = _MIRRORED if self._flips and self._is_flipped(draws) else _AS_IT_IS
-        height, width = self._size(window)
-        if self._resizes_outside:
+        height, width = self.spec.size or window.shape[:2]
+        if self._pads and self._size(window) != (height, width):
+            window = self._at_output_size(window)
+        elif self._resizes_outside:
             window = self._resized_outside_the_kernel(window)
         render.render(window, items, height, width, self._linear, self._color, self._planar, self._scaling, out)
 
@@ -220,7 +286,7 @@ class Renderer:
 
     def augmented(self, window: Image, draws: Draws) -> Image:
         """Resizes and augments a window, and returns new uint8 pixels in the output's size and colours."""
-        pixels = self._sized(window)
+        pixels = self._at_output_size(window)
         for augmentation, own in self._others:
             shape, pixels = pixels.shape, np.ascontiguousarray(augmentation.apply(pixels, draws[own]))
             if pixels.shape != shape or pixels.dtype != np.uint8:  # The kernels check nothing.

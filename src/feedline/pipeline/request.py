@@ -142,4 +142,7 @@ def assignment_of(plan: BatchPlan, epoch: int, stream_data: StreamData) -> Assig
         files=plan.files,
         members=stream_data.listed_members(plan.rows),
         columns=plan.columns if has_code or has_mixing(spec) else [],
+        annotations=stream_data.annotations.listed(
+            np.frombuffer(plan.frames, np.int64) if stream_data.mosaic and plan.frames else plan.rows
+        ),
     )

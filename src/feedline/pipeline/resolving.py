@@ -4,14 +4,17 @@ import dataclasses
 
 import numpy as np
 
+from feedline.core.annotations import Annotation
 from feedline.core.catalog import Catalog
 from feedline.core.clips import Clip
 from feedline.core.errors import OptionError, listed
-from feedline.core.fields import Field, Text, column_of
+from feedline.core.fields import Field, Text, annotations_of, column_of
 from feedline.core.members import Members
+from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, check_options_for_pictures, state_prefixes
 from feedline.core.views import Image, Images, Mask, views_of
 from feedline.pipeline import batch_ops, default_fields
+from feedline.pipeline.annotations import resolving as annotations
 
 TRANSITION_KEYS = ("reward", "terminated", "truncated", "discount")
 
@@ -23,7 +26,8 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
     else:
         fields = {key: _field(each, catalog) for key, each in given.items()}
         fields = default_fields.with_cameras(fields) if catalog.recording else fields
-        spec = dataclasses.replace(spec, images=None, fields=fields)
+        spec = dataclasses.replace(spec, images=None, fields=annotations.linked(fields, catalog))
+        annotations.check(spec, catalog)
     _check_clips(spec, catalog)
     if spec.image_transform is not None and not (views_of(spec) or catalog.is_of_objects):
         raise OptionError("image_transform is set, and this stream has no images. Leave it out, or name an image.")
@@ -37,7 +41,9 @@ def resolved(spec: Spec, catalog: Catalog) -> Spec:
             "first, as in table[name] = table[name]."
         )
     views = [view.key for view in views_of(spec)]
-    _check_keys(spec, [*views, *numbers_of(spec, catalog), *texts_of(spec, catalog), *members])
+    _check_keys(
+        spec, [*views, *numbers_of(spec, catalog), *texts_of(spec, catalog), *members, *annotations_of(spec.fields)]
+    )
     return spec
 
 
@@ -65,6 +71,8 @@ def members_of(spec: Spec, catalog: Catalog) -> dict[str, Members]:
 
 def _field(field: Field, catalog: Catalog) -> Field:
     column, values = catalog.reached(column_of(field), "fields")
+    if isinstance(field, Annotation) or isinstance(values, Ragged):
+        return annotations.field_of(field, column, values)
     if isinstance(values, Members):
         if isinstance(field, str):
             return column

@@ -27,7 +27,7 @@ class Samples:
         self._pipeline, self._places, self._steps, self._collator = pipeline, places, steps, collator
         self._to_normalize = {} if pipeline.image_transform else pipeline.pictures
         self._has_clips = any(source.is_of_clips for source in pipeline.sources)
-        is_one_picture = pipeline.route is Route.FUSED and len(pipeline.views) == 1
+        is_one_picture = pipeline.route is Route.FUSED and len(pipeline.views) == 1 and steps.is_plain
         self._only_picture = pipeline.views[0][0] if is_one_picture else None
 
     def make(self, position: int, decoder: Decoder, watch: Stopwatch) -> Form:
@@ -38,7 +38,7 @@ class Samples:
             return self._write_fused_frames(position, decoder, watch)
         if pipeline.route is Route.SEVERAL_FRAMES:
             return self._write(position, self._joined(position, decoder, watch), {})
-        crops = self._steps.cropped(position, self._places.item(position, 0), pipeline.views, decoder, watch)
+        crops = self._steps.of_own_frame(position, pipeline.views, decoder, watch)
         if pipeline.route is Route.FUSED:
             return self._write_fused(position, crops)
         return self._write(position, self._steps.uint8_images(position, crops, watch), self._to_normalize)
@@ -137,7 +137,7 @@ class Samples:
         pipeline, places = self._pipeline, self._places[position].tolist()
         if self._has_clips:
             stills = [(view, source) for view, source in pipeline.views if not view.clip]
-            steps = {0: self._steps.cropped(position, places[0], stills, decoder, watch) if stills else []}
+            steps = {0: self._steps.of_own_frame(position, stills, decoder, watch)}
             for view, source in (each for each in pipeline.views if each not in stills):
                 for step, crop in enumerate(self._steps.of_clip(position, view, source, decoder, watch)):
                     steps.setdefault(step, []).append(crop)
@@ -145,7 +145,10 @@ class Samples:
             return
         read = [{places[each] for each in source.frames} for source in pipeline.sources]
         for at in dict.fromkeys(at for at in places if at >= 0):
-            if views := [(view, source) for view, source in pipeline.views if at in read[source]]:
+            views = [(view, source) for view, source in pipeline.views if at in read[source]]
+            if at == places[pipeline.own_frame] and not self._steps.is_plain:
+                yield at, self._steps.of_own_frame(position, views, decoder, watch)
+            elif views:
                 yield at, self._steps.cropped(position, at, views, decoder, watch)
 
     def _joined(self, position: int, decoder: Decoder, watch: Stopwatch) -> Arrays:

@@ -8,19 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.diagnosis import AUGMENT
-from feedline.core.errors import shown
+from feedline.core.errors import BadSample, shown
+from feedline.core.moves import Move
 from feedline.core.ops import Draws, Image
 from feedline.core.views import DrawKey, Kind, View
 from feedline.imaging.decoding import Decoder
+from feedline.pipeline.annotations.task import Shown, TaskAnnotations
 from feedline.pipeline.compiled import Pipeline
 from feedline.pipeline.frames import Frames
 from feedline.pipeline.full_range import FullRangeRenderer
 from feedline.pipeline.masks import MaskRenderer
+from feedline.pipeline.mosaic import Canvas
 from feedline.pipeline.stopwatch import Stopwatch
 from feedline.pipeline.user_calls import UserCalls
 from feedline.protocol.messages import Assign
 from feedline.transforms import user_function
 from feedline.transforms.draws import drawn, drawn_for_clips, drawn_for_image_transform
+from feedline.transforms.mosaic import mosaic_in
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -37,7 +41,12 @@ class Crop(NamedTuple):
 class Steps:
     """A position is a sample's place in the batch. Threads may work on different ones at once."""
 
-    def __init__(self, assign: Assign, pipeline: Pipeline, frames: Frames, calls: UserCalls) -> None:
+    def __init__(
+        self, assign: Assign, pipeline: Pipeline, frames: Frames, calls: UserCalls, annotations: TaskAnnotations | None
+    ) -> None:
+        self._annotations, self._mosaic = annotations, mosaic_in(pipeline.spec.augment)
+        self.is_plain = not (annotations or self._mosaic)
+        """Whether `of_own_frame` does no more than `cropped`."""
         self._assign, self._pipeline, self._frames, self._calls = assign, pipeline, frames, calls
         self._reading: dict[int, tuple[int, int]] = {}
         self.missed: set[int] = set()
@@ -101,7 +110,7 @@ class Steps:
     ) -> list[Crop]:
         """Returns what these views, each with its source, show of one of the task's frames."""
         pipeline, pixels = self._pipeline, dict[int, tuple[Image, bool]]()
-        only = self.draws[views[0][0].draw_key][position] if len(pipeline.views) == 1 else None
+        only = self.draws[views[0][0].draw_key][position] if views and len(pipeline.views) == 1 else None
         for source in sorted({source for _, source in views}):
             self._reading[position] = source, at
             shared = self._already_read(source, pixels) if pixels else None
@@ -113,6 +122,57 @@ class Steps:
             renderer, fill = pipeline.sources[source].renderer, view.mask.fill if view.mask else 0
             crops.append(Crop(view, source, renderer.crop(*pixels[source], draws, like, fill), draws))
         return crops
+
+    def of_own_frame(
+        self, position: int, views: Sequence[tuple[View, int]], decoder: Decoder, watch: Stopwatch
+    ) -> list[Crop]:
+        """Like `cropped`, for the frame at the sample's own row. It also makes the mosaic and the annotations."""
+        places = self._frames.places[position].tolist()
+        at = places[self._pipeline.own_frame]
+        crops = self.cropped(position, at, views, decoder, watch)
+        placed: list[tuple[int, Move | None]] = [(at, None)]
+        if self._mosaic and crops and places[1] >= 0:
+            crops, placed = self._as_mosaic(position, crops, places, decoder, watch)
+        if self._annotations:
+            first = next((crop for crop in crops if crop.source == 0), None)
+            self._annotations.make(position, [self._shown(position, first, *each) for each in placed])
+        return crops
+
+    def _as_mosaic(
+        self, position: int, own: list[Crop], places: list[int], decoder: Decoder, watch: Stopwatch
+    ) -> tuple[list[Crop], list[tuple[int, Move | None]]]:
+        """Returns each view's mosaic, and each of its frames with the move onto the first image's mosaic."""
+        assert self._mosaic is not None
+        (op, own_draws), pipeline = self._mosaic, self._pipeline
+        canvases = [
+            Canvas(op, each.draws[own_draws], pipeline.sources[each.source].renderer, each.view) for each in own
+        ]
+        first = min(range(len(own)), key=lambda view: own[view].source)
+        placed: list[tuple[int, Move | None]] = []
+        for tile, at in enumerate(places):
+            if crops := self._partner(position, at, decoder, watch) if tile else own:
+                moves = [canvas.paste(tile, crop.window) for canvas, crop in zip(canvases, crops, strict=True)]
+                placed.append((at, moves[first]))
+        return [crop._replace(window=canvas.pixels) for crop, canvas in zip(own, canvases, strict=True)], placed
+
+    def _partner(self, position: int, at: int, decoder: Decoder, watch: Stopwatch) -> list[Crop]:
+        """Where bad files are passed over, a bad partner only leaves its tile empty, so that no good sample is lost."""
+        try:
+            return self.cropped(position, at, self._pipeline.views, decoder, watch)
+        except BadSample as error:
+            if self._pipeline.spec.on_error == "raise":
+                raise
+            self._frames.doubts[at, 0] = f"{self.path(position)} {error}, so its place in a Mosaic is left empty."
+            del self._reading[position]
+            return []
+
+    def _shown(self, position: int, first: Crop | None, at: int, tile: Move | None) -> Shown:
+        entry = at if self._mosaic else position
+        if not (first and self._pipeline.sources[0].keeps_shapes):
+            return Shown(entry)
+        shape, renderer = self._frames.shapes[at], self._pipeline.sources[0].renderer
+        decoded = shape.upright if renderer.spec.exif else shape[:2]
+        return Shown(entry, shape, *renderer.moves(*decoded, first.draws, tile))
 
     def of_clip(self, position: int, view: View, source: int, decoder: Decoder, watch: Stopwatch) -> list[Crop]:
         """Returns each step of a sample's clip."""
@@ -144,7 +204,9 @@ class Steps:
         watch.lap(AUGMENT)
         sample: Mapping[str, NDArray[Any]] = images
         if pipeline.transform:
-            result = self._calls.on_sample(position, images, functools.partial(self.path, position), watch)
+            given = images | self._annotations.of(position) if self._annotations else images
+            result = self._calls.on_sample(position, given, functools.partial(self.path, position), watch)
+            result = self._annotations.after_transform(position, result, images) if self._annotations else result
             sample = user_function.applied(result, images, [key for key in pipeline.pictures if key in images])
         arrays = {key: sample[key] for key in (*images, *sorted(sample))}
         for crop in crops if pipeline.recipe else ():

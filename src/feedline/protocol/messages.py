@@ -76,6 +76,15 @@ class MemberList(Record):
     files: FileList
 
 
+class AnnotationList(Record):
+    """One key's boxes, keypoints or the like, for each of a task's samples. With a mosaic, for each of its frames."""
+
+    values: ColumnValues
+    starts: bytes
+    """Where each one's entries start in `values`, followed by the end of the last, as int64."""
+    space: str
+
+
 class WantedRange(Record):
     """One batch that a client asks for: the positions from `start` up to `stop` in an epoch's order."""
 
@@ -405,6 +414,7 @@ class Assign(Message, kw_only=True):
     """The batch's columns if the user's code needs them, and otherwise empty."""
     members: list[MemberList] = msgspec.field(default_factory=list)
     """The members of shards that `fields` names. Each list has a file for each row."""
+    annotations: list[AnnotationList] = msgspec.field(default_factory=list)
     bucket: Whole = 0
     """The index of the batch's size in the spec's `buckets`."""
     has_strays: bool = False

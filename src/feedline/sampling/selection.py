@@ -147,6 +147,23 @@ class Selection:
                 place = int(places[(shuffle.first_substitute(count, row) + attempt) % count])
                 yield place if self._members is None else int(self._members[place])
 
+    def with_others(self, rows: Rows, choices: NDArray[np.float64]) -> Rows:
+        """Returns each row followed by others that could have been drawn, one for each of its `choices` in [0, 1).
+
+        They are from the row's own bucket, and all differ unless there are too few.
+        """
+        chosen = [[row] for row in rows.tolist()]
+        for own, numbers in zip(chosen, choices.tolist(), strict=True):
+            nearby = self.buckets.places_of(self.buckets.of_row.item(own[0])) if self.buckets else ()
+            places = nearby if len(nearby) else range(self.candidates)
+            for number in numbers:
+                for attempt in range(len(own) + 1):
+                    place = int(places[(int(number * len(places)) + attempt) % len(places)])
+                    if (other := place if self._members is None else self._members.item(place)) not in own:
+                        break
+                own.append(other)
+        return np.array(chosen, np.int64)
+
 
 def _by_dataset(catalog: Catalog, shares: tuple[float, ...], rows: Rows) -> NDArray[np.float64]:
     datasets = catalog.numbers.get("dataset_index")

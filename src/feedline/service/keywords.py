@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     size: int | Sequence[int] | None
     buckets: Sequence[int | Sequence[int]] | None
     fit: str
+    fill: int
     interpolation: str
     augment: Augmentation | Sequence[Augmentation] | None
     color: str
