@@ -4,7 +4,7 @@ LEROBOT ?= .venv-lerobot
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find src client loader worker -name '*.py'))
 
-KERNELS := render antialias color_jitter frame_stack warp scan affine enhance
+KERNELS := render antialias color_jitter frame_stack warp scan affine enhance hue
 
 .PHONY: demo test lint install install-test install-lint install-lerobot benchmark clean
 

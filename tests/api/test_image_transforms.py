@@ -147,7 +147,7 @@ def test_a_daemon_serves_named_transforms_with_the_same_bytes_and_caches_their_f
     (tmp_path / "edits.py").write_text(code := (
         "import torchvision.transforms as T\n"
         "train = T.Compose([T.RandomResizedCrop(16), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.4, 0.2)])\n"
-        "mixed = T.Compose([T.Resize(20), T.RandomHorizontalFlip(), T.RandomCrop(16), T.ToTensor()])\n"
+        "mixed = T.Compose([T.Resize(20), T.RandomHorizontalFlip(), T.RandomInvert(), T.CenterCrop(16)])\n"
         "other = T.Compose([T.CenterCrop(30), T.RandomResizedCrop(16)])\n"
     ))  # fmt: skip
     exec(code, edits := {})
@@ -167,7 +167,7 @@ def test_a_daemon_serves_named_transforms_with_the_same_bytes_and_caches_their_f
 @pytest.mark.extras
 def test_the_frames_of_a_window_share_their_draws_and_samples_do_not(photos, T):
     source = {"image": [str(photos.paths[0])] * 6, "episode": [0] * 6}
-    for rest in ([], [T.RandomErasing(1)]):
+    for rest in ([], [T.RandomErasing(1)], [T.RandomErasing(1), T.RandomInvert()]):
         transform = T.Compose([T.RandomResizedCrop(8), T.ToTensor(), *rest])
         got = batch_of(source, transform, windows={"image": [-1, 0]})["image"]
         assert got.shape == (6, 2, 3, 8, 8) and np.array_equal(got[:, 0], got[:, 1])
@@ -177,11 +177,13 @@ def test_the_frames_of_a_window_share_their_draws_and_samples_do_not(photos, T):
 @pytest.mark.extras
 def test_explain_shows_what_runs_where(photos, T):
     def stages(**options):
-        transform = T.Compose([T.Resize(20), T.RandomHorizontalFlip(), T.RandomCrop(16), T.ToTensor()])
+        transform = T.Compose(
+            [T.Resize(20), T.RandomHorizontalFlip(), T.RandomInvert(), T.CenterCrop(16), T.ToTensor()]
+        )
         with feedline.load(photos.folder, batch_size=2, workers=0, image_transform=transform, **options) as stream:
             return [line.removeprefix("this process  ") for line in stream.explain().splitlines()[2:-1]]
 
-    rest = "RandomCrop, ToTensor: as written, one call at a time"
+    rest = "RandomInvert, CenterCrop, ToTensor: as written, one call at a time"
     assert stages() == ["Resize: on Feedline's kernels", "RandomHorizontalFlip: on Feedline's kernels", rest]
     assert stages(size=30) == ["resize to 30×30 (area)", "Resize, RandomHorizontalFlip: on Feedline's kernels", rest]
     assert stages(native=False) == [f"Resize, RandomHorizontalFlip, {rest}"]
@@ -197,7 +199,7 @@ def test_a_tensor_that_numpy_cannot_hold(photos, T):
 def test_timm(photos):
     transform = pytest.importorskip("timm.data").create_transform(32, interpolation="bicubic")
     expected = np.stack([transform(image) for image in photos.images])
-    assert np.array_equal(batch_of(photos.folder, transform)["image"], expected)
+    assert distance(batch_of(photos.folder, transform)["image"], expected) < 1e-5
 
 
 @pytest.mark.extras

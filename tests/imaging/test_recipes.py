@@ -14,44 +14,11 @@ pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore::UserWarnin
 torch = pytest.importorskip("torch")
 v1 = pytest.importorskip("torchvision.transforms")
 v2 = pytest.importorskip("torchvision.transforms.v2")
+from tests.imaging.recipe_checks import agree, changed, noise, ours
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BICUBIC = v1.InterpolationMode.BICUBIC
-SHAPES = [(75, 100), (101, 67), (32, 32), (9, 50), (33, 20), (120, 31), (305, 3), (1, 1)]
 both_versions = pytest.mark.parametrize("T", [v1, v2], ids=["v1", "v2"])
-
-
-def noise(rows, columns):
-    return np.random.default_rng([rows, columns]).integers(0, 256, (rows, columns, 3), np.uint8)
-
-
-def ours(recipe, image, draws=None):
-    """Also checks that the cached form, and decoding only what is needed, change nothing."""
-    draws = np.random.default_rng(0).random(recipe.draws).tolist() if draws is None else draws
-    results = []
-    for known in (draws, None):
-        top, left, height, width = recipe.needed(known, *image.shape[:2])
-        part = 255 - image
-        part[top : top + height, left : left + width] = image[top : top + height, left : left + width]
-        part.flags.writeable = False
-        given = part if known is draws else recipe.cached_form(part)
-        results.append(pixels := recipe.augmented(given, known is None, draws))
-        assert pixels.flags.c_contiguous and given.flags.c_contiguous and not np.shares_memory(pixels, given)
-    assert np.array_equal(*results)
-    return recipe.finished(results[0])
-
-
-def agree(transform, tolerance, rest=0):
-    recipe = pickle.loads(pickle.dumps(recipes.recognized(transform)))
-    assert len(recipe.rest) == rest
-    for shape in SHAPES:
-        expected, got = transform(Image.fromarray(noise(*shape))), ours(recipe, noise(*shape))
-        assert type(got) is type(expected)
-        expected, got = (
-            np.asarray(each if isinstance(each, Image.Image) else each.numpy()) for each in (expected, got)
-        )
-        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-        assert np.abs(got.astype(float) - expected).max() <= tolerance, shape
 
 
 @both_versions
@@ -88,7 +55,7 @@ def test_the_order_that_v2_recommends_is_within_one_level():
 
 def test_the_rest_gets_what_it_would_have_got():
     agree(v1.Compose([v1.Resize(20), v1.Grayscale(), v1.ToTensor()]), 0, rest=2)
-    agree(v2.Compose([v2.ToImage(), v2.RandomVerticalFlip(1), v2.CenterCrop(4)]), 0, rest=2)
+    agree(v2.Compose([v2.ToImage(), v2.RandomInvert(1), v2.CenterCrop(4)]), 0, rest=2)
     agree(v1.Compose([v1.ToTensor(), v1.Resize(8)]), 0, rest=1)
     assert recipes.recognized(lambda image: image.info).finished(noise(2, 2), {"dpi": 72}) == {"dpi": 72}
     assert np.array_equal(ours(recipes.recognized(None), noise(3, 4)), noise(3, 4))
@@ -116,11 +83,6 @@ def test_random_stages_have_torchvisions_distribution(T, shape):
     for measure in (lambda x: x[:, 0, 0], lambda x: x[:, -1, -1], lambda x: x[:, -1, -1] - x[:, 0, 0]):
         one, other = ((measure(each)[..., None] <= np.arange(-200, 200)).mean(0) for each in (mine, theirs))
         assert np.abs(one - other).max() < 0.09  # The Kolmogorov–Smirnov statistic, at a level of 0.001.
-
-
-def changed(stage, **attributes):
-    vars(stage).update(attributes)
-    return stage
 
 
 def hooked(stage):
@@ -186,9 +148,9 @@ def test_a_resize_to_nothing_is_an_error_as_in_torchvision():
 
 
 def test_names_and_cache_keys():
-    stages = [v1.Resize(9), v1.RandomResizedCrop(8), v1.CenterCrop(4), v1.ToTensor(), v1.RandomErasing(), abs]
+    stages = [v1.Resize(9), v1.RandomResizedCrop(8), v1.CenterCrop(4), v1.ToTensor(), v1.RandomInvert(), abs]
     recipe = recipes.recognized(v1.Compose(stages))
-    names = ["Resize"], ["RandomResizedCrop", "CenterCrop", "ToTensor"], ["RandomErasing", "abs"]
+    names = ["Resize"], ["RandomResizedCrop", "CenterCrop", "ToTensor"], ["RandomInvert", "abs"]
     assert recipe.described() == names and recipes.recognized(recipe) is recipe
     assert recipes.recognized(v1.Compose(stages), native=False).rest == tuple(stages)
     keys = [recipes.recognized(each).cache_key for each in (v2.Resize(9), v1.Resize(9, BICUBIC), v1.Resize(10), None)]

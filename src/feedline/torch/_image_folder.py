@@ -79,7 +79,7 @@ class NativeFolder:
         return sample, found.target if self._target_transform is None else self._target_transform(found.target)
 
     def pixels(self, found: FolderRow, calls: Calls) -> Image:
-        """Returns the image after the native geometry."""
+        """Returns the image after the native steps, as `Recipe.augmented` gives it."""
         recipe, watch, row = self.recipe, calls.watch, found.row
         draws, cache = (
             calls.draws(recipe.draws),

@@ -13,9 +13,9 @@ from feedline.storage import machine_code
 
 if TYPE_CHECKING:
     from feedline.imaging.jpeg import scan
-    from feedline.imaging.kernels import affine, antialias, color_jitter, enhance, frame_stack, render, warp
+    from feedline.imaging.kernels import affine, antialias, color_jitter, enhance, frame_stack, hue, render, warp
 
-__all__ = ["affine", "antialias", "color_jitter", "enhance", "frame_stack", "render", "scan", "warp"]
+__all__ = ["affine", "antialias", "color_jitter", "enhance", "frame_stack", "hue", "render", "scan", "warp"]
 
 
 def stand_in(module: str) -> Any:

@@ -1,4 +1,4 @@
-"""A user's torchvision transform, split into leading stages that run on our kernels and a rest that runs as written.
+"""A torchvision or timm transform, split into leading stages that run on our kernels and a rest that runs as written.
 
 Importing this package imports none of Numba, torch, torchvision and Pillow.
 """

@@ -1,16 +1,15 @@
-"""The steps of a recipe that move pixels, with torchvision's rounding."""
+"""The steps of a recipe that move pixels, with torchvision's and timm's rounding."""
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+import math
 from typing import ClassVar
 
 import numpy as np
 
 from feedline.core.errors import OptionError
-from feedline.core.ops import Draws, Image, ResizeAndCrop, Window
-from feedline.imaging.opencv import opencv
-from feedline.transforms.crops import RandomResizedCrop
+from feedline.core.ops import Draws, Image, ResizeAndCrop, Span, Window, log_within, within
+from feedline.transforms.fills import Fill
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +32,35 @@ class CenterCrop:
 
 
 @dataclasses.dataclass(frozen=True)
+class CenterCropOrPad:
+    DRAWS: ClassVar[int] = 0
+    size: tuple[int, ...]
+    fill: Fill
+    padding_mode: str
+
+    def window(self, rows: int, columns: int, size: None, draws: Draws) -> Window:
+        """The window may reach outside the image."""
+        spares = rows - self.size[0], columns - self.size[1]
+        top, left = (round(spare / 2) if spare > 0 else -(-spare // 2) for spare in spares)
+        return top, left, self.size[0], self.size[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrimBorder:
+    DRAWS: ClassVar[int] = 0
+    border: int
+
+    def window(self, rows: int, columns: int, size: None, draws: Draws) -> Window:
+        if min(rows, columns) <= 2 * self.border:
+            raise OptionError(f"TrimBorder({self.border}) leaves nothing of a {rows}×{columns} image. Trim less.")
+        return self.border, self.border, rows - 2 * self.border, columns - 2 * self.border
+
+
+@dataclasses.dataclass(frozen=True)
 class Flip:
     DRAWS: ClassVar[int] = 1
     p: float
+    is_vertical: bool = False
 
 
 class FirstAxis(enum.Enum):
@@ -87,37 +112,29 @@ class Resize:
         return crop.padded(image) if crop else image
 
 
-Step = CenterCrop | Flip | RandomResizedCrop | Resize
-"""`RandomResizedCrop` only chooses the window, and a `Resize` follows it."""
+@dataclasses.dataclass(frozen=True)
+class KeepRatio:
+    """timm's `ResizeKeepRatio`: makes the image cover the size of `target`, or with a `longest` of 1 fit within it."""
 
+    target: Resize
+    longest: float
+    scale: tuple[float, Span]
+    """The probability and the range of a random factor, as for `aspect`."""
+    scale_is_area: bool
+    aspect: tuple[float, Span]
 
-def needed(steps: Sequence[Step], draws: Draws, rows: int, columns: int) -> Window:
-    """Returns the part of an image that `applied` reads."""
-    top = left = 0
-    for step in steps:
-        if isinstance(step, Resize | Flip):
-            break
-        down, across, rows, columns = step.window(rows, columns, None, draws)
-        top, left, draws = top + down, left + across, draws[step.DRAWS :]
-        if isinstance(step, CenterCrop) and (rows, columns) != (step.height, step.width):
-            break  # Later windows are relative to the padded image.
-    return top, left, rows, columns
+    @property
+    def DRAWS(self) -> int:
+        return 4 if self.scale[0] or self.aspect[0] else 0
 
-
-def applied(steps: Sequence[Step], image: Image, draws: Draws) -> Image:
-    """Returns new, contiguous pixels. Each step takes its random numbers from the front of what is left of `draws`."""
-    is_new, pending = False, list(steps)
-    while pending:
-        step = pending.pop(0)
-        if isinstance(step, Resize):
-            crop = pending[0] if pending and isinstance(pending[0], CenterCrop) else None
-            image, is_new, pending = step.applied(image, crop), True, pending[crop is not None :]
-        elif isinstance(step, Flip):
-            if draws[0] < step.p:
-                image, is_new = opencv().flip(image, 1, dst=image if is_new else None), True
-        else:
-            top, left, height, width = step.window(image.shape[0], image.shape[1], None, draws)
-            image, is_new = image[top : top + height, left : left + width], False
-            image = step.padded(image) if isinstance(step, CenterCrop) else image
-        draws = draws[step.DRAWS :]
-    return image if is_new else image.copy()
+    def resize(self, rows: int, columns: int, draws: Draws) -> Resize:
+        low, high = sorted((rows / self.target.size[0], columns / self.target.size[1]))
+        ratio, factor, stretch = high * self.longest + low * (1 - self.longest), 1.0, 1.0
+        if draws and draws[0] < self.scale[0]:
+            factor = within(self.scale[1], draws[1]) ** (-0.5 if self.scale_is_area else 1)
+        if draws and draws[2] < self.aspect[0]:
+            stretch = math.sqrt(log_within(self.aspect[1], draws[3]))
+        size = round(rows * (factor / stretch) / ratio), round(columns * (factor * stretch) / ratio)
+        if not min(size):
+            raise OptionError(f"ResizeKeepRatio leaves nothing of a {rows}×{columns} image. Leave that image out.")
+        return dataclasses.replace(self.target, size=size)
