@@ -6,6 +6,7 @@ import json
 import math
 import types
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -123,6 +124,18 @@ def test_other_options_act_as_with_that_size(mixed, options):
                 for at, row in enumerate(rows([batch])):
                     own = {key: values[at] for key, values in batch.items()}
                     assert frozen([own]) == frozen([sized.sample(row)]) == frozen([samples[row]])
+
+
+def test_masks_follow_their_images_bucket(mixed, tmp_path):
+    masks = [tmp_path / f"{row}.png" for row in range(34)]
+    for mask, path in zip(masks, mixed.paths, strict=True):
+        cv2.imwrite(str(mask), pictures.opencv_rgb(path)[:, :, 0] // 64)
+    source = {"image": list(map(str, mixed.paths)), "seg": list(map(str, masks))}
+    options = {"types": {"seg": "mask"}, "fit": "crop", "augment": [feedline.HorizontalFlip()]}
+    with load(source, **options) as stream:
+        for batch in stream:
+            with load(source, buckets=None, size=size_of(batch), **options) as sized:
+                assert np.array_equal(batch["seg"], [sized.sample(row)["seg"] for row in rows([batch])])
 
 
 def test_preprocess_picks_the_frames_bucket(mixed):

@@ -181,6 +181,15 @@ def test_a_file_that_only_one_host_lacks_is_not_skipped(serve, join, tmp_path):
 
 
 @linux_only
+def test_another_host_makes_batches_of_buckets(serve, join, tmp_path):
+    for row in range(9):
+        pictures.write(tmp_path / f"set/{row}.jpg", pictures.picture(row, 24, 12 * (1 + row % 3)))
+    options = {"batch_size": 2, "buckets": [(8, 4), (8, 8), (8, 12)], "fit": "crop"}
+    join(daemon := serve(tmp_path / "set", "--bind", "tcp://127.0.0.1:0", "--workers", 0))
+    with daemon.connect(**options) as stream, feedline.load(tmp_path / "set", workers=0, **options) as local:
+        assert pictures.frozen(stream) == pictures.frozen(local)
+
+
 def test_a_copy_of_a_shard_will_do(serve, join, pets, tmp_path):
     (tmp_path / "copy").mkdir()
     with tarfile.open(tmp_path / "0.tar", "w") as shard:

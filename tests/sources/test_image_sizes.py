@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import io
 import json
 import tarfile
@@ -162,30 +163,28 @@ def test_a_shards_json_and_its_captions(tmp_path, parsed):
     assert (pairs, len(parsed)) == ({(WIDE, "wide"), (TALL, "tall")}, 32 + 1)
 
 
-def test_a_daemon_serves_others_while_it_reads_and_its_progress_holds_off_the_timeout(tmp_path, serve, in_children):
+def test_a_daemon_serves_others_while_it_reads_and_a_stall_is_named(tmp_path, serve, in_children):
     in_children(f"""
         import os, time
-        from feedline.pipeline import image_sizes
+        from feedline.storage import reading
 
-        def measured(catalog, column, tick, real=image_sizes.measured):
+        def start_of(*given, real=reading.start_of):
             while not os.path.exists("{tmp_path}/go"):
-                if os.path.exists("{tmp_path}/slow"):
-                    tick()
-                time.sleep(0.01)
-            return real(catalog, column, tick)
+                time.sleep(0.02)
+            return real(*given)
 
-        image_sizes.measured = measured
+        reading.start_of = start_of
     """)
-    daemon = serve(write(tmp_path / "photos", FILES), "--workers", 1)
-    options = {"batch_size": 4, "buckets": [WIDE, TALL], "timeout": 2}
-    (tmp_path / "slow").touch()
-    with concurrent.futures.ThreadPoolExecutor(1) as trainer:
-        try:
-            opening = trainer.submit(daemon.connect, **options)
-            with daemon.connect(batch_size=4, size=4) as other:
-                assert len(other.peek()["index"]) == 3
-            assert concurrent.futures.wait([opening], 3).not_done
-        finally:
-            (tmp_path / "go").touch()
-        with opening.result() as stream:
-            assert sorted(len(batch["index"]) for batch in stream) == [1, 2]
+    daemon, options = (
+        serve(write(tmp_path / "photos", FILES), "--workers", 1),
+        {"batch_size": 4, "buckets": [WIDE, TALL]},
+    )
+    try:
+        stalled = functools.partial(pytest.raises, feedline.ServiceError, daemon.connect, timeout=0.3, **options)
+        wait_until(lambda: "reading the images' sizes" in str(stalled().value))
+        with daemon.connect(batch_size=4, size=4) as other:
+            assert len(other.peek()["index"]) == 3
+    finally:
+        (tmp_path / "go").touch()
+    with daemon.connect(**options) as stream:
+        assert sorted(len(batch["index"]) for batch in stream) == [1, 2]

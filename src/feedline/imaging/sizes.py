@@ -20,6 +20,8 @@ def stored_size(data: bytes, is_whole: bool) -> Stored:
         return header.height, header.width, header.orientation
     try:
         size = _of_codec(signatures.codec_for(data), data, is_whole)
+    except ImportError:  # The error for a missing package is a `ValueError` too.
+        raise
     except (struct.error, ValueError, SyntaxError):
         raise BadSample(CUT_SHORT) from None
     if not all(0 < side < 2**31 for side in size):
