@@ -18,7 +18,7 @@ class FileStream(StreamState):
     def __init__(self, spec: Spec, functions: Mapping[str, Seeded], over_socket: bool, segments: Caches) -> None:
         self._pipelines = by_bucket(spec, functions, over_socket=over_socket)
         super().__init__(over_socket, segments)
-        self._deferred = self._pipelines(0).deferred
+        self._deferred, self._buckets = self._pipelines(0).deferred, len(spec.buckets or ()) or 1
         self._caches: dict[SegmentKey, FrameCache | None] = {}
         self._rings: list[FrameRing] = []
         self._keys: dict[int, list[SegmentKey]] = {}
@@ -50,7 +50,7 @@ class FileStream(StreamState):
         """
         if (bucket := assign.bucket if segments.is_on_disk else 0) not in self._keys:
             pipeline = self._pipelines(bucket)
-            keys = self._keys[bucket] = [_key_of(pipeline, assign, at) for at in range(len(pipeline.sources))]
+            keys = self._keys[bucket] = [self._key_of(pipeline, assign, at) for at in range(len(pipeline.sources))]
             self._rings += [
                 segments.ring(key, pipeline.spec, len(keys)) for key in keys if pipeline.spec.shuffle_window
             ]
@@ -59,14 +59,14 @@ class FileStream(StreamState):
                 self._caches[key], self._cache_obstacle = segments.open(key, assign.session)
         return [self._caches[key] for key in self._keys[bucket]]
 
-
-def _key_of(pipeline: Pipeline, assign: Assign, at: int) -> SegmentKey:
-    source = pipeline.sources[at]
-    has_videos = source.is_of_clips or source.column in assign.videos
-    return SegmentKey(
-        dataset=f"{assign.dataset} {source.column}",
-        rows=assign.frame_count,
-        root=assign.roots[at],
-        stages=source.cached_stages + (f" by {versions.of_video()}" if has_videos else ""),
-        description=cached_stages(pipeline, source),
-    )
+    def _key_of(self, pipeline: Pipeline, assign: Assign, at: int) -> SegmentKey:
+        source = pipeline.sources[at]
+        has_videos = source.is_of_clips or source.column in assign.videos
+        return SegmentKey(
+            dataset=f"{assign.dataset} {source.column}",
+            rows=assign.frame_count,
+            root=assign.roots[at],
+            stages=source.cached_stages + (f" by {versions.of_video()}" if has_videos else ""),
+            description=cached_stages(pipeline, source),
+            buckets=self._buckets,
+        )

@@ -87,7 +87,7 @@ class Caches:
         from feedline.worker.cache.disk.segment import DiskSegment
 
         machine.keep_freed_memory()  # Each record is read into a new array.
-        stamps = None if stream is None else self._stamps(key.digest(stream), key.rows)
+        stamps = None if stream is None else self._stamps(key._replace(stages="").digest(stream), key.rows)
         code = versions.of_decoding(self._settings.sources[versions.OWN_CODE])
         report_usage = functools.partial(self._supervisor.tell, "used", "")
         return DiskSegment(cache_dir, self._settings.cache, key, code, stamps, report_usage)

@@ -60,6 +60,8 @@ class SegmentKey(NamedTuple):
     """Equal for two streams only if they cache the same pixels for a file."""
     description: str
     """The stages in words."""
+    buckets: int = 1
+    """How many segments on disk divide the rows among them."""
 
     def digest(self, *more: object) -> str:
         return hashlib.sha256(ascii((self.dataset, self.rows, self.stages, more)).encode()).hexdigest()

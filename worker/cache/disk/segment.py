@@ -146,7 +146,8 @@ class DiskSegment(FrameCache):
         return file, length + taken
 
     def _add_level(self, path: Path, least: int) -> bool:
-        size = max(least, index.bytes_for(min(self._key.rows, self._size // _SMALLEST_USUAL_RECORD)))
+        rows = min(self._key.rows, self._size // _SMALLEST_USUAL_RECORD) // self._key.buckets
+        size = max(least, index.bytes_for(rows))
         with self._folder.locked(self._size) as usage:
             file = OpenFile(path, os.O_RDWR | os.O_CREAT)
             if os.fstat(file.fd).st_size < BLOCK:
