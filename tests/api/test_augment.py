@@ -120,6 +120,13 @@ def test_soft_labels_say_how_much_of_each_image_there_is(flat, op, options):
     assert len({batch["label"].max() for batch in made}) > 3
 
 
+def test_mixing_works_with_buckets_and_mosaics(pets):
+    options = {"buckets": [(12, 16), (16, 12)]}
+    assert frozen(batches(pets.folder, MixUp(), **options))[0]["image"][1] == (8, 12, 16, 3)
+    plain, mixed = (batches(pets.folder, feedline.Mosaic(), *more, size=16)[0] for more in ([], [CutMix(9)]))
+    assert np.allclose(mixed["image"].sum(0), plain["image"].sum(0)) and mixed["label"].shape == (8, 2)
+
+
 def test_with_both_each_batch_gets_one_of_them(flat):
     made = batches(flat, MixUp(9), CutMix(9), batch_size=2, drop_last=True)
     assert {len(np.unique(batch["image"][0])) for batch in made} == {1, 2}
@@ -159,6 +166,7 @@ def test_mixing_takes_a_renamed_label_tags_and_a_batch_transform(flat):
         (MixUp(), {}, {"fields": ["image"]}, 'no "label"'),
         (MixUp(), {}, {"fields": ["label"]}, "has none"),
         (CutMix(), {}, {"fields": {"image": "image", "label": "label", "m": feedline.Mask("image")}}, "'m' cannot"),
+        (MixUp(), {"b": np.ones((21, 1, 4))}, {"fields": ["image", "label", feedline.Boxes("b")]}, "'b' cannot"),
         (CutMix(num_classes=20), {}, {}, "has the label 20"),
         (MixUp(), {"label": np.arange(21) - 1}, {}, "the label -1"),
         (MixUp(), {"label": np.arange(21) / 2}, {}, "the label is float"),

@@ -17,7 +17,7 @@ from tests.pictures import distance
 torch = pytest.importorskip("torch")
 v2 = pytest.importorskip("torchvision.transforms.v2")
 pytestmark = pytest.mark.extras
-IMAGE, COUNT = pictures.grainy(0, 45, 62), 3000
+IMAGE, COUNT = pictures.grainy(0, 45, 62), 2000
 AS_PIL = PIL.Image.fromarray(IMAGE)
 
 

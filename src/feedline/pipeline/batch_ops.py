@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from feedline.core.catalog import Catalog
 from feedline.core.errors import MixedSizes, OptionError
+from feedline.core.fields import annotations_of
 from feedline.core.ops import BatchOp
 from feedline.core.spec import Spec
 from feedline.core.views import Kind, views_of
@@ -42,9 +43,7 @@ def resolved(spec: Spec, catalog: Catalog, numbers: Mapping[str, str]) -> Spec:
     if not (mixings := [op for op in spec.augment if isinstance(op, Mixing)]):
         return spec
     name, views = type(mixings[0]).__name__, views_of(spec)
-    placed = [view.key for view in views if view.mask]
-    placed += [key for key, each in (spec.fields or {}).items() if type(each).__name__ in ("Boxes", "Keypoints")]
-    if placed:
+    if placed := [*(view.key for view in views if view.mask), *annotations_of(spec.fields)]:
         raise OptionError(f"{name} mixes whole images, and {placed[0]!r} cannot follow that. Leave one of them out.")
     if not views:
         raise OptionError(f"{name} mixes images, and this stream has none. Leave it out, or name an image.")
