@@ -138,6 +138,25 @@ def test_masks_follow_their_images_bucket(mixed, tmp_path):
                 assert np.array_equal(batch["seg"], [sized.sample(row)["seg"] for row in rows([batch])])
 
 
+@pytest.mark.parametrize("augment", [[], [feedline.Mosaic(0.7), feedline.HorizontalFlip()]])
+def test_boxes_follow_a_letterbox_and_a_mosaic_also_from_the_cache(mixed, augment):
+    table = feedline.index(mixed.folder)
+    table["bbox"] = [np.array([[2, 2, 18, 10 + row % 9]]) for row in range(34)]
+    options = {"fields": {"image": "image", "boxes": feedline.Boxes("bbox")}, "fit": "pad", "augment": augment}
+    with load(table, workers=1, prefetch=1, **options) as stream, load(table, **options) as local:
+        for _ in range(2):
+            for batch, expected in zip(batches := list(stream), local, strict=True):
+                assert np.array_equal(batch["image"], expected["image"])
+                assert all(map(np.array_equal, batch["boxes"], expected["boxes"]))
+        assert stream.stats()["cache_hits"] >= 34
+    for batch in batches if not augment else ():
+        for row, [box] in zip(batch["index"], batch["boxes"], strict=True):
+            shape, size = np.array(pictures.opencv_rgb(mixed.paths[row]).shape[1::-1]), np.array(size_of(batch)[::-1])
+            scale = (size / shape).min()
+            corners = np.reshape([2, 2, 18, 10 + row % 9], (2, 2)) * scale + (size - shape * scale) / 2
+            assert pictures.distance(box, corners.ravel()) <= 1
+
+
 def test_preprocess_picks_the_frames_bucket(mixed):
     with load(mixed.folder, fit="crop") as stream:
         for row in map(mixed.sizes.index, BUCKETS):
