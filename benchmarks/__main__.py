@@ -23,6 +23,7 @@ BENCHMARKS = {
     "scale": ("startup", "The time to the first batch and the memory, with millions of files."),
     "decoding": ("decoding", "The time to decode each image format but JPEG."),
     "indexing": ("indexing", "The time to index each format."),
+    "annotations": ("annotations", "The time and memory to open annotations of COCO's size."),
     "recovery": ("recovery", "How long each fault keeps a trainer waiting."),
 }
 

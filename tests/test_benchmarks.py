@@ -14,6 +14,7 @@ from tests.processes import linux_only
 ROOT = Path(__file__).parents[1]
 # Each benchmark's options, and the names of some figures that it must print.
 TINY_RUNS = {
+    "annotations": ("--images 100 --runs 1", ["COCO", "COCO, peak memory", "YOLO"]),
     "decoding": ("--rounds 1", ["PNG RGB 32×32", "TIFF I;16 375×500"]),
     "episodes": (
         "--frames 500 --rounds 1 --seconds 0.05",

@@ -9,9 +9,10 @@ An outline is little-endian. It starts with its kind and the number of bytes tha
 Tables can be pickled, so a kind's layout never changes. A new layout gets a new kind.
 """
 
+import functools
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,12 +38,16 @@ class Runs(NamedTuple):
 def of_polygons(polygons: Sequence[Sequence[float]]) -> bytes:
     """Each polygon is x, y, x, y and so on. With none, the mask is empty."""
     if len(polygons) == 1:  # By far the commonest case, and several times faster.
-        count = len(polygons[0])
-        return struct.pack(f"<4I{count}f", _POLYGONS, 8 + 4 * count, 1, count, *polygons[0])
+        return _packer_of_one(len(polygons[0]))(*polygons[0])
     counts = [len(polygons), *map(len, polygons)]
     flat = list(itertools.chain.from_iterable(polygons))
     size = 4 * (len(counts) + len(flat))
     return struct.pack(f"<{2 + len(counts)}I{len(flat)}f", _POLYGONS, size, *counts, *flat)
+
+
+@functools.lru_cache(1024)
+def _packer_of_one(count: int) -> Callable[..., bytes]:
+    return functools.partial(struct.Struct(f"<4I{count}f").pack, _POLYGONS, 8 + 4 * count, 1, count)
 
 
 def of_runs(height: int, width: int, runs: Sequence[int] | str) -> bytes:

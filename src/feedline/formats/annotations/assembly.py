@@ -16,17 +16,18 @@ from feedline.core.ragged import Content, Ragged, Space
 
 
 def object_columns(
-    images: int, rows: ArrayLike, values: Mapping[str, NDArray[Any]], masks: Ragged | None, space: Space
+    images: int, rows: ArrayLike, values: Mapping[str, NDArray[Any]], masks: list[bytes] | None, space: Space
 ) -> dict[str, Column]:
-    """Groups objects by their image. `rows` has each one's image, or -1 to leave it out. `masks` has a row for each."""
+    """Groups objects by their image. `rows` has each one's image, or -1 to leave it out. `masks` are outlines."""
     rows = np.asarray(rows, np.int64)
     order = np.argsort(rows, kind="stable")[np.count_nonzero(rows < 0) :]
     counts = np.bincount(rows[order], minlength=images)
     contents: dict[str, Content] = {"boxes": "boxes", "keypoints": "keypoints"}
     columns = {name: Ragged.of(each[order], counts, contents.get(name, ""), space) for name, each in values.items()}
     if masks is not None:
-        ordered = masks.take(order)
-        columns["masks"] = Ragged(ordered.values, ordered.starts[columns["boxes"].starts], "outlines", space)
+        drawn = list(map(masks.__getitem__, order.tolist()))
+        each = Ragged.of(np.frombuffer(b"".join(drawn), np.uint8), list(map(len, drawn)))
+        columns["masks"] = Ragged(each.values, each.starts[columns["boxes"].starts], "outlines", space)
     return dict(columns)
 
 

@@ -1,5 +1,7 @@
 """One COCO file as arrays. Annotations are decoded a block at a time, so few are ever Python objects together."""
 
+import itertools
+import operator
 import os
 import re
 import struct
@@ -12,7 +14,6 @@ from numpy.typing import NDArray
 
 from feedline.core import outlines, urls
 from feedline.core.errors import BadSample, DataError, shown
-from feedline.core.ragged import Ragged
 from feedline.formats import walking
 from feedline.formats.annotations import assembly
 from feedline.storage import text
@@ -69,7 +70,7 @@ class Content(NamedTuple):
     """Each object's position in `images`, or -1 if it is left out."""
     values: dict[str, NDArray[Any]]
     """The objects' columns. "labels" are positions in `categories`."""
-    masks: Ragged | None
+    masks: list[bytes] | None
 
 
 def categories_of(path: str, encoding: str | None) -> dict[Id, str]:
@@ -87,16 +88,14 @@ def read(path: str, encoding: str | None, left_out: assembly.LeftOut) -> Content
             raise _malformed(path, "images", row, f"its id {image.id!r} is that of images[{row_of[image.id]}] too")
     categories = _categories(path, whole.categories or [])
     label_of = {key: label for label, key in enumerate(categories)}
-    blocks, masks = [_columns([], [], row_of, label_of)], bytearray()
+    blocks, masks = [_columns([], row_of, label_of)], list[bytes]()
     for start, block in _blocks(path, "annotations", records, _Annotation):
-        drawn: list[bytes] = []
         try:
             for each in block:
-                drawn.append(_completed(each, images, row_of))
+                masks.append(_completed(each, images, row_of))
         except (ValueError, BadSample, OverflowError, struct.error) as error:
-            raise _malformed(path, "annotations", start + len(drawn), str(error)) from None
-        masks += b"".join(drawn)
-        blocks.append(own := _columns(block, drawn, row_of, label_of))
+            raise _malformed(path, "annotations", len(masks), str(error)) from None
+        blocks.append(own := _columns(block, row_of, label_of))
         if len(wrong := np.flatnonzero(~np.isfinite(own["boxes"]).all(1))):
             raise _malformed(path, "annotations", start + wrong[0], "its bbox is not finite")
         for at in np.flatnonzero((own["rows"] < 0) | (own["labels"] < 0)).tolist():
@@ -113,11 +112,8 @@ def read(path: str, encoding: str | None, left_out: assembly.LeftOut) -> Content
     values = {name: np.concatenate([each[name] for each in blocks]) for name in blocks[0]}
     if not points:
         del values["keypoints"]
-    rows, sizes = values.pop("rows"), values.pop("sizes")
-    has_masks = len(masks) > len(outlines.EMPTY) * len(sizes)
-    return Content(
-        images, categories, rows, values, Ragged.of(np.frombuffer(masks, np.uint8), sizes) if has_masks else None
-    )
+    has_masks = masks.count(outlines.EMPTY) < len(masks)
+    return Content(images, categories, values.pop("rows"), values, masks if has_masks else None)
 
 
 def _refuse_other_kinds(path: str, first: bytes) -> None:
@@ -233,10 +229,9 @@ def _box_around(outline: bytes, keypoints: list[float]) -> list[float]:
     return [*corners.min(0).tolist(), *np.ptp(corners, 0).tolist()]
 
 
-def _columns(
-    block: list[_Annotation], drawn: list[bytes], row_of: Mapping[Id, int], label_of: Mapping[Id, int]
-) -> dict[str, NDArray[Any]]:
-    boxes = np.array([each.bbox for each in block], np.float64).reshape(-1, 4)
+def _columns(block: list[_Annotation], row_of: Mapping[Id, int], label_of: Mapping[Id, int]) -> dict[str, NDArray[Any]]:
+    flat = itertools.chain.from_iterable(map(operator.attrgetter("bbox"), block))
+    boxes = np.fromiter(flat, np.float64, 4 * len(block)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     points = [each.keypoints for each in block]
     keypoints = np.zeros((len(block), max(map(len, filter(None, points)), default=0)), np.float32)
@@ -250,5 +245,4 @@ def _columns(
             "area": np.array([each.area for each in block], np.float32),
             "keypoints": keypoints.reshape(len(block), keypoints.shape[1] // 3, 3),
             "rows": np.array([row_of.get(each.image_id, -1) for each in block], np.int64),
-            "sizes": np.array(list(map(len, drawn)), np.int64),
         }

@@ -70,7 +70,7 @@ def _largest(lines: Lines) -> Any:
     return np.maximum.reduceat(abs(lines.numbers.values), lines.numbers.starts[:-1])
 
 
-def objects(lines: Lines, shape: tuple[int, int] | None) -> tuple[dict[str, NDArray[Any]], Ragged | None]:
+def objects(lines: Lines, shape: tuple[int, int] | None) -> tuple[dict[str, NDArray[Any]], list[bytes] | None]:
     """Returns the columns and any masks, with an entry for each line. `shape` is data.yaml's `kpt_shape`."""
     numbers, starts, counts = lines.numbers.values, lines.numbers.starts, lines.numbers.counts
     if shape := shape or _shape_of_keypoints(lines):
@@ -82,12 +82,11 @@ def objects(lines: Lines, shape: tuple[int, int] | None) -> tuple[dict[str, NDAr
     centres, sizes = np.split(numbers[starts[:-1, None] + np.arange(1, 5)], 2, 1)
     boxes, masks = np.hstack([centres - sizes / 2, centres + sizes / 2]), None
     if not shape and (counts > 5).any():
-        drawn = [outlines.EMPTY] * len(counts)
+        masks = [outlines.EMPTY] * len(counts)
         for at in np.flatnonzero(counts > 5).tolist():
             flat = numbers[starts[at] + 1 : starts[at + 1]].tolist()
             boxes[at] = min(flat[::2]), min(flat[1::2]), max(flat[::2]), max(flat[1::2])
-            drawn[at] = outlines.of_polygons([flat])
-        masks = Ragged.of(np.frombuffer(b"".join(drawn), np.uint8), list(map(len, drawn)))
+            masks[at] = outlines.of_polygons([flat])
     lines.refuse(
         (abs(boxes) > _MAX_FRACTION).any(1), "seems to be in pixels. Divide its numbers by the image's width and height"
     )
