@@ -98,6 +98,18 @@ def test_classes_beside_a_data_yaml_and_json_lines_with_cocos_keys_are_read_as_b
     assert len(feedline.index(write_text(tmp_path / "rows.json", line + line))) == 2
 
 
+def test_class_folders_and_manifests_beside_annotations_are_read_as_before(tmp_path):
+    sets.write_coco(tmp_path / "coco", VAL, "other")
+    for name in ("cat", "dog"):
+        sets.write_image(tmp_path / f"coco/train/{name}/1.png", VAL[0])
+    assert feedline.index(tmp_path / "coco", split="train").classes == ["cat", "dog"]
+    sets.write_yolo(tmp_path / "yolo", VAL, layout="{what}").unlink()
+    write_text(tmp_path / "yolo/train.txt", f"./images/{VAL[1].name}")
+    assert_holds(feedline.index(tmp_path / "yolo", split="train", classes=CLASSES), VAL[1:])
+    write_text(tmp_path / "yolo/train.csv", f"image,age\nimages/{VAL[0].name},3")
+    assert feedline.index(tmp_path / "yolo", split="train").columns == ["image", "age"]
+
+
 def test_coco_keeps_its_ids_and_crowds(tmp_path):
     table = feedline.index(sets.write_coco(tmp_path, TRAIN))
     assert table["image_id"].tolist() == list(range(100, 142, 7))

@@ -22,7 +22,7 @@ def test_a_frame_is_not_refused_for_columns_that_cannot_be_used():
     frame["ragged"], frame["mixed"], frame["nested"] = [[1], [2, 3], []], [1, "a", 2.0], [{}, {"a": 1}, None]
     frame["took"], frame["bin"] = pd.to_timedelta([1, 2, 3], unit="s"), pd.cut([1, 2, 3], 2)
     table = feedline.index(frame.reset_index())
-    assert table.columns == ["source_index", "path", "label", "7", "note", "day", "zoned", "count", "seen"]
+    assert table.columns == ["source_index", "path", "label", "7", "note", "day", "zoned", "count", "seen", "ragged"]
     assert (table["image"].tolist(), table["label"].tolist(), table["note"].tolist()) == (
         PATHS,
         [1, 0, 1],

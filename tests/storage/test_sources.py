@@ -10,11 +10,13 @@ import pytest
 import feedline
 from feedline.core.files import Locator
 from feedline.storage.fingerprint import probes_of
+from tests import detection_sets
 from tests.pictures import encoded, frozen, picture, write, write_set
 from tests.processes import cli
 from tests.recordings import write_tar, write_tub, write_udacity
 from tests.robots import lerobot_sets
 from tests.storage.comparing import epoch, facts, shard
+from tests.storage.servers import Web
 
 pytestmark = pytest.mark.extras
 AWKWARD = ["a b/1+1.jpg", "a b/100%.JPG", "a-b/é#1.png", "a/x/deep.jpg", "a/x.y/z.jpg", "a/~=&.jpg", "b[1]/what?.jpg"]
@@ -208,3 +210,13 @@ def test_a_marker_with_a_dot_in_its_name_is_no_file(pets, moto, proxy):
 def test_a_column_named_url_needs_no_extensions(tmp_path):
     (tmp_path / "all.csv").write_text("url,label\ns3://data/aaa,cat\ns3://data/bbb,dog\n")
     assert feedline.index(tmp_path / "all.csv")["url"].tolist() == ["s3://data/aaa", "s3://data/bbb"]
+
+
+@pytest.mark.parametrize("write", [detection_sets.write_coco, detection_sets.write_yolo, detection_sets.write_voc])
+def test_annotations_by_url(tmp_path, upload, write):
+    write(tmp_path / "set", detection_sets.scenes(3, seed=1), "val")
+    write(tmp_path / "set", detection_sets.scenes(6, ending=".jpg"), "train")
+    local = facts(tmp_path / "set", split="train")
+    assert "boxes" in local[0] and facts(upload(tmp_path / "set"), split="train") == local
+    with Web(tmp_path) as web:
+        assert facts(f"{web.url}/set", split="train") == local

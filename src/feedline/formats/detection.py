@@ -94,6 +94,7 @@ def _parts_of_folder(path: str, options: SourceOptions) -> list[Part]:
     # Some formats' folders look like folders of images or shards, and those formats are listed first.
     candidates = [options.format] if options.format else itertools.takewhile(lambda name: name != "folder", FORMATS)
     own = (name for name in candidates if name not in _FOLDERS and registry.module(name).recognizes(path))
+    own = (name for name in own if not (name in _ANNOTATED and _asks_for_a_table(path, options)))
     format = next(own, None)
     if options.format in (None, "lerobot") and format in (None, "parquet") and (inside := lerobot.sets_in(path)):
         return parts_of(inside, options) if options.split else _parts_inside(inside, options)
@@ -142,6 +143,12 @@ def _mentioning_videos(source: str, has_videos: bool) -> Iterator[None]:
         raise
     if has_videos:
         account.note(sentence)
+
+
+def _asks_for_a_table(folder: str, options: SourceOptions) -> bool:
+    """Whether the options are meant for a manifest such as train.csv, in a folder that has annotations too."""
+    manifests = containers.manifests_in(folder) if options.label or options.split or options.root else []
+    return any(options.label or not each.lower().endswith((".txt", ".json")) for each in manifests)
 
 
 def _has_only_a_manifest(folder: str, options: SourceOptions) -> bool:

@@ -10,8 +10,8 @@ from feedline.formats import labelling, registry
 from feedline.formats.options import SourceOptions
 
 NOT_BY_URL = (
-    "By URL, Feedline reads folders of images, manifests, shards, Parquet and Arrow. Copy a tub, a Udacity log, an "
-    "event log, recorded runs or robot data to a disk and load them from there, or store them as a zip."
+    "By URL, Feedline reads folders of images, manifests, annotations, shards, Parquet and Arrow. Copy a tub, a "
+    "Udacity log, an event log, recorded runs or robot data to a disk and load them from there, or store them as a zip."
 )
 _ONLY_FOR = {
     "split": "has no parts to choose from. Leave split out, or divide its rows with subset=",

@@ -33,11 +33,17 @@ _A_RESULT = [
 def recognizes(path: str) -> bool:
     if not filesystem.is_folder(path):
         return _is_coco(path, or_results=True)
-    folders = [path, *(os.path.join(path, name) for name in layouts.USUAL_SPLITS)]
+    folders = [path, *layouts.usual_splits(path)]
     if any(filesystem.is_file(os.path.join(folder, _ROBOFLOW)) for folder in folders):
         return True
     own = layouts.subfolder(path, "annotations")
-    return bool(own and _files_in(own))
+    return bool(own and _files_in(own)) and not any(map(_has_class_folders, folders[1:]))
+
+
+def _has_class_folders(split: str) -> bool:
+    """Sets for classification, such as iNaturalist, have a JSON file like COCO's too."""
+    names = walking.entries(split, 16)
+    return sum(filesystem.is_folder(os.path.join(split, name)) for name in names) > 1 and "images" not in names
 
 
 def _is_coco(path: str, or_results: bool = False) -> bool:

@@ -178,7 +178,7 @@ def _categories(path: str, records: list[msgspec.Raw]) -> dict[Id, str]:
     names: dict[Id, str] = {}
     for start, block in _blocks(path, "categories", records, _Category):
         for at, each in enumerate(block, start):
-            if names.setdefault(each.id, str(each.name)) != str(each.name):
+            if names.setdefault(each.id, name := str(each.name).strip()) != name:
                 raise _malformed(path, "categories", at, f"its id {each.id!r} is that of {names[each.id]!r} too")
     return by_id(names)
 

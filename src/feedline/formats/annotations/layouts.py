@@ -26,6 +26,11 @@ def subfolder(folder: str, *names: str) -> str | None:
     return next(filter(filesystem.is_folder, paths), None)
 
 
+def usual_splits(folder: str) -> list[str]:
+    """The subfolders such as train/. Like `subfolder`, it does not list the folder."""
+    return list(filter(filesystem.is_folder, (os.path.join(folder, name) for name in USUAL_SPLITS)))
+
+
 def split_folders(folder: str) -> dict[str, str]:
     """The subfolders that are named as splits, by their names."""
     names = filter(splits.is_named_as_a_part, walking.listing(folder).folders)

@@ -44,7 +44,8 @@ def recognizes(path: str) -> bool:
         return False
     has_images = layouts.subfolder(path, "JPEGImages", "images")
     some = [name for name in walking.entries(own, 64) if name.lower().endswith(".xml")] if has_images else []
-    return any(re.search(r"<annotation[\s>]|git-lfs", text.read(os.path.join(own, name), 4096)) for name in some[:4])
+    files = filter(filesystem.is_file, (os.path.join(own, name) for name in some[:4]))
+    return any(re.search(r"<annotation[\s>]|git-lfs", text.read(file, 4096)) for file in files)
 
 
 def read(path: str, options: SourceOptions) -> Catalog:

@@ -20,7 +20,7 @@ READS_URLS = True
 def recognizes(path: str) -> bool:
     if not filesystem.is_folder(path):
         return yolo_yaml.describes_a_dataset(path)
-    return any(map(yolo_layout.has_label_files, [path, *(os.path.join(path, name) for name in layouts.USUAL_SPLITS)]))
+    return any(map(yolo_layout.has_label_files, [path, *layouts.usual_splits(path)]))
 
 
 def read(path: str, options: SourceOptions) -> Catalog:

@@ -89,7 +89,8 @@ def _by_folders(root: str) -> dict[str, list[str]]:
     if images := layouts.subfolder(root, "images"):
         found = walking.listing(images, layouts.IMAGE_EXTENSIONS)
         if found.images or not (found.folders and splits.are_parts(found.folders)):
-            return {"": [images]}
+            lists = {name: os.path.join(root, f"{name}.txt") for name in layouts.USUAL_SPLITS}
+            return {name: [path] for name, path in lists.items() if filesystem.is_file(path)} or {"": [images]}
         return {name: [os.path.join(images, name)] for name in found.folders}
     named = layouts.split_folders(root)
     return {name: [layouts.subfolder(each, "images") or each] for name, each in named.items()} or {"": [root]}
