@@ -13,7 +13,7 @@ import feedline
 from feedline.core.table import catalog_of
 from feedline.protocol import packing
 from feedline.storage.fingerprint import Fingerprint
-from tests import detection_sets
+from tests import detection_sets, pictures
 
 PATHS = ["a.jpg", "b.jpg", "c.jpg"]
 BOXES = [[[1, 2, 3, 4.5], [5, 6, 7, 8]], [], [[0, 0, 2, 2]]]
@@ -42,6 +42,14 @@ def test_the_fingerprint_covers_them_except_where_the_first_release_left_them_ou
     variants = [LABELS, [[1], [0], [2, 2]], [[1, 0], [2], []], [[1, 1], [], [2]]]
     assert len({digest({"image": PATHS, "labels": each}) for each in variants}) == 4
     assert digest(pd.DataFrame({"image": PATHS, "labels": LABELS})) == digest({"image": PATHS})
+
+
+def test_a_batch_has_a_data_frames_lists_only_on_request(tmp_path):
+    frame = pd.DataFrame({"image": pictures.write_set(tmp_path, 3), "labels": LABELS, "age": 3})
+    with feedline.load(frame, batch_size=3, workers=0) as stream:
+        assert list(stream.peek()) == ["image", "index", "age"]
+    with feedline.load(frame, batch_size=3, workers=0, shuffle=False, fields=["image", "labels"]) as stream:
+        assert lists(stream.peek()["labels"]) == LABELS
 
 
 def test_classes_name_and_renumber_the_labels_of_objects():

@@ -28,8 +28,10 @@ class Ragged:
     """
     space: Space = "stored"
     """What coordinates count: pixels before EXIF orientation, pixels after it, or fractions of the upright image."""
-    is_in_fingerprint: bool = True
-    """False for a data frame's column. The first release left those out, and its saved states must stay valid."""
+    is_on_request: bool = False
+    """True for a data frame's column. The first release left those out, so they are in neither a default batch nor the
+    fingerprint.
+    """
 
     @classmethod
     def of(cls, values: NDArray[Any], counts: ArrayLike, content: Content = "", space: Space = "stored") -> Self:

@@ -109,7 +109,7 @@ class _Table:
                 is_the_image = name == "image" and "image" not in self._kinds.values()
                 may_vary = kind in (None, "number") and not is_the_image and name != "episode"
                 if may_vary and (lists := values.ragged(name, each, rows)) is not None:
-                    self.lists[name], rows = dataclasses.replace(lists, is_in_fingerprint=not is_a_frame), len(lists)
+                    self.lists[name], rows = dataclasses.replace(lists, is_on_request=is_a_frame), len(lists)
                     continue
                 if not is_a_frame or kind or is_the_image:
                     raise

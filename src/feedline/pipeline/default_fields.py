@@ -19,6 +19,7 @@ def defaults(spec: Spec, catalog: Catalog) -> Fields | None:
     """Returns the fields of a spec that has none, or None if the batch has the older keys of `images`."""
     recording = catalog.recording
     ragged = {name: column for name, column in catalog.columns.items() if isinstance(column, Ragged)}
+    ragged = {name: column for name, column in ragged.items() if not column.is_on_request}
     if ragged and not (recording or (catalog.images and catalog.first.is_of_videos)):
         return _with_objects(spec, catalog, ragged)
     if not (recording or (catalog.images and catalog.first.is_of_videos and spec.images is None)):

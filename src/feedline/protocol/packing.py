@@ -38,7 +38,7 @@ def packed(catalog: Catalog) -> list[Bytes]:
         if isinstance(column, Members):
             return ["members", _described_homes(column.homes), described(column.places), column.suffix, column.encoding]
         if isinstance(column, Ragged):
-            about = column.content, column.space, column.is_in_fingerprint
+            about = column.content, column.space, column.is_on_request
             return ["ragged", described(column.values), described(column.starts), *about]
         if isinstance(column, Texts):
             return ["texts", described(column.packed), described(column.starts), column.digest]

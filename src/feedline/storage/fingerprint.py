@@ -43,7 +43,7 @@ class Fingerprint:
         first = catalog.first if catalog.images else None
         digest = hashlib.sha256(b"" if first is None else first.digest.encode())
         for name, column in sorted(catalog.columns.items()):
-            if isinstance(column, Ragged) and not column.is_in_fingerprint:
+            if isinstance(column, Ragged) and column.is_on_request:
                 continue
             if column is not first and not isinstance(column, Members):  # Those are not in a default batch.
                 digest.update(name.encode(errors="surrogatepass") + b"\0")

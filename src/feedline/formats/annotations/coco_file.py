@@ -1,6 +1,7 @@
 """One COCO file as arrays. Annotations are decoded a block at a time, so few are ever Python objects together."""
 
 import itertools
+import mmap
 import operator
 import os
 import re
@@ -23,6 +24,7 @@ T = TypeVar("T")
 Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 Side = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _BLOCK = 1024
+_RECORDS_IN_MEMORY = 64 * _BLOCK
 _LARGE_BYTES = 1 << 24
 
 
@@ -74,11 +76,11 @@ class Content(NamedTuple):
 
 
 def categories_of(path: str, encoding: str | None) -> dict[Id, str]:
-    return _categories(path, _whole(path, _Categories, encoding).categories or [])
+    return _categories(path, _whole(path, _bytes(path, encoding), _Categories).categories or [])
 
 
 def read(path: str, encoding: str | None, left_out: assembly.LeftOut) -> Content:
-    whole = _whole(path, _Sections, encoding)
+    whole = _whole(path, data := _bytes(path, encoding), _Sections)
     records = whole.annotations or []
     _refuse_other_kinds(path, bytes(records[0]) if records else b"")
     images = [image for _, block in _blocks(path, "images", whole.images, Image) for image in block]
@@ -90,6 +92,8 @@ def read(path: str, encoding: str | None, left_out: assembly.LeftOut) -> Content
     label_of = {key: label for label, key in enumerate(categories)}
     blocks, masks = [_columns([], row_of, label_of)], list[bytes]()
     for start, block in _blocks(path, "annotations", records, _Annotation):
+        if isinstance(data, mmap.mmap) and start % _RECORDS_IN_MEMORY == 0:
+            data.madvise(mmap.MADV_DONTNEED)
         try:
             for each in block:
                 masks.append(_completed(each, images, row_of))
@@ -105,7 +109,7 @@ def read(path: str, encoding: str | None, left_out: assembly.LeftOut) -> Content
             )
             left_out.add(f"Objects of unknown {'images' if kind == 'images' else 'classes'}", path, reason)
             own["rows"][at] = -1
-    del whole, records  # They hold the file's bytes.
+    del data, whole, records  # They hold the file's bytes.
     points = max(each["keypoints"].shape[1] for each in blocks)
     for own in blocks:
         own["keypoints"] = np.pad(own["keypoints"], [(0, 0), (0, points - own["keypoints"].shape[1]), (0, 0)])
@@ -126,8 +130,7 @@ def _refuse_other_kinds(path: str, first: bytes) -> None:
         )
 
 
-def _whole(path: str, kind: type[T], encoding: str | None) -> T:
-    data = _bytes(path, encoding)
+def _whole(path: str, data: bytes | mmap.mmap, kind: type[T]) -> T:
     if re.match(rb"\s*\[", data):
         raise DataError(
             f"{shown(path)} is a list, as a model's results in COCO's format are, and names no image files. Load the "
@@ -141,17 +144,16 @@ def _whole(path: str, kind: type[T], encoding: str | None) -> T:
         ) from None
     except (ValueError, RecursionError) as error:
         place = re.search(r"\(byte (\d+)\)", str(error))
-        line = data.count(b"\n", 0, int(place[1]) if place else len(data)) + 1
+        line = data[: int(place[1]) if place else None].count(b"\n") + 1
         raise DataError(f"{shown(path)}, line {line} is not valid JSON ({error}). Correct it.") from None
 
 
-def _bytes(path: str, encoding: str | None) -> bytes:
-    """A large file in plain UTF-8 is not made a string, which would take up to five times its size."""
+def _bytes(path: str, encoding: str | None) -> bytes | mmap.mmap:
+    """A large file in plain UTF-8 is mapped, so that what has been decoded can leave this process's memory."""
     if not (encoding or urls.is_url(path)):
         with opened(path) as file:
             if os.fstat(file.fileno()).st_size > _LARGE_BYTES and re.match(rb'\s*\{\s*"', file.read(256)):
-                file.seek(0)
-                return file.read(os.fstat(file.fileno()).st_size)
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return text.read(path, encoding=encoding).encode(errors="replace")
 
 
