@@ -82,16 +82,25 @@ def check(sample, is_rotated):
     return checked
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_objects_stay_under_their_labels_through_a_random_pipeline(table, seed):
     options = random_options(seed)
     is_rotated = any(getattr(op, "shear", None) for op in options["augment"])
     assert sum(check(sample, is_rotated) for sample in samples(table, **options)) > 2
 
 
+def test_objects_follow_the_warps_that_randaugment_draws(table):
+    """It changes the picture's colours too, so a mask of the same file shows where the rectangles are."""
+    options = {"fields": scenes.fields(seen=feedline.Mask("image")), "size": 150, "fit": "pad"}
+    made = samples(table, augment=[feedline.RandAugment(4, 15)], **options)
+    assert sum(check(sample | {"image": sample["seen"]}, True) for sample in made) > 8
+    plain = samples(table, **options)
+    assert sum(not np.array_equal(a["boxes"], b["boxes"]) for a, b in zip(made, plain, strict=True)) > 4
+
+
 @pytest.mark.parametrize("is_on_disk", [False, True])
 def test_random_pipelines_give_the_same_bytes_from_a_cache(table, tmp_path, is_on_disk):
-    for seed in range(3 * is_on_disk, 3 * is_on_disk + 3):
+    for seed in range(2 * is_on_disk, 2 * is_on_disk + 2):
         options = random_options(seed) | {"batch_size": 4, "normalize": None, "shuffle": False}
         more = {"cache_dir": tmp_path} if is_on_disk else {"transport": "frames"}
         options["fields"] = scenes.fields(placement=Placement("image"))

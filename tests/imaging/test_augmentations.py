@@ -225,3 +225,11 @@ def test_max_side_follows_exif_orientation(real_data):
         assert frozen(stream) == frozen([batch])
     assert batch["image"].shape == (8, 133, 200, 3)
     assert np.abs(batch["image"] - batch["image"].mean(0)).mean() < 3
+
+
+def test_colour_changes_give_runs_of_one_colour_the_values_of_the_same_pixels_shuffled():
+    rng, jitter = np.random.default_rng(0), feedline.ColorJitter(0.5, 0.5, 0.5, 0.3)
+    for _ in range(20):
+        pixels = rng.integers(0, 256, (30, 3), np.uint8).repeat(rng.choice([1, 31, 32, 33, 64, 65, 200], 30), 0)
+        order, draws = rng.permutation(len(pixels)), rng.random(8).tolist()
+        assert np.array_equal(jitter.apply(pixels[None, order], draws), jitter.apply(pixels[None], draws)[:, order])

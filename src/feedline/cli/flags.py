@@ -168,7 +168,8 @@ def _fields(text: str) -> dict[str, Any]:
             positional = dict(zip(("frames", "stride", "start", "?"), map(_value, values), strict=False))
         if (key := key or column) in named:
             raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
-        parts = re.split(r",\s*(\w+)\s*=", (settings or "").lower())[1:]  # JSON has true where Python has True.
+        # JSON has true where Python has True. The labels of boxes are keys, whose case counts.
+        parts = re.split(r",\s*(\w+)\s*=", (settings or "") if kind == "Boxes" else (settings or "").lower())[1:]
         saved = {"kind": kind, "column": column} | positional
         saved |= dict(zip(parts[::2], (_value(part.strip()) for part in parts[1::2]), strict=True))
         if kind == "Clip" and not {"frames"} <= saved.keys() - {"kind", "column"} <= {"frames", "stride", "start"}:

@@ -13,6 +13,8 @@ from feedline.core.ops import Window
 
 Points = NDArray[np.float64]
 """The last axis has x and y."""
+Box = tuple[float, float, float, float]
+"""Left, top, right, bottom. An image has so few that NumPy's overhead would exceed the work."""
 
 
 class Move(NamedTuple):
@@ -69,14 +71,11 @@ class Move(NamedTuple):
 
     def then(self, other: "Move") -> Self:
         """Joins two moves. The joint cut is exact only if `other` keeps rectangles."""
-        xx, xy, x, yx, yy, y, left, top, right, bottom = other
-        corners = [(u, v) for u in (self.left, self.right) for v in (self.top, self.bottom)]
-        xs, ys = [xx * u + xy * v + x for u, v in corners], [yx * u + yy * v + y for u, v in corners]
-        left, top = max(left, min(xs)), max(top, min(ys))
+        xx, xy, x, yx, yy, y = other[:6]
         return type(self)(
             *(xx * self.xx + xy * self.yx, xx * self.xy + xy * self.yy, xx * self.x + xy * self.y + x),
             *(yx * self.xx + yy * self.yx, yx * self.xy + yy * self.yy, yx * self.x + yy * self.y + y),
-            *(left, top, max(left, min(right, max(xs))), max(top, min(bottom, max(ys)))),
+            *clipped(other.around(self.bounds), other.bounds),
         )
 
     def of_points(self, points: Points) -> Points:
@@ -84,10 +83,25 @@ class Move(NamedTuple):
         xs, ys = points[..., :1], points[..., 1:2]
         return np.asarray(xs * (self.xx, self.yx) + ys * (self.xy, self.yy) + (self.x, self.y))
 
-    def of_boxes(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Returns the xyxy box around each mapped box's corners, and cuts nothing."""
-        corners = self.of_points(boxes[..., [[0, 1], [2, 1], [0, 3], [2, 3]]])
-        return np.concatenate([corners.min(-2), corners.max(-2)], -1)
+    def around(self, box: Box) -> Box:
+        """Returns the box around this one's mapped corners, and cuts nothing."""
+        left, top, right, bottom = box
+        xx, xy, x, yx, yy, y = self[:6]
+        a, b = (xx * left, xx * right) if xx >= 0 else (xx * right, xx * left)
+        c, d = (xy * top, xy * bottom) if xy >= 0 else (xy * bottom, xy * top)
+        e, f = (yx * left, yx * right) if yx >= 0 else (yx * right, yx * left)
+        g, h = (yy * top, yy * bottom) if yy >= 0 else (yy * bottom, yy * top)
+        return a + c + x, e + g + y, b + d + x, f + h + y
 
-    def cut(self, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.minimum(np.maximum(boxes, (self.left, self.top) * 2), (self.right, self.bottom) * 2)
+    @property
+    def bounds(self) -> Box:
+        return self.left, self.top, self.right, self.bottom
+
+
+def clipped(box: Box, bounds: Box) -> Box:
+    """A box that is outside the bounds ends up on their edge, with no area."""
+    left, top, right, bottom = bounds
+    if left <= box[0] and top <= box[1] and box[2] <= right and box[3] <= bottom:
+        return box
+    x1, x2 = min(max(box[0], left), right), min(max(box[2], left), right)
+    return x1, min(max(box[1], top), bottom), x2, min(max(box[3], top), bottom)

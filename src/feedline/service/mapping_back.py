@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from feedline.core.errors import OptionError
-from feedline.core.moves import Move
+from feedline.core.moves import Move, clipped
 
 
 def map_back(predictions: ArrayLike, placement: ArrayLike) -> NDArray[np.float32]:
@@ -24,7 +24,8 @@ def map_back(predictions: ArrayLike, placement: ArrayLike) -> NDArray[np.float32
     xx, xy, x, yx, yy, y, width, height = numbers.tolist()
     move = Move(xx, xy, x, yx, yy, y, 0, 0, width, height)
     if values.shape[-1:] == (4,):
-        values = move.cut(move.of_boxes(values))
+        boxes = [clipped(move.around(box), move.bounds) for box in values.reshape(-1, 4).tolist()]
+        values = np.reshape(boxes, values.shape)
     elif values.shape[-1:] in ((2,), (3,)):
         values[..., :2] = move.of_points(values).clip(0, (width, height))
         values[(values[..., 2:] == 0).any(-1)] = 0

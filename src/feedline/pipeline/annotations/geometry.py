@@ -1,16 +1,16 @@
 """Moving one image's boxes, keypoints and outlines as its pixels were moved."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core.moves import Move
+from feedline.core.moves import Box, Move, clipped
 from feedline.pipeline.stored_shapes import StoredShape
 
-Floats = NDArray[np.float64]
 _NOISE = 0.01
 """The distance in pixels that rounding may explain."""
 
@@ -49,15 +49,21 @@ class Path:
             boxes[:, :2] -= boxes[:, 2:] / 2
         if not format.startswith("xyxy"):
             boxes[:, 2:] += boxes[:, :2]
-        is_kept = np.isfinite(boxes).all(1) & _have_area(boxes, 0)
-        boxes[~is_kept] = 0
+        moved = list(map(self._box, boxes.tolist()))
+        is_kept = np.array([box is not None for box in moved], np.bool_)
+        return np.array([box or (0, 0, 0, 0) for box in moved], np.float32).reshape(-1, 4), is_kept
+
+    def _box(self, box: Box) -> Box | None:
+        if not (math.isfinite(sum(box)) and _has_area(box, 0)):
+            return None
         for step in self._steps:
-            before, boxes = boxes, step.cut(step.of_boxes(boxes))
-            is_kept &= _have_area(boxes, _NOISE)
-            if not step.keeps_rectangles:  # The box around a turned object may reach into view though that does not.
-                seen = step.inverse(0, 0).of_boxes(np.array(step[6:], np.float64))
-                is_kept &= _have_area(before.clip(np.tile(seen[:2], 2), np.tile(seen[2:], 2)), 0)
-        return boxes.astype(np.float32), is_kept
+            before, whole = box, step.around(box)
+            if not _has_area(box := clipped(whole, step.bounds), _NOISE):
+                return None
+            # The box around a turned object may reach into view though the object does not.
+            if box != whole and not _has_area(clipped(before, step.inverse(0, 0).around(step.bounds)), 0):
+                return None
+        return box
 
     def keypoints(self, stored: NDArray[Any], flip_map: Sequence[int] | None) -> NDArray[np.float32]:
         result = np.ones((*stored.shape[:2], 3))
@@ -86,5 +92,5 @@ class Path:
         return is_seen
 
 
-def _have_area(boxes: Floats, least: float) -> NDArray[np.bool_]:
-    return np.asarray((boxes[:, 2:] > boxes[:, :2] + least).all(1))
+def _has_area(box: Box, least: float) -> bool:
+    return box[2] - box[0] > least and box[3] - box[1] > least

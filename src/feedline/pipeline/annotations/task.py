@@ -55,7 +55,8 @@ class TaskAnnotations:
     def spare_bytes(self) -> int:
         """Room for the lists in the batch's buffer. It is a power of two, so that batches can reuse slots."""
         needed = _SPARE_BYTES + _SPARE_BYTES_PER_ARRAY * len(self._keys) * len(self._fields)
-        height, width = self._pipeline.sources[0].renderer.spec.size or (0, 0) if self._pipeline.sources else (0, 0)
+        sources = self._pipeline.sources
+        height, width = (sources and sources[0].renderer.spec.size) or (0, 0)
         for key, values in self._values.items():
             needed += 8 * values.size
             if isinstance(self._fields[key], InstanceMasks):
