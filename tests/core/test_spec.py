@@ -39,6 +39,7 @@ BAD = [
     ("augment", ["flip", [feedline.HorizontalFlip], [print], [{"kind": "Blur"}]], r"RandomResizedCrop\(\)"),
     ("transform", [3, ""], r"function of \(sample, rng\)"),
     ("fit", ["cover", None], '"stretch"'),
+    ("fill", [256, -1, "grey"], "0 to 255"),
     ("interpolation", ["cubic", 3], '"area", "linear"'),
     ("color", ["RGB", "grey", ["rgb"]], '"rgb", "bgr", "gray", "mean"'),
     ("normalize", ["zscore", True, (0.5,), ((1, 2), (1, 2)), (0.5, float("nan"))], '"rl", "tf", "imagenet", "max"'),

@@ -24,7 +24,7 @@ def map_back(predictions: ArrayLike, placement: ArrayLike) -> NDArray[np.float32
     xx, xy, x, yx, yy, y, width, height = numbers.tolist()
     move = Move(xx, xy, x, yx, yy, y, 0, 0, width, height)
     if values.shape[-1:] == (4,):
-        boxes = [clipped(move.around(box), move.bounds) for box in values.reshape(-1, 4).tolist()]
+        boxes = [clipped(move.around((x1, y1, x2, y2)), move.bounds) for x1, y1, x2, y2 in values.reshape(-1, 4)]
         values = np.reshape(boxes, values.shape)
     elif values.shape[-1:] in ((2,), (3,)):
         values[..., :2] = move.of_points(values).clip(0, (width, height))
