@@ -387,8 +387,7 @@ def test_io_errors_are_retried_and_never_taken_for_damage(made, monkeypatch, nam
 
 
 def test_indexes_are_kept_within_a_limit_and_hold_no_descriptor(made, tmp_path, monkeypatch):
-    size = videos.opened(made("h264.mp4")).index.nbytes
-    monkeypatch.setattr(video, "_recent", Recent(4 * size))
+    monkeypatch.setattr(video, "_recent", Recent(4 * video._KEPT_BYTES // video._KEPT_VIDEOS))
     before = len(os.listdir("/dev/fd"))
     first, second = (videos.opened(made("h264.mp4"), stamp) for stamp in (1, 2))
     for stamp in range(3, 20):

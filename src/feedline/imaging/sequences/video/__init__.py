@@ -26,7 +26,8 @@ from feedline.imaging.sequences.video.file import File
 from feedline.imaging.sequences.video.group import Group
 from feedline.imaging.sequences.video.pixels import as_rgb
 
-_KEPT_BYTES = 48 << 20
+_KEPT_BYTES, _KEPT_VIDEOS = 48 << 20, 1024
+"""Small tables take several times their size, since they keep the heap between the decoders' buffers from shrinking."""
 
 
 class Timeline(NamedTuple):
@@ -78,7 +79,7 @@ def opened(home: Home, stamp: int | None) -> Video:
         return Video(home.path)
     if (video := _recent.get((home.path, stamp))) is None:
         video = Video(home.path)
-        _recent.put((home.path, stamp), video, video.index.nbytes + len(home.path))
+        _recent.put((home.path, stamp), video, max(video.index.nbytes, _KEPT_BYTES // _KEPT_VIDEOS))
     return video
 
 
