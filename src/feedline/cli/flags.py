@@ -36,6 +36,7 @@ _FIELD = re.compile(
     r"\s*(?:([^=:(]*?)\s*[=:])?\s*(?:(?:feedline\.)?(Image|Mask|Text|Clip|Boxes|Keypoints|Placement)\()?(.*?)(?(2)(,\s*\w+\s*=.*)?\)|)\s*",
     re.DOTALL,
 )
+_POSITIONAL = {"Clip": ("frames", "stride", "start"), "Boxes": ("format", "labels"), "Keypoints": ("flip_map",)}
 _WINDOW = re.compile(r"\s*([^,]+?)\s*[=:]\s*(?:list\()?(range)?[\[(]([-+\d\s,]*)[\])]\)?\s*(?:,|$)")
 _SOURCE_EXAMPLES = {"root": "FOLDER", "label": "COLUMN", "classes": "NAME,...", "types": "COLUMN=TYPE,..."}
 
@@ -162,22 +163,32 @@ def _fields(text: str) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for item in re.split(r",(?!(?:[^()]|\([^()]*\))*+\))", re.sub("[\"']", "", text).strip("{}[] ")):
         key, kind, column, settings = _FIELD.fullmatch(item).groups()  # type: ignore[union-attr]  # It matches any text.
-        positional: dict[str, Any] = {}
-        if kind == "Clip":
-            column, *values = map(str.strip, column.split(","))
-            positional = dict(zip(("frames", "stride", "start", "?"), map(_value, values), strict=False))
-        if (key := key or column) in named:
+        texts: dict[str, str] = {}
+        if kind in _POSITIONAL:
+            column, *values = map(str.strip, re.split(r",(?![^\[(]*[\])])", column))
+            texts = dict(zip((*_POSITIONAL[kind], "?"), values, strict=False))
+        if (key := key or ("placement" if kind == "Placement" else column)) in named:
             raise OptionError(f'--fields has {key!r} twice. Give each a key, as in "image, path=Text(image)".')
-        # JSON has true where Python has True. The labels of boxes are keys, whose case counts.
-        parts = re.split(r",\s*(\w+)\s*=", (settings or "") if kind == "Boxes" else (settings or "").lower())[1:]
-        saved = {"kind": kind, "column": column} | positional
-        saved |= dict(zip(parts[::2], (_value(part.strip()) for part in parts[1::2]), strict=True))
+        parts = re.split(r",\s*(\w+)\s*=", settings or "")[1:]
+        texts |= dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
+        saved = {"kind": kind, "column": column} | {name: _setting(name, each.strip()) for name, each in texts.items()}
         if kind == "Clip" and not {"frames"} <= saved.keys() - {"kind", "column"} <= {"frames", "stride", "start"}:
             raise OptionError(
                 f'--fields has {item.strip()!r}. Write it as in "Clip(video, 8, stride=2, start=center)".'
             )
         named[key] = saved if kind else column  # `Spec` accepts this form, which is that of its JSON.
     return named
+
+
+def _setting(name: str, text: str) -> Any:
+    """Reads one argument of a field's kind. Names in it have no quotes."""
+    if text == "None":
+        return None
+    if name == "labels":
+        return [each.strip() for each in text.strip("[]()").split(",") if each.strip()]
+    if found := re.fullmatch(r"(?:list\()?range\((\d{1,4})\)\)?", text):
+        return list(range(int(found[1])))
+    return _value(text.lower())  # JSON has true where Python has True.
 
 
 def _windows(text: str) -> Any:

@@ -18,6 +18,9 @@ from feedline.cli.flags import given, source_flags, spec_flags
 from feedline.client.stream import Stream
 from feedline.core.catalog import Catalog
 from feedline.core.errors import OptionError, shown
+from feedline.core.fields import annotations_of
+from feedline.core.ops import BatchOp
+from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, overridden, state_prefixes
 from feedline.core.texts import Texts
 from feedline.core.views import View, views_of
@@ -25,12 +28,13 @@ from feedline.formats import objects
 from feedline.formats.options import SourceOptions
 from feedline.pipeline.resolving import resolved
 from feedline.service import opening
+from feedline.service.inference import denormalize
 from feedline.storage import text
 from feedline.transforms import recipes
 from feedline.transforms.mixing import Mixing
 
 _DEFAULT_SAMPLES, _MAX_FROM_A_SPEC, _MAX_SAMPLES = 16, 64, 1024
-_MAX_LABELS, _TASK_WIDTH = 6, 56
+_MAX_LABELS, _MAX_CLASSES, _TASK_WIDTH = 6, 4, 56
 _BOOKKEEPING = ("index", "_index", "_timestamp_ms", "episode", "step")
 
 
@@ -46,10 +50,10 @@ def preview(
 ) -> None:
     """Write the first batch as a labelled grid, as a model would get it short of normalizing.
 
-    Robot data and videos get a row for each camera or clip, and a plot of the actions in --windows. The batch size is
-    16 unless given.
+    Boxes, keypoints and instance masks are drawn on their image. Robot data and videos get a row for each camera or
+    clip, and a plot of the actions in --windows. The batch size is 16 unless given.
     """
-    from feedline.cli import sheet, storyboard
+    from feedline.cli import overlay, sheet, storyboard
 
     if not output.lower().endswith((".png", ".jpg", ".jpeg")) or not os.path.isdir(os.path.dirname(output) or "."):
         raise OptionError(f"--output must be a .png or .jpg file in a folder that exists; got {shown(output)}.")
@@ -65,7 +69,7 @@ def preview(
         raise OptionError(f'Feedline cannot tell which values of {source} are images. To try it, run "feedline check".')
     catalog = display.indexed(source, source_options)
     has_steps = bool(catalog.recording) or any(files.is_of_videos for files in catalog.images.values())
-    if spec.fields is not None or has_steps:
+    if spec.fields is not None or has_steps or any(isinstance(each, Ragged) for each in catalog.columns.values()):
         spec = resolved(spec, catalog)
     has_steps = bool(catalog.recording) or any(view.clip for view in views_of(spec))
     hint = ""
@@ -79,10 +83,15 @@ def preview(
     tiles = []
     for sample in _samples(catalog, spec, epoch, count):
         pictures = {key: list(_pictures(sample[key], view, spec)) for key, view in _drawn(spec).items()}
+        lines = _step_labels(sample, catalog) if catalog.recording else _labels(sample, spec, catalog)
+        if annotations := overlay.Overlay(sample, annotations_of(spec.fields), catalog.classes):
+            key, frames = _annotated(spec)
+            for frame in frames:
+                pictures[key][frame] = annotations.drawn_on(pictures[key][frame])
+            lines.insert(1, annotations.summary())
         shown_ones = (
             [storyboard.picture(pictures, sample, spec)] if has_steps else [*itertools.chain(*pictures.values())]
         )
-        lines = _step_labels(sample, catalog) if catalog.recording else _labels(sample, spec, catalog)
         tiles.append(sheet.Tile(shown_ones, lines, has_steps))
     try:
         Path(output).write_bytes(sheet.encoded(tiles, os.path.splitext(output)[1]))
@@ -101,30 +110,37 @@ def _saved_spec(path: str) -> Spec:
 
 
 def _samples(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[dict[str, NDArray[Any]]]:
-    """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
-    plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "drop_last": False}
+    plain: dict[str, Any] = {"dtype": "float32", "layout": "HWC", "to": "numpy", "batch_transform": None}
     plain |= {"device": None, "channels_last": False}
-    plain["augment"] = [op for op in spec.augment if not isinstance(op, Mixing)]
-    if spec.image_transform is None:
+    if spec.image_transform is None and not _is_normalized(spec):
         plain["normalize"] = None
-    if spec.buckets:  # A batch's rows depend on its size, and its images all have one size.
-        del plain["drop_last"]
-        whole = dataclasses.replace(spec, batch_transform=None, **plain)
-        with Stream(opening.private_prefetcher(catalog, whole, 1, None, cache=0)) as stream:
-            stream.set_epoch(epoch)
-            first = stream.peek()
-        for at in range(min(count, len(first["index"]))):
-            yield {key: _as_array(values[at]) for key, values in first.items()}
-        return
-    single = dataclasses.replace(
-        spec, batch_size=1, pad_last=False, batch_transform=None, rank=0, world_size=1, **plain
-    )
+    spec = dataclasses.replace(spec, **plain)
+    needs_its_batch = spec.buckets or any(isinstance(op, Mixing) for op in spec.augment)
+    for batch in (_first_batch if needs_its_batch else _singly)(catalog, spec, epoch, count):
+        for at in range(min(count, len(batch["index"]))):
+            yield {key: _as_array(values[at]) for key, values in batch.items()}
+
+
+def _first_batch(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[Any]:
+    with Stream(opening.private_prefetcher(catalog, spec, 1, None, cache=0)) as stream:
+        stream.set_epoch(epoch)
+        yield from itertools.islice(stream, 1)
+
+
+def _singly(catalog: Catalog, spec: Spec, epoch: int, count: int) -> Iterator[Any]:
+    """Loads the samples singly, so that their sizes may differ. Random draws do not depend on a sample's batch."""
+    single = dataclasses.replace(spec, batch_size=1, drop_last=False, pad_last=False, rank=0, world_size=1)
     with Stream(opening.private_prefetcher(catalog, single, 1, None, cache=0)) as stream:
         step = min(len(stream), spec.batch_size * spec.world_size)
         start, stop = (step * rank // spec.world_size for rank in (spec.rank, spec.rank + 1))
         stream.load_state_dict(stream.state_dict() | {"epoch": epoch, "samples": start})
-        for batch in itertools.islice(stream, max(1, min(count, stop - start))):
-            yield {key: _as_array(values[0]) for key, values in batch.items()}
+        yield from itertools.islice(stream, max(1, min(count, stop - start)))
+
+
+def _is_normalized(spec: Spec) -> bool:
+    """Erasing fills in normalized values, so such images are normalized and then converted back."""
+    is_undone = spec.image_transform is None and spec.normalize not in (None, "max")
+    return is_undone and any(isinstance(op, BatchOp) for op in spec.augment)
 
 
 def _as_array(value: Any) -> NDArray[Any]:
@@ -149,6 +165,7 @@ def _pictures(value: NDArray[Any], view: View, spec: Spec) -> Iterator[NDArray[n
         if view.mask or view.full_range:
             yield coloured(frame) if view.mask else stretched(frame)
             continue
+        frame = denormalize(frame, spec.normalize) if _is_normalized(spec) else frame
         array = frame[:, :, :3] if frame.shape[2] >= 3 else frame[:, :, [0, 0, 0]]
         if spec.normalize == "max":
             array = (array * (255 / max(1, int(array.max())))).round().astype(np.uint8)
@@ -177,6 +194,13 @@ def _drawn(spec: Spec) -> dict[str, View]:
     return {prefix + view.key: view for prefix in state_prefixes(spec) for view in views_of(spec)}
 
 
+def _annotated(spec: Spec) -> tuple[str, list[int]]:
+    """Returns the key of the image that boxes describe, and which of its frames are the sample's own."""
+    key = next(view.key for view in views_of(spec) if not view.mask)
+    offsets = (spec.windows or {}).get(key, range(1 - spec.stack, 1))
+    return key, [at for at, offset in enumerate(offsets) if offset == 0]
+
+
 def _step_labels(sample: Mapping[str, NDArray[Any]], catalog: Catalog) -> list[str]:
     """A robot's step, and its task even if the batch leaves that out."""
     row, numbers = int(sample["index"]), catalog.numbers
@@ -189,13 +213,33 @@ def _labels(sample: Mapping[str, NDArray[Any]], spec: Spec, catalog: Catalog) ->
     row, views = int(sample["index"]), views_of(spec)
     files = catalog.images[catalog.find(views[0].column)]
     lines = [shown(os.path.basename(files.path(row))) if 0 <= row < len(catalog) else f"row {row}"]
-    keys = [key for key in sample if key not in ("index", *_drawn(spec))]
-    for key in sorted(keys, key=lambda key: (key != "label", key in _BOOKKEEPING))[:_MAX_LABELS]:
+    keys = [key for key in sample if key not in ("index", *_drawn(spec), *annotations_of(spec.fields))]
+    labels = [key for key in keys if (spec.fields or {}).get(key, key) == "label"]
+    for key in sorted(keys, key=lambda key: (key not in labels, key in _BOOKKEEPING))[:_MAX_LABELS]:
         value = sample[key]
-        if key == "label" and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):
+        if key in labels and value.dtype.kind in "iu" and not value.ndim and 0 <= value < len(catalog.classes):
             lines.append(shown(catalog.classes[int(value)]))
+        elif key in labels and _are_class_weights(value, spec, catalog):
+            lines.append(_weighted_classes(value, catalog))
         elif value.dtype.kind == "U":
             lines.append(f"{shown(key)} {shown(str(value))[:60]}")
         elif key not in _BOOKKEEPING[:3] and value.size <= 8 and value.dtype.kind != "c":
             lines.append(f"{shown(key)} {' '.join(map(summary.number, value.ravel().tolist()))}")
     return lines
+
+
+def _are_class_weights(value: NDArray[Any], spec: Spec, catalog: Catalog) -> bool:
+    """Whether a label is mixed, or has a flag for each tag."""
+    is_mixed = any(isinstance(op, Mixing) for op in spec.augment)
+    return value.ndim == 1 and (is_mixed or (len(value) == len(catalog.classes) and not spec.windows))
+
+
+def _weighted_classes(weights: NDArray[Any], catalog: Catalog) -> str:
+    """Names the heaviest classes, as in "70% cat + 30% dog"."""
+    present = sorted(np.flatnonzero(weights).tolist(), key=lambda label: -float(weights[label]))
+    parts = [
+        ("" if weights[label] == 1 else f"{weights[label]:.0%} ")
+        + (shown(catalog.classes[label]) if label < len(catalog.classes) else f"class {label}")
+        for label in present[:_MAX_CLASSES]
+    ]
+    return " + ".join(parts + ["..."] * (len(present) > _MAX_CLASSES)) or "no class"

@@ -1,6 +1,7 @@
 """Drawing samples and their labels as one picture."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -11,7 +12,7 @@ Image = NDArray[np.uint8]
 _SMALLEST, _LARGEST = 160, 384
 _GAP, _LINE = 8, 17
 _BACKGROUND, _TEXT_COLOR = 245, (20, 20, 20)
-_FONT, _SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
+_FONT, _SCALE, _SMALL_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45, 0.35
 _DRAWS_ANY_SCRIPT = int(cv2.getVersionMajor()) >= 5
 
 
@@ -48,8 +49,7 @@ def stretched(bands: NDArray[Any]) -> Image:
 
 def encoded(tiles: list[Tile], extension: str) -> bytes:
     strips = [
-        side_by_side([each if tile.is_scaled else _scaled_for_display(each) for each in tile.pictures])
-        for tile in tiles
+        side_by_side([each if tile.is_scaled else scaled_for_display(each) for each in tile.pictures]) for tile in tiles
     ]
     tallest = max(strip.shape[0] for strip in strips)
     width = max(_SMALLEST, *(strip.shape[1] for strip in strips)) + _GAP
@@ -66,6 +66,20 @@ def encoded(tiles: list[Tile], extension: str) -> bytes:
 
 def write(page: Image, line: str, left: int, baseline: int, width: int) -> None:
     cv2.putText(page, _elided(line, width), (left, baseline), _FONT, _SCALE, _TEXT_COLOR, 1, cv2.LINE_AA)
+
+
+def write_small(picture: Image, text: str, left: int, baseline: int, colour: Sequence[int]) -> None:
+    cv2.putText(picture, text, (left, baseline), _FONT, _SMALL_SCALE, colour, 1, cv2.LINE_AA)
+
+
+def tag(picture: Image, name: str, left: int, bottom: int, colour: Sequence[int]) -> None:
+    """Writes a name on a patch of colour, which is moved into the picture if it would overhang."""
+    name = _elided(name, _SMALLEST)
+    width, height = cv2.getTextSize(name, _FONT, _SMALL_SCALE, 1)[0][0] + 2, _LINE * 2 // 3
+    left, bottom = max(0, min(left, picture.shape[1] - width)), max(height, bottom)
+    picture[bottom - height : bottom, left : left + width] = colour
+    is_dark = np.dot(colour, (0.3, 0.6, 0.1)) < 120
+    write_small(picture, name, left + 1, bottom - 3, (_BACKGROUND,) * 3 if is_dark else _TEXT_COLOR)
 
 
 def width_of(line: str) -> int:
@@ -98,7 +112,7 @@ def with_height(picture: Image, height: int) -> Image:
     return np.asarray(cv2.resize(np.ascontiguousarray(picture), size, interpolation=method), np.uint8)
 
 
-def _scaled_for_display(picture: Image) -> Image:
+def scaled_for_display(picture: Image) -> Image:
     """Shrinks a large picture. A small one is enlarged by a whole factor, so that its own pixels show."""
     side = max(picture.shape[:2])
     if side <= _LARGEST:
