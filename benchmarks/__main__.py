@@ -9,6 +9,7 @@ import click
 BENCHMARKS = {
     "compare": ("compare", "Feedline against PyTorch, Grain, SPDL, DALI, joblib and FFCV."),
     "dataloader": ("dataloader", "The drop-in DataLoader against torch's own."),
+    "recipes": ("recipes", "timm's recipe and a detector's augmentations, against torch's DataLoader."),
     "gpu": ("gpu", "How busy a GPU stays while it trains a ResNet-50."),
     "network": ("network", "The cost of TCP, encryption and slow hosts, and hits in two hosts' caches."),
     "storage": ("storage", "The first epoch from S3, against a local disk."),

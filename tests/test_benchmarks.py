@@ -1,5 +1,6 @@
 """The benchmarks run at a tiny size and print their figures. No figure's value is checked."""
 
+import importlib.util
 import json
 import re
 import subprocess
@@ -23,6 +24,10 @@ TINY_RUNS = {
     "indexing": ("--rows 1000 --runs 1", ["CSV", "tub", "tar shard"]),
     "network": ("--files 128 --rounds 1 --only transports", ["frames with CURVE, against shared memory"]),
     "parquet": ("--files 64 --rounds 1 --larger 2 --seconds 0.05", ["Parquet, against a folder"]),
+    "recipes": (
+        "--files 64 --rounds 1 --seconds 0.01",
+        [f"{case}, {cache}" for case in ("timm's recipe", "detection at 640") for cache in ("no cache", "cached")],
+    ),
     "recovery": ("--files 192 --only kill-only-worker", ["longest gap, kill-only-worker"]),
     "robot-scale": ("--files 16 --only memory", ["16 videos, a worker's most descriptors"]),
     "robots": (
@@ -37,7 +42,7 @@ TINY_RUNS = {
     ),
     "storage": ("--files 128 --rounds 1 --delay 1", ["objects, against a local disk", "shards, against a local disk"]),
 }
-OPTIONAL_LIBRARIES = {"robot-scale": "av", "robots": "av", "storage": "s3fs"}
+OPTIONAL_LIBRARIES = {"recipes": "timm albumentations", "robot-scale": "av", "robots": "av", "storage": "s3fs"}
 
 pytestmark = [linux_only, pytest.mark.slow]
 
@@ -53,8 +58,8 @@ def run(*arguments, status=0):
     "name", [pytest.param(name, marks=pytest.mark.extras) if name in OPTIONAL_LIBRARIES else name for name in TINY_RUNS]
 )
 def test_a_benchmark_prints_and_saves_its_figures(name, tmp_path):
-    if name in OPTIONAL_LIBRARIES:
-        pytest.importorskip(OPTIONAL_LIBRARIES[name])
+    if missing := [each for each in OPTIONAL_LIBRARIES.get(name, "").split() if not importlib.util.find_spec(each)]:
+        pytest.skip(f"{missing[0]} is not installed")
     options, figures = TINY_RUNS[name]
     output = run(name, *options.split(), "--json", tmp_path / "figures.json")
     printed = re.findall(r"^(.+): [\d,.]+ ", output, re.MULTILINE)
