@@ -51,6 +51,23 @@ def test_classification_under_torchrun(tmp_path):
     assert right > 0.9 * samples > 25
 
 
+def test_a_timm_model_learns_through_the_full_recipe(tmp_path):
+    pytest.importorskip("timm")
+    for i in range(240):
+        stripes = np.indices((48, 48))[i % 2] // 4 % 2
+        write(tmp_path / f"{i % 2}/{i}.jpg", picture(i, 48, 48) // 2 + 120 * np.uint8(stripes[..., None]))
+    options = "--from-scratch", "--model=test_resnet", "--size=32", "--epochs=10"
+    (_, first, _, _), *_, (_, last, right, samples) = figures("finetune_timm.py", tmp_path, *options)
+    assert last < first and right > 0.9 * samples > 25
+
+
+def test_a_detector_learns_on_a_real_yolo_folder(real_data):
+    pytest.importorskip("torchvision")
+    options = "--from-scratch", "--size=96", "--epochs=2"
+    (_, first), (_, last) = figures("finetune_detector.py", real_data / "detection/yolo", *options)
+    assert last < 0.9 * first
+
+
 def test_the_clone_agrees_with_its_teacher_far_more_than_the_commonest_action_does(tmp_path):
     [(agreement, commonest)] = figures("clone_atari.py", tmp_path / "pong.log", 600, 8)
     assert agreement > commonest + 25
