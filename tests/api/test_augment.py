@@ -89,6 +89,11 @@ def test_erasing_sets_one_rectangle_of_the_normalized_output(pets, value, option
     assert np.array_equal(planar.transpose(0, 2, 3, 1), erased)
 
 
+def test_colours_are_given_as_rgb_also_for_bgr_batches(pets):
+    ops = RandomAffine(30, fill=(255, 9, 0)), RandomErasing(1, value=(1, 0, -1))
+    assert np.array_equal(joined(pets.folder, *ops, color="bgr")[..., ::-1], joined(pets.folder, *ops))
+
+
 def test_erasing_with_noise_is_the_samples_own_and_differs_between_views(pets):
     op, options = RandomErasing(1, value="random"), {"fields": {"image": "image", "b": "image"}, "shuffle": False}
     plain, erased = joined(pets.folder, **options), joined(pets.folder, op, **options)
@@ -146,6 +151,11 @@ def test_padding_and_skipped_samples_are_not_mixed_in(pets, tmp_path):
         assert frozen([{key: each[valid] for key, each in other.items()}]) == frozen([one])
         assert np.allclose(one["image"].sum(0), before["image"].sum(0), atol=1e-5)
         assert other["label"].shape == (8, 2) and np.allclose(other["label"].sum(1), 1)
+
+
+def test_only_the_labels_in_the_subset_must_be_classes(flat):
+    labels = joined(flat | {"label": np.arange(21) - 1}, MixUp(num_classes=5), subset=range(1, 6), key="label")
+    assert labels.shape == (5, 5) and np.allclose(labels.sum(0), 1)
 
 
 def test_mixing_takes_a_renamed_label_tags_and_a_batch_transform(flat):

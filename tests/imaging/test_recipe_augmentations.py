@@ -6,6 +6,7 @@ from PIL import Image
 
 from feedline.core.errors import OptionError
 from feedline.transforms import recipes
+from feedline.transforms.auto_augment import CHANGES
 from tests.pictures import distance
 
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore::UserWarning")]
@@ -97,6 +98,19 @@ def test_other_stages_have_torchvisions_distribution(T, stages):
         for side in sampled(T.Compose(stages(T)), image, 400)
     )
     assert_same_distribution(mine // 8, theirs // 8)  # Pixels that differ by a level would look like other draws.
+
+
+@both_versions
+def test_solarizing_starts_at_the_level_of_that_version(T, monkeypatch):
+    """v1 and v2 round their thresholds differently, and one level less turns 238 into 17."""
+    ramp, solarize = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3), CHANGES.index("Solarize")
+    choice = (solarize + 0.5) / len(CHANGES)
+    for magnitude in range(31):
+        chosen = {len(CHANGES): torch.tensor(solarize), 31: torch.tensor(magnitude)}
+        monkeypatch.setattr(torch, "randint", lambda count, *_, chosen=chosen, **__: chosen[count])
+        for stage in (T.RandAugment(1, magnitude), T.TrivialAugmentWide()):
+            got = ours(recipes.recognized(stage), ramp, [choice, (magnitude + 0.5) / 31, 0])
+            assert np.array_equal(got, stage(Image.fromarray(ramp)))
 
 
 @both_versions

@@ -12,6 +12,7 @@ from feedline.core.errors import MixedSizes, OptionError
 from feedline.core.fields import annotations_of
 from feedline.core.ops import BatchOp
 from feedline.core.spec import Spec
+from feedline.core.texts import Rows
 from feedline.core.views import Kind, views_of
 from feedline.protocol import batch_layout
 from feedline.protocol.messages import Assign
@@ -71,12 +72,23 @@ def _class_count(name: str, labels: Array, given: int | None, known: int) -> int
             f"{name} needs a class or a row of weights for each sample, and the label is {labels.dtype} of shape "
             f"{labels.shape[1:]}. Choose another column with label=."
         )
-    low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
-    if low < 0:
+    return given or known or int(labels.max(initial=0)) + 1
+
+
+def check_labels(spec: Spec, catalog: Catalog, numbers: Mapping[str, str], rows: Rows | None) -> None:
+    """Checks that each of these rows, or else every row, has one of the classes that a resolved spec mixes."""
+    if op := next((op for op in spec.augment if isinstance(op, Mixing)), None):
+        labels = catalog.numbers[numbers[_label_key(spec)]]
+        if labels.ndim == 1:
+            _check_classes(op, labels if rows is None else labels[rows])
+
+
+def _check_classes(op: Mixing, labels: Array) -> None:
+    name, count = type(op).__name__, op.num_classes or 0
+    if (low := int(labels.min(initial=0))) < 0:
         raise OptionError(f"{name} needs classes from 0, and a sample has the label {low}. Leave those rows out.")
-    if high >= (count := given or known or high + 1):
+    if (high := int(labels.max(initial=0))) >= count:
         raise OptionError(f"{name} has {count:,} classes, and a sample has the label {high:,}. Raise num_classes.")
-    return count
 
 
 class BatchOps:
@@ -103,12 +115,13 @@ class BatchOps:
     def applied(self, made: dict[str, Any], assign: Assign) -> dict[str, Any]:
         """Changes the images among the pipeline's arrays, and returns those arrays with any soft labels."""
         keys = np.frombuffer(assign.keys, np.int64)
+        as_rgb = slice(None, None, -1 if self._spec.color == "bgr" else 1)
         for number, op in enumerate(self._erasings):
             for view in (view for view in self._views if view.kind is Kind.PICTURE):
                 draws = drawn_for_erasing(erasing.NUMBERS, self._spec.seed, assign.epoch, keys, number, *view.draw_key)
                 for key in [view.key] + [f"next_{view.key}"] * self._spec.transitions:
                     for image, own in zip(made[key], draws.tolist(), strict=True):
-                        op.erase(self._as_planes(image, 0), own)
+                        op.erase(self._as_planes(image, 0)[..., as_rgb, :, :], own)
         return made | self._mixed(made, assign, keys) if self._mixings else made
 
     def _mixed(self, made: dict[str, Any], assign: Assign, keys: NDArray[np.int64]) -> dict[str, Array]:
@@ -131,6 +144,7 @@ class BatchOps:
         _class_count(type(self._mixings[0]).__name__, labels, self._classes, 0)
         if labels.ndim == 2:
             return np.array(labels, np.float32)
+        _check_classes(self._mixings[0], labels)
         weights = np.zeros((len(labels), self._classes), np.float32)
         weights[np.arange(len(labels)), labels.astype(np.int64)] = 1
         return weights

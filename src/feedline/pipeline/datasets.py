@@ -17,7 +17,7 @@ from feedline.core.narrowing import needs_64_bits
 from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_prefixes
 from feedline.core.texts import Rows
 from feedline.core.views import Kind, sources_of, views_of
-from feedline.pipeline import image_sizes
+from feedline.pipeline import batch_ops, image_sizes
 from feedline.pipeline.annotations import resolving as annotations
 from feedline.pipeline.annotations.columns import AnnotationColumns
 from feedline.pipeline.columns import Columns
@@ -100,6 +100,7 @@ class StreamData:
         self.selection = selection.Selection(catalog, spec, drawn, self.files, sizes)
         self.batch_size = spec.batch_size if spec.pad_last else min(spec.batch_size, self.selection.samples)
         self.columns = Columns(catalog, self.spec, {name: dataset.of_frames(name) for name in self.spec.follow})
+        batch_ops.check_labels(self.spec, catalog, self.columns.numbers, drawn)
         self.annotations, self.mosaic = AnnotationColumns(catalog, self.spec), mosaic_in(spec.augment)
         self.warnings = self.selection.warnings + [
             f"{name!r} has been changed in the table, which has no rows for final states. So at each episode's end, "

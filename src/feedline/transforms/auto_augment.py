@@ -58,6 +58,8 @@ def _inverse(name: str, amount: float, height: int, width: int) -> warping.Inver
 @dataclasses.dataclass(frozen=True)
 class _AutoAugment(PixelOp):
     SPEC_VERSION: ClassVar[int] = 5
+    _WHITE: ClassVar[int] = 1
+    """The scale of Solarize's thresholds. It decides their rounding, and so whether a level at one is inverted."""
 
     def _choices(self, draws: Draws) -> Iterator[tuple[float, int, float]]:
         """Yields for each change the draw that chooses it, its magnitude, and the draw for its sign."""
@@ -78,7 +80,7 @@ class _AutoAugment(PixelOp):
             elif name == "Posterize":
                 yield name, round(8 - magnitude / ((bins - 1) / limits.dropped_bits))
             else:
-                yield name, _binned(1, 0, bins, magnitude) if name == "Solarize" else 0
+                yield name, _binned(self._WHITE, 0, bins, magnitude) if name == "Solarize" else 0
 
     def _inverses(self, height: int, width: int, draws: Draws) -> list[warping.Inverse]:
         changes = self.changes(height, width, draws)
@@ -97,7 +99,7 @@ class _AutoAugment(PixelOp):
             elif name == "Posterize":
                 image = photometric.posterize(image, amount)
             elif name == "Solarize":
-                image = photometric.solarize(image, 255 * amount)
+                image = photometric.solarize(image, 255 / self._WHITE * amount)
             elif name != "Identity":
                 image = getattr(photometric, name.lower())(image)
         return image

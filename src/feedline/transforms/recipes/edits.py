@@ -9,6 +9,7 @@ from feedline.core.ops import Draws, Image
 from feedline.imaging import warping
 from feedline.imaging.kernels import BRIGHTNESS, CONTRAST, HUE, SATURATION
 from feedline.transforms.affine import RandomAffine
+from feedline.transforms.auto_augment import RandAugment, TrivialAugmentWide
 from feedline.transforms.fills import Fill
 from feedline.transforms.jitter import ColorJitter
 
@@ -57,6 +58,14 @@ class Affine:
         c, f, area = c + (1 - a - b) / 2, f + (1 - d - e) / 2, a * e - b * d  # Pillow counts from a pixel's corner.
         inverse = e / area, -b / area, (b * f - e * c) / area, -d / area, a / area, (d * c - a * f) / area
         return warping.affine(image, inverse, self.interpolation, self.fill)
+
+
+class RandAugmentV1(RandAugment):
+    _WHITE = 255
+
+
+class TrivialAugmentWideV1(TrivialAugmentWide):
+    _WHITE = 255
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from feedline.transforms.fills import Fill
 from feedline.transforms.grayscale import RandomGrayscale
 from feedline.transforms.jitter import ColorJitter
 from feedline.transforms.random_crop import RandomCrop
-from feedline.transforms.recipes.edits import Affine, Jitter, Solarize
+from feedline.transforms.recipes.edits import Affine, Jitter, RandAugmentV1, Solarize, TrivialAugmentWideV1
 from feedline.transforms.recipes.erasing import Erasing
 from feedline.transforms.recipes.matching import (
     V1,
@@ -57,11 +57,13 @@ def _warping(recipe: Recipe, stage: Any) -> tuple[str, Fill]:
 
 def _rand_augment(recipe: Recipe, stage: Any) -> Recipe:
     counts = whole(stage.num_ops, least=1), whole(stage.magnitude), whole(stage.num_magnitude_bins)
-    return _on_levels(recipe, RandAugment(*counts, *_warping(recipe, stage)))
+    kind = RandAugment if is_v2(stage) else RandAugmentV1
+    return _on_levels(recipe, kind(*counts, *_warping(recipe, stage)))
 
 
 def _trivial_augment(recipe: Recipe, stage: Any) -> Recipe:
-    return _on_levels(recipe, TrivialAugmentWide(whole(stage.num_magnitude_bins), *_warping(recipe, stage)))
+    kind = TrivialAugmentWide if is_v2(stage) else TrivialAugmentWideV1
+    return _on_levels(recipe, kind(whole(stage.num_magnitude_bins), *_warping(recipe, stage)))
 
 
 def _affine(recipe: Recipe, stage: Any) -> Recipe:
