@@ -101,6 +101,7 @@ def test_skipping_and_padding_keep_each_sample_with_its_objects(tmp_path):
         ({"augment": [feedline.Mosaic()], "size": 8, "stack": 2}, "single images"),
         ({"transform": lambda sample, _: {"boxes": []}}, "0 entries in 'boxes', and 2 in 'labels'"),
         ({"transform": lambda sample, _: {"boxes": [[1, 2, 3]]}}, "must return 'boxes'"),
+        ({"transform": lambda sample, _: {"image": sample["image"][9:]}}, "did not return 'boxes'"),
     ],
 )
 def test_what_cannot_work_is_refused(scene, options, message):

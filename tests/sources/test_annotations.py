@@ -163,13 +163,42 @@ def test_coco_splits_with_their_own_ids_share_labels_and_one_without_images_is_l
     assert len(warned("no images for the split train2017", tmp_path)) == 2
 
 
+def test_an_orientation_that_no_size_settles_and_a_resized_image_get_a_warning(tmp_path):
+    warned("Feedline assumes before", sets.write_coco(tmp_path / "half", VAL, orientation=3))
+    warned(
+        "Feedline assumes before", sets.write_coco(tmp_path / "square", sets.scenes(1, size=(60, 60)), orientation=6)
+    )
+    path = sets.write_coco(tmp_path / "resized", VAL)
+    Image.fromarray(VAL[1].pixels[::2, ::2]).save(tmp_path / "resized/train2017" / VAL[1].name)
+    warned(f"{VAL[1].name} does not have the width and height", path)
+
+
+def test_joined_yolo_sets_without_names_keep_their_numbers(tmp_path):
+    for name, label in (("a", 2), ("b", 11)):
+        sets.write_yolo(tmp_path / name, [VAL[0]._replace(labels=np.array([0]))]).unlink()
+        write_text(tmp_path / name / "labels/train/1_000.txt", f"{label} 0.5 0.5 0.1 0.1")
+    table = feedline.index([tmp_path / "a", tmp_path / "b"])
+    assert (np.concatenate(table["labels"]).tolist(), table.classes) == ([2, 11], list(map(str, range(12))))
+
+
+@pytest.mark.parametrize("stale", ["labels", "keypoints", "category_id"])
+def test_removing_boxes_and_not_their_entries_is_refused(tmp_path, stale):
+    table = feedline.index(sets.write_coco(tmp_path, TRAIN, keypoints=True))
+    names = ["boxes", "labels", "keypoints", "category_id"]
+    for name in set(names) - {stale}:
+        table[name] = [each[crowds == 0] for each, crowds in zip(table[name], table["iscrowd"], strict=True)]
+    with pytest.raises(feedline.OptionError, match=f"Row 2 .* 2 boxes in 'boxes', and 3 entries in '{stale}'"):
+        feedline.load(table, batch_size=1, fields=["image", *names], workers=0)
+
+
+@pytest.mark.parametrize("ending", [".jpg", ".png"])
 @pytest.mark.parametrize("is_upright", [True, False])
-def test_the_stated_size_tells_whether_a_turned_image_was_annotated_upright(tmp_path, is_upright):
+def test_the_stated_size_tells_whether_a_turned_image_was_annotated_upright(tmp_path, is_upright, ending):
     def swap(whole):
         whole["images"][0] |= {"width": 80, "height": 50}
         whole["annotations"] = []
 
-    path = sets.write_coco(tmp_path, sets.scenes(1, size=(80, 50), ending=".jpg"), orientation=6)
+    path = sets.write_coco(tmp_path, sets.scenes(1, size=(80, 50), ending=ending), orientation=6)
     assert space_of(feedline.index(path if is_upright else edited(path, swap))) == (
         "upright" if is_upright else "stored"
     )

@@ -1,6 +1,5 @@
 """What `feedline check` finds wrong with the boxes, instance masks and stated sizes of a source."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,8 +34,8 @@ def found(catalog: Catalog, upright: NDArray[np.int32]) -> Iterator[Finding]:
 def _as_stored(catalog: Catalog, upright: NDArray[np.int32]) -> NDArray[np.int32]:
     sizes, rows = upright.copy(), np.flatnonzero(upright[:, 0] != upright[:, 1])
     for row, file in zip(rows, catalog.first.locators(rows), strict=True):
-        if not file.archive and (size := orientation.stored_size_if_turned(os.fsdecode(file.path), file.is_remote)):
-            sizes[row] = size
+        if not file.archive and (header := orientation.header_of(file)) and header[2] > 4:
+            sizes[row] = header[:2]
     return sizes
 
 

@@ -72,6 +72,9 @@ def joined(parts: Sequence[Catalog], names: Sequence[str]) -> Catalog:
             'types={"label": "text"} to take the numbers as names.'
         )
     elif all(part.object_labels is not None for part in parts):
+        longest = max((part.classes for part in parts), key=len)
+        if all(part.classes == longest[: len(part.classes)] for part in parts):  # No label needs a new number.
+            classes = longest
         renumbered = [labelling.with_classes(part, tuple(classes)).columns["labels"] for part in parts]
         made["labels"] = _column("labels", renumbered, names)
     elif beyond := [

@@ -19,6 +19,8 @@ from feedline.transforms.erasing import RandomErasing
 from feedline.transforms.mosaic import Mosaic
 
 _BY_CONTENT: dict[str, type[Annotation]] = {"boxes": Boxes, "keypoints": Keypoints, "outlines": InstanceMasks}
+_OF_EACH_BOX = ("labels", "category_id", "iscrowd", "area", "difficult")
+"""The formats' names for columns that describe boxes. They must not fall out of step when a user edits some."""
 _SHAPES = {Boxes: "4 numbers for each box", Keypoints: "(k, 2) or (k, 3) numbers for each object"}
 
 
@@ -64,6 +66,7 @@ def linked(fields: Fields, catalog: Catalog) -> Fields:
                     f"{label!r} is in the labels of both {owners[label]!r} and {key!r}, which lose different objects. "
                     "Put its column in fields twice, under two keys."
                 )
+    out_of_step: dict[str, str] = {}
     for key, each in boxes.items():
         takes_all = each.labels is None or getattr(catalog.columns[each.column], "content", "") == "boxes"
         for other, field in fields.items():
@@ -71,6 +74,11 @@ def linked(fields: Fields, catalog: Catalog) -> Fields:
                 own = entries_of(field, catalog.columns[field.column])
                 if isinstance(field, InstanceMasks) or np.array_equal(own.counts, counts[key]):
                     owners.setdefault(other, key)
+                elif takes_all and (field.column in _OF_EACH_BOX or own.content):
+                    out_of_step.setdefault(other, key)
+    for other, key in out_of_step.items():
+        if other not in owners:
+            _check_counts(fields[other], boxes[key], counts[key], catalog, "fields")
     for key, each in boxes.items():
         result[key] = dataclasses.replace(each, labels=[label for label, owner in owners.items() if owner == key])
     return result
@@ -95,14 +103,19 @@ def _label(field: Field, boxes: Boxes, counts: Any, catalog: Catalog) -> Annotat
             f"The labels of {boxes.column!r} name {name!r}. They take numbers, keypoints or instance masks with an "
             "entry for each box. Leave it out of labels."
         )
-    own = entries_of(field, catalog.columns[name]).counts
-    if not isinstance(field, InstanceMasks) and len(wrong := np.flatnonzero(own != counts)):
+    if not isinstance(field, InstanceMasks):
+        _check_counts(field, boxes, counts, catalog, "labels")
+    return field
+
+
+def _check_counts(field: Any, boxes: Boxes, counts: Any, catalog: Catalog, named_in: str) -> None:
+    own = entries_of(field, catalog.columns[name := field.column]).counts
+    if len(wrong := np.flatnonzero(own != counts)):
         row = int(wrong[0])
         raise OptionError(
             f"Row {row:,} ({catalog.shown(row)}) has {counts[row]} boxes in {boxes.column!r}, and {own[row]} entries "
-            f"in {name!r}. Give it one for each box, or leave it out of labels."
+            f"in {name!r}. Give it one for each box, or leave it out of {named_in}."
         )
-    return field
 
 
 def check(spec: Spec, catalog: Catalog) -> None:

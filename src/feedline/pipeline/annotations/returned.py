@@ -1,6 +1,6 @@
 """Checking the annotations that a user's `transform` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,22 @@ def checked(result: Mapping[str, Any], given: Arrays, fields: Mapping[str, Annot
                     "Return both, with an entry for each object."
                 )
     return arrays
+
+
+def refuse_left_behind(
+    result: Mapping[str, Any], given: Arrays, fields: Mapping[str, Annotation], images: Arrays, pictures: Iterable[str]
+) -> None:
+    """A new size is the one sign that a transform has moved the first picture's pixels."""
+    first = next((key for key in pictures if key in images), "")
+    size = tuple(getattr(result.get(first), "shape", ()))[:2]
+    if len(size) < 2 or size == images[first].shape[:2]:
+        return
+    for key, field in fields.items():
+        if isinstance(field, Boxes | Keypoints | InstanceMasks) and key not in result and len(given[key]):
+            raise OptionError(
+                f"transform changed the shape of {first!r} from {images[first].shape} to {tuple(result[first].shape)}, "
+                f"and did not return {key!r}. Move it with the image and return it, or leave it out of fields."
+            )
 
 
 def _like(given: NDArray[Any], key: str, value: Any, field: Annotation, size: Sequence[int]) -> NDArray[Any]:

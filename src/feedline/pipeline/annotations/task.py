@@ -77,7 +77,10 @@ class TaskAnnotations:
 
     def after_transform(self, position: int, result: object, images: Mapping[str, Any]) -> object:
         """Keeps what a transform has returned under the annotations' keys, and returns the rest of its result."""
-        if not (isinstance(result, Mapping) and result.keys() & self._fields.keys()):
+        if not isinstance(result, Mapping):
+            return result
+        returned.refuse_left_behind(result, self.of(position), self._fields, images, self._pipeline.pictures)
+        if not result.keys() & self._fields.keys():
             return result
         rest = {**images, **{key: value for key, value in result.items() if key not in self._fields}}
         size = np.shape(next(iter(rest.values()), ()))[:2]
