@@ -98,6 +98,14 @@ def test_objects_follow_the_warps_that_randaugment_draws(table):
     assert sum(not np.array_equal(a["boxes"], b["boxes"]) for a, b in zip(made, plain, strict=True)) > 4
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_what_one_of_randaugments_warps_cuts_off_does_not_come_back_with_the_next(table, seed):
+    fields = scenes.fields(seen=feedline.Mask("image"))
+    for sample in samples(table, fields=fields, size=150, augment=[feedline.RandAugment(8, 25)], seed=seed):
+        for label, mask in zip(sample["labels"], sample["masks"], strict=True):
+            assert painted(sample["seen"], label)[eroded(mask, 4)].all()
+
+
 @pytest.mark.parametrize("is_on_disk", [False, True])
 def test_random_pipelines_give_the_same_bytes_from_a_cache(table, tmp_path, is_on_disk):
     for seed in range(2 * is_on_disk, 2 * is_on_disk + 2):

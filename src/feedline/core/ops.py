@@ -84,6 +84,10 @@ class PixelOp(Augmentation):
         """An op that moves pixels must say where to, so that boxes and keypoints can follow. None is no movement."""
         return None
 
+    def matrices(self, height: int, width: int, draws: Draws) -> list[Matrix]:
+        """An op that warps several times gives each step, since what one cuts off does not come back with the next."""
+        return [] if (matrix := self.matrix(height, width, draws)) is None else [matrix]
+
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
         """An op that moves pixels must move the mask in the same way, and set uncovered pixels to `fill`."""
         return mask

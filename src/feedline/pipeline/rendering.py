@@ -237,8 +237,8 @@ class Renderer:
             whole = 0, 0, *size
         moves += [Move.onto(whole, (0, 0, *size)), tile] if tile else [Move.onto(whole, self._in_output(*size))]
         size = self.spec.size or size
-        matrices = (op.matrix(*size, draws[own]) for op, own in self._others)
-        return moves + [Move.of_centres(matrix, *size) for matrix in matrices if matrix is not None], size
+        matrices = (each for op, own in self._others for each in op.matrices(*size, draws[own]))
+        return moves + [Move.of_centres(matrix, *size) for matrix in matrices], size
 
     def _form(self, key: str, height: int, width: int, depth: int) -> Shaped:
         return key, self._dtype, (depth, height, width) if self._planar else (height, width, depth)

@@ -110,6 +110,10 @@ class _AutoAugment(PixelOp):
         matrix: Matrix = np.linalg.inv(functools.reduce(np.matmul, map(warping.between_centres, inverses)))[:2].tolist()
         return matrix
 
+    def matrices(self, height: int, width: int, draws: Draws) -> list[Matrix]:
+        inverses = map(warping.between_centres, self._inverses(height, width, draws))
+        return [np.linalg.inv(inverse)[:2].tolist() for inverse in inverses]
+
     def apply_to_mask(self, mask: NDArray[Any], draws: Draws, fill: int) -> NDArray[Any]:
         for inverse in self._inverses(mask.shape[0], mask.shape[1], draws):
             mask = warping.nearest(mask, inverse, fill)

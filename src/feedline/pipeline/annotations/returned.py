@@ -27,7 +27,11 @@ def checked(result: Mapping[str, Any], given: Arrays, fields: Mapping[str, Annot
 
 
 def refuse_left_behind(
-    result: Mapping[str, Any], given: Arrays, fields: Mapping[str, Annotation], images: Arrays, pictures: Iterable[str]
+    result: Mapping[str, Any],
+    given: Arrays,
+    fields: Mapping[str, Annotation],
+    images: Mapping[str, Any],
+    pictures: Iterable[str],
 ) -> None:
     """A new size is the one sign that a transform has moved the first picture's pixels."""
     first = next((key for key in pictures if key in images), "")
