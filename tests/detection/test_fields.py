@@ -185,3 +185,33 @@ def test_a_spec_with_annotations_is_stored_as_version_5():
     assert feedline.Spec.from_json((DOCS.parent / "tests/stored/spec-5-annotations.json").read_text()) == spec
     for options in ({"fit": "pad"}, {"fill": 1}, {"fields": [Boxes("a")]}, {"augment": spec.augment}):
         assert '"version": 5' in feedline.Spec(batch_size=8, size=8, **options).to_json()
+
+
+@pytest.mark.parametrize(
+    ("box", "format", "message"),
+    [
+        ([20.0, 14, 10, 4], "xyxy", '100% of the boxes in .* pass format="xywh"'),
+        ([20.0, 14, 10, 4], "xywhn", "read as fractions of the image, and look like pixels"),
+        ([0.1, 0.2, 0.5, 0.6], "xyxy", "read as pixels, and look like fractions"),
+    ],
+)
+def test_boxes_in_other_units_than_their_format_says_are_warned_of(table, box, format, message):
+    table["bbox"] = [[box], [box, box]]
+    with pytest.warns(feedline.FeedlineWarning, match=message):
+        samples(table, fields=["image", Boxes("bbox", format)])
+
+
+def test_labels_that_follow_no_boxes_are_warned_of(table):
+    table["bbox"], table["kind"], table["text"] = [[[1, 1, 9, 9]] * 2] * 2, [[7, 1]] * 2, ["[7, 1]"] * 2
+    for column, remedy in (("kind", "pass labels='labels' to Boxes"), ("text", "types=.'text': .number")):
+        with pytest.warns(feedline.FeedlineWarning, match=remedy):
+            samples(table, fields={"image": "image", "boxes": Boxes("bbox"), "labels": column})
+    linked = samples(table, fields={"image": "image", "boxes": Boxes("bbox", labels="labels"), "labels": "kind"})
+    assert linked[0]["labels"].tolist() == [7, 1]
+    with pytest.raises(OptionError, match=r"holds text\. Pass types="):
+        samples(table, fields=["image", Boxes("text")])
+
+
+def test_a_mosaic_with_nothing_but_a_label_is_warned_of(table):
+    with pytest.warns(feedline.FeedlineWarning, match="no boxes or masks"):
+        samples(table, fields=["image", "label"], size=16, augment=[feedline.Mosaic()])

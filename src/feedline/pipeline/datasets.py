@@ -18,7 +18,7 @@ from feedline.core.spec import Spec, image_offsets, known_sample_bytes, state_pr
 from feedline.core.texts import Rows
 from feedline.core.views import Kind, sources_of, views_of
 from feedline.pipeline import batch_ops, image_sizes
-from feedline.pipeline.annotations import resolving as annotations
+from feedline.pipeline.annotations import doubts as annotation_doubts
 from feedline.pipeline.annotations.columns import AnnotationColumns
 from feedline.pipeline.columns import Columns
 from feedline.pipeline.objects.plain_batches import checked_for_objects
@@ -115,7 +115,9 @@ class StreamData:
             self.warnings += self.episodes.doubts(self.spec)
         if spec.transitions and catalog.recording and "reward" not in catalog.numbers:
             self.warnings.append('The table has no column "reward", so every transition\'s reward is 0. Add one to it.')
-        self.warnings += _doubts_about_segments(self.spec, catalog) + doubts + annotations.doubts(self.spec, catalog)
+        self.warnings += (
+            _doubts_about_segments(self.spec, catalog) + doubts + annotation_doubts.about(self.spec, catalog)
+        )
         parts = [self.selection, self.selection.groups, self.selection.buckets] + [self.episodes] * (
             rows is not None and self.episodes is not None
         )

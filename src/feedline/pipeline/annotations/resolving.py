@@ -1,7 +1,6 @@
 """Checking a spec's annotations against a dataset's columns, and linking each object's fields to its box."""
 
 import dataclasses
-import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from feedline.core.errors import OptionError, listed
 from feedline.core.fields import Field, Fields, annotations_of, column_of
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, frames_per_sample, image_offsets
+from feedline.core.texts import Texts
 from feedline.core.views import Mask, views_of
 from feedline.pipeline.annotations.columns import entries_of
 from feedline.transforms.erasing import RandomErasing
@@ -32,6 +32,8 @@ def field_of(field: Field, name: str, column: Column) -> Annotation:
     if isinstance(field, Placement):
         return Placement(name)
     is_of_numbers = isinstance(column, Ragged | np.ndarray)
+    if isinstance(field, Boxes | Keypoints) and isinstance(column, Texts):
+        raise OptionError(f'fields has {field}, and that column holds text. Pass types={{{name!r}: "number"}}.')
     if not (isinstance(field, Annotation) and is_of_numbers and known in (None, type(field))):
         raise OptionError(f"fields has {field}, and that column holds something else. Give just its name.")
     field = dataclasses.replace(field, column=name, **{"format": "xyxy"} if known is Boxes else {})
@@ -164,23 +166,3 @@ def _check_ops(key: str, field: Annotation, spec: Spec) -> None:
                 f"{name} mirrors the image, which turns a left keypoint into a right one. Say which becomes which, as "
                 f"in Keypoints({field.column!r}, flip_map=[0, 2, 1]). If none has a side, pass flip_map=range(k)."
             )
-
-
-def doubts(spec: Spec, catalog: Catalog) -> list[str]:
-    """Warns of the first column that looks like boxes and stays as it is while the image moves."""
-    moves = any(op.moves_pixels if isinstance(op, ops.PixelOp) else isinstance(op, ops.Crop) for op in spec.augment)
-    if not (views_of(spec) and (moves or spec.size or spec.buckets or spec.roi or spec.max_side)):
-        return []
-    for field in catalog.numbers if spec.fields is None else spec.fields.values():
-        column = catalog.columns.get(name := column_of(field))
-        is_plain = isinstance(field, str | PerObject) and isinstance(column, np.ndarray | Ragged)
-        if is_plain and re.search("box", name, re.IGNORECASE) and _has_rows_of_four(column):
-            return [
-                f"The column {name!r} looks like boxes, and it does not follow the image's crops, resizing and flips. "
-                f"To have it follow, put feedline.Boxes({name!r}) in fields."
-            ]
-    return []
-
-
-def _has_rows_of_four(column: Any) -> bool:
-    return (column.values if isinstance(column, Ragged) else column).shape[1:][-1:] == (4,)
