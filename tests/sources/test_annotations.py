@@ -405,3 +405,10 @@ def test_roboflows_yolo(real_data):
         line for path in (real_data / "detection/yolo/test/labels").iterdir() for line in path.read_text().splitlines()
     ]
     assert (len(table), table.classes, sum(map(len, table["boxes"]))) == (63, ["cone", "cube"], len(lines))
+
+
+def test_a_blank_line_among_the_names_of_classes_is_warned_of(tmp_path):
+    sets.write_yolo(tmp_path, TRAIN, "train").unlink()
+    write_text(tmp_path / "classes.txt", "\n".join([CLASSES[0], "", *CLASSES[1:], "", ""]))
+    with pytest.warns(feedline.FeedlineWarning, match=r"Line 2 of .*classes\.txt is blank"):
+        assert feedline.index(tmp_path).classes == list(CLASSES)

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from feedline.core import account
 from feedline.core.errors import DataError, listed, shown
 from feedline.formats import splits, walking
 from feedline.formats.annotations import assembly
@@ -107,5 +108,10 @@ def listed_classes(folders: list[str], encoding: str | None) -> list[str] | None
     paths = (os.path.join(folder, name) for folder in dict.fromkeys(folders) for name in NAME_FILES)
     if (path := next(filter(filesystem.is_file, paths), None)) is None:
         return None
-    names = list(filter(None, map(str.strip, text.read(path, encoding=encoding).split("\n"))))
+    lines = [line.strip() for line in text.read(path, encoding=encoding).rstrip().split("\n")]
+    if (names := list(filter(None, lines))) and "" in lines:
+        account.doubt(
+            f"Line {lines.index('') + 1} of {shown(path)} is blank, and is not counted as a class. If the labelling "
+            "tool counted it, the later classes have wrong names. Delete the line, or write a name in it."
+        )
     return list(assembly.distinct(dict(enumerate(names))).values()) or None
