@@ -125,6 +125,7 @@ def test_soft_labels_say_how_much_of_each_image_there_is(flat, op, options):
     assert len({batch["label"].max() for batch in made}) > 3
 
 
+@pytest.mark.filterwarnings("ignore:Mosaic joins four images")
 def test_mixing_works_with_buckets_and_mosaics(pets):
     options = {"buckets": [(12, 16), (16, 12)]}
     assert frozen(batches(pets.folder, MixUp(), **options))[0]["image"][1] == (8, 12, 16, 3)
