@@ -270,10 +270,12 @@ class Stream:
                     raise too_many_errors(allowed, sentence)
                 self._bad_rows.add(row)
                 fate = "skipped" if self.spec.on_error == "skip" else "replaced"
-                outcome = f"Each sample that needs a bad frame of it is {fate}" if each.sequence else f"It is {fate}"
-                if each.sequence not in self._bad_sequences:
-                    self._bad_sequences |= {each.sequence} - {""}
-                    warnings.warn(f"{sentence} {outcome}.", FeedlineWarning, stacklevel=4)
+                if not each.sequence:
+                    warnings.warn(f"{sentence} It is {fate}.", FeedlineWarning, stacklevel=4)
+                elif each.sequence not in self._bad_sequences:
+                    self._bad_sequences.add(each.sequence)
+                    outcome = f"Each sample that needs a bad frame of it is {fate}."
+                    warnings.warn(f"{sentence} {outcome}", FeedlineWarning, stacklevel=4)
 
 
 class _Sampler:

@@ -17,7 +17,7 @@ def robot(lengths, key_interval=50, fps=30.0, offset=0.0):
     of_row = np.arange(len(lengths)).repeat(lengths)
     steps, names = np.concatenate(list(map(np.arange, lengths))), [f"{at}.mp4" for at in range(len(lengths))]
     homes = [Home(b"/nowhere/" + name.encode(), sequence=VIDEO) for name in names]
-    camera = Files.of_frames(homes, names, of_row, steps, steps - steps % key_interval)
+    camera = Files.of_sequences(homes, names, of_row, steps, steps - steps % key_interval)
     action = np.stack([of_row, steps + offset], 1).astype(np.float32)
     stats = {"action": {name: getattr(action, name)(0).tolist() for name in ("min", "max", "mean", "std")}}
     columns = {"camera": camera, "action": action}

@@ -35,6 +35,8 @@ WHOLE_FILE, ABSENT, FRAME = -1, -2, -3
 """Sentinel values for a length. With `FRAME`, the home is a sequence, and the offset is a frame's number in it."""
 UNCHECKED = -1
 """The sentinel value for a member that has no checksum."""
+LFS_POINTER = b"version https://git-lfs"
+"""How a file starts if Git LFS has not yet downloaded its content."""
 MAX_FILE_BYTES = 1 << 30
 TOO_LARGE = f"is too large: the limit for one file is {shown_bytes(MAX_FILE_BYTES)}"
 IN_MEMORY = b"<%s in memory>"
@@ -172,7 +174,7 @@ class Files:
         return cls((home,), Texts.of(groups()), is_loose=True)
 
     @classmethod
-    def of_frames(
+    def of_sequences(
         cls, homes: Sequence[Home], names: Sequence[str], of_row: Rows, frames: Rows, group_starts: Rows
     ) -> Self:
         """A column whose rows are frames of sequences. `names` has each home's name within its dataset. The arrays
@@ -229,9 +231,14 @@ class Files:
         return dataclasses.replace(self, names=self.names.take(rows), places=places)
 
     def listed(self, rows: Rows, omit_member_names: bool = False) -> FileList:
-        """`omit_member_names` leaves out the names of archive members, which take longer to list than all the rest."""
-        omits_names = omit_member_names and self.places is not None and self.places[rows, 2].min() >= 0
-        omits_names = omits_names or (self.places is not None and bool((self.places[rows, 2] == FRAME).all()))
+        """`omit_member_names` leaves out the names of archive members, which take longer to list than all the rest.
+
+        The names of frames are always left out, since their homes name them.
+        """
+        omits_names = False
+        if self.places is not None:
+            lengths = self.places[rows, 2]
+            omits_names = (omit_member_names and lengths.min() >= 0) or bool((lengths == FRAME).all())
         return self.listed_with(rows, b"" if omits_names else self.names.joined_at(rows))
 
     def listed_with(self, rows: Rows, names: bytes) -> FileList:

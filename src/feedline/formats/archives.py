@@ -3,6 +3,7 @@
 from feedline.core import account, urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
+from feedline.core.files import LFS_POINTER
 from feedline.formats.options import SourceOptions
 from feedline.formats.readers import Part
 from feedline.storage import unpacking
@@ -35,7 +36,7 @@ def opened(path: str, options: SourceOptions) -> str | Part | None:
 
 def _check_start(path: str, start: bytes | None) -> None:
     """Names the two things that are often downloaded in an archive's place."""
-    if start and start.startswith(b"version https://git-lfs"):
+    if start and start.startswith(LFS_POINTER):
         raise DataError(f'{shown(path)} is a Git LFS pointer, not the archive itself. Run "git lfs pull" to fetch it.')
     if start and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise DataError(f"{shown(path)} is a web page, such as a login form, and no archive. Download it again.")

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from feedline.core import urls
 from feedline.core.catalog import Catalog
 from feedline.core.errors import DataError, shown
+from feedline.core.files import LFS_POINTER
 from feedline.formats import pixels
 from feedline.formats.options import SourceOptions
 from feedline.storage import filesystem, homes, unpacking
@@ -45,7 +46,7 @@ def read(path: str, options: SourceOptions) -> Catalog:
 
 
 def _header(file: BinaryIO, path: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    if file.read(23) == b"version https://git-lfs":
+    if file.read(len(LFS_POINTER)) == LFS_POINTER:
         raise DataError(f'{shown(path)} is a Git LFS pointer, not the file itself. Run "git lfs pull".')
     file.seek(0)
     try:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline.core import account
 from feedline.core.files import UNCHECKED, Files, Home
 from feedline.core.texts import Texts
+from feedline.imaging.codecs import raw
 
 _CHANNELS = (1, 3, 4)
 _MOST_LIKELY_BANDS = 16
@@ -67,8 +68,7 @@ def layout_of(name: str, dimensions: tuple[int, ...], kind: np.dtype[Any]) -> La
     length = math.prod(dimensions[1:]) * kind.itemsize
     if kind == np.uint8 and bands in (1, 3):
         return Layout(b"P%d %d %d 255\n" % (5 if bands == 1 else 6, width, height), length, axis != 1 or bands == 1)
-    header = f"FEEDLINE-RAW {kind.str} {height} {width} {bands} {'CHW' if axis == 1 else 'HWC'}\n"
-    return Layout(header.encode(), length)
+    return Layout(raw.header_of(kind, (height, width, bands), is_planar=axis == 1), length)
 
 
 def _axis_of_bands(dimensions: tuple[int, ...]) -> int | None:

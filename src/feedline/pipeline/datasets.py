@@ -118,9 +118,8 @@ class StreamData:
         self.warnings += (
             _doubts_about_segments(self.spec, catalog) + doubts + annotation_doubts.about(self.spec, catalog)
         )
-        parts = [self.selection, self.selection.groups, self.selection.buckets] + [self.episodes] * (
-            rows is not None and self.episodes is not None
-        )
+        own_episodes = None if rows is None else self.episodes
+        parts = self.selection, self.selection.groups, self.selection.buckets, own_episodes
         self.bytes = sum(
             each.nbytes for part in filter(None, parts) for each in vars(part).values() if isinstance(each, np.ndarray)
         )

@@ -33,14 +33,19 @@ def defaults(spec: Spec, catalog: Catalog) -> Fields | None:
     return fields
 
 
+def default_images(catalog: Catalog) -> dict[str, str | Mask]:
+    """Returns the first column of pictures under the key "image", and every column of masks under its own name."""
+    masks = {name: Mask(name) for name, files in catalog.images.items() if files.is_mask}
+    pictures = [name for name in catalog.images if name not in masks]
+    return {**({"image": pictures[0]} if pictures else {}), **masks}
+
+
 def _with_objects(spec: Spec, catalog: Catalog, ragged: dict[str, Ragged]) -> Fields:
     """A detection format gives its boxes and labels. Any other table gives all its numbers."""
-    masks = {name: name for name, files in catalog.images.items() if files.is_mask}
-    images = dict(zip(["image"], [name for name in catalog.images if name not in masks], strict=False)) | masks
     names = [*catalog.numbers, *ragged]
     if boxes := [name for name, column in ragged.items() if column.content == "boxes"]:
         names = boxes + ["labels"] * ("labels" in ragged)
-    return {**(images if spec.images is None else spec.images), **{name: name for name in names}}
+    return {**(default_images(catalog) if spec.images is None else spec.images), **{name: name for name in names}}
 
 
 def kind_of_files(name: str, catalog: Catalog) -> Field:

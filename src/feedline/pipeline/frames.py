@@ -125,7 +125,7 @@ class Frames:
                 return None
             offsets = np.zeros(len(self.numbers), np.int64)
             offsets[frames] = np.arange(0, pixels.size, pixels[0].size)
-            self.cached_sizes[len(cached)].seen.append(pixels[0].size)
+            self.cached_sizes[source].seen.append(pixels[0].size)
             cached.append((pixels[0], offsets))
         return cached
 

@@ -155,9 +155,8 @@ def _followed(spec: Spec, catalog: Catalog) -> tuple[str, ...]:
 
 
 def _images(spec: Spec, catalog: Catalog) -> Images:
-    images = {}
-    masks = {name: Mask(name) for name, files in catalog.images.items() if files.is_mask}
-    default = dict(zip(["image"], [name for name in catalog.images if name not in masks], strict=False)) | masks
+    images: dict[str, str | Mask] = {}
+    default = default_fields.default_images(catalog)
     for view in views_of(dataclasses.replace(spec, images=default) if spec.images is None else spec):
         column = catalog.canonical_name(view.column)
         if column is None or column not in catalog.images:
@@ -167,5 +166,8 @@ def _images(spec: Spec, catalog: Catalog) -> Images:
             )
         if view.key in catalog.numbers:
             raise OptionError(f"images has the key {view.key!r}, which a column of numbers has too. Choose another.")
-        images[view.key] = dataclasses.replace(view.mask, column=column) if view.mask else masks.get(column, column)
+        if view.mask:
+            images[view.key] = dataclasses.replace(view.mask, column=column)
+        else:
+            images[view.key] = Mask(column) if catalog.images[column].is_mask else column
     return images

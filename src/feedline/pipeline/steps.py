@@ -95,7 +95,7 @@ class Steps:
         return image if is_cached_form or not self._pipeline.holds_frames[source] else image.copy(), is_cached_form
 
     def _already_read(self, source: int, pixels: Mapping[int, tuple[Image, bool]]) -> tuple[Image, bool] | None:
-        """Returns the frame that was read for a view of another size, if that size has not yet left its mark on it."""
+        """Returns the frame that was read for a view of another size, unless it was cropped or resized for that one."""
         own = self._pipeline.sources[source]
         for at, (image, is_cached_form) in pixels.items():
             other = self._pipeline.sources[at]

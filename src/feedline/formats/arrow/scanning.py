@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.core.errors import DataError, shown
+from feedline.core.files import LFS_POINTER
 from feedline.formats import signatures
 from feedline.formats.arrow import members, pages, schemas
 from feedline.formats.arrow.members import Embedded, Places
@@ -38,7 +39,7 @@ def is_parquet(file: BinaryIO, path: str) -> bool:
     """Raises `DataError` if the file is no Arrow file either."""
     file.seek(0)
     start = file.read(64)
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise DataError(f'{shown(path)} is a Git LFS pointer, not the file itself. Run "git lfs pull".')
     if not start.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM)):
         what = f"starts with {start[:12]!r}" if start else "is empty"

@@ -101,4 +101,4 @@ def _column(parts: list[Steps]) -> Column:
     of_row = np.repeat([numbers[each.home] for each in contents], lengths)
     frames = np.concatenate([each.start + np.arange(count) for each, count in zip(contents, lengths, strict=True)])
     group_starts = frames - frames % np.repeat([each.group for each in contents], lengths)
-    return Files.of_frames(list(names), list(names.values()), of_row, frames, group_starts)
+    return Files.of_sequences(list(names), list(names.values()), of_row, frames, group_starts)

@@ -1,6 +1,7 @@
-"""One image of an array, after the header that `formats/npy.py` gives it: its type, its size and its order of axes."""
+"""One image of an array, after a header that gives its type, its size and its order of axes."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,12 @@ def _header(data: bytes) -> re.Match[bytes]:
     return header
 
 
+def header_of(kind: np.dtype[Any], size: Sequence[int], is_planar: bool = False) -> bytes:
+    """`size` has the height, the width and the number of bands."""
+    height, width, bands = size
+    return f"FEEDLINE-RAW {kind.str} {height} {width} {bands} {'CHW' if is_planar else 'HWC'}\n".encode()
+
+
 def file_of(samples: NDArray[Any]) -> bytes:
     """Returns the file for an array of height × width × bands."""
-    height, width, bands = samples.shape
-    return f"FEEDLINE-RAW {samples.dtype.str} {height} {width} {bands} HWC\n".encode() + samples.tobytes()
+    return header_of(samples.dtype, samples.shape) + samples.tobytes()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample
+from feedline.core.files import LFS_POINTER
 from feedline.core.ops import Image
 from feedline.imaging.decoding import Decoder
 from feedline.imaging.opencv import opencv
@@ -75,7 +76,7 @@ class ArrayFrames:
 
 
 def check_not_lfs(start: bytes) -> None:
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         raise BadSample('is a Git LFS pointer, which "git lfs pull" replaces with the file itself')
 
 

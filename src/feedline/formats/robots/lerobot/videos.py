@@ -74,7 +74,7 @@ class Camera:
                 else:
                     problems.add_file(summary, name, reason)
         homes = [Home(video.path, sequence=VIDEO) for video in videos.values()]
-        return Files.of_frames(homes, list(videos), of_row, frames, group_starts)
+        return Files.of_sequences(homes, list(videos), of_row, frames, group_starts)
 
 
 class _Episode(NamedTuple):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.core.errors import BadSample, FeedlineError
+from feedline.core.files import LFS_POINTER
 from feedline.imaging.opencv import MAX_PIXELS
 from feedline.imaging.raster import check_size
 from feedline.imaging.sequences.video import mp4
@@ -108,7 +109,7 @@ def evident_fault(file: File) -> str:
     """Why the file is no video, if that shows without a demuxer. Otherwise it is empty."""
     if not file.size:
         return "is empty"
-    if file.read(0, 23) == b"version https://git-lfs":
+    if file.read(0, len(LFS_POINTER)) == LFS_POINTER:
         return 'is a Git LFS pointer, and not the video itself. Run "git lfs pull" in its repository'
     if (kinds := [kind for kind, _, _ in mp4.top_boxes(file)]) and b"mdat" in kinds and b"moov" not in kinds:
         return "is cut short or damaged: it lacks the index of its frames (the moov box), which is often written last"
