@@ -43,7 +43,7 @@ class Ring:
 
     def __init__(self, window: int, frames: int, sharers: int, opener: Opener) -> None:
         """`frames` is how many the column has, and `sharers` how many rings the stream has."""
-        self._capacity = min(int(_WINDOWS * window), 2 * frames) + min(window, _SPARE_FRAMES)
+        self._capacity = min(int(_WINDOWS * window), 2 * frames) + min(4 * window, _SPARE_FRAMES)
         self._sharers, self._opener = sharers, opener
         self._mapped: _Mapped | None = None
         self._lock, self._has_tried = threading.Lock(), False
