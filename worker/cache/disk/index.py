@@ -23,6 +23,8 @@ _FREE = bytes(8)
 _USUAL_ENTRIES_PER_BUCKET = 8
 _MOST_LEVELS = 12
 _LOCK_SECONDS = 0.5
+_storing = threading.Lock()
+"""A file lock keeps out only other processes, and two columns of one stream, such as cameras, can share an index."""
 
 
 class Entry(NamedTuple):
@@ -126,7 +128,7 @@ class Index:
 
     def _try_to_store(self, name: int, entry: Entry) -> bool:
         for file, offset in self._buckets(name):
-            with locks.byte_locked(file.fd, offset, _LOCK_SECONDS):
+            with _storing, locks.byte_locked(file.fd, offset, _LOCK_SECONDS):
                 bucket = _read(file, offset)
                 for value, field in (entry.place, _BY_PLACE), (entry.content, _BY_CONTENT), (0, _BY_PLACE):
                     if (at := _find(bucket, value, field)) is not None:
